@@ -1,0 +1,151 @@
+//! The admin port: health checks, metrics and the status page. It is read-only, and runs on
+//! another thread than the requests.
+
+mod health;
+mod status;
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use arc_swap::ArcSwap;
+use bytes::Bytes;
+use http::header::{
+    ACCEPT, ALLOW, CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS,
+};
+use http::{HeaderValue, Method, Request, Response, StatusCode};
+use http_body_util::Full;
+use hyper::body::Incoming;
+use hyper::server::conn::http1;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use parking_lot::Mutex;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::task::AbortHandle;
+use tower::ServiceBuilder;
+use tower_http::set_header::SetResponseHeaderLayer;
+
+pub use health::{Health, Phase};
+pub use status::Reload;
+
+use crate::config::{Config, Mode};
+use crate::telemetry::{Fault, Format, Telemetry};
+
+/// The pause after a failed `accept`. With no descriptor left, it would fail again at once.
+pub const ACCEPT_BACKOFF: Duration = Duration::from_millis(50);
+
+/// Past this the oldest connection is closed, so that idle ones cannot lock a probe out.
+const MAX_CONNECTIONS: usize = 64;
+const IDLE_TIMEOUT: Duration = Duration::from_secs(75);
+
+const TEXT: &str = "text/plain; charset=utf-8";
+const ONLY_OWN_FILES: &str = "default-src 'none'; script-src 'self'; style-src 'self'; \
+                              connect-src 'self'; img-src data:; frame-ancestors 'none'";
+
+pub struct Admin {
+    pub config: Arc<ArcSwap<Config>>,
+    pub telemetry: Arc<Telemetry>,
+    pub health: Arc<Health>,
+    pub started: SystemTime,
+    pub last_reload: Mutex<Option<Reload>>,
+}
+
+impl Admin {
+    pub async fn serve(self: Arc<Self>, listener: TcpListener) {
+        let mut open: Vec<AbortHandle> = Vec::new();
+        loop {
+            match listener.accept().await {
+                Ok((stream, _)) => {
+                    open.retain(|connection| !connection.is_finished());
+                    if open.len() == MAX_CONNECTIONS {
+                        open.remove(0).abort();
+                    }
+                    open.push(tokio::spawn(self.clone().connection(stream)).abort_handle());
+                }
+                Err(error) => {
+                    self.telemetry.fault(Fault::Accept, &error);
+                    tokio::time::sleep(ACCEPT_BACKOFF).await;
+                }
+            }
+        }
+    }
+
+    async fn connection(self: Arc<Self>, stream: TcpStream) {
+        let always =
+            |name, value| SetResponseHeaderLayer::overriding(name, HeaderValue::from_static(value));
+        let service = ServiceBuilder::new()
+            .layer(always(CACHE_CONTROL, "no-store"))
+            .layer(always(X_CONTENT_TYPE_OPTIONS, "nosniff"))
+            .layer(always(CONTENT_SECURITY_POLICY, ONLY_OWN_FILES))
+            .service_fn(move |request| {
+                std::future::ready(Ok::<_, Infallible>(self.answer(&request)))
+            });
+        let connection = http1::Builder::new()
+            .timer(TokioTimer::new())
+            .header_read_timeout(IDLE_TIMEOUT)
+            .half_close(true)
+            .max_buf_size(64 * 1024)
+            .serve_connection(TokioIo::new(stream), TowerToHyperService::new(service));
+        let _ = connection.await;
+    }
+
+    fn answer(&self, request: &Request<Incoming>) -> Response<Full<Bytes>> {
+        let ok = |content_type, body: Bytes| respond(StatusCode::OK, content_type, body);
+        let unavailable =
+            |why: &'static str| respond(StatusCode::SERVICE_UNAVAILABLE, TEXT, why.into());
+        if !matches!(*request.method(), Method::GET | Method::HEAD) {
+            let mut response = respond(StatusCode::METHOD_NOT_ALLOWED, TEXT, "read-only\n".into());
+            response.headers_mut().insert(ALLOW, HeaderValue::from_static("GET, HEAD"));
+            return response;
+        }
+        match request.uri().path() {
+            "/healthz" | "/readyz" if !self.is_alive() => unavailable("a worker is stalled\n"),
+            "/readyz" if self.health.phase() != Phase::Serving => unavailable("draining\n"),
+            "/healthz" | "/readyz" => ok(TEXT, "ok\n".into()),
+            "/metrics" => {
+                let accepted = request.headers().get(ACCEPT).and_then(|value| value.to_str().ok());
+                let format = match accepted {
+                    Some(types) if types.contains("application/openmetrics-text") => {
+                        Format::OpenMetrics
+                    }
+                    _ => Format::Prometheus,
+                };
+                ok(format.content_type(), self.telemetry.metrics(&self.gauges(), format).into())
+            }
+            "/status.json" => ok("application/json", self.status().to_string().into()),
+            "/" => ok("text/html; charset=utf-8", include_str!("admin/status.html").into()),
+            "/status.css" => ok("text/css; charset=utf-8", include_str!("admin/status.css").into()),
+            "/status.js" => {
+                ok("text/javascript; charset=utf-8", include_str!("admin/status.js").into())
+            }
+            _ => {
+                let routes = "not found; try /, /status.json, /metrics, /healthz or /readyz\n";
+                respond(StatusCode::NOT_FOUND, TEXT, routes.into())
+            }
+        }
+    }
+
+    fn is_alive(&self) -> bool {
+        self.health.longest_silence() < self.config.load().file.admin.stall_timeout.0
+    }
+
+    fn gauges(&self) -> [(&'static str, &'static str, u64); 4] {
+        let reload = self.last_reload.lock();
+        let enforcing = self.config.load().file.mode == Mode::Enforce;
+        let successful = reload.as_ref().is_none_or(|reload| reload.problems.is_empty());
+        let waiting = reload.as_ref().is_some_and(|reload| !reload.restart_required.is_empty());
+        [
+            ("connections", "Open connections of callers.", self.health.open_connections() as u64),
+            ("enforcing", "1 in enforce mode, 0 in observe mode.", enforcing.into()),
+            ("config_last_reload_successful", "0 while the file is not valid.", successful.into()),
+            ("config_restart_required", "1 while a change waits for a restart.", waiting.into()),
+        ]
+    }
+}
+
+fn respond(status: StatusCode, content_type: &'static str, body: Bytes) -> Response<Full<Bytes>> {
+    let mut response = Response::new(Full::new(body));
+    *response.status_mut() = status;
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+    response
+}

@@ -1,0 +1,141 @@
+//! The data of the status page, as served at `/status.json`.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+use serde_json::{Value, json};
+use strum::VariantArray;
+
+use super::{Admin, Phase};
+use crate::config::{Config, File};
+use crate::policy::{Anomaly, State};
+use crate::telemetry::{Activity, Fault, Variant, WINDOW, timestamp};
+
+const REDACTED: &str = "<redacted>";
+
+/// The latest attempt to reload.
+#[derive(Debug, Clone, Serialize)]
+pub struct Reload {
+    pub timestamp: String,
+    /// Empty if the file was applied.
+    pub problems: Vec<String>,
+    /// Keys whose new values are not in force.
+    pub restart_required: Vec<String>,
+}
+
+impl Admin {
+    pub(super) fn status(&self) -> Value {
+        let config = self.config.load();
+        let telemetry = &self.telemetry;
+        let activity = telemetry.activity.lock();
+        let variants = telemetry.variants.all();
+        let variants = variants.iter().filter_map(|variant| row(variant, &config, &activity));
+        let recent = telemetry.log.recent().into_iter().map(|line| {
+            let link = config.file.tracing.trace_url.as_ref().zip(line.trace_id.as_ref());
+            let mut line = json!(line);
+            line["trace_url"] = json!(link.map(|(url, id)| url.replace("{trace_id}", id)));
+            line
+        });
+        let uninspected = crate::policy::Uninspected::VARIANTS.iter();
+        let uninspected = uninspected.zip(telemetry.counters.uninspected.iter().map(|n| n.get()));
+        json!({
+            "version": env!("CARGO_PKG_VERSION"),
+            "started": timestamp(self.started),
+            "state": match self.health.phase() {
+                _ if !self.is_alive() => "stalled",
+                Phase::Serving => "serving",
+                Phase::Draining | Phase::Closing => "draining",
+            },
+            "mode": config.file.mode,
+            "window_seconds": WINDOW.as_secs(),
+            "always_firing": activity.findings(),
+            "variants": variants.collect::<Value>(),
+            "uninspected": without_zeros(uninspected),
+            "recent_anomalies": recent.collect::<Value>(),
+            "upstream": self.upstream(&config, &activity),
+            "exporter": self.exporter(),
+            "last_reload": *self.last_reload.lock(),
+            "config": without_secrets(&config.file),
+        })
+    }
+
+    fn upstream(&self, config: &Config, activity: &Activity) -> Value {
+        let (responses, errors) = activity.upstream();
+        let health = match (responses, errors) {
+            (0, 0) => "idle",
+            (_, 0) => "healthy",
+            (0, _) => "failing",
+            _ => "degraded",
+        };
+        json!({
+            "url": config.file.upstream.url,
+            "health": health,
+            "responses": responses,
+            "errors": errors,
+            "last_error": self.last_error(&Fault::UPSTREAM),
+        })
+    }
+
+    fn exporter(&self) -> Value {
+        let health = match self.telemetry.tracer.as_ref().map(|tracer| tracer.last_export()) {
+            None => "off",
+            Some(None) => "idle",
+            Some(Some(true)) => "healthy",
+            Some(Some(false)) => "failing",
+        };
+        json!({
+            "health": health,
+            "spans_exported": self.telemetry.counters.spans_exported.get(),
+            "spans_dropped": self.telemetry.counters.spans_dropped.get(),
+            "last_error": self.last_error(&[Fault::Export]),
+        })
+    }
+
+    fn last_error(&self, kinds: &[Fault]) -> Option<Value> {
+        let (time, error) = self.telemetry.faults.latest(kinds)?;
+        Some(json!({"timestamp": timestamp(time), "error": error}))
+    }
+}
+
+/// Gives nothing for a variant with no request.
+fn row(variant: &Variant, config: &Config, activity: &Activity) -> Option<Value> {
+    let mut states = BTreeMap::<State, u64>::new();
+    let mut avoided = 0;
+    for (_, state, treatment, count) in variant.requests() {
+        *states.entry(state).or_default() += count;
+        if state.trips_guard() && !treatment.leaves_warning(state) {
+            avoided += count;
+        }
+    }
+    let requests = Some(states.values().sum::<u64>()).filter(|&requests| requests > 0)?;
+    let rule = variant.stands_for_one().then(|| config.judge.rules.find(variant.name()));
+    let anomalies = variant.anomalies.iter().map(|tally| tally.total.get());
+    let (rate, p99) = activity.rate_and_p99(&variant.label);
+    Some(json!({
+        "variant": variant.label,
+        "rule": rule.map(|rule| &rule.pattern),
+        "policy": rule.map(|rule| rule.policy),
+        "treatment": rule.map(|rule| rule.remedy.treatment()),
+        "requests": requests,
+        "requests_per_second": rate,
+        "p99_ms": p99,
+        "posteriors": states,
+        "anomalies": without_zeros(Anomaly::VARIANTS.iter().zip(anomalies)),
+        "warnings_avoided": avoided,
+    }))
+}
+
+fn without_zeros(counts: impl Iterator<Item = (impl ToString, u64)>) -> Value {
+    counts.filter(|(_, count)| *count > 0).map(|(key, count)| (key.to_string(), count)).collect()
+}
+
+fn without_secrets(file: &File) -> File {
+    let mut file = file.clone();
+    file.tracing.headers.values_mut().for_each(|value| *value = REDACTED.into());
+    if let Some(endpoint) = &mut file.tracing.endpoint
+        && let Some(query) = endpoint.find('?')
+    {
+        endpoint.replace_range(query + 1.., REDACTED);
+    }
+    file
+}

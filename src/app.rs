@@ -1,0 +1,175 @@
+//! Wires config, telemetry, proxy and admin together; reloads; shuts down in order.
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use arc_swap::ArcSwap;
+use tokio::net::TcpListener;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::task::{JoinSet, spawn_blocking};
+use tokio::time::{MissedTickBehavior, interval, sleep};
+
+use crate::admin::{Admin, Health, Phase, Reload};
+use crate::config::{Config, Invalid, Listen, Watch};
+use crate::proxy::{self, Shared, Workers};
+use crate::telemetry::{Event, Fault, Output, Telemetry, timestamp};
+
+/// How often the config file is looked at. A change is applied at the second look.
+const WATCH_INTERVAL: Duration = Duration::from_millis(500);
+/// The most problems of a bad file that one log line lists.
+const PROBLEMS_LOGGED: usize = 10;
+
+/// A running proxy. Its admin port and timers run on the runtime that started it.
+pub struct App {
+    pub listen: SocketAddr,
+    pub admin_listen: SocketAddr,
+    admin: Arc<Admin>,
+    workers: Workers,
+    _tasks: JoinSet<()>,
+}
+
+impl App {
+    pub fn start(config: Config, output: Output) -> io::Result<Self> {
+        let listener = bind("listen", config.listen)?;
+        let admin_listener = TcpListener::from_std(bind("admin.listen", config.admin_listen)?)?;
+        let (listen, admin_listen) = (listener.local_addr()?, admin_listener.local_addr()?);
+        let open_files = rlimit::increase_nofile_limit(u64::MAX).unwrap_or(u64::MAX);
+        let max_connections = proxy::connections_that_fit(open_files);
+
+        let telemetry = Telemetry::start(&config, output)?;
+        let (upstream, mode) = (config.file.upstream.url.clone(), config.file.mode);
+        telemetry.emit(Event::Started { listen, admin_listen, upstream, mode });
+        if max_connections < config.file.limits.max_connections {
+            telemetry.emit(Event::ConnectionsCapped { max_connections, open_files });
+        }
+        let health = Arc::new(Health::new(config.file.workers));
+        let config = Arc::new(ArcSwap::from_pointee(config));
+        let shared =
+            Shared { config: config.clone(), telemetry: telemetry.clone(), health: health.clone() };
+        let workers = Workers::start(Arc::new(shared), listener, max_connections)?;
+
+        let (started, last_reload) = (SystemTime::now(), Default::default());
+        let admin =
+            Arc::new(Admin { config, telemetry: telemetry.clone(), health, started, last_reload });
+        let mut tasks = JoinSet::new();
+        tasks.spawn(admin.clone().serve(admin_listener));
+        tasks.spawn(async move {
+            loop {
+                sleep(Duration::from_secs(1)).await;
+                telemetry.tick();
+            }
+        });
+        Ok(Self { listen, admin_listen, admin, workers, _tasks: tasks })
+    }
+
+    /// Serves, and follows the config file, until a signal asks for the end.
+    ///
+    /// Returns whether the shutdown ran its course, which a second signal cuts short.
+    pub async fn run(self, mut watch: Watch, mut signals: Signals) -> bool {
+        self.report_panics();
+        let mut looks = interval(WATCH_INTERVAL);
+        looks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        loop {
+            tokio::select! {
+                _ = looks.tick() => watch.poll().into_iter().for_each(|loaded| self.reload(loaded)),
+                _ = signals.hangup.recv() => self.reload(watch.load()),
+                () = signals.stop.recv() => break,
+            }
+        }
+        tokio::select! {
+            () = self.shut_down() => true,
+            () = signals.stop.recv() => false,
+        }
+    }
+
+    /// The default hook would write to stderr, once for every request that meets the bug.
+    fn report_panics(&self) {
+        let telemetry = self.admin.telemetry.clone();
+        std::panic::set_hook(Box::new(move |panic| {
+            telemetry.fault(Fault::Panic, &io::Error::other(panic.to_string()));
+        }));
+    }
+
+    fn reload(&self, loaded: Result<Config, Invalid>) {
+        let Admin { config, telemetry, last_reload, .. } = &*self.admin;
+        let waiting = last_reload.lock().take().map(|last| last.restart_required);
+        let mut reload = Reload {
+            timestamp: timestamp(SystemTime::now()),
+            problems: Vec::new(),
+            restart_required: waiting.unwrap_or_default(),
+        };
+        match loaded {
+            Ok(mut new) => {
+                reload.restart_required = new.keep_fixed_settings(&config.load());
+                let mode = new.file.mode;
+                config.store(Arc::new(new));
+                telemetry.counters.reloads_applied.increment();
+                telemetry.emit(Event::Reloaded { mode });
+                if !reload.restart_required.is_empty() {
+                    telemetry
+                        .emit(Event::RestartRequired { keys: reload.restart_required.clone() });
+                }
+            }
+            Err(invalid) => {
+                reload.problems = invalid.lines();
+                reload.problems.truncate(PROBLEMS_LOGGED);
+                telemetry.counters.reloads_failed.increment();
+                telemetry.emit(Event::ReloadFailed { problems: reload.problems.clone() });
+            }
+        }
+        *last_reload.lock() = Some(reload);
+    }
+
+    /// Drains, stops the workers, and only then flushes: no count can change after the last
+    /// summary. The admin port answers throughout.
+    pub async fn shut_down(self) {
+        let Admin { config, telemetry, health, .. } = &*self.admin;
+        let shutdown = config.load().file.shutdown.clone();
+        health.enter(Phase::Draining);
+        telemetry.emit(Event::Draining);
+        sleep(shutdown.delay.0).await;
+        health.enter(Phase::Closing);
+        let connections_cut = self.workers.stop(shutdown.timeout.0).await;
+        telemetry.emit(Event::Stopped { connections_cut });
+        let telemetry = telemetry.clone();
+        let _ = spawn_blocking(move || telemetry.finish()).await;
+    }
+}
+
+fn bind(key: &str, address: Listen) -> io::Result<std::net::TcpListener> {
+    proxy::bind(address).map_err(|error| {
+        let message = match error.kind() {
+            io::ErrorKind::AddrInUse => "the port is already in use".into(),
+            _ => error.to_string(),
+        };
+        io::Error::new(error.kind(), format!("cannot listen on {address} (`{key}`): {message}"))
+    })
+}
+
+/// Take these before the first request is served: until then, each would end the process.
+pub struct Signals {
+    hangup: Signal,
+    pub stop: Stop,
+}
+
+/// SIGTERM or SIGINT.
+pub struct Stop([Signal; 2]);
+
+impl Signals {
+    pub fn take() -> io::Result<Self> {
+        let stop = Stop([signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?]);
+        Ok(Self { hangup: signal(SignalKind::hangup())?, stop })
+    }
+}
+
+impl Stop {
+    pub async fn recv(&mut self) {
+        let [terminate, interrupt] = &mut self.0;
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    }
+}

@@ -1,0 +1,76 @@
+//! `sordino demo`
+
+use clap::Args;
+
+use super::run::{block_on, stdout};
+use super::text::table;
+use super::{Error, print};
+use crate::app::{App, Signals};
+use crate::demo::{self, Findings, Service};
+use crate::traffic::grouped;
+
+/// See the whole story on loopback, with a stand-in service
+///
+/// Sends the same traffic straight to a service that has the noisy guard, and then through the
+/// proxy, and prints what was measured.
+#[derive(Args)]
+#[command(after_help = "Example:\n  sordino demo --serve")]
+pub(super) struct Demo {
+    /// Afterwards keep the service and the proxy running, until Ctrl-C
+    #[arg(long)]
+    serve: bool,
+}
+
+impl Demo {
+    pub(super) fn run(self) -> Result<(), Error> {
+        block_on(async {
+            let service = Service::start().await?;
+            print(report(&demo::measure(&service).await?))?;
+            if !self.serve {
+                return print("\nTo try requests of your own: sordino demo --serve\n");
+            }
+            let mut signals = Signals::take()?;
+            let app = App::start(demo::config(service.address), stdout()?)?;
+            let curl = |variant| {
+                let body = format!(r#"{{"request_id":"r1","policy_variant":"{variant}"}}"#);
+                format!("curl http://{}{} -d '{body}'", app.listen, demo::PATH)
+            };
+            print(format!(
+                "\nA fixed variant rightly sends no posteriors, and nothing is logged:\n  {}\n\
+                 A learned one has lost its state, and sordino says so:\n  {}\n\
+                 The status page is http://{}/. Ctrl-C stops.\n\n",
+                curl("fixed_v1"),
+                curl("thompson_v1"),
+                app.admin_listen,
+            ))?;
+            signals.stop.recv().await;
+            app.shut_down().await;
+            Ok(())
+        })
+    }
+}
+
+fn report(found: &Findings) -> String {
+    let number = |count: Option<u64>| format!("{:>15}", count.map_or("-".into(), grouped));
+    let row = |name: &str, straight, proxied| {
+        format!("{name}\t{}\t{}", number(straight), number(Some(proxied)))
+    };
+    let rows = [
+        format!("\t{:>15}\t{:>15}", "straight", "through sordino"),
+        row("requests", Some(found.requests), found.requests),
+        row("warnings the service wrote", Some(found.straight.warnings), found.proxied.warnings),
+        row("log bytes the service wrote", Some(found.straight.bytes), found.proxied.bytes),
+        row("decisions that differ", None, found.decisions_that_differ),
+        row("anomalies sent", Some(found.anomalies_sent), found.anomalies_sent),
+        row("anomalies counted", None, found.anomalies_counted),
+        row("anomalies logged", None, found.anomaly_lines + found.anomalies_summarised),
+        row("  on a line of their own", None, found.anomaly_lines),
+        row("  in summaries", None, found.anomalies_summarised),
+        row("log bytes sordino wrote", None, found.proxy_log_bytes),
+    ];
+    format!(
+        "A decision service warns whenever posteriors are missing, though most of its callers use a\n\
+         fixed policy and rightly send none. The same traffic went to it twice:\n\n{}",
+        table(rows)
+    )
+}

@@ -1,0 +1,161 @@
+//! `sordino replay`
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::num::NonZeroU32;
+
+use clap::Args;
+
+use super::arguments::{ConfigFile, Headers, TrafficFile};
+use super::text::{inert, list, table};
+use super::{Error, print};
+use crate::traffic::compare::{Against, Comparison, Outcome};
+use crate::traffic::replay::{self, Report, VariantReport};
+use crate::traffic::{Reading, grouped};
+
+/// Judge recorded bodies; with --against, prove that the treatment changes no answer
+///
+/// Says what enforce mode would do, whatever the config's mode is.
+#[derive(Args)]
+#[command(after_help = "Examples:
+  sordino replay --config sordino.yaml traffic.jsonl
+  sordino replay --config sordino.yaml --against http://127.0.0.1:8000 traffic.jsonl")]
+pub(super) struct Replay {
+    #[command(flatten)]
+    config: ConfigFile,
+    #[command(flatten)]
+    traffic: TrafficFile,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+    /// Exit with 1 if any request has an anomaly
+    #[arg(long)]
+    fail_on_anomaly: bool,
+    #[command(flatten)]
+    headers: Headers,
+    /// Makes real calls to the service at this URL: each body that the treatment changes is sent
+    /// twice as it was and once as treated, so use an instance whose decisions are not recorded.
+    /// Without a path, the first of decision.paths is used
+    #[arg(long, value_name = "URL")]
+    against: Option<String>,
+    /// A dotted path in the answers that may differ, such as a timestamp or an id; repeatable
+    #[arg(long = "ignore-field", value_name = "PATH", requires = "against")]
+    ignore_fields: Vec<String>,
+    /// The most calls in flight
+    #[arg(long, value_name = "N", default_value_t = 4, requires = "against")]
+    #[arg(value_parser = clap::value_parser!(u16).range(1..=256))]
+    concurrency: u16,
+    /// The most calls a second
+    #[arg(long, value_name = "N", default_value = "300", requires = "against")]
+    rate: NonZeroU32,
+}
+
+impl Replay {
+    pub(super) fn run(self) -> Result<(), Error> {
+        let config = self.config.load()?;
+        let against = self.against.map(|url| Against {
+            url,
+            ignore_fields: self.ignore_fields,
+            concurrency: self.concurrency.into(),
+            rate: self.rate,
+        });
+        let report = replay::replay(config, self.traffic.open()?, &self.headers.to_map(), against)?;
+        print(if self.json {
+            format!("{:#}\n", serde_json::json!(report))
+        } else {
+            as_text(&report)
+        })?;
+
+        let mut findings = Vec::new();
+        for outcome in [Outcome::Changed, Outcome::Inconclusive] {
+            let variants = compared(&report).filter(|(_, comparison)| comparison.result == outcome);
+            let names: Vec<_> = variants.map(|(variant, _)| inert(&variant.variant)).collect();
+            findings.extend((!names.is_empty()).then(|| format!("{outcome}: {}", list(names))));
+        }
+        if self.fail_on_anomaly && !report.anomalies.is_empty() {
+            findings.push(format!("anomalies: {}", counts(&report.anomalies)));
+        }
+        if findings.is_empty() { Ok(()) } else { Err(Error::Failed(findings.join("; "))) }
+    }
+}
+
+fn compared(report: &Report) -> impl Iterator<Item = (&VariantReport, &Comparison)> {
+    report.variants.iter().filter_map(|variant| Some((variant, variant.comparison.as_ref()?)))
+}
+
+fn counts(counts: &BTreeMap<impl Display, u64>) -> String {
+    list(counts.iter().map(|(name, count)| format!("{} {name}", grouped(*count))))
+}
+
+fn as_text(report: &Report) -> String {
+    let row = |v: &VariantReport| {
+        format!(
+            "{}\t{}\t{}\t{}\t{} -> {}\t{}",
+            inert(&v.variant),
+            v.policy,
+            grouped(v.requests),
+            counts(&v.posteriors),
+            grouped(v.warnings_before),
+            grouped(v.warnings_after),
+            counts(&v.anomalies),
+        )
+    };
+    let heading = "VARIANT\tPOLICY\tREQUESTS\tPOSTERIORS\tWARNINGS\tANOMALIES".to_owned();
+    let mut text = table([heading].into_iter().chain(report.variants.iter().map(row)));
+    text += &format!(
+        "\n{} requests. An unmodified guard writes {} warnings today, and {} behind sordino in \
+         enforce mode.\nAnomalies: {}.\n",
+        grouped(report.requests),
+        grouped(report.warnings_before),
+        grouped(report.warnings_after),
+        counts(&report.anomalies),
+    );
+    if report.rejected > 0 {
+        text += &format!("{} requests would be rejected with 422.\n", grouped(report.rejected));
+    }
+    if matches!(&report.variants[..], [only] if only.variant == "_none") {
+        text += "No body has a variant. Check decision.fields.variant; log records need --body-field.\n";
+    }
+    text += &bad_records(&report.reading);
+    if let Some(url) = &report.against {
+        text += &format!("\nAgainst {url}:\n{}", comparisons(report));
+    }
+    text
+}
+
+fn comparisons(report: &Report) -> String {
+    if compared(report).next().is_none() {
+        return "The treatment changes no body, so no call was made.\n".into();
+    }
+    let mut text = table(compared(report).map(|(variant, comparison)| {
+        format!("{}\t{}\t{}", inert(&variant.variant), comparison.result, comparison.reason)
+    }));
+    for (variant, comparison) in compared(report) {
+        for example in &comparison.examples {
+            text += &format!("\n{}, line {}:\n", inert(&variant.variant), example.line);
+            let answers = [
+                ("original", &example.original),
+                ("treated", &example.treated),
+                ("original again", &example.repeated),
+            ];
+            text += &table(answers.map(|(name, answer)| format!("  {name}\t{}", inert(answer))));
+        }
+    }
+    text
+}
+
+/// Empty if every record was usable.
+pub(super) fn bad_records(reading: &Reading) -> String {
+    if reading.bad_records == 0 {
+        return String::new();
+    }
+    let (bad, all) = (grouped(reading.bad_records), grouped(reading.records));
+    let mut text = format!("\n{bad} of {all} records were skipped:\n");
+    for record in &reading.first_bad_records {
+        text += &format!("  line {}: {}\n", record.line, inert(&record.error));
+    }
+    match reading.bad_records - reading.first_bad_records.len() as u64 {
+        0 => text,
+        more => format!("{text}  and {} more\n", grouped(more)),
+    }
+}

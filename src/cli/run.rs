@@ -1,0 +1,71 @@
+//! `sordino run`
+
+use std::fs::File;
+use std::io::{self, IsTerminal};
+use std::os::fd::AsFd;
+
+use clap::Args;
+
+use super::Error;
+use super::arguments::ConfigFile;
+use crate::app::{App, Signals};
+use crate::config::Watch;
+use crate::telemetry::Output;
+
+/// Run the proxy
+///
+/// It reloads the config on SIGHUP and when the file changes. SIGTERM drains it, and a second
+/// signal ends it at once. The standard OTEL_* variables set up tracing.
+#[derive(Args)]
+#[command(after_help = "Example:\n  sordino run --config sordino.yaml --listen :8080")]
+pub(super) struct Run {
+    #[command(flatten)]
+    config: ConfigFile,
+    /// Where callers connect: IP:PORT, or :PORT for every address
+    #[arg(long, value_name = "ADDRESS")]
+    listen: Option<String>,
+    /// The service: http://HOST:PORT or unix:/PATH
+    #[arg(long, value_name = "URL")]
+    upstream: Option<String>,
+    /// Where health checks, metrics and the status page are served
+    #[arg(long, value_name = "ADDRESS")]
+    admin_listen: Option<String>,
+}
+
+impl Run {
+    pub(super) fn run(self) -> Result<(), Error> {
+        let mut source = self.config.with_environment();
+        for (key, flag, value) in [
+            ("listen", "--listen", self.listen),
+            ("upstream.url", "--upstream", self.upstream),
+            ("admin.listen", "--admin-listen", self.admin_listen),
+        ] {
+            if let Some(value) = value {
+                source.overrides.set(key, flag, value);
+            }
+        }
+        let (watch, config) = Watch::open(source)?;
+        block_on(async {
+            let signals = Signals::take()?;
+            match App::start(config, stdout()?)?.run(watch, signals).await {
+                true => Ok(()),
+                // No message: stderr may be the very pipe that is stalled.
+                false => std::process::exit(1),
+            }
+        })
+    }
+}
+
+/// Runs a command's main future on this thread.
+pub(super) fn block_on(main: impl Future<Output = Result<(), Error>>) -> Result<(), Error> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let done = runtime.block_on(main);
+    runtime.shutdown_background();
+    done
+}
+
+/// Stdout without the standard library's buffer and lock, which a stall would hold at exit.
+pub(super) fn stdout() -> io::Result<Output> {
+    let stdout = File::from(io::stdout().as_fd().try_clone_to_owned()?);
+    Ok(Output { is_terminal: stdout.is_terminal(), writer: Box::new(stdout) })
+}

@@ -1,0 +1,49 @@
+//! `sordino suggest`
+
+use std::io::Write;
+
+use clap::Args;
+
+use super::arguments::TrafficFile;
+use super::replay::bad_records;
+use super::{Error, print};
+use crate::traffic::suggest::{self, Given};
+
+/// Write a config from recorded bodies, with the evidence for each choice
+///
+/// The config goes to stdout, in observe mode. What traffic cannot tell is marked ASSUMED.
+#[derive(Args)]
+#[command(after_help = "Example:\n  sordino suggest traffic.jsonl > sordino.yaml")]
+pub(super) struct Suggest {
+    #[command(flatten)]
+    traffic: TrafficFile,
+    /// Write Helm values in place of a config file
+    #[arg(long)]
+    helm: bool,
+    /// The dotted path of the variant, if the guess is wrong
+    #[arg(long, value_name = "PATH")]
+    variant_field: Option<String>,
+    /// The dotted path of the posteriors, if the guess is wrong
+    #[arg(long, value_name = "PATH")]
+    posteriors_field: Option<String>,
+    /// The service's actions, for traffic that never names them
+    #[arg(long, value_name = "A,B,...", value_delimiter = ',')]
+    actions: Vec<String>,
+    /// The path of decision requests [default: /v1/decide]
+    #[arg(long)]
+    path: Option<String>,
+    /// The service's URL [default: http://127.0.0.1:8000]
+    #[arg(long, value_name = "URL")]
+    upstream: Option<String>,
+}
+
+impl Suggest {
+    pub(super) fn run(self) -> Result<(), Error> {
+        let traffic = self.traffic.open()?;
+        let Self { helm, variant_field, posteriors_field, actions, path, upstream, .. } = self;
+        let given = Given { helm, variant_field, posteriors_field, actions, path, upstream };
+        let (yaml, read) = suggest::suggest(traffic, &given)?;
+        let _ = write!(std::io::stderr(), "{}", bad_records(&read));
+        print(yaml)
+    }
+}

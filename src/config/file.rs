@@ -1,0 +1,324 @@
+//! The shape of the config file. The JSON Schema, with its descriptions and defaults, comes from here.
+//!
+//! Required keys have defaults too, so that a file that lacks one can still be checked to its end.
+
+use indexmap::IndexMap;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use smart_default::SmartDefault;
+use strum::Display;
+
+use super::units::{Delay, Size, Timeout};
+use crate::policy::{Anomaly, Name, Treatment};
+
+macro_rules! sections {
+    ($($item:item)*) => {$(
+        #[derive(Debug, Clone, PartialEq, SmartDefault, Serialize, Deserialize, JsonSchema)]
+        #[serde(default, deny_unknown_fields)]
+        #[schemars(transform = tidy)]
+        $item
+    )*};
+}
+
+macro_rules! choices {
+    ($($item:item)*) => {$(
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, Default, Display)]
+        #[derive(Serialize, Deserialize, JsonSchema)]
+        #[serde(rename_all = "snake_case")]
+        #[strum(serialize_all = "snake_case")]
+        $item
+    )*};
+}
+
+/// Turns the `x-required` marks into `required`, and keeps only the defaults that tell something.
+fn tidy(schema: &mut schemars::Schema) {
+    let mut required = Vec::new();
+    let properties = schema.get_mut("properties").and_then(Value::as_object_mut);
+    for (key, property) in properties.into_iter().flatten() {
+        let Some(property) = property.as_object_mut() else { continue };
+        let is_required = property.shift_remove("x-required").is_some();
+        if is_required {
+            required.push(Value::from(key.as_str()));
+        }
+        if is_required || property.get("default").is_some_and(|d| d.is_null() || d.is_object()) {
+            property.shift_remove("default");
+        }
+    }
+    if !required.is_empty() {
+        schema.insert("required".into(), required.into());
+    }
+}
+
+sections! {
+    /// The configuration of sordino.
+    #[schemars(title = "sordino")]
+    pub struct File {
+        /// Where callers connect: `IP:PORT`, or `:PORT` for every address.
+        #[default = "127.0.0.1:8080"]
+        pub listen: String,
+        /// `observe` judges and reports, but changes no request.
+        pub mode: Mode,
+        /// Threads that serve requests.
+        #[default = 1]
+        #[schemars(range(min = 1, max = 64))]
+        pub workers: usize,
+        pub admin: Admin,
+        #[schemars(extend("x-required" = true))]
+        pub upstream: Upstream,
+        #[schemars(extend("x-required" = true))]
+        pub decision: Decision,
+        pub limits: Limits,
+        pub shutdown: Shutdown,
+        pub log: Log,
+        pub metrics: Metrics,
+        pub tracing: Tracing,
+    }
+
+    /// Health checks, metrics and the status page.
+    pub struct Admin {
+        /// `IP:PORT`, or `:PORT` for every address.
+        #[default = "127.0.0.1:9464"]
+        pub listen: String,
+        /// A worker that is silent for this long fails both health checks.
+        #[default(Timeout::secs(5))]
+        pub stall_timeout: Timeout,
+    }
+
+    /// The decision service.
+    pub struct Upstream {
+        /// `http://HOST:PORT` or `unix:/PATH`.
+        #[schemars(extend("x-required" = true))]
+        pub url: String,
+        /// gRPC always goes on as HTTP/2, and upgrades as HTTP/1.1.
+        pub protocol: UpstreamProtocol,
+        /// How long a new connection may take.
+        #[default(Timeout::secs(5))]
+        pub connect_timeout: Timeout,
+        /// From the request's end to the response's head; also how long the service may not read.
+        #[default(Timeout::secs(60))]
+        pub timeout: Timeout,
+        /// An idle connection is reused for this long. Keep it below the service's keep-alive.
+        #[default(Delay::millis(900))]
+        pub idle_timeout: Delay,
+    }
+
+    /// Which requests are judged, and how.
+    pub struct Decision {
+        /// A POST to one of these is a decision request.
+        #[schemars(length(min = 1), extend("x-required" = true))]
+        pub paths: Vec<String>,
+        pub fields: Fields,
+        /// Every action that complete posteriors have.
+        #[schemars(length(min = 1, max = 256), extend("x-required" = true))]
+        pub actions: Vec<Name>,
+        /// Recognised, but never required or filled: for adding or retiring an action.
+        pub optional_actions: Vec<Name>,
+        /// `map` is `{"pod_1": {...}}`; `list` is `[{"action": "pod_1", ...}]`.
+        pub shape: Shape,
+        /// The key that names the action in an entry of a list.
+        #[default = "action"]
+        pub action_key: String,
+        /// The name of a variant that is absent or null.
+        #[schemars(with = "Name")]
+        pub default_variant: Option<Name>,
+        /// The action of a list entry that names none.
+        #[schemars(with = "Name")]
+        pub default_action: Option<Name>,
+        /// What `fill` writes for a missing action.
+        #[schemars(with = "Value")]
+        pub prior: Option<Value>,
+        /// Priors of single actions, in place of `prior`.
+        pub priors: IndexMap<String, Value>,
+        /// A body sent with one of these headers, or a standard digest header, is never edited.
+        pub signature_headers: Vec<String>,
+        /// Rules by exact name or `prefix*`.
+        #[schemars(extend("x-required" = true, "minProperties" = 1))]
+        pub variants: IndexMap<String, Variant>,
+        pub unknown_variant: UnknownVariant,
+    }
+
+    /// Each is a dotted path, `header:NAME`, or a list of these of which the first present wins.
+    pub struct Fields {
+        /// The policy variant.
+        #[default(Spellings::One("policy_variant".into()))]
+        pub variant: Spellings,
+        /// The posteriors. Never a header. `fill` creates the first spelling.
+        #[default(Spellings::One("posteriors".into()))]
+        pub posteriors: Spellings,
+        /// The segment, a label of `sordino_missing_posteriors_total`.
+        #[default(Spellings::One("segment_id".into()))]
+        pub segment: Spellings,
+        /// The id that log lines show.
+        #[default(Spellings::One("request_id".into()))]
+        pub request_id: Spellings,
+    }
+
+    /// The rule of a variant.
+    pub struct Variant {
+        /// A `learned` variant needs posteriors; a `fixed` one sends none.
+        #[schemars(extend("x-required" = true))]
+        pub policy: VariantPolicy,
+        /// Only `fill` and `reject` quiet an unmodified guard.
+        #[default(Treatment::Annotate)]
+        pub treatment: Treatment,
+        /// Anomaly kinds that are not reported.
+        pub ignore: Vec<Anomaly>,
+    }
+
+    /// The rule of a variant that has none, and of a request with no variant.
+    pub struct UnknownVariant {
+        /// Only `fill` and `reject` quiet an unmodified guard.
+        #[default(Treatment::Annotate)]
+        pub treatment: Treatment,
+        /// Anomaly kinds that are not reported.
+        pub ignore: Vec<Anomaly>,
+    }
+
+    /// Bounds on what callers can make sordino hold.
+    pub struct Limits {
+        /// A larger body, as sent or inflated, is forwarded unjudged.
+        #[default(Size(1 << 20))]
+        pub max_body_bytes: Size,
+        /// The total of buffered bodies. Past it, requests are forwarded unjudged.
+        #[default(Size(32 << 20))]
+        pub max_buffered_bytes: Size,
+        /// Further connections are answered with 503.
+        #[default = 4096]
+        #[schemars(range(min = 1, max = 1_000_000))]
+        pub max_connections: usize,
+        /// The size of a request's or a response's head.
+        #[default(Size(128 << 10))]
+        pub max_header_bytes: Size,
+        /// The number of header lines in an HTTP/1 request or response.
+        #[default = 1000]
+        #[schemars(range(min = 16, max = 10_000))]
+        pub max_headers: usize,
+        /// A connection that sends no whole request head for this long is closed.
+        #[default(Timeout::secs(75))]
+        pub idle_timeout: Timeout,
+        /// How long a caller may pause in sending a body or in reading a response.
+        #[default(Timeout::secs(60))]
+        pub caller_timeout: Timeout,
+        /// How long a response body, a gRPC stream or a tunnel may be silent.
+        #[default(Timeout::secs(3600))]
+        pub stream_timeout: Timeout,
+    }
+
+    /// What follows SIGTERM.
+    pub struct Shutdown {
+        /// How long new connections are still accepted.
+        #[default(Delay::millis(0))]
+        pub delay: Delay,
+        /// How long requests in flight then have to finish.
+        #[default(Delay::millis(20_000))]
+        pub timeout: Delay,
+    }
+
+    /// The log on stdout.
+    pub struct Log {
+        /// `auto` is text on a terminal, and JSON lines otherwise.
+        pub format: LogFormat,
+        /// Lines that one anomaly kind of one variant may write at once.
+        #[default = 3]
+        #[schemars(range(min = 1, max = 100))]
+        pub burst: u32,
+        /// After the burst, one line in this time.
+        #[default(Timeout::secs(10))]
+        pub interval: Timeout,
+        /// How often suppressed lines are summarised.
+        #[default(Timeout::secs(10))]
+        pub summary_interval: Timeout,
+    }
+
+    /// Caps on the labels that are taken from requests.
+    pub struct Metrics {
+        /// Variant labels for each prefix rule, and for unknown variants.
+        #[default = 32]
+        #[schemars(range(min = 1, max = 1024))]
+        pub max_variants: usize,
+        /// Segment labels.
+        #[default = 256]
+        #[schemars(range(min = 0, max = 10_000))]
+        pub max_segments: usize,
+        /// Series of `sordino_missing_posteriors_total` that name a segment.
+        #[default = 10_000]
+        #[schemars(range(min = 0, max = 1_000_000))]
+        pub max_series: usize,
+    }
+
+    /// Spans over OTLP. Off until an endpoint is set.
+    pub struct Tracing {
+        /// The receiver's URL. Over HTTP, `/v1/traces` is added to one that has no path.
+        #[schemars(with = "String")]
+        pub endpoint: Option<String>,
+        /// The OTLP transport.
+        pub protocol: OtlpProtocol,
+        /// Sent with each export.
+        pub headers: IndexMap<String, String>,
+        /// The share of new traces that is recorded. Logged requests always are.
+        #[default = 0.01]
+        #[schemars(range(min = 0, max = 1))]
+        pub sample_ratio: f64,
+        /// Whether a caller's `traceparent` decides in place of the ratio.
+        #[default = true]
+        pub parent_based: bool,
+        /// The `service.name` of the spans.
+        #[default = "sordino"]
+        pub service_name: String,
+        /// How long one export may take.
+        #[default(Timeout::secs(10))]
+        pub timeout: Timeout,
+        /// PEM certificates to trust, beside the system's.
+        #[schemars(with = "String")]
+        pub ca_file: Option<String>,
+        /// A PEM certificate for mutual TLS.
+        #[schemars(with = "String")]
+        pub client_cert_file: Option<String>,
+        /// Its PEM key.
+        #[schemars(with = "String")]
+        pub client_key_file: Option<String>,
+        /// The status page links to traces by this URL, with `{trace_id}` replaced.
+        #[schemars(with = "String")]
+        pub trace_url: Option<String>,
+    }
+}
+
+choices! {
+    pub enum Mode { #[default] Enforce, Observe }
+    pub enum UpstreamProtocol { #[default] Http1, Http2 }
+    pub enum Shape { #[default] Map, List }
+    pub enum VariantPolicy { Fixed, #[default] Learned }
+    pub enum LogFormat { #[default] Auto, Json, Text }
+    pub enum OtlpProtocol {
+        #[default]
+        #[serde(rename = "http/protobuf")]
+        #[strum(serialize = "http/protobuf")]
+        HttpProtobuf,
+        Grpc,
+    }
+}
+
+/// One way to write a field, or several.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(untagged)]
+#[schemars(transform = string_or_list)]
+pub enum Spellings {
+    One(String),
+    Many(Vec<String>),
+}
+
+fn string_or_list(schema: &mut schemars::Schema) {
+    *schema = schemars::json_schema!({
+        "type": ["string", "array"], "items": {"type": "string"}, "minItems": 1, "maxItems": 16
+    });
+}
+
+impl Spellings {
+    pub fn as_slice(&self) -> &[String] {
+        match self {
+            Self::One(spelling) => std::slice::from_ref(spelling),
+            Self::Many(spellings) => spellings,
+        }
+    }
+}

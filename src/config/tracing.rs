@@ -1,0 +1,55 @@
+//! Validates the `tracing` section.
+
+use http::{HeaderMap, HeaderName, HeaderValue, Uri};
+
+use super::file::{OtlpProtocol, Tracing};
+use super::problem::Problems;
+
+/// Where spans go.
+#[derive(Debug, Clone)]
+pub struct Exporter {
+    pub endpoint: Uri,
+    pub headers: HeaderMap,
+}
+
+pub(super) fn exporter(tracing: &Tracing, problems: &mut Problems) -> Option<Exporter> {
+    let mut headers = HeaderMap::new();
+    for (name, value) in &tracing.headers {
+        // The value is a secret, so the message does not repeat it.
+        match (HeaderName::try_from(name), HeaderValue::try_from(value)) {
+            (Ok(name), Ok(value)) if value.to_str().is_ok() => drop(headers.insert(name, value)),
+            _ => problems.add(&["tracing", "headers", name], "is not a valid HTTP header"),
+        }
+    }
+    if tracing.client_cert_file.is_some() != tracing.client_key_file.is_some() {
+        let advice = "client_cert_file and client_key_file must be set together";
+        problems.add(&["tracing", "client_cert_file"], advice);
+    }
+    if let Some(url) = &tracing.trace_url
+        && !(url.contains("{trace_id}")
+            && (url.starts_with("http://") || url.starts_with("https://")))
+    {
+        let advice = "must be a URL such as https://jaeger.example/trace/{trace_id}";
+        problems.add(&["tracing", "trace_url"], advice);
+    }
+    let endpoint = tracing.endpoint.as_deref().filter(|endpoint| !endpoint.is_empty())?;
+    let endpoint = problems.take(&["tracing", "endpoint"], url(endpoint, tracing.protocol))?;
+    Some(Exporter { endpoint, headers })
+}
+
+fn url(text: &str, protocol: OtlpProtocol) -> Result<Uri, String> {
+    let url = text.parse::<Uri>().unwrap_or_default();
+    let (Some(scheme @ ("http" | "https")), Some(authority)) = (url.scheme_str(), url.authority())
+    else {
+        return Err("must be a URL such as http://collector:4318 or https://collector:4317".into());
+    };
+    if authority.as_str().contains('@') {
+        return Err("must not hold credentials; put them in tracing.headers".into());
+    }
+    if protocol == OtlpProtocol::Grpc || url.path() != "/" {
+        return Ok(url);
+    }
+    let query = url.query().map(|query| format!("?{query}")).unwrap_or_default();
+    let with_path = format!("{scheme}://{authority}/v1/traces{query}");
+    with_path.parse().map_err(|error: http::uri::InvalidUri| error.to_string())
+}

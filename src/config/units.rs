@@ -1,0 +1,135 @@
+//! Durations and sizes, as people write them.
+
+use std::borrow::Cow;
+use std::time::Duration;
+
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{Deserialize, Serialize, Serializer};
+use serde_json::Value;
+
+/// No time-out needs more, and any instant plus this fits in the clock.
+const LONGEST: Duration = Duration::from_secs(30 * 24 * 3600);
+
+/// A duration that may be zero.
+pub type Delay = Time<true>;
+/// A duration above zero.
+pub type Timeout = Time<false>;
+
+#[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
+#[serde(try_from = "Value")]
+pub struct Time<const MAY_BE_ZERO: bool>(pub Duration);
+
+impl<const MAY_BE_ZERO: bool> Time<MAY_BE_ZERO> {
+    const TITLE: &str = if MAY_BE_ZERO { "delay" } else { "time-out" };
+
+    pub(super) fn secs(secs: u64) -> Self {
+        Self(Duration::from_secs(secs))
+    }
+
+    pub(super) fn millis(millis: u64) -> Self {
+        Self(Duration::from_millis(millis))
+    }
+}
+
+impl<const MAY_BE_ZERO: bool> TryFrom<Value> for Time<MAY_BE_ZERO> {
+    type Error = String;
+
+    fn try_from(value: Value) -> Result<Self, String> {
+        let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+        match humantime::parse_duration(&text) {
+            Err(_) => Err(format!("`{text}` is not a duration; write it as 500ms, 5s or 2m")),
+            Ok(time) if time > LONGEST => Err("must be at most 30 days".into()),
+            Ok(time) if !MAY_BE_ZERO && time.as_millis() == 0 => Err("must be 1ms or more".into()),
+            Ok(time) => Ok(Self(time)),
+        }
+    }
+}
+
+impl<const MAY_BE_ZERO: bool> Serialize for Time<MAY_BE_ZERO> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(&humantime::format_duration(self.0))
+    }
+}
+
+impl<const MAY_BE_ZERO: bool> JsonSchema for Time<MAY_BE_ZERO> {
+    fn schema_name() -> Cow<'static, str> {
+        Self::TITLE.into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        let pattern = "^([0-9]+(\\.[0-9]+)? ?[a-z]+ ?)+$";
+        json_schema!({"title": Self::TITLE, "type": "string", "pattern": pattern})
+    }
+}
+
+/// A number of bytes.
+#[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
+#[serde(try_from = "Value")]
+pub struct Size(pub usize);
+
+impl Size {
+    const TITLE: &str = "size";
+    const MAX: usize = 1 << 31;
+    const UNITS: [(&str, usize); 10] = [
+        ("GiB", 1 << 30),
+        ("MiB", 1 << 20),
+        ("KiB", 1 << 10),
+        ("B", 1),
+        ("", 1),
+        ("Gi", 1 << 30),
+        ("Mi", 1 << 20),
+        ("Ki", 1 << 10),
+        ("MB", 1_000_000),
+        ("kB", 1_000),
+    ];
+}
+
+impl TryFrom<Value> for Size {
+    type Error = String;
+
+    fn try_from(value: Value) -> Result<Self, String> {
+        let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+        let unit = text.trim_start_matches(|c: char| c.is_ascii_digit());
+        let number = text[..text.len() - unit.len()].parse::<usize>().ok();
+        let scale = Self::UNITS.iter().find(|(name, _)| *name == unit.trim_start());
+        match number.zip(scale).map(|(number, (_, scale))| number.saturating_mul(*scale)) {
+            Some(bytes @ 1..=Self::MAX) => Ok(Self(bytes)),
+            Some(_) => Err("must be from 1 byte to 2GiB".into()),
+            None => Err(format!("`{text}` is not a size; write it as 65536, 64KiB or 1MiB")),
+        }
+    }
+}
+
+impl Serialize for Size {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let unit = Self::UNITS.iter().find(|(_, scale)| self.0.is_multiple_of(*scale));
+        let (name, scale) = unit.unwrap_or(&("B", 1));
+        serializer.collect_str(&format_args!("{}{name}", self.0 / scale))
+    }
+}
+
+impl JsonSchema for Size {
+    fn schema_name() -> Cow<'static, str> {
+        Self::TITLE.into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({
+            "title": Self::TITLE,
+            "type": ["string", "integer"],
+            "pattern": "^[0-9]+ ?([KMG]iB?|kB|MB|B)?$",
+            "minimum": 1,
+        })
+    }
+}
+
+/// Checks a value whose schema has the title of one of these units.
+pub(super) fn check(title: &str, value: &Value) -> Option<Result<(), String>> {
+    let value = value.clone();
+    match title {
+        Delay::TITLE => Some(Delay::try_from(value).map(drop)),
+        Timeout::TITLE => Some(Timeout::try_from(value).map(drop)),
+        Size::TITLE => Some(Size::try_from(value).map(drop)),
+        _ => None,
+    }
+}

@@ -1,0 +1,61 @@
+//! Notices when the config file has new contents.
+//!
+//! It compares contents, not times or inodes, so an editor's rename and the kubelet's symlink swap
+//! look alike, on any file system.
+
+use super::{Config, Invalid, Source};
+
+/// A file's bytes, or why it could not be read.
+type Contents = Result<Vec<u8>, String>;
+
+#[derive(Debug)]
+pub struct Watch {
+    source: Source,
+    /// What was last acted on, so that a bad file is reported once.
+    handled: Contents,
+    /// What the previous look found, if that was new.
+    candidate: Option<Contents>,
+}
+
+impl Watch {
+    /// Loads the config, and remembers the very bytes that it came from.
+    pub fn open(source: Source) -> Result<(Self, Config), Invalid> {
+        let text = source.read()?;
+        let config = source.parse(&text)?;
+        Ok((Self { source, handled: Ok(text), candidate: None }, config))
+    }
+
+    /// Loads the file if it has changed, and has then been the same for two looks: half of a file
+    /// that is being written can be a valid config.
+    pub fn poll(&mut self) -> Option<Result<Config, Invalid>> {
+        // A pipe, as in `--config <(...)`, can be read only once.
+        if self.source.path.metadata().is_ok_and(|metadata| !metadata.is_file()) {
+            return None;
+        }
+        let read = self.source.read();
+        let contents = contents(&read);
+        let previous = self.candidate.take();
+        if contents == self.handled {
+            return None;
+        }
+        if previous.as_ref() != Some(&contents) {
+            self.candidate = Some(contents);
+            return None;
+        }
+        Some(self.handle(read))
+    }
+
+    /// Loads the file now, changed or not.
+    pub fn load(&mut self) -> Result<Config, Invalid> {
+        self.handle(self.source.read())
+    }
+
+    fn handle(&mut self, read: Result<Vec<u8>, Invalid>) -> Result<Config, Invalid> {
+        self.handled = contents(&read);
+        self.source.parse(&read?)
+    }
+}
+
+fn contents(read: &Result<Vec<u8>, Invalid>) -> Contents {
+    read.as_ref().cloned().map_err(Invalid::to_string)
+}

@@ -1,0 +1,24 @@
+//! A sidecar proxy that quiets a decision service without making its operators deaf.
+//!
+//! sordino is used as a program: the README and `docs/` describe it. The library's only promised
+//! item is [`cli`]. Modules are listed from the top layer down, and import only downwards.
+
+pub mod cli;
+
+mod demo;
+
+mod traffic;
+
+mod app;
+
+mod proxy;
+
+mod admin;
+
+mod telemetry;
+
+#[doc(hidden)]
+pub mod config;
+
+#[doc(hidden)]
+pub mod policy;

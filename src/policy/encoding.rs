@@ -1,0 +1,59 @@
+//! The content encodings that sordino can see through.
+
+use std::io::{Read, Write};
+
+use bytes::Bytes;
+use flate2::Compression;
+use flate2::bufread::MultiGzDecoder;
+use flate2::write::GzEncoder;
+use http::HeaderMap;
+use http::header::CONTENT_ENCODING;
+
+use super::Uninspected;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Encoding {
+    Identity,
+    Gzip,
+}
+
+impl Encoding {
+    pub(super) fn of(headers: &HeaderMap) -> Result<Self, Uninspected> {
+        let lines = headers.get_all(CONTENT_ENCODING).into_iter();
+        let mut codings = lines
+            .flat_map(|line| line.as_bytes().split(|&byte| byte == b','))
+            .map(<[u8]>::trim_ascii)
+            .filter(|coding| !coding.is_empty() && !coding.eq_ignore_ascii_case(b"identity"));
+        let is_gzip = |coding: &[u8]| {
+            coding.eq_ignore_ascii_case(b"gzip") || coding.eq_ignore_ascii_case(b"x-gzip")
+        };
+        match codings.next() {
+            None => Ok(Self::Identity),
+            Some(coding) if is_gzip(coding) && codings.next().is_none() => Ok(Self::Gzip),
+            Some(_) => Err(Uninspected::Encoding),
+        }
+    }
+
+    /// Inflates no more than `limit` bytes, however well the body compresses.
+    pub(super) fn decode(self, body: &Bytes, limit: usize) -> Result<Bytes, Uninspected> {
+        if self == Self::Identity {
+            return Ok(body.clone());
+        }
+        let mut text = Vec::new();
+        match MultiGzDecoder::new(&body[..]).take(limit as u64 + 1).read_to_end(&mut text) {
+            Ok(length) if length > limit => Err(Uninspected::TooLarge),
+            Ok(_) => Ok(text.into()),
+            Err(_) => Err(Uninspected::Encoding),
+        }
+    }
+
+    pub(super) fn encode(self, text: Vec<u8>) -> Bytes {
+        if self == Self::Identity {
+            return text.into();
+        }
+        // The next hop is loopback, so time matters and size does not.
+        let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
+        let written = encoder.write_all(&text).and_then(|()| encoder.finish());
+        written.expect("writing to memory cannot fail").into()
+    }
+}

@@ -1,0 +1,86 @@
+//! Which rule a variant falls under.
+
+use std::sync::Arc;
+
+use super::{Anomalies, Policy, Priors, Treatment};
+
+/// A configured treatment, holding what it needs to be carried out.
+#[derive(Debug)]
+pub enum Remedy {
+    Annotate,
+    Strip,
+    Fill(Arc<Priors>),
+    Reject,
+}
+
+impl Remedy {
+    pub fn treatment(&self) -> Treatment {
+        match self {
+            Self::Annotate => Treatment::Annotate,
+            Self::Strip => Treatment::Strip,
+            Self::Fill(_) => Treatment::Fill,
+            Self::Reject => Treatment::Reject,
+        }
+    }
+}
+
+#[derive(Debug)]
+pub struct Rule {
+    /// The rule's key in the config: a name, a `prefix*`, or `unknown_variant`.
+    pub pattern: String,
+    pub policy: Policy,
+    pub remedy: Remedy,
+    pub ignore: Anomalies,
+}
+
+impl Rule {
+    fn prefix(&self) -> Option<&str> {
+        self.pattern.strip_suffix('*')
+    }
+
+    /// Whether the config, rather than the caller, chose the name of the variant that matches.
+    pub fn is_exact(&self) -> bool {
+        self.policy != Policy::Unknown && self.prefix().is_none()
+    }
+}
+
+#[derive(Debug)]
+pub struct Rules {
+    /// In config order.
+    rules: Vec<Rule>,
+    exact: hashbrown::HashMap<String, usize>,
+    /// Longest first.
+    prefixes: Vec<(String, usize)>,
+    unknown: Rule,
+}
+
+impl Rules {
+    pub fn new(rules: Vec<Rule>, unknown: Rule) -> Self {
+        let mut exact = hashbrown::HashMap::new();
+        let mut prefixes = Vec::new();
+        for (index, rule) in rules.iter().enumerate() {
+            match rule.prefix() {
+                Some(prefix) => prefixes.push((prefix.to_owned(), index)),
+                None => drop(exact.insert(rule.pattern.clone(), index)),
+            }
+        }
+        prefixes.sort_by_key(|(prefix, _)| std::cmp::Reverse(prefix.len()));
+        Self { rules, exact, prefixes, unknown }
+    }
+
+    /// An exact name first, then the longest prefix, then the rule for unknown variants.
+    pub fn find(&self, variant: Option<&str>) -> &Rule {
+        let index = variant.and_then(|variant| {
+            self.exact.get(variant).or_else(|| {
+                let mut prefixes = self.prefixes.iter();
+                prefixes.find(|(prefix, _)| variant.starts_with(prefix)).map(|(_, index)| index)
+            })
+        });
+        index.map_or(&self.unknown, |&index| &self.rules[index])
+    }
+
+    /// Every rule in config order, and last the one for unknown variants.
+    pub fn iter(&self) -> impl Iterator<Item = &Rule> {
+        self.rules.iter().chain([&self.unknown])
+    }
+}

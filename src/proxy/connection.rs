@@ -1,0 +1,129 @@
+//! Serves one caller's connection, as HTTP/1 or HTTP/2, until it ends or the process drains.
+
+use std::future::poll_fn;
+use std::net::IpAddr;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use hyper::server::conn::{http1, http2};
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use tokio::io::AsyncWriteExt;
+use tokio::net::TcpStream;
+use tokio::time::{sleep, timeout};
+
+use super::Share;
+use super::caller::{Caller, CallerSocket};
+use super::forward::{Forwarder, Session};
+use super::socket::Socket;
+use super::upstream::buffer_size;
+use crate::admin::Phase;
+use crate::config::file::Limits;
+use crate::telemetry::CallerError;
+
+/// Once the port is closed, an idle connection has this long to send a request that may already
+/// be on its way. That one is answered with `Connection: close`.
+const LAST_CALL: Duration = Duration::from_millis(250);
+/// An HTTP/2 connection that was opened during the drain lives this long before its GOAWAY, so
+/// that its caller does not reconnect in a loop.
+const SHORTEST_HTTP2_LIFE: Duration = Duration::from_secs(1);
+const MAX_STREAMS: u32 = 256;
+
+pub(super) async fn serve(stream: TcpStream, peer: IpAddr, slot: Share, forwarder: Arc<Forwarder>) {
+    let limits = forwarder.shared.config.load().file.limits.clone();
+    let caller = Caller::new(peer);
+    let socket = Socket::new(stream, limits.caller_timeout.0);
+    let mut socket = CallerSocket::new(socket, caller.clone(), slot);
+    let session = Session::new(forwarder, caller);
+
+    let speaks_http2 = tokio::select! {
+        biased;
+        first = timeout(limits.idle_timeout.0, socket.speaks_http2()) => first,
+        () = last_call(&session) => return,
+    };
+    match speaks_http2 {
+        Ok(Ok(true)) => Box::pin(serve_http2(socket, &session, &limits)).await,
+        Ok(Ok(false)) => serve_http1(socket, &session, &limits).await,
+        Ok(Err(_)) | Err(_) => {}
+    }
+}
+
+async fn last_call(session: &Session) {
+    session.forwarder.shared.health.reached(Phase::Closing).await;
+    sleep(LAST_CALL).await;
+}
+
+async fn serve_http1(socket: CallerSocket, session: &Arc<Session>, limits: &Limits) {
+    let mut connection = http1::Builder::new()
+        .timer(TokioTimer::new())
+        .header_read_timeout(limits.idle_timeout.0)
+        .half_close(true)
+        .auto_date_header(false)
+        .max_headers(limits.max_headers)
+        .max_header_size(limits.max_header_bytes.0)
+        .max_buf_size(buffer_size(limits))
+        .serve_connection(TokioIo::new(socket), TowerToHyperService::new(session.stack()));
+
+    let ended = tokio::select! {
+        biased;
+        ended = poll_fn(|cx| connection.poll_without_shutdown(cx)) => ended,
+        () = last_call(session) => {
+            std::pin::Pin::new(&mut connection).graceful_shutdown();
+            poll_fn(|cx| connection.poll_without_shutdown(cx)).await
+        }
+    };
+    let parts = connection.into_parts();
+    let mut socket = parts.io.into_inner();
+    match (ended, session.take_tunnel()) {
+        (Ok(()), Some(tunnel)) => {
+            let silence = session.caller.silence(limits.stream_timeout.0);
+            return Box::pin(tunnel.run(socket, parts.read_buf, silence)).await;
+        }
+        (Ok(()), None) => {}
+        // hyper has already answered these.
+        (Err(error), _) if error.is_parse() => {
+            let too_large = error.is_parse_too_large();
+            let error = if too_large { CallerError::HeadTooLarge } else { CallerError::BadRequest };
+            session.forwarder.shared.telemetry.counters.caller_errors[error as usize].increment();
+        }
+        (Err(_), _) => return,
+    }
+    if socket.shutdown().await.is_ok() {
+        Box::pin(socket.linger()).await;
+    }
+}
+
+async fn serve_http2(socket: CallerSocket, session: &Arc<Session>, limits: &Limits) {
+    let (health, caller) = (&session.forwarder.shared.health, &session.caller);
+    let connection = http2::Builder::new(TokioExecutor::new())
+        .auto_date_header(false)
+        .max_concurrent_streams(MAX_STREAMS)
+        .max_header_list_size(u32::try_from(limits.max_header_bytes.0).unwrap_or(u32::MAX))
+        .serve_connection(TokioIo::new(socket), TowerToHyperService::new(session.stack()));
+    let mut connection = pin!(connection);
+
+    let draining = async {
+        if health.phase() != Phase::Serving {
+            let _ = timeout(SHORTEST_HTTP2_LIFE, last_call(session)).await;
+        }
+        health.reached(Phase::Draining).await;
+    };
+    tokio::select! {
+        _ = &mut connection => return,
+        () = draining => {}
+        () = caller.silence(limits.idle_timeout.0) => {}
+    }
+    // Streams that are open go on. A caller that ignores the GOAWAY is dropped in the end.
+    connection.as_mut().graceful_shutdown();
+    let abandoned = async {
+        caller.silence(limits.idle_timeout.0).await;
+        if caller.has_requests() {
+            caller.silence(limits.stream_timeout.0).await;
+        }
+    };
+    tokio::select! {
+        _ = &mut connection => {}
+        () = abandoned => {}
+    }
+}

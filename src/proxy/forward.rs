@@ -1,0 +1,197 @@
+//! The service stack, and the way of one request through it.
+
+use std::any::Any;
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::task::{Context, Poll};
+
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+use http::header::CONNECTION;
+use http::{HeaderValue, Method, Request, Response, StatusCode, Version, request};
+use http_body_util::{Either, Full};
+use hyper::body::Incoming;
+use parking_lot::Mutex;
+use tower::{Service, ServiceBuilder};
+use tower_http::catch_panic::{CatchPanic, CatchPanicLayer, ResponseForPanic};
+
+use super::caller::{Caller, InFlight};
+use super::decision::{self, Read};
+use super::failure::Failure;
+use super::request_body::{FromCaller, RequestBody, Upload};
+use super::response_body::{self, FromService, ResponseBody};
+use super::tunnel::Tunnel;
+use super::upstream::Client;
+use super::{Share, Shared, headers};
+use crate::admin::Phase;
+use crate::config::Config;
+use crate::policy::{Pieces, is_grpc};
+use crate::telemetry::{CallerError, Exchange, Fault, Origin};
+
+type Answer = Response<Either<ResponseBody, Full<Bytes>>>;
+
+/// One worker's means of forwarding.
+pub(super) struct Forwarder {
+    pub(super) shared: Arc<Shared>,
+    pub(super) client: Client,
+    /// The bytes of bodies that all workers hold.
+    pub(super) buffered: Arc<AtomicUsize>,
+}
+
+/// What the requests of one connection share.
+pub(super) struct Session {
+    pub(super) forwarder: Arc<Forwarder>,
+    pub(super) caller: Arc<Caller>,
+    tunnel: Mutex<Option<Tunnel>>,
+}
+
+impl Session {
+    pub(super) fn new(forwarder: Arc<Forwarder>, caller: Arc<Caller>) -> Arc<Self> {
+        Arc::new(Self { forwarder, caller, tunnel: Mutex::default() })
+    }
+
+    pub(super) fn stack(self: &Arc<Self>) -> CatchPanic<Forward, OnPanic> {
+        ServiceBuilder::new().layer(CatchPanicLayer::custom(OnPanic)).service(Forward(self.clone()))
+    }
+
+    /// The service's end, if the last response switched protocols.
+    pub(super) fn take_tunnel(&self) -> Option<Tunnel> {
+        self.tunnel.lock().take()
+    }
+
+    /// Turns whatever happens to a request into a response.
+    async fn answer(self: Arc<Self>, request: Request<Incoming>) -> Result<Answer, Infallible> {
+        let shared = &self.forwarder.shared;
+        let config = shared.config.load_full();
+        let (head, body) = request.into_parts();
+        let version = head.version;
+        let mut request = response_body::Request {
+            exchange: Exchange::begin(
+                shared.telemetry.clone(),
+                config.clone(),
+                &head,
+                self.caller.address,
+            ),
+            upload: Upload::Abandoned,
+            in_flight: InFlight::new(self.caller.clone()),
+            is_http_10: version == Version::HTTP_10,
+        };
+        let response = self.forward(&config, head, body, &mut request).await;
+
+        // With part of the request unread, the connection may close after this response.
+        let closes =
+            request.upload.outcome() != Some(Ok(())) || shared.health.phase() != Phase::Serving;
+        let mut response = match response {
+            Ok(response) => {
+                request.exchange.answered(response.status(), Origin::Service);
+                let longest_pause = config.file.limits.stream_timeout.0;
+                response.map(|body| Either::Left(ResponseBody::new(body, longest_pause, request)))
+            }
+            Err(failure) => own_response(failure, &mut request.exchange),
+        };
+        if closes && version != Version::HTTP_2 && !response.status().is_informational() {
+            response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+        }
+        Ok(response)
+    }
+
+    async fn forward(
+        &self,
+        config: &Arc<Config>,
+        mut head: request::Parts,
+        body: Incoming,
+        response_body::Request { exchange, upload, .. }: &mut response_body::Request,
+    ) -> Result<Response<FromService>, Failure> {
+        let is_decision =
+            head.method == Method::POST && config.paths.route(head.uri.path()).is_some();
+        let upgrade = headers::take_from_caller(&mut head, &self.caller.forwarded_for)?;
+        let upgrade = upgrade.filter(|_| !is_decision);
+        let upgrading = upgrade.map(|to| headers::ask_to_upgrade(&mut head.headers, to)).is_some();
+
+        let limits = &config.file.limits;
+        let longest_pause =
+            if is_grpc(&head.headers) { limits.stream_timeout } else { limits.caller_timeout };
+        let mut body = FromCaller::new(body, longest_pause.0);
+        // Held until the service answers: until then, the body may be waiting to be written.
+        let mut memory = Share::nothing_of(&self.forwarder.buffered);
+        let read = match is_decision {
+            true => Some(decision::read(config, &head.headers, &mut body, &mut memory).await?),
+            false => None,
+        };
+        let outgoing;
+        match read {
+            Some(Read::Whole(whole, trailers)) => {
+                *upload = Upload::Ended(Ok(()));
+                outgoing = decision::treat(config, &mut head.headers, whole, trailers, exchange)?;
+            }
+            Some(Read::Part(read, reason)) => {
+                exchange.uninspected(reason);
+                (outgoing, *upload) = RequestBody::streaming(read, body);
+            }
+            None => (outgoing, *upload) = RequestBody::streaming(Pieces::new(), body),
+        }
+
+        let mut request = Client::prepare(config, Request::from_parts(head, outgoing))?;
+        exchange.forwarding(request.headers_mut());
+        let mut response = tokio::select! {
+            // The deadline goes first: when the caller's body fails, the service is not to blame.
+            biased;
+            failure = upload.deadline(config.file.upstream.timeout.0) => Err(failure),
+            response = self.forwarder.client.send(config, request) => response,
+        }?;
+
+        if response.status() == StatusCode::SWITCHING_PROTOCOLS {
+            if !upgrading {
+                return Err(Failure::upstream(Fault::Protocol, "a 101 that nobody asked for"));
+            }
+            *self.tunnel.lock() = Some(Tunnel(hyper::upgrade::on(&mut response)));
+        }
+        let (mut head, body) = response.into_parts();
+        headers::take_from_service(&mut head)?;
+        Ok(Response::from_parts(head, body))
+    }
+}
+
+fn own_response(failure: Failure, exchange: &mut Exchange) -> Answer {
+    match &failure {
+        Failure::Upstream(fault, cause) => exchange.failed(*fault, &**cause),
+        Failure::Body(error) => exchange.failed_through_caller(*error),
+        Failure::Refused(..) => exchange.failed_through_caller(CallerError::BadRequest),
+        Failure::Rejected(_) => {}
+    }
+    let response = failure.into_response();
+    exchange.answered(response.status(), Origin::Sordino);
+    response.map(|problem| Either::Right(Full::new(problem)))
+}
+
+/// The innermost service of the stack.
+#[derive(Clone)]
+pub(super) struct Forward(Arc<Session>);
+
+impl Service<Request<Incoming>> for Forward {
+    type Response = Answer;
+    type Error = Infallible;
+    type Future = BoxFuture<'static, Result<Answer, Infallible>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: Request<Incoming>) -> Self::Future {
+        Box::pin(self.0.clone().answer(request))
+    }
+}
+
+/// The last resort, for a panic outside inspection. The panic hook has already reported it.
+#[derive(Clone)]
+pub(super) struct OnPanic;
+
+impl ResponseForPanic for OnPanic {
+    type ResponseBody = Full<Bytes>;
+
+    fn response_for_panic(&mut self, _: Box<dyn Any + Send>) -> Response<Full<Bytes>> {
+        let failure = Failure::Refused(StatusCode::INTERNAL_SERVER_ERROR, "sordino has a bug.");
+        failure.into_response().map(Full::new)
+    }
+}

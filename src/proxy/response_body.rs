@@ -1,0 +1,131 @@
+//! The service's response, passed on as it arrives.
+
+use std::io;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http_body::{Body, Frame, SizeHint};
+use hyper::body::Incoming;
+
+use super::caller::InFlight;
+use super::failure::Cause;
+use super::pool::Lease;
+use super::request_body::Upload;
+use super::stall::Stall;
+use crate::telemetry::{Exchange, Fault};
+
+/// What lasts as long as the response does.
+pub(super) struct Request {
+    pub(super) exchange: Exchange,
+    pub(super) upload: Upload,
+    pub(super) in_flight: InFlight,
+    /// The caller knows no chunks, so the end of the connection may be the end of the response.
+    pub(super) is_http_10: bool,
+}
+
+pub(super) struct ResponseBody {
+    body: FromService,
+    stall: Stall,
+    broken: bool,
+    request: Request,
+}
+
+impl ResponseBody {
+    pub(super) fn new(body: FromService, longest_pause: Duration, request: Request) -> Self {
+        Self { body, stall: Stall::after(longest_pause), broken: false, request }
+    }
+
+    fn break_off(&mut self, cause: Cause) {
+        let Request { exchange, upload, in_flight, is_http_10 } = &mut self.request;
+        match upload.outcome() {
+            Some(Err(error)) => exchange.failed_through_caller(error),
+            _ => exchange.failed(Fault::Body, &*cause),
+        }
+        if *is_http_10 {
+            in_flight.0.reset_on_close();
+        }
+        self.broken = true;
+    }
+}
+
+impl Body for ResponseBody {
+    type Data = Bytes;
+    type Error = io::Error;
+
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<io::Result<Frame<Bytes>>>> {
+        let this = self.get_mut();
+        if this.broken {
+            // The cause stays here: hyper would turn an HTTP/2 `NO_ERROR` in it into a clean end.
+            return Poll::Ready(Some(Err(io::Error::other("the response broke off"))));
+        }
+        let frame = Pin::new(&mut this.body).poll_frame(cx);
+        match ready!(this.stall.watch(cx, frame)) {
+            Some(Some(Ok(frame))) => return Poll::Ready(Some(Ok(frame))),
+            Some(None) => return Poll::Ready(None),
+            Some(Some(Err(error))) => this.break_off(error.into()),
+            None => this.break_off("the response was silent for limits.stream_timeout".into()),
+        }
+        // One more turn lets hyper write out what came before the break.
+        cx.waker().wake_by_ref();
+        Poll::Pending
+    }
+
+    fn is_end_stream(&self) -> bool {
+        !self.broken && self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
+    }
+}
+
+/// A response body that frees its connection: for reuse if it was read to its end, else at once.
+pub struct FromService {
+    incoming: Incoming,
+    lease: Option<Lease>,
+    ended: bool,
+}
+
+impl FromService {
+    pub(super) fn new(incoming: Incoming, lease: Option<Lease>) -> Self {
+        Self { incoming, lease, ended: false }
+    }
+}
+
+impl Body for FromService {
+    type Data = Bytes;
+    type Error = hyper::Error;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
+        let frame = ready!(Pin::new(&mut self.incoming).poll_frame(cx));
+        self.ended =
+            frame.as_ref().is_none_or(|frame| frame.as_ref().is_ok_and(Frame::is_trailers));
+        Poll::Ready(frame)
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.incoming.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.incoming.size_hint()
+    }
+}
+
+impl Drop for FromService {
+    fn drop(&mut self) {
+        if let Some(lease) = self.lease.take()
+            && (self.ended || self.incoming.is_end_stream())
+        {
+            lease.finish();
+        }
+    }
+}

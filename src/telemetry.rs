@@ -1,0 +1,103 @@
+//! Metrics, the anomaly log and traces.
+//!
+//! A request only bumps atomics and offers to bounded queues. Formatting, writing and exporting
+//! happen on other threads, and what a full queue costs is counted.
+
+mod activity;
+mod counters;
+mod exchange;
+mod exposition;
+mod fault;
+mod histogram;
+mod limiter;
+mod log;
+mod missing;
+mod trace;
+mod variants;
+
+use std::io::{self, Write};
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+pub use activity::{Activity, Finding, WINDOW};
+pub use counters::{CallerError, Counters, Origin};
+pub use exchange::Exchange;
+pub use exposition::Format;
+pub use fault::Fault;
+pub use log::{Event, Log, timestamp};
+pub use trace::Tracer;
+pub use variants::{Variant, Variants};
+
+use crate::config::Config;
+use fault::Faults;
+
+/// The longest that a shutdown waits for stdout, and for the collector.
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// Everything that outlives a reload.
+pub struct Telemetry {
+    pub counters: Counters,
+    pub variants: Variants,
+    pub faults: Faults,
+    pub log: Log,
+    pub tracer: Option<Tracer>,
+    /// Never touched by a request.
+    pub activity: Mutex<Activity>,
+}
+
+/// Where log lines go.
+pub struct Output {
+    /// Unbuffered: a line counts as written once this has taken it.
+    pub writer: Box<dyn Write + Send>,
+    pub is_terminal: bool,
+}
+
+impl Telemetry {
+    /// Starts the log and export threads.
+    pub fn start(config: &Config, output: Output) -> io::Result<Arc<Self>> {
+        let file = &config.file;
+        let (log, log_writer) = Log::new(&file.log, output);
+        let (tracer, exporter) = Tracer::new(config)?.unzip();
+        let telemetry = Arc::new(Self {
+            counters: Counters::default(),
+            variants: Variants::new(&file.metrics, &file.log),
+            faults: Faults::new(&file.log),
+            log,
+            tracer,
+            activity: Mutex::default(),
+        });
+        log_writer.spawn(telemetry.clone())?;
+        if let Some(exporter) = exporter {
+            exporter.spawn(telemetry.clone())?;
+        }
+        Ok(telemetry)
+    }
+
+    /// Call once a second: moves the window of recent traffic on, and logs what it reveals.
+    pub fn tick(&self) {
+        self.activity.lock().sample(self);
+    }
+
+    /// Flushes spans, then summaries. Call it once no request is left. A sink that is stalled is
+    /// given up on.
+    pub fn finish(&self) {
+        self.tick();
+        if let Some(tracer) = &self.tracer {
+            tracer.finish(FLUSH_TIMEOUT);
+        }
+        self.log.finish(FLUSH_TIMEOUT);
+    }
+}
+
+/// The most of a caller's text that a log line or a span holds, in bytes.
+const MAX_TEXT: usize = 256;
+
+/// A caller's text, cut to a bounded size.
+fn clipped(text: &str) -> String {
+    match text.floor_char_boundary(MAX_TEXT) {
+        end if end < text.len() => format!("{}…", &text[..end]),
+        _ => text.to_owned(),
+    }
+}

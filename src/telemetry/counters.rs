@@ -1,0 +1,93 @@
+//! The counters whose labels are known in advance.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use http::StatusCode;
+use strum::{EnumCount, IntoStaticStr, VariantArray};
+
+use crate::policy::{Treatment, Uninspected};
+
+#[derive(Debug, Default)]
+pub struct Count(AtomicU64);
+
+impl Count {
+    pub fn add(&self, amount: u64) {
+        self.0.fetch_add(amount, Relaxed);
+    }
+
+    pub fn increment(&self) {
+        self.add(1);
+    }
+
+    pub fn get(&self) -> u64 {
+        self.0.load(Relaxed)
+    }
+
+    pub(super) fn take(&self) -> u64 {
+        self.0.swap(0, Relaxed)
+    }
+}
+
+/// Who wrote a response.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, EnumCount, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
+pub enum Origin {
+    Service,
+    Sordino,
+}
+
+/// A request that failed through its caller. These are counted and never logged.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, EnumCount, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
+pub enum CallerError {
+    BadRequest,
+    HeadTooLarge,
+    BodyTimeout,
+    BodyBroken,
+}
+
+#[derive(Debug, Default)]
+pub struct Counters {
+    pub uninspected: [Count; Uninspected::COUNT],
+    pub caller_errors: [Count; CallerError::COUNT],
+    pub responses: Responses,
+    pub reloads_applied: Count,
+    pub reloads_failed: Count,
+    pub log_lines_dropped: Count,
+    pub spans_exported: Count,
+    pub spans_dropped: Count,
+}
+
+/// Statuses run from 100 to 999.
+const STATUSES: usize = 900;
+
+/// By status, then treatment (the last is none), then origin.
+#[derive(Debug)]
+pub struct Responses(Vec<[[Count; Origin::COUNT]; Treatment::COUNT + 1]>);
+
+impl Default for Responses {
+    fn default() -> Self {
+        Self(std::iter::repeat_with(Default::default).take(STATUSES).collect())
+    }
+}
+
+impl Responses {
+    pub fn count(&self, status: StatusCode, treatment: Option<Treatment>, origin: Origin) {
+        let treatment = treatment.map_or(Treatment::COUNT, |treatment| treatment as usize);
+        self.0[usize::from(status.as_u16()) - 100][treatment][origin as usize].increment();
+    }
+
+    /// Every combination that has occurred.
+    pub(super) fn seen(&self) -> Vec<(u16, Option<Treatment>, Origin, u64)> {
+        let mut seen = Vec::new();
+        for (status, by_treatment) in (100..).zip(&self.0) {
+            for (treatment, by_origin) in by_treatment.iter().enumerate() {
+                let treatment = Treatment::VARIANTS.get(treatment).copied();
+                let counts = Origin::VARIANTS.iter().zip(by_origin.iter().map(Count::get));
+                let counts = counts.filter(|(_, count)| *count > 0);
+                seen.extend(counts.map(|(&origin, count)| (status, treatment, origin, count)));
+            }
+        }
+        seen
+    }
+}

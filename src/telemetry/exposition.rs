@@ -1,0 +1,235 @@
+//! Renders the metrics. Their names and labels are public.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet, text};
+use prometheus_client::metrics::MetricType;
+use prometheus_client::registry::Registry;
+use strum::VariantArray;
+
+use super::histogram::Buckets;
+use super::{CallerError, Fault, Telemetry};
+use crate::policy::{Anomaly, Uninspected};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Format {
+    OpenMetrics,
+    Prometheus,
+}
+
+impl Format {
+    pub fn content_type(self) -> &'static str {
+        match self {
+            Self::OpenMetrics => "application/openmetrics-text; version=1.0.0; charset=utf-8",
+            Self::Prometheus => "text/plain; version=0.0.4; charset=utf-8",
+        }
+    }
+}
+
+impl Telemetry {
+    /// `gauges` are the name, help and value of what the telemetry does not itself keep.
+    pub fn metrics(&self, gauges: &[(&'static str, &'static str, u64)], format: Format) -> String {
+        let mut scrape = Scrape::default();
+        self.scrape_variants(&mut scrape);
+        self.scrape_process(&mut scrape);
+        for &(name, help, value) in gauges {
+            scrape.family(name, help).add([], Sample::Gauge(value));
+        }
+        let mut registry = Registry::with_prefix("sordino");
+        registry.register_collector(Box::new(scrape));
+        let mut page = String::new();
+        text::encode(&mut page, &registry).expect("writing to a string cannot fail");
+        match format {
+            Format::OpenMetrics => page,
+            Format::Prometheus => as_prometheus_text(&page),
+        }
+    }
+
+    fn scrape_variants(&self, scrape: &mut Scrape) {
+        let variants = self.variants.all();
+        let each = || variants.iter().map(|v| (v, ("variant", Cow::from(v.label.clone()))));
+
+        let family = scrape.family("requests", "Inspected requests, by what was done to them.");
+        for (variant, label) in each() {
+            for (policy, state, treatment, count) in variant.requests() {
+                let (policy, state) = (word("policy", policy), word("posteriors", state));
+                family.count([label.clone(), policy, state, word("treatment", treatment)], count);
+            }
+        }
+        let family = scrape.family("anomalies", "Anomalies, whether logged or suppressed.");
+        for (variant, label) in each() {
+            for (&kind, tally) in Anomaly::VARIANTS.iter().zip(&variant.anomalies) {
+                family.count_if_any([word("kind", kind), label.clone()], tally.total.get());
+            }
+        }
+        let family = scrape.family("missing_posteriors", "Actions that callers left out.");
+        for (variant, label) in each() {
+            for ((segment, action, expected), count) in variant.missing.by_action() {
+                let segment = ("segment", segment.to_string().into());
+                let expected = word("expected", if expected { "true" } else { "false" });
+                family.count([label.clone(), segment, ("action", action.into()), expected], count);
+            }
+        }
+        let family = scrape.family("signed_bodies", "Signed bodies, which are never edited.");
+        for (variant, label) in each() {
+            family.count_if_any([label], variant.signed.get());
+        }
+        let help = "Time from the head of an inspected request to the head of its response.";
+        let family = scrape.family("request_duration_seconds", help);
+        for (variant, label) in each() {
+            let buckets = variant.latency.buckets();
+            if buckets.count() > 0 {
+                family.add([label], Sample::Histogram(variant.latency.seconds(), buckets.into()));
+            }
+        }
+    }
+
+    fn scrape_process(&self, scrape: &mut Scrape) {
+        let counters = &self.counters;
+        let faults = |fault| self.faults.of(fault).total.get();
+
+        let family = scrape.family("uninspected", "Decision requests forwarded unjudged.");
+        for (&reason, count) in Uninspected::VARIANTS.iter().zip(&counters.uninspected) {
+            family.count([word("reason", reason)], count.get());
+        }
+        let family = scrape.family("responses", "Responses, by who wrote them.");
+        for (status, treatment, origin, count) in counters.responses.seen() {
+            let treatment = word("treatment", treatment.map_or("_none", <&str>::from));
+            let status = ("status", status.to_string().into());
+            family.count([status, treatment, word("origin", origin)], count);
+        }
+        let family = scrape.family("upstream_errors", "Exchanges with the service that failed.");
+        for fault in Fault::UPSTREAM {
+            family.count([word("reason", fault)], faults(fault));
+        }
+        let family = scrape.family("caller_errors", "Requests that failed through their caller.");
+        for (&reason, count) in CallerError::VARIANTS.iter().zip(&counters.caller_errors) {
+            family.count([word("reason", reason)], count.get());
+        }
+        let family = scrape.family("config_reloads", "Attempts to reload the config.");
+        family.count([word("result", "success")], counters.reloads_applied.get());
+        family.count([word("result", "failure")], counters.reloads_failed.get());
+
+        for (name, help, count) in [
+            ("connections_refused", "Connections past the limit.", faults(Fault::ConnectionLimit)),
+            ("accept_errors", "Failures to accept a connection.", faults(Fault::Accept)),
+            ("panics", "Panics that were caught.", faults(Fault::Panic)),
+            (
+                "log_lines_dropped",
+                "Lines that stdout did not take.",
+                counters.log_lines_dropped.get(),
+            ),
+            ("export_errors", "Batches of spans that were not accepted.", faults(Fault::Export)),
+            ("spans_exported", "Spans that the collector accepted.", counters.spans_exported.get()),
+            (
+                "spans_dropped",
+                "Spans lost to a full queue or an error.",
+                counters.spans_dropped.get(),
+            ),
+        ] {
+            scrape.family(name, help).count([], count);
+        }
+        let version = word("version", env!("CARGO_PKG_VERSION"));
+        scrape.family("build_info", "The running version.").add([version], Sample::Gauge(1));
+    }
+}
+
+type Label = (&'static str, Cow<'static, str>);
+
+fn word(key: &'static str, value: impl Into<&'static str>) -> Label {
+    (key, Cow::Borrowed(value.into()))
+}
+
+#[derive(Debug)]
+enum Sample {
+    Counter(u64),
+    Gauge(u64),
+    Histogram(f64, Box<Buckets>),
+}
+
+#[derive(Debug)]
+struct Family {
+    name: &'static str,
+    help: &'static str,
+    series: Vec<(Vec<Label>, Sample)>,
+}
+
+impl Family {
+    fn add<const N: usize>(&mut self, labels: [Label; N], sample: Sample) {
+        self.series.push((labels.into(), sample));
+    }
+
+    fn count<const N: usize>(&mut self, labels: [Label; N], count: u64) {
+        self.add(labels, Sample::Counter(count));
+    }
+
+    fn count_if_any<const N: usize>(&mut self, labels: [Label; N], count: u64) {
+        if count > 0 {
+            self.count(labels, count);
+        }
+    }
+}
+
+/// The value of every series at one moment.
+#[derive(Debug, Default)]
+struct Scrape(Vec<Family>);
+
+impl Scrape {
+    fn family(&mut self, name: &'static str, help: &'static str) -> &mut Family {
+        self.0.push_mut(Family { name, help, series: Vec::new() })
+    }
+}
+
+impl Collector for Scrape {
+    fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
+        for Family { name, help, series } in &self.0 {
+            let kind = match series.first() {
+                None => continue,
+                Some((_, Sample::Counter(_))) => MetricType::Counter,
+                Some((_, Sample::Gauge(_))) => MetricType::Gauge,
+                Some((_, Sample::Histogram(..))) => MetricType::Histogram,
+            };
+            let mut family = encoder.encode_descriptor(name, help, None, kind)?;
+            for (labels, sample) in series {
+                let encode = |series: &mut prometheus_client::encoding::MetricEncoder| match sample
+                {
+                    Sample::Counter(count) => {
+                        series.encode_counter::<NoLabelSet, _, u64>(count, None)
+                    }
+                    Sample::Gauge(value) => series.encode_gauge(value),
+                    Sample::Histogram(sum, buckets) => {
+                        let (count, buckets) = (buckets.count(), buckets.with_bounds());
+                        series.encode_histogram::<NoLabelSet>(*sum, count, &buckets, None)
+                    }
+                };
+                if labels.is_empty() {
+                    encode(&mut family)?;
+                } else {
+                    encode(&mut family.encode_family(labels)?)?;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// In Prometheus's own format a counter is described under its name with `_total`, and there is
+/// no end mark. prometheus-client writes only OpenMetrics.
+fn as_prometheus_text(open_metrics: &str) -> String {
+    let mut page = String::with_capacity(open_metrics.len());
+    let mut lines = open_metrics.split_inclusive('\n').peekable();
+    while let Some(line) = lines.next() {
+        let counter = (lines.peek())
+            .and_then(|next| next.strip_prefix("# TYPE ")?.strip_suffix(" counter\n"));
+        if let Some(name) = counter {
+            page.push_str(&line.replacen(name, &format!("{name}_total"), 1));
+            page.push_str(&format!("# TYPE {name}_total counter\n"));
+            lines.next();
+        } else if line != "# EOF\n" {
+            page.push_str(line);
+        }
+    }
+    page
+}

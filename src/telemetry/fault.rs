@@ -1,0 +1,104 @@
+//! Failures that are not the caller's doing. Each is counted exactly and logged at a limited rate.
+
+use std::error::Error;
+use std::time::SystemTime;
+
+use parking_lot::Mutex;
+use strum::{EnumCount, IntoStaticStr, VariantArray};
+
+use super::limiter::Tally;
+use super::{Event, Telemetry, clipped};
+use crate::config::file;
+
+/// The variant's name is the `reason` in logs and metrics.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, EnumCount, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
+pub enum Fault {
+    /// No connection to the service could be made.
+    Connect,
+    /// The service did not answer in time.
+    Timeout,
+    /// The service closed or reset the connection without answering.
+    Closed,
+    /// The service's answer was not HTTP, or was past a limit.
+    Protocol,
+    /// The service's response broke off after its head.
+    Body,
+    Export,
+    Accept,
+    ConnectionLimit,
+    Panic,
+}
+
+impl Fault {
+    pub const UPSTREAM: [Self; 5] =
+        [Self::Connect, Self::Timeout, Self::Closed, Self::Protocol, Self::Body];
+
+    /// The `event` of its log line.
+    pub(super) fn event(self) -> &'static str {
+        match self {
+            Self::Export => "export_error",
+            Self::Accept => "accept_error",
+            Self::ConnectionLimit => "connection_limit",
+            Self::Panic => "panic",
+            _ => "upstream_error",
+        }
+    }
+}
+
+pub struct Faults {
+    tallies: [Tally; Fault::COUNT],
+    /// The latest of each that the limiter let through.
+    latest: Mutex<[Option<(SystemTime, String)>; Fault::COUNT]>,
+}
+
+impl Faults {
+    pub(super) fn new(log: &file::Log) -> Self {
+        Self { tallies: std::array::from_fn(|_| Tally::new(log)), latest: Mutex::default() }
+    }
+
+    pub fn of(&self, fault: Fault) -> &Tally {
+        &self.tallies[fault as usize]
+    }
+
+    /// The time and text of the latest logged fault among `kinds`.
+    pub fn latest(&self, kinds: &[Fault]) -> Option<(SystemTime, String)> {
+        let latest = self.latest.lock();
+        kinds.iter().filter_map(|&fault| latest[fault as usize].clone()).max()
+    }
+}
+
+impl Telemetry {
+    /// Reports a fault that belongs to no request.
+    pub fn fault(&self, fault: Fault, error: &dyn Error) {
+        self.fault_in_trace(fault, error, || None);
+    }
+
+    /// `trace_id` is called only if the fault is going to be logged.
+    pub(super) fn fault_in_trace(
+        &self,
+        fault: Fault,
+        error: &dyn Error,
+        trace_id: impl FnOnce() -> Option<String>,
+    ) {
+        let tally = self.faults.of(fault);
+        tally.total.increment();
+        if !tally.limiter.allows() {
+            return tally.unlogged.increment();
+        }
+        let error = with_causes(error);
+        self.faults.latest.lock()[fault as usize] = Some((SystemTime::now(), error.clone()));
+        self.emit(Event::Fault { fault, error, trace_id: trace_id() });
+    }
+}
+
+fn with_causes(error: &dyn Error) -> String {
+    let mut text = error.to_string();
+    for cause in std::iter::successors(error.source(), |&cause| cause.source()) {
+        let cause = cause.to_string();
+        if !text.contains(&cause) {
+            text = format!("{text}: {cause}");
+        }
+    }
+    clipped(&text)
+}

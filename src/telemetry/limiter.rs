@@ -1,0 +1,43 @@
+//! How often one subject may write a log line.
+
+use std::num::NonZeroU32;
+use std::time::Duration;
+
+use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
+
+use super::counters::Count;
+use crate::config::file;
+
+/// A burst of lines, then one for each interval.
+#[derive(Debug)]
+pub(super) struct Limiter(DefaultDirectRateLimiter);
+
+impl Limiter {
+    pub(super) fn new(burst: u32, interval: Duration) -> Self {
+        let quota = Quota::with_period(interval).expect("the config allows no zero interval");
+        let burst = NonZeroU32::new(burst).expect("the config allows no zero burst");
+        Self(RateLimiter::direct(quota.allow_burst(burst)))
+    }
+
+    pub(super) fn allows(&self) -> bool {
+        self.0.check().is_ok()
+    }
+}
+
+/// Something that is counted exactly and logged now and then.
+///
+/// Each occurrence in `total` is in exactly one place: a line written, a line queued, a summary
+/// written, or `unlogged`.
+#[derive(Debug)]
+pub struct Tally {
+    pub total: Count,
+    pub(super) unlogged: Count,
+    pub(super) limiter: Limiter,
+}
+
+impl Tally {
+    pub(super) fn new(log: &file::Log) -> Self {
+        let limiter = Limiter::new(log.burst, log.interval.0);
+        Self { total: Count::default(), unlogged: Count::default(), limiter }
+    }
+}

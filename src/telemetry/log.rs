@@ -1,0 +1,124 @@
+//! The log: a short queue of events, and a thread that writes them.
+
+mod event;
+mod format;
+mod writer;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::mpsc::{self, Receiver, SyncSender, TrySendError};
+use std::time::{Duration, SystemTime};
+
+use parking_lot::Mutex;
+use strum::EnumCount;
+
+pub use event::{AnomalyLine, Event, timestamp};
+
+use super::limiter::Limiter;
+use super::{Output, Telemetry, Variant};
+use crate::config::file;
+use crate::policy::Anomaly;
+use writer::Writer;
+
+/// Lines that may wait for stdout.
+const QUEUE: usize = 256;
+/// Anomaly lines that the status page shows.
+const RECENT: usize = 50;
+
+/// One kind may write as much as this many variants together.
+const VARIANTS_PER_KIND: u32 = 5;
+
+enum Message {
+    Event(SystemTime, Event),
+    /// Has the writer look at `finishing`.
+    Wake,
+}
+
+pub struct Log {
+    queue: SyncSender<Message>,
+    /// Caps each kind over all its variants, so that a flood of one kind cannot hide another.
+    kinds: [Limiter; Anomaly::COUNT],
+    recent: Mutex<VecDeque<Arc<AnomalyLine>>>,
+    finishing: AtomicBool,
+    /// Disconnects when the writer has ended.
+    finished: Mutex<Receiver<()>>,
+}
+
+impl Log {
+    pub(super) fn new(config: &file::Log, output: Output) -> (Self, Writer) {
+        let (queue, messages) = mpsc::sync_channel(QUEUE);
+        let (alive, finished) = mpsc::channel();
+        let kind_limiter = || {
+            Limiter::new(config.burst * VARIANTS_PER_KIND, config.interval.0 / VARIANTS_PER_KIND)
+        };
+        let log = Self {
+            queue,
+            kinds: std::array::from_fn(|_| kind_limiter()),
+            recent: Mutex::default(),
+            finishing: AtomicBool::new(false),
+            finished: Mutex::new(finished),
+        };
+        (log, Writer::new(config, output, messages, alive))
+    }
+
+    /// Queues an event, or hands it back. It never waits.
+    pub(super) fn offer(&self, event: Event) -> Result<(), Event> {
+        match self.queue.try_send(Message::Event(SystemTime::now(), event)) {
+            Err(TrySendError::Full(Message::Event(_, event)))
+            | Err(TrySendError::Disconnected(Message::Event(_, event))) => Err(event),
+            _ => Ok(()),
+        }
+    }
+
+    /// The latest anomalies that were due a line, newest first.
+    pub fn recent(&self) -> Vec<Arc<AnomalyLine>> {
+        self.recent.lock().iter().cloned().collect()
+    }
+
+    pub(super) fn finish(&self, timeout: Duration) {
+        self.finishing.store(true, SeqCst);
+        // A full queue wakes the writer just as well.
+        let _ = self.queue.try_send(Message::Wake);
+        let _ = self.finished.lock().recv_timeout(timeout);
+    }
+}
+
+impl Telemetry {
+    /// Logs an event without a rate limit: for what an operator did, not for what traffic does.
+    pub fn emit(&self, event: Event) {
+        if let Err(event) = self.log.offer(event) {
+            self.lost(&event);
+        }
+    }
+
+    /// Counts an anomaly. `line` is called only if the limits let it be logged.
+    pub(super) fn anomaly(
+        &self,
+        variant: &Arc<Variant>,
+        kind: Anomaly,
+        line: impl FnOnce() -> AnomalyLine,
+    ) {
+        let tally = &variant.anomalies[kind as usize];
+        tally.total.increment();
+        if !(tally.limiter.allows() && self.log.kinds[kind as usize].allows()) {
+            return tally.unlogged.increment();
+        }
+        let line = Arc::new(line());
+        let mut recent = self.log.recent.lock();
+        recent.truncate(RECENT - 1);
+        recent.push_front(line.clone());
+        drop(recent);
+        self.emit(Event::Anomaly(line, variant.clone()));
+    }
+
+    /// Notes a line that was not written. What it stood for goes into a later summary.
+    fn lost(&self, event: &Event) {
+        self.counters.log_lines_dropped.increment();
+        match event {
+            Event::Anomaly(line, variant) => variant.anomalies[line.kind as usize].unlogged.add(1),
+            Event::Fault { fault, .. } => self.faults.of(*fault).unlogged.add(1),
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,124 @@
+//! The guard's old counter. A request is counted once, under its whole list of missing actions,
+//! and the list is expanded when metrics are scraped.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use hashbrown::{Equivalent, HashMap, HashSet};
+use parking_lot::RwLock;
+
+use super::counters::Count;
+use super::variants::{NONE, OTHER, fits_a_label};
+use crate::config::file;
+use crate::policy::{Policy, Verdict};
+
+/// The two forms hash alike, so that a look-up allocates nothing.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+struct Key<Text> {
+    segment: Text,
+    actions: Text,
+    expected: bool,
+}
+
+impl Equivalent<Key<Arc<str>>> for Key<&str> {
+    fn equivalent(&self, key: &Key<Arc<str>>) -> bool {
+        *self == Key { segment: &*key.segment, actions: &*key.actions, expected: key.expected }
+    }
+}
+
+/// What is left of the caps that all variants share.
+#[derive(Debug)]
+pub(super) struct MissingBudget {
+    segments: RwLock<HashSet<String>>,
+    max_segments: usize,
+    /// Unknown variants have a tenth to themselves, and so cannot use up the rest.
+    unknown_series: AtomicUsize,
+    known_series: AtomicUsize,
+}
+
+impl MissingBudget {
+    pub(super) fn new(metrics: &file::Metrics) -> Self {
+        let unknown = metrics.max_series / 10;
+        Self {
+            segments: RwLock::default(),
+            max_segments: metrics.max_segments,
+            unknown_series: unknown.into(),
+            known_series: (metrics.max_series - unknown).into(),
+        }
+    }
+
+    fn admits_segment(&self, segment: &str) -> bool {
+        let settled = |segments: &HashSet<String>| match segments.contains(segment) {
+            true => Some(true),
+            false if segments.len() >= self.max_segments || !fits_a_label(segment) => Some(false),
+            false => None,
+        };
+        if let Some(admitted) = settled(&self.segments.read()) {
+            return admitted;
+        }
+        let mut segments = self.segments.write();
+        settled(&segments).unwrap_or_else(|| segments.insert(segment.to_owned()))
+    }
+
+    fn admits_series(&self, policy: Policy, series: usize) -> bool {
+        let left =
+            if policy == Policy::Unknown { &self.unknown_series } else { &self.known_series };
+        left.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(series)).is_ok()
+    }
+}
+
+/// The counts of one variant.
+#[derive(Debug, Default)]
+pub(super) struct MissingCounts(RwLock<HashMap<Key<Arc<str>>, Count>>);
+
+impl MissingCounts {
+    pub(super) fn count(&self, verdict: &Verdict<'_>, budget: &MissingBudget) {
+        if verdict.missing.is_empty() {
+            return;
+        }
+        let segment = verdict.segment.as_deref().filter(|name| !name.is_empty()).unwrap_or(NONE);
+        let expected = verdict.anomalies.is_empty();
+        let mut key = Key { segment, actions: &verdict.missing, expected };
+        if self.add_to_existing(key) {
+            return;
+        }
+        if segment != NONE && !budget.admits_segment(segment) {
+            key.segment = OTHER;
+            if self.add_to_existing(key) {
+                return;
+            }
+        }
+        if budget.admits_series(verdict.rule.policy, verdict.missing_actions().count()) {
+            return self.add(key);
+        }
+        // Past the cap the segment is lost, but the count of each action stays exact.
+        for action in verdict.missing_actions() {
+            let key = Key { segment: OTHER, actions: action, expected };
+            if !self.add_to_existing(key) {
+                self.add(key);
+            }
+        }
+    }
+
+    fn add_to_existing(&self, key: Key<&str>) -> bool {
+        self.0.read().get(&key).map(Count::increment).is_some()
+    }
+
+    fn add(&self, Key { segment, actions, expected }: Key<&str>) {
+        let key = Key { segment: segment.into(), actions: actions.into(), expected };
+        self.0.write().entry(key).or_default().increment();
+    }
+
+    /// By segment, action and `expected`.
+    pub(super) fn by_action(&self) -> BTreeMap<(Arc<str>, String, bool), u64> {
+        let counts: Vec<_> = self.0.read().iter().map(|(key, n)| (key.clone(), n.get())).collect();
+        let mut expanded = BTreeMap::new();
+        for (Key { segment, actions, expected }, count) in counts {
+            for action in actions.split(',') {
+                *expanded.entry((segment.clone(), action.into(), expected)).or_default() += count;
+            }
+        }
+        expanded
+    }
+}

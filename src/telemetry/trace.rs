@@ -1,0 +1,92 @@
+//! Traces. A request leaves a small [`Record`]; another thread turns it into spans and exports them.
+//!
+//! The SDK's batch processor is not used: it has one queue for all spans, and those that a log
+//! line points to need room of their own.
+
+mod context;
+mod export;
+mod record;
+mod transport;
+
+use std::collections::VecDeque;
+use std::io;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::mpsc::{self, Receiver};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+pub(super) use context::Context;
+pub(super) use record::{Judged, Outcome, Record};
+
+use crate::config::Config;
+use export::Exporter;
+
+/// Requests in one export.
+const BATCH: usize = 256;
+/// Requests that may wait because the sampler chose them.
+const SAMPLED_ROOM: usize = 4096;
+/// Requests that may wait because they were logged.
+const KEPT_ROOM: usize = 1024;
+
+#[derive(Default)]
+struct Queue {
+    kept: VecDeque<Record>,
+    sampled: VecDeque<Record>,
+}
+
+pub struct Tracer {
+    queue: Mutex<Queue>,
+    wake: Notify,
+    finishing: AtomicBool,
+    /// Disconnects when the exporter has ended.
+    finished: Mutex<Receiver<()>>,
+    /// Whether the latest export was accepted.
+    last_export: Mutex<Option<bool>>,
+}
+
+impl Tracer {
+    /// Gives nothing while tracing is off.
+    pub(super) fn new(config: &Config) -> io::Result<Option<(Self, Exporter)>> {
+        let Some(target) = &config.exporter else { return Ok(None) };
+        let (alive, finished) = mpsc::channel();
+        let exporter = Exporter::new(target, &config.file.tracing, alive)?;
+        let tracer = Self {
+            queue: Mutex::default(),
+            wake: Notify::new(),
+            finishing: AtomicBool::new(false),
+            finished: Mutex::new(finished),
+            last_export: Mutex::default(),
+        };
+        Ok(Some((tracer, exporter)))
+    }
+
+    /// Queues a request, or says how many spans are lost with it.
+    pub(super) fn offer(&self, record: Record) -> Result<(), u64> {
+        let mut queue = self.queue.lock();
+        let (waiting, room) = match record.identity.kept {
+            true => (&mut queue.kept, KEPT_ROOM),
+            false => (&mut queue.sampled, SAMPLED_ROOM),
+        };
+        if waiting.len() >= room {
+            return Err(record.span_count());
+        }
+        waiting.push_back(record);
+        if waiting.len() == BATCH {
+            self.wake.notify_one();
+        }
+        Ok(())
+    }
+
+    /// Whether the latest export was accepted, if there has been one.
+    pub fn last_export(&self) -> Option<bool> {
+        *self.last_export.lock()
+    }
+
+    pub(super) fn finish(&self, timeout: Duration) {
+        self.finishing.store(true, SeqCst);
+        self.wake.notify_one();
+        let _ = self.finished.lock().recv_timeout(timeout);
+    }
+}

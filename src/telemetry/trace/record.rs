@@ -1,0 +1,218 @@
+//! What a recorded request leaves behind, and the spans made of it.
+//!
+//! The spans follow the HTTP semantic conventions. The query is left out: it may hold secrets.
+
+use std::borrow::Cow;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::{Instant, SystemTime};
+
+use http::{Method, StatusCode, Version};
+use opentelemetry::trace::{Event, SpanContext, SpanKind, Status, TraceFlags, TraceState};
+use opentelemetry::{InstrumentationScope, KeyValue, SpanId};
+use opentelemetry_sdk::trace::{SpanData, SpanEvents};
+
+use super::context::Identity;
+use crate::config::{Config, UpstreamAddress};
+use crate::policy::{Anomalies, Policy, State, Treatment, Uninspected, Verdict};
+use crate::telemetry::variants::NONE;
+use crate::telemetry::{Fault, MAX_TEXT, Origin, clipped};
+
+const KNOWN_METHODS: [&str; 9] =
+    ["POST", "GET", "HEAD", "PUT", "DELETE", "CONNECT", "OPTIONS", "TRACE", "PATCH"];
+
+/// What spans tell of a verdict.
+pub struct Judged {
+    variant: Option<String>,
+    request_id: Option<String>,
+    policy: Policy,
+    state: State,
+    pub treatment: Treatment,
+    anomalies: Anomalies,
+    /// Empty unless there is an anomaly.
+    missing: String,
+}
+
+impl From<Verdict<'_>> for Judged {
+    fn from(verdict: Verdict<'_>) -> Self {
+        let Verdict { variant, request_id, rule, state, treatment, anomalies, missing, .. } =
+            verdict;
+        let missing = if anomalies.is_empty() { String::new() } else { missing.into_owned() };
+        Self { variant, request_id, policy: rule.policy, state, treatment, anomalies, missing }
+    }
+}
+
+/// What became of a request.
+#[derive(Default)]
+pub struct Outcome {
+    pub judged: Option<Judged>,
+    pub uninspected: Option<Uninspected>,
+    pub forwarded: Option<Instant>,
+    pub response: Option<(StatusCode, Origin)>,
+    pub fault: Option<Fault>,
+}
+
+impl Outcome {
+    /// Bounds the caller's text, before it waits in a queue.
+    pub fn clipped(mut self) -> Self {
+        let texts = self.judged.iter_mut().flat_map(|j| [&mut j.variant, &mut j.request_id]);
+        for text in texts.flatten().filter(|text| text.len() > MAX_TEXT) {
+            *text = clipped(text);
+        }
+        self
+    }
+}
+
+pub struct Record {
+    pub identity: Identity,
+    pub config: Arc<Config>,
+    pub started: Instant,
+    pub ended: Instant,
+    pub method: Method,
+    pub path: String,
+    pub version: Version,
+    pub peer: IpAddr,
+    pub outcome: Outcome,
+}
+
+/// What all the spans of one export share.
+pub(super) struct Batch {
+    pub(super) spans: Vec<SpanData>,
+    scope: InstrumentationScope,
+    /// One moment on both clocks, after every record has ended.
+    now: (Instant, SystemTime),
+}
+
+impl Batch {
+    pub(super) fn of(records: Vec<Record>) -> Self {
+        let scope =
+            InstrumentationScope::builder("sordino").with_version(env!("CARGO_PKG_VERSION"));
+        let mut batch = Self {
+            spans: Vec::with_capacity(records.len() * 2),
+            scope: scope.build(),
+            now: (Instant::now(), SystemTime::now()),
+        };
+        for record in records {
+            batch.spans.extend(record.client_span(&batch));
+            batch.spans.push(record.server_span(&batch));
+        }
+        batch
+    }
+
+    fn time(&self, instant: Instant) -> SystemTime {
+        self.now.1 - self.now.0.duration_since(instant)
+    }
+}
+
+impl Record {
+    pub(super) fn span_count(&self) -> u64 {
+        1 + u64::from(self.outcome.forwarded.is_some())
+    }
+
+    /// The parts that both spans have. `status` is an error from `failing` up.
+    fn span(&self, batch: &Batch, id: u64, status: Option<StatusCode>, failing: u16) -> SpanData {
+        let method = KNOWN_METHODS.into_iter().find(|known| *known == self.method.as_str());
+        let mut attributes = Vec::with_capacity(14);
+        attributes.push(KeyValue::new("http.request.method", method.unwrap_or("_OTHER")));
+        if method.is_none() {
+            attributes
+                .push(KeyValue::new("http.request.method_original", clipped(self.method.as_str())));
+        }
+        let code = status.map(|status| status.as_u16());
+        attributes.extend(code.map(|c| KeyValue::new("http.response.status_code", i64::from(c))));
+        let error = (self.outcome.fault.map(|fault| Cow::from(<&str>::from(fault))))
+            .or_else(|| code.filter(|&code| code >= failing).map(|code| code.to_string().into()));
+        let status = if error.is_some() { Status::error("") } else { Status::Unset };
+        attributes.extend(error.map(|error| KeyValue::new("error.type", error)));
+
+        let Identity { trace, flags, state, .. } = &self.identity;
+        let members = state.split(',').filter_map(|member| member.trim().split_once('='));
+        let state = TraceState::from_key_value(members).unwrap_or_default();
+        let flags = TraceFlags::new(*flags);
+        SpanData {
+            span_context: SpanContext::new((*trace).into(), id.into(), flags, false, state),
+            parent_span_id: SpanId::INVALID,
+            parent_span_is_remote: false,
+            span_kind: SpanKind::Server,
+            name: method.unwrap_or("HTTP").into(),
+            start_time: batch.time(self.started),
+            end_time: batch.time(self.ended),
+            attributes,
+            dropped_attributes_count: 0,
+            events: SpanEvents::default(),
+            links: Default::default(),
+            status,
+            instrumentation_scope: batch.scope.clone(),
+        }
+    }
+
+    fn client_span(&self, batch: &Batch) -> Option<SpanData> {
+        let forwarded = self.outcome.forwarded?;
+        let answer = self.outcome.response.filter(|(_, origin)| *origin == Origin::Service);
+        let mut span =
+            self.span(batch, self.identity.client, answer.map(|(status, _)| status), 400);
+        span.span_kind = SpanKind::Client;
+        span.parent_span_id = self.identity.server.into();
+        span.start_time = batch.time(forwarded);
+
+        let upstream = &self.config.upstream;
+        let url = ["http://", upstream.authority.as_str(), &self.path].concat();
+        span.attributes.push(KeyValue::new("url.full", url));
+        match &upstream.address {
+            UpstreamAddress::Tcp { host, port } => span.attributes.extend([
+                KeyValue::new("server.address", host.clone()),
+                KeyValue::new("server.port", i64::from(*port)),
+            ]),
+            UpstreamAddress::Unix(path) => span.attributes.extend([
+                KeyValue::new("server.address", path.display().to_string()),
+                KeyValue::new("network.transport", "unix"),
+            ]),
+        }
+        Some(span)
+    }
+
+    fn server_span(self, batch: &Batch) -> SpanData {
+        let status = self.outcome.response.map(|(status, _)| status);
+        let mut span = self.span(batch, self.identity.server, status, 500);
+        if let Some(parent) = self.identity.parent {
+            span.parent_span_id = parent.into();
+            span.parent_span_is_remote = true;
+        }
+        if let Some(route) = self.config.paths.route(&self.path) {
+            span.name = [&span.name, " ", route].concat().into();
+            span.attributes.push(KeyValue::new("http.route", route.clone()));
+        }
+        let version = match self.version {
+            Version::HTTP_10 => "1.0",
+            Version::HTTP_2 => "2",
+            _ => "1.1",
+        };
+        span.attributes.extend([
+            KeyValue::new("url.scheme", "http"),
+            KeyValue::new("url.path", self.path),
+            KeyValue::new("network.protocol.version", version),
+            KeyValue::new("client.address", self.peer.to_string()),
+        ]);
+        if let Some(reason) = self.outcome.uninspected {
+            span.attributes.push(word("sordino.uninspected", reason));
+        }
+        let Some(judged) = self.outcome.judged else { return span };
+        span.attributes.extend([
+            KeyValue::new("sordino.variant", judged.variant.map_or(Cow::from(NONE), Cow::from)),
+            word("sordino.policy", judged.policy),
+            word("sordino.posteriors", judged.state),
+            word("sordino.treatment", judged.treatment),
+        ]);
+        span.attributes.extend(judged.request_id.map(|id| KeyValue::new("sordino.request_id", id)));
+        for kind in judged.anomalies.iter() {
+            let missing = KeyValue::new("sordino.missing", judged.missing.clone());
+            let attributes = vec![word("sordino.anomaly.kind", kind), missing];
+            span.events.events.push(Event::new("anomaly", span.start_time, attributes, 0));
+        }
+        span
+    }
+}
+
+fn word(key: &'static str, value: impl Into<&'static str>) -> KeyValue {
+    KeyValue::new(key, value.into())
+}

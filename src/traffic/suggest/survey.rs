@@ -1,0 +1,255 @@
+//! What each field of the bodies holds, counted in bounded space.
+
+use indexmap::IndexMap;
+use jiter::JsonValue;
+use serde_json::Value;
+
+use crate::traffic::Skip;
+
+const MAX_DEPTH: usize = 8;
+const MAX_FIELDS: usize = 256;
+/// An object with more members is data, not structure, and only its telling keys are followed.
+const MAX_MEMBERS: usize = 64;
+const MAX_ENTRY_KEYS: usize = 12;
+pub(super) const MAX_VALUES: usize = 512;
+const MAX_TEXT_BYTES: usize = 256;
+/// The entries of a field from which the form of a prior is taken.
+const PRIOR_SAMPLES: u64 = 500;
+
+/// A key with one of these is surveyed even after junk has used up the room.
+const TELLING: [&str; 5] = ["variant", "policy", "posterior", "segment", "request"];
+
+/// How often each text was seen, in the order of first sight.
+#[derive(Debug, Default)]
+pub(super) struct Counts {
+    pub(super) seen: IndexMap<String, u64>,
+    pub(super) total: u64,
+}
+
+impl Counts {
+    fn add(&mut self, text: &str) {
+        self.total += 1;
+        if let Some(count) = self.seen.get_mut(text) {
+            *count += 1;
+        } else if self.seen.len() < MAX_VALUES && text.len() <= MAX_TEXT_BYTES {
+            self.seen.insert(text.to_owned(), 1);
+        }
+    }
+
+    /// Largest first.
+    pub(super) fn ranked(&self) -> Vec<(&str, u64)> {
+        let mut ranked: Vec<_> =
+            self.seen.iter().map(|(text, &count)| (text.as_str(), count)).collect();
+        ranked.sort_by_key(|&(_, count)| std::cmp::Reverse(count));
+        ranked
+    }
+}
+
+/// Strings and integers.
+#[derive(Debug, Default)]
+pub(super) struct Names {
+    pub(super) counts: Counts,
+    integers: u64,
+}
+
+impl Names {
+    fn add(&mut self, value: &JsonValue<'_>) {
+        if let Some(name) = name(value) {
+            self.counts.add(&name);
+            self.integers += u64::from(matches!(value, JsonValue::Int(_)));
+        }
+    }
+
+    pub(super) fn are_integers(&self) -> bool {
+        self.integers * 2 > self.counts.total
+    }
+}
+
+pub(super) fn name<'v>(value: &'v JsonValue<'_>) -> Option<std::borrow::Cow<'v, str>> {
+    match value {
+        JsonValue::Str(text) => Some(text.as_ref().into()),
+        JsonValue::Int(number) => Some(number.to_string().into()),
+        _ => None,
+    }
+}
+
+/// A field as a map or a list of entries.
+#[derive(Debug, Default)]
+pub(super) struct Entries {
+    /// Bodies in which it has any.
+    pub(super) bodies: u64,
+    pub(super) entries: u64,
+    /// Entries that hold a number and are not one themselves.
+    pub(super) numeric: u64,
+    /// Entries as JSON, with neutral values in place of the callers'.
+    pub(super) forms: Counts,
+}
+
+impl Entries {
+    fn add<'v, 'j: 'v>(&mut self, entries: impl Iterator<Item = &'v JsonValue<'j>>) {
+        self.bodies += 1;
+        let is_number =
+            |value: &JsonValue<'_>| matches!(value, JsonValue::Int(_) | JsonValue::Float(_));
+        for entry in entries {
+            self.entries += 1;
+            self.numeric += u64::from(match entry {
+                JsonValue::Object(members) => members.iter().any(|(_, value)| is_number(value)),
+                JsonValue::Array(items) => items.iter().any(is_number),
+                _ => false,
+            });
+            if self.forms.total < PRIOR_SAMPLES {
+                self.forms.add(&neutral("", entry).to_string());
+            }
+        }
+    }
+}
+
+/// 0 for what reads like a mean or a count, and 1 for any other number, as in Beta(1, 1).
+fn neutral(key: &str, value: &JsonValue<'_>) -> Value {
+    const ZERO: [&str; 10] =
+        ["mu", "mean", "n", "count", "pulls", "trials", "successes", "failures", "wins", "losses"];
+    match value {
+        JsonValue::Null => Value::Null,
+        JsonValue::Bool(_) => false.into(),
+        JsonValue::Str(_) => "".into(),
+        JsonValue::Array(items) => items.iter().map(|item| neutral(key, item)).collect(),
+        JsonValue::Object(members) => {
+            members.iter().map(|(k, v)| (k.to_string(), neutral(k, v))).collect()
+        }
+        _ => u8::from(!ZERO.contains(&fold(key).as_str())).into(),
+    }
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Field {
+    /// Its paths as they were written.
+    pub(super) spellings: Counts,
+    pub(super) names: Names,
+    pub(super) map: Entries,
+    pub(super) map_keys: Counts,
+    pub(super) list: Entries,
+    /// What each key of a list's entries holds.
+    pub(super) list_keys: IndexMap<String, Names>,
+}
+
+impl Field {
+    fn add(&mut self, spelling: &str, value: &JsonValue<'_>) {
+        self.spellings.add(spelling);
+        self.names.add(value);
+        match value {
+            JsonValue::Object(members) if !members.is_empty() => {
+                self.map.add(members.iter().map(|(_, entry)| entry));
+                members.iter().for_each(|(key, _)| self.map_keys.add(key));
+            }
+            JsonValue::Array(items) if matches!(items.first(), Some(JsonValue::Object(_))) => {
+                self.list.add(items.iter());
+                for (key, value) in items.iter().flat_map(members) {
+                    let has_room =
+                        self.list_keys.len() < MAX_ENTRY_KEYS && key.len() <= MAX_TEXT_BYTES;
+                    match self.list_keys.get_mut(key.as_ref()) {
+                        Some(names) => names.add(value),
+                        None if has_room => {
+                            self.list_keys.entry(key.to_string()).or_default().add(value)
+                        }
+                        None => {}
+                    }
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// The spellings that are not slips: at least a twentieth as common as the first.
+    pub(super) fn usual_spellings(&self) -> Vec<(&str, u64)> {
+        let mut ranked = self.spellings.ranked();
+        let most = ranked.first().map_or(0, |&(_, count)| count);
+        ranked.retain(|&(_, count)| count * 20 >= most);
+        ranked.truncate(4);
+        ranked
+    }
+}
+
+fn members<'v, 'j>(value: &'v JsonValue<'j>) -> &'v [(std::borrow::Cow<'j, str>, JsonValue<'j>)] {
+    if let JsonValue::Object(members) = value { members } else { &[] }
+}
+
+/// A path without case and separators, so that `policy_variant` and `policyVariant` are one field.
+pub(super) fn fold(path: &str) -> String {
+    path.chars().filter(|c| !matches!(c, '_' | '-')).map(|c| c.to_ascii_lowercase()).collect()
+}
+
+pub(super) fn parse(body: &[u8]) -> Result<JsonValue<'_>, Skip> {
+    let body = body.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(body);
+    match JsonValue::parse(body, true) {
+        Ok(object @ JsonValue::Object(_)) => Ok(object),
+        Ok(_) => Err(Skip::BadRecord("not a JSON object".into())),
+        Err(_) if str::from_utf8(body).is_err() => {
+            Err(Skip::BadRecord("the body is not UTF-8".into()))
+        }
+        Err(error) => Err(Skip::BadRecord(format!("not valid JSON: {}", error.error_type))),
+    }
+}
+
+/// Visits each member whose path a config could name, with that path and whether its object is large.
+pub(super) fn walk<'v, 'j>(
+    object: &'v JsonValue<'j>,
+    path: &mut String,
+    visit: &mut impl FnMut(&str, &'v JsonValue<'j>, bool),
+) {
+    let (parent, members) = (path.len(), members(object));
+    for (key, value) in members {
+        if key.is_empty() || key.contains(['.', ':']) || parent + key.len() > MAX_TEXT_BYTES {
+            continue;
+        }
+        path.push_str(key);
+        visit(path, value, members.len() > MAX_MEMBERS);
+        if matches!(value, JsonValue::Object(_)) && path.matches('.').count() < MAX_DEPTH {
+            path.push('.');
+            walk(value, path, visit);
+        }
+        path.truncate(parent);
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Survey {
+    pub(super) bodies: u64,
+    /// By folded path.
+    pub(super) fields: IndexMap<String, Field>,
+}
+
+impl Survey {
+    /// The fields in `wanted` have room, whatever else the bodies hold.
+    pub(super) fn new(wanted: [&Option<String>; 2]) -> Self {
+        let fields = wanted.into_iter().flatten().map(|path| (fold(path), Field::default()));
+        Self { bodies: 0, fields: fields.collect() }
+    }
+
+    pub(super) fn add(&mut self, body: &[u8]) -> Result<(), Skip> {
+        walk(&parse(body)?, &mut String::new(), &mut |path, value, in_large_object| {
+            let folded = fold(path);
+            if let Some(field) = self.fields.get_mut(&folded) {
+                return field.add(path, value);
+            }
+            let room = match TELLING.iter().any(|word| last_key(&folded).contains(word)) {
+                true => MAX_FIELDS * 2,
+                false if in_large_object => 0,
+                false => MAX_FIELDS,
+            };
+            if self.fields.len() < room {
+                self.fields.entry(folded).or_default().add(path, value);
+            }
+        });
+        self.bodies += 1;
+        Ok(())
+    }
+}
+
+pub(super) fn last_key(path: &str) -> &str {
+    path.rsplit('.').next().unwrap_or(path)
+}
+
+/// Whether one folded path is the other, or lies inside it.
+pub(super) fn overlap(a: &str, b: &str) -> bool {
+    a.split('.').zip(b.split('.')).all(|(a, b)| a == b)
+}

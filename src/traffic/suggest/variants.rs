@@ -1,0 +1,157 @@
+//! Finds the variant among the surveyed fields: the one whose values tell who sends posteriors.
+
+use indexmap::IndexMap;
+use jiter::JsonValue;
+
+use super::Given;
+use super::posteriors::Posteriors;
+use super::survey::{self, Field, Survey, fold, overlap};
+use crate::traffic::{Error, Traffic};
+
+const NAME_HINTS: [(&str, f64); 9] = [
+    ("variant", 60.0),
+    ("policy", 40.0),
+    ("experiment", 20.0),
+    ("strategy", 20.0),
+    ("treatment", 20.0),
+    ("algo", 20.0),
+    ("model", 20.0),
+    ("bucket", 20.0),
+    ("arm", 20.0),
+];
+/// For a field that predicts perfectly who sends posteriors.
+const PREDICTION_POINTS: f64 = 100.0;
+const LEAST_SCORE: f64 = 20.0;
+
+/// The requests of one value.
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct Sent {
+    pub(super) requests: u64,
+    pub(super) with_posteriors: u64,
+}
+
+impl Sent {
+    fn add(&mut self, with_posteriors: bool) {
+        self.requests += 1;
+        self.with_posteriors += u64::from(with_posteriors);
+    }
+
+    /// How many the best single guess gets wrong.
+    fn misjudged(self) -> u64 {
+        self.with_posteriors.min(self.requests - self.with_posteriors)
+    }
+}
+
+pub(super) struct Variants<'s> {
+    pub(super) field: &'s Field,
+    pub(super) values: IndexMap<&'s str, Sent>,
+    /// Requests with no variant, and with one past the survey's room.
+    pub(super) unnamed: Sent,
+    pub(super) unlisted: Sent,
+}
+
+impl<'s> Variants<'s> {
+    pub(super) fn find(
+        traffic: &Traffic,
+        survey: &'s Survey,
+        posteriors: &Posteriors<'_>,
+        given: &Given,
+    ) -> Result<Self, Error> {
+        let wanted = given.variant_field.as_deref().map(fold);
+        let candidates = survey.fields.iter().filter(|&(path, field)| {
+            let is_wanted =
+                wanted.as_ref().map_or_else(|| could_be(path, field), |wanted| wanted == path);
+            is_wanted && !field.names.counts.seen.is_empty() && !overlap(path, &posteriors.path)
+        });
+        let mut candidates: IndexMap<&str, Self> =
+            candidates.map(|(path, field)| (path.as_str(), Self::of(field))).collect();
+        let all = count(traffic, &posteriors.path, &mut candidates)?;
+
+        let scored = candidates.into_iter().map(|(path, found)| (found.score(path, all), found));
+        // The reversal makes the first of equals win.
+        let best = scored.rev().max_by(|(a, _), (b, _)| a.total_cmp(b));
+        let best = best.filter(|(score, _)| wanted.is_some() || *score >= LEAST_SCORE);
+        best.map(|(_, found)| found).ok_or_else(|| not_found(survey, given))
+    }
+
+    fn of(field: &'s Field) -> Self {
+        let values =
+            field.names.counts.ranked().into_iter().map(|(value, _)| (value, Sent::default()));
+        Self {
+            field,
+            values: values.collect(),
+            unnamed: Sent::default(),
+            unlisted: Sent::default(),
+        }
+    }
+
+    fn score(&self, path: &str, all: Sent) -> f64 {
+        // Each value costs one mistake, or a field with many would predict by rote.
+        let groups = self.values.values().chain([&self.unnamed, &self.unlisted]);
+        let mistakes = groups.map(|sent| sent.misjudged()).sum::<u64>() + self.values.len() as u64;
+        let prediction = 1.0 - mistakes as f64 / (all.misjudged() + 1) as f64;
+        name_points(path) + PREDICTION_POINTS * prediction.max(0.0)
+    }
+}
+
+fn name_points(path: &str) -> f64 {
+    NAME_HINTS.iter().filter(|(word, _)| path.contains(word)).map(|(_, points)| points).sum()
+}
+
+/// A variant has few values, so most requests share theirs with others.
+fn could_be(path: &str, field: &Field) -> bool {
+    let counts = &field.names.counts;
+    let shared: u64 = counts.seen.values().filter(|&&count| count > 1).sum();
+    shared * 2 > counts.total || counts.total < 20 && name_points(path) > 0.0
+}
+
+/// Fills in the candidates' counts, and gives those of all requests.
+fn count(
+    traffic: &Traffic,
+    posteriors: &str,
+    candidates: &mut IndexMap<&str, Variants<'_>>,
+) -> Result<Sent, Error> {
+    let mut all = Sent::default();
+    traffic.each_body(|_, body| {
+        let body = survey::parse(body)?;
+        let mut names = vec![None; candidates.len()];
+        let mut sends = false;
+        survey::walk(&body, &mut String::new(), &mut |path, value, _| {
+            let path = fold(path);
+            if path == posteriors {
+                sends = match value {
+                    JsonValue::Null => false,
+                    JsonValue::Object(members) => !members.is_empty(),
+                    JsonValue::Array(items) => !items.is_empty(),
+                    _ => true,
+                };
+            } else if let Some(index) = candidates.get_index_of(path.as_str()) {
+                names[index] = survey::name(value);
+            }
+        });
+        all.add(sends);
+        for (candidate, name) in candidates.values_mut().zip(names) {
+            let named = |name: &str| {
+                candidate.values.get_mut(name).unwrap_or(&mut candidate.unlisted).add(sends)
+            };
+            name.as_deref().map_or_else(|| candidate.unnamed.add(sends), named);
+        }
+        Ok(())
+    })?;
+    Ok(all)
+}
+
+fn not_found(survey: &Survey, given: &Given) -> Error {
+    let named = survey.fields.values().filter(|field| field.names.counts.total > 0);
+    let paths =
+        named.filter_map(|field| Some(format!("{:?}", field.spellings.ranked().first()?.0)));
+    let paths = paths.take(20).collect::<Vec<_>>().join(", ");
+    let fields = format!("The fields that hold a string or an integer: {paths}");
+    match &given.variant_field {
+        Some(path) => Error::Usage(format!("no body has a variant at `{path}`. {fields}")),
+        None => Error::Failed(format!(
+            "no field looks like the variant; name it with --variant-field, or, if these are log \
+             records, the body with --body-field. {fields}"
+        )),
+    }
+}
