@@ -2,6 +2,7 @@
 
 use std::io;
 use std::net::SocketAddr;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -16,7 +17,7 @@ use crate::config::{Config, Invalid, Listen, Watch};
 use crate::proxy::{self, Shared, Workers};
 use crate::telemetry::{Event, Fault, Output, Telemetry, timestamp};
 
-/// How often the config file is looked at. A change is applied at the second look.
+/// How often the config file and the drain file are looked at.
 const WATCH_INTERVAL: Duration = Duration::from_millis(500);
 /// The most problems of a bad file that one log line lists.
 const PROBLEMS_LOGGED: usize = 10;
@@ -66,14 +67,27 @@ impl App {
 
     /// Serves, and follows the config file, until a signal asks for the end.
     ///
-    /// Returns whether the shutdown ran its course, which a second signal cuts short.
-    pub async fn run(self, mut watch: Watch, mut signals: Signals) -> bool {
+    /// Once `drain_file` exists, it drains and goes on serving. Returns whether the shutdown ran
+    /// its course, which a second signal cuts short.
+    pub async fn run(
+        self,
+        mut watch: Watch,
+        drain_file: Option<&Path>,
+        mut signals: Signals,
+    ) -> bool {
         self.report_panics();
         let mut looks = interval(WATCH_INTERVAL);
         looks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             tokio::select! {
-                _ = looks.tick() => watch.poll().into_iter().for_each(|loaded| self.reload(loaded)),
+                _ = looks.tick() => {
+                    if let Some(loaded) = watch.poll() {
+                        self.reload(loaded);
+                    }
+                    if drain_file.is_some_and(Path::exists) {
+                        self.drain();
+                    }
+                }
                 _ = signals.hangup.recv() => self.reload(watch.load()),
                 () = signals.stop.recv() => break,
             }
@@ -122,13 +136,19 @@ impl App {
         *last_reload.lock() = Some(reload);
     }
 
+    fn drain(&self) {
+        if self.admin.health.phase() == Phase::Serving {
+            self.admin.health.enter(Phase::Draining);
+            self.admin.telemetry.emit(Event::Draining);
+        }
+    }
+
     /// Drains, stops the workers, and only then flushes: no count can change after the last
     /// summary. The admin port answers throughout.
     pub async fn shut_down(self) {
         let Admin { config, telemetry, health, .. } = &*self.admin;
         let shutdown = config.load().file.shutdown.clone();
-        health.enter(Phase::Draining);
-        telemetry.emit(Event::Draining);
+        self.drain();
         sleep(shutdown.delay.0).await;
         health.enter(Phase::Closing);
         let connections_cut = self.workers.stop(shutdown.timeout.0).await;

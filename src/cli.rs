@@ -3,6 +3,7 @@
 mod arguments;
 mod check;
 mod demo;
+mod drain;
 mod explain;
 mod replay;
 mod run;
@@ -37,6 +38,7 @@ enum Command {
     Explain(explain::Explain),
     Suggest(suggest::Suggest),
     Replay(replay::Replay),
+    Drain(drain::Drain),
     /// Print the JSON Schema of the config file
     #[command(after_help = "Example:\n  sordino schema > sordino.schema.json")]
     Schema,
@@ -80,6 +82,7 @@ pub fn main() -> ExitCode {
         Command::Explain(command) => command.run(),
         Command::Suggest(command) => command.run(),
         Command::Replay(command) => command.run(),
+        Command::Drain(command) => command.run(),
         Command::Schema => print(format!("{:#}\n", config::schema())),
         Command::Completions { shell } => {
             let mut script = Vec::new();

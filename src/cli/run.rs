@@ -3,11 +3,12 @@
 use std::fs::File;
 use std::io::{self, IsTerminal};
 use std::os::fd::AsFd;
+use std::path::PathBuf;
 
 use clap::Args;
 
-use super::Error;
 use super::arguments::ConfigFile;
+use super::{Error, drain};
 use crate::app::{App, Signals};
 use crate::config::Watch;
 use crate::telemetry::Output;
@@ -30,6 +31,12 @@ pub(super) struct Run {
     /// Where health checks, metrics and the status page are served
     #[arg(long, value_name = "ADDRESS")]
     admin_listen: Option<String>,
+    /// How long new connections are still accepted after SIGTERM
+    #[arg(long, value_name = "DURATION")]
+    shutdown_delay: Option<String>,
+    /// Start draining, and go on serving, once this file exists; see `sordino drain`
+    #[arg(long, value_name = "FILE")]
+    drain_file: Option<PathBuf>,
 }
 
 impl Run {
@@ -39,15 +46,22 @@ impl Run {
             ("listen", "--listen", self.listen),
             ("upstream.url", "--upstream", self.upstream),
             ("admin.listen", "--admin-listen", self.admin_listen),
+            ("shutdown.delay", "--shutdown-delay", self.shutdown_delay),
         ] {
             if let Some(value) = value {
                 source.overrides.set(key, flag, value);
             }
         }
         let (watch, config) = Watch::open(source)?;
+        if let Some(path) = &self.drain_file {
+            drain::clear(path)?;
+        }
         block_on(async {
             let signals = Signals::take()?;
-            match App::start(config, stdout()?)?.run(watch, signals).await {
+            match App::start(config, stdout()?)?
+                .run(watch, self.drain_file.as_deref(), signals)
+                .await
+            {
                 true => Ok(()),
                 // No message: stderr may be the very pipe that is stalled.
                 false => std::process::exit(1),

@@ -25,6 +25,9 @@ use crate::telemetry::CallerError;
 /// Once the port is closed, an idle connection has this long to send a request that may already
 /// be on its way. That one is answered with `Connection: close`.
 const LAST_CALL: Duration = Duration::from_millis(250);
+/// A connection that sends nothing for this long during the drain is closed. Left open, it could
+/// bring a request after the service has gone.
+const DRAINING_GRACE: Duration = Duration::from_secs(5);
 /// An HTTP/2 connection that was opened during the drain lives this long before its GOAWAY, so
 /// that its caller does not reconnect in a loop.
 const SHORTEST_HTTP2_LIFE: Duration = Duration::from_secs(1);
@@ -49,9 +52,13 @@ pub(super) async fn serve(stream: TcpStream, peer: IpAddr, slot: Share, forwarde
     }
 }
 
+/// Ends when a shutdown should no longer wait for this connection to send a request.
 async fn last_call(session: &Session) {
-    session.forwarder.shared.health.reached(Phase::Closing).await;
-    sleep(LAST_CALL).await;
+    let health = &session.forwarder.shared.health;
+    health.reached(Phase::Draining).await;
+    if timeout(DRAINING_GRACE, health.reached(Phase::Closing)).await.is_ok() {
+        sleep(LAST_CALL).await;
+    }
 }
 
 async fn serve_http1(socket: CallerSocket, session: &Arc<Session>, limits: &Limits) {

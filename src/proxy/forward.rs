@@ -86,7 +86,7 @@ impl Session {
             Ok(response) => {
                 request.exchange.answered(response.status(), Origin::Service);
                 let longest_pause = config.file.limits.stream_timeout.0;
-                response.map(|body| Either::Left(ResponseBody::new(body, longest_pause, request)))
+                ResponseBody::wrap(response, longest_pause, request).map(Either::Left)
             }
             Err(failure) => own_response(failure, &mut request.exchange),
         };

@@ -6,6 +6,8 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
+use http::header::CONTENT_LENGTH;
+use http::{Response, StatusCode};
 use http_body::{Body, Frame, SizeHint};
 use hyper::body::Incoming;
 
@@ -29,12 +31,22 @@ pub(super) struct ResponseBody {
     body: FromService,
     stall: Stall,
     broken: bool,
+    /// hyper drops a `Content-Length` from a response that it knows to be empty, but in a 304
+    /// that header is the length of the cached body.
+    not_modified: bool,
     request: Request,
 }
 
 impl ResponseBody {
-    pub(super) fn new(body: FromService, longest_pause: Duration, request: Request) -> Self {
-        Self { body, stall: Stall::after(longest_pause), broken: false, request }
+    pub(super) fn wrap(
+        response: Response<FromService>,
+        longest_pause: Duration,
+        request: Request,
+    ) -> Response<Self> {
+        let not_modified = response.status() == StatusCode::NOT_MODIFIED
+            && response.headers().contains_key(CONTENT_LENGTH);
+        let stall = Stall::after(longest_pause);
+        response.map(|body| Self { body, stall, broken: false, not_modified, request })
     }
 
     fn break_off(&mut self, cause: Cause) {
@@ -76,11 +88,11 @@ impl Body for ResponseBody {
     }
 
     fn is_end_stream(&self) -> bool {
-        !self.broken && self.body.is_end_stream()
+        !self.broken && !self.not_modified && self.body.is_end_stream()
     }
 
     fn size_hint(&self) -> SizeHint {
-        self.body.size_hint()
+        if self.not_modified { SizeHint::default() } else { self.body.size_hint() }
     }
 }
 

@@ -46,9 +46,9 @@ impl Buckets {
         Self(std::array::from_fn(|bucket| self.0[bucket] - earlier.0[bucket]))
     }
 
-    /// Each count after its bound in seconds. The last bound is `f64::MAX`.
+    /// Each count after its bound in seconds. The last bound is infinite.
     pub(super) fn with_bounds(&self) -> Vec<(f64, u64)> {
-        let bounds = BOUNDS.iter().map(|&micros| micros as f64 / 1e6).chain([f64::MAX]);
+        let bounds = BOUNDS.iter().map(|&micros| micros as f64 / 1e6).chain([f64::INFINITY]);
         bounds.zip(self.0).collect()
     }
 

@@ -29,6 +29,10 @@ pub(super) struct Posteriors<'s> {
     pub(super) prior: Value,
 }
 
+fn is_parameter(key: &str) -> bool {
+    PARAMETERS.iter().any(|word| key.starts_with(word))
+}
+
 fn entries(field: &Field) -> &Entries {
     if field.list.bodies > field.map.bodies { &field.list } else { &field.map }
 }
@@ -46,7 +50,7 @@ fn score(path: &str, field: &Field, bodies: u64) -> u32 {
     let has_numbers = entries.numeric * 10 > entries.entries * 8;
     let has_parameters = usual_form(field).is_some_and(|form| {
         let mut keys = form.as_object().into_iter().flat_map(|members| members.keys());
-        keys.any(|key| PARAMETERS.iter().any(|word| fold(key).starts_with(word)))
+        keys.any(|key| is_parameter(&fold(key)))
     });
     let clues = [
         (key.contains("posterior"), 100),
@@ -59,14 +63,15 @@ fn score(path: &str, field: &Field, bodies: u64) -> u32 {
     clues.iter().filter(|(holds, _)| *holds).map(|(_, points)| points).sum()
 }
 
-/// The key of a list's entries whose few values most lists have once each.
+/// The key of a list's entries that is named like an action, or else whose few values most lists
+/// have once each.
 fn action_key(field: &Field) -> Option<(&str, &Names)> {
     let merit = |(key, names): &(&String, &Names)| {
-        let common = names.counts.seen.values().filter(|&&count| {
-            count * 2 >= field.list.bodies && count * 10 <= field.list.bodies * 11
-        });
-        let hint = ACTION_KEY_HINTS.iter().rev().rposition(|word| fold(key).contains(word));
-        (common.count(), hint, !names.are_integers())
+        let (key, lists) = (fold(key), field.list.bodies);
+        let once_each = |count: &&u64| **count * 2 >= lists && **count * 10 <= lists * 11;
+        let common = names.counts.seen.values().filter(once_each).count();
+        let is_hinted = common > 0 && ACTION_KEY_HINTS.iter().any(|word| key.contains(word));
+        (!is_parameter(&key), is_hinted, common, key.contains("action"), !names.are_integers())
     };
     let keys = field.list_keys.iter().filter(|(_, names)| names.counts.total > 0);
     keys.max_by_key(merit).map(|(key, names)| (key.as_str(), names))

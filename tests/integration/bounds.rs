@@ -1,0 +1,214 @@
+//! Bad input, and what happens at each limit.
+
+use std::io::{self, Read};
+
+use serde_json::json;
+
+use crate::support::*;
+
+fn padded(size: usize) -> String {
+    format!(r#"{{"policy_variant":"fixed_v1","pad":"{}"}}"#, "x".repeat(size - 38))
+}
+
+fn chunked(body: &[u8]) -> Vec<u8> {
+    let mut request =
+        format!("POST {PATH} HTTP/1.1\r\nhost: t\r\ntransfer-encoding: chunked\r\n\r\n")
+            .into_bytes();
+    for chunk in body.chunks(50_000).chain([&[][..]]) {
+        request.extend([format!("{:x}\r\n", chunk.len()).as_bytes(), chunk, b"\r\n"].concat());
+    }
+    request
+}
+
+#[test]
+fn what_cannot_be_read_is_forwarded_byte_for_byte_counted_and_not_logged() {
+    let upstream = Upstream::start();
+    let sordino = Sordino::before(upstream.address);
+    let utf16 = |bom: &str| {
+        format!("{bom}{FIXED}").encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>()
+    };
+    let gzipped = "content-encoding: gzip\r\n";
+    let bodies: [(&str, &str, Vec<u8>); 12] = [
+        ("invalid_json", "", b"{\"policy_variant\":".into()),
+        ("invalid_json", "", format!("{FIXED}{FIXED}").into()),
+        ("invalid_json", "", utf16("")),
+        ("not_utf8", "", utf16("\u{feff}")),
+        ("not_utf8", "", b"{\"policy_variant\":\"fixed_v1\",\"city\":\"K\xf6ln\"}".into()),
+        ("empty_body", "", vec![]),
+        ("not_an_object", "", b"[{}]".into()),
+        (
+            "too_deep",
+            "",
+            format!("{{\"a\":{}{}}}", "[".repeat(100_000), "]".repeat(100_000)).into(),
+        ),
+        ("too_large", "", padded((1 << 20) + 1).into()),
+        ("too_large", gzipped, gzip(padded((1 << 20) + 1))),
+        ("encoding", gzipped, FIXED.into()),
+        ("encoding", "content-encoding: br\r\n", FIXED.into()),
+    ];
+    for (reason, headers, body) in bodies {
+        let count = || sordino.metric("uninspected_total", &[&format!("reason={reason}")]);
+        let before = count();
+        assert_eq!(sordino.call(post(headers, &body)).status(), 200, "{reason}");
+        let got = upstream.one();
+        assert!(got.body == body && got.own_headers().is_empty(), "{reason}");
+        assert_eq!(count(), before + 1, "{reason}");
+    }
+    let log = sordino.stop();
+    assert_eq!(log.iter().map(|line| &line["event"]).collect::<Vec<_>>(), ["draining", "stopped"]);
+}
+
+#[test]
+fn the_inspection_limit_is_exact_with_a_length_and_in_chunks() {
+    let upstream = Upstream::start();
+    let sordino = Sordino::before(upstream.address);
+    for size in [1 << 20, (1 << 20) + 1, 3 << 20] {
+        let body = padded(size);
+        let filled = format!("{}{}", &body[..size - 1], &FILLED[FIXED.len() - 1..]);
+        for request in [post("", &body), chunked(body.as_bytes())] {
+            assert_eq!(sordino.call(request).status(), 200);
+            assert!(
+                upstream.one().text() == if size == 1 << 20 { &filled } else { &body },
+                "{size}"
+            );
+        }
+    }
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_gibibyte_upload_streams_through_without_being_held() {
+    const SIZE: u64 = 1 << 30;
+    let upstream = Upstream::raw(|mut wire| {
+        wire.head().unwrap();
+        let received = io::copy(&mut wire.0.by_ref().take(SIZE), &mut io::sink()).unwrap();
+        wire.send(format!("HTTP/1.1 200 OK\r\ncontent-length: 10\r\n\r\n{received}"));
+    });
+    let sordino = Sordino::before(upstream.address);
+    // With this little address space for data, holding the upload would abort the process.
+    let status = std::fs::read_to_string(format!("/proc/{}/status", sordino.pid())).unwrap();
+    let in_use = status.lines().find_map(|line| line.strip_prefix("VmData:")).unwrap();
+    let limit = in_use.trim_end_matches("kB").trim().parse::<u64>().unwrap() * 1024;
+    rlimit::prlimit(
+        sordino.pid().as_raw(),
+        rlimit::Resource::DATA,
+        Some((limit + SIZE / 16, limit + SIZE / 16)),
+        None,
+    )
+    .unwrap();
+
+    let mut wire = sordino.connect();
+    wire.send(format!("POST {PATH} HTTP/1.1\r\nhost: t\r\ncontent-length: {SIZE}\r\n\r\n"));
+    let block = vec![b' '; 1 << 20];
+    (0..SIZE >> 20).for_each(|_| _ = wire.send(&block));
+    assert_eq!(wire.response().text(), SIZE.to_string());
+}
+
+#[test]
+fn past_the_total_of_buffered_bodies_requests_go_on_unjudged() {
+    let upstream = Upstream::answering(|request, wire| {
+        if request.header("x-hold").is_none() {
+            wire.send(OK);
+        }
+    });
+    let limits = json!({"max_body_bytes": 1000, "max_buffered_bytes": 1000});
+    let sordino =
+        Sordino::with(upstream.address, json!({"limits": limits, "upstream": {"timeout": "2s"}}));
+    let mut holder = sordino.connect();
+    holder.send(post("x-hold: 1\r\n", padded(990)));
+    upstream.one();
+    assert_eq!((sordino.decide(FIXED).status(), upstream.one().text()), (200, FIXED));
+    assert_eq!(sordino.metric("uninspected_total", &["reason=buffer_full"]), 1);
+    assert_eq!(holder.response().status(), 504);
+    assert_eq!((sordino.decide(FIXED).status(), upstream.one().text()), (200, FILLED));
+}
+
+#[test]
+fn past_the_connection_limit_the_answer_is_503_and_open_connections_go_on() {
+    let upstream = Upstream::start();
+    let sordino = Sordino::with(upstream.address, json!({"limits": {"max_connections": 2}}));
+    let mut open = [sordino.connect(), sordino.connect()];
+    let refused = sordino.decide(FIXED);
+    assert_eq!(
+        (refused.status(), &refused.json()["detail"]),
+        (503, &json!("Too many connections are open."))
+    );
+    assert!(open.iter_mut().all(|wire| wire.call(post("", FIXED)).status() == 200));
+    assert_eq!(sordino.metric("connections_refused_total", &[]), 1);
+    drop(open);
+    until("a connection is free", || sordino.decide(FIXED).status() == 200);
+}
+
+#[test]
+fn a_head_past_its_limits_gets_431() {
+    let upstream = Upstream::start();
+    let sordino = Sordino::before(upstream.address);
+    for headers in [format!("cookie: {}\r\n", "c".repeat(500_000)), "x: 1\r\n".repeat(1001)] {
+        assert_eq!(sordino.call(post(&headers, FIXED)).status(), 431);
+    }
+    until("both are counted", || {
+        sordino.metric("caller_errors_total", &["reason=head_too_large"]) == 2
+    });
+}
+
+#[test]
+fn idle_and_slow_callers_are_let_go() {
+    let upstream = Upstream::start();
+    let sordino = Sordino::with(
+        upstream.address,
+        json!({"limits": {"idle_timeout": "300ms", "caller_timeout": "300ms"}}),
+    );
+    let (mut silent, mut mid_head, mut idle) =
+        (sordino.connect(), sordino.connect(), sordino.connect());
+    mid_head.send("POST /v1/decide HTTP/1.1\r\nhost");
+    idle.call(post("", FIXED));
+    for path in [PATH, "/upload"] {
+        let response =
+            sordino.call(format!("POST {path} HTTP/1.1\r\nhost: t\r\ncontent-length: 9\r\n\r\n{{"));
+        assert_eq!((response.status(), response.header("connection")), (408, Some("close")));
+    }
+    assert!(
+        [silent.until_closed(), mid_head.until_closed(), idle.until_closed()]
+            .iter()
+            .all(Vec::is_empty)
+    );
+    assert_eq!(sordino.metric("caller_errors_total", &["reason=body_timeout"]), 2);
+    assert_eq!(sordino.metric("upstream_errors_total", &[]), 0);
+}
+
+#[test]
+fn a_caller_that_does_not_read_is_let_go_with_its_upstream_connection() {
+    let upstream = Upstream::answering(|_, wire| {
+        wire.send("HTTP/1.1 200 OK\r\ncontent-length: 999999999999\r\n\r\n");
+        let _ = io::copy(&mut io::repeat(0), &mut wire.stream());
+    });
+    let sordino = Sordino::with(upstream.address, json!({"limits": {"caller_timeout": "200ms"}}));
+    let mut wire = sordino.connect();
+    wire.send(post("", FIXED));
+    upstream.one();
+    until("both connections close", || {
+        upstream.open() == 0 && sordino.metric("connections", &[]) == 0
+    });
+}
+
+#[test]
+fn a_silent_response_or_tunnel_ends_at_the_stream_timeout() {
+    let upstream = Upstream::answering(|request, wire| {
+        wire.send(match request.header("upgrade") {
+            Some(_) => {
+                "HTTP/1.1 101 Switching Protocols\r\nconnection: upgrade\r\nupgrade: x\r\n\r\n"
+            }
+            None => "HTTP/1.1 200 OK\r\ncontent-length: 9\r\n\r\n",
+        });
+    });
+    let sordino = Sordino::with(upstream.address, json!({"limits": {"stream_timeout": "200ms"}}));
+    assert!(!sordino.decide(FIXED).complete);
+    let mut wire = sordino.connect();
+    assert_eq!(
+        wire.call("GET / HTTP/1.1\r\nhost: t\r\nconnection: upgrade\r\nupgrade: x\r\n\r\n")
+            .status(),
+        101
+    );
+    assert_eq!(wire.until_closed(), b"");
+    until("the upstream connections close", || upstream.open() == 0);
+}

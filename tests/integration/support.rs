@@ -1,0 +1,46 @@
+//! Starts the binary and its peers on free loopback ports.
+
+mod collector;
+mod http2;
+mod process;
+mod upstream;
+mod wire;
+
+use std::time::{Duration, Instant};
+
+pub use collector::{Collector, attribute, hex};
+pub use http2::{Http2Client, Http2Server, RUNTIME, StreamBody, stream_body};
+pub use process::{Ran, Sordino, cli, cli_with, config, events, file, merged};
+pub use upstream::{OK, Upstream, unused_address};
+pub use wire::{Message, Wire, gunzip, gzip, post};
+
+/// How long a test waits for what should happen. It never decides a passing test.
+pub const PATIENCE: Duration = Duration::from_secs(30);
+
+pub const PATH: &str = "/v1/decide";
+pub const FIXED: &str = r#"{"policy_variant":"fixed_v1"}"#;
+pub const FILLED: &str = concat!(
+    r#"{"policy_variant":"fixed_v1","posteriors":{"no_ad":{"alpha":1,"beta":1},"#,
+    r#""pod_1":{"alpha":1,"beta":1},"pod_2":{"alpha":1,"beta":1},"pod_3":{"alpha":1,"beta":1}}}"#
+);
+/// A learned caller that has lost its state.
+pub const LOST: &str = r#"{"policy_variant":"thompson_v1","segment_id":"de","request_id":"r-17"}"#;
+pub const PARTIAL: &str = r#"{"policy_variant":"thompson_v1","posteriors":{"no_ad":{}}}"#;
+
+/// Waits until `probe` gives something.
+#[track_caller]
+pub fn eventually<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        if let Some(found) = probe() {
+            return found;
+        }
+        assert!(Instant::now() < deadline, "gave up waiting: {what}");
+        std::thread::sleep(Duration::from_millis(5));
+    }
+}
+
+#[track_caller]
+pub fn until(what: &str, mut holds: impl FnMut() -> bool) {
+    eventually(what, || holds().then_some(()));
+}
