@@ -1,0 +1,101 @@
+groups:
+  - name: sordino
+    rules:
+      - alert: SordinoAnomalyRate
+        expr: |
+          sum by (namespace, job, variant, kind) (rate(sordino_anomalies_total{SELECTOR}[5m]))
+            / ignoring (kind) group_left
+          sum by (namespace, job, variant) (rate(sordino_requests_total{SELECTOR}[5m]))
+            > 0.01
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: '{{ $value | humanizePercentage }} of the requests of {{ $labels.variant }} have {{ $labels.kind }}'
+          runbook: >-
+            Find a line with this kind and variant in the sordino container's log. Its trace_id
+            leads to the caller. Look for a release of that caller, or a change to the actions.
+
+      - alert: SordinoAlwaysFiring
+        expr: |
+          sum by (namespace, job, variant, kind) (rate(sordino_anomalies_total{SELECTOR}[5m]))
+            / ignoring (kind) group_left
+          (sum by (namespace, job, variant) (rate(sordino_requests_total{SELECTOR}[5m])) > 0.33)
+            >= 0.95
+        for: 2m
+        labels:
+          severity: '{{ if eq $labels.kind "missing_posteriors" }}critical{{ else }}warning{{ end }}'
+        annotations:
+          summary: 'Nearly every request of {{ $labels.variant }} has {{ $labels.kind }}'
+          runbook: >-
+            missing_posteriors is an outage: the callers have lost their state, so check the store
+            that they read it from. For another kind, the config and the callers disagree; the
+            always_firing log line and the status page name the likely cause.
+
+      - alert: SordinoEditedRequestsFailing
+        expr: |
+          sum by (namespace, job, treatment) (
+            rate(sordino_responses_total{SELECTOR, treatment=~"fill|strip", origin="service", status=~"[45].."}[5m])
+              and on (job, instance) sordino_enforcing{SELECTOR} == 1
+          )
+            /
+          sum by (namespace, job, treatment) (
+            rate(sordino_responses_total{SELECTOR, treatment=~"fill|strip", origin="service"}[5m])
+              and on (job, instance) sordino_enforcing{SELECTOR} == 1
+          )
+            > 0.01
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: 'The service fails {{ $value | humanizePercentage }} of the requests edited by {{ $labels.treatment }}'
+          runbook: >-
+            If requests with treatment="annotate" do not fail too, the edit is the cause: set
+            mode to observe, which brings the guard's cost back. Then test the prior and the
+            actions with sordino replay --against.
+
+      - alert: SordinoUninspectedShare
+        expr: |
+          sum by (namespace, job) (rate(sordino_uninspected_total{SELECTOR}[5m]))
+            /
+          sum by (namespace, job) (
+            rate(sordino_uninspected_total{SELECTOR}[5m]) or rate(sordino_requests_total{SELECTOR}[5m])
+          )
+            > 0.05
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: '{{ $value | humanizePercentage }} of the decision requests are forwarded unjudged'
+          runbook: >-
+            The service's own guard sees these. Break sordino_uninspected_total down by reason.
+            For too_large raise limits.max_body_bytes, and for buffer_full limits.max_buffered_bytes
+            with the memory limit. Any other reason is in what a caller sends.
+
+      - alert: SordinoUpstreamErrors
+        expr: |
+          sum by (namespace, job, reason) (rate(sordino_upstream_errors_total{SELECTOR}[5m]))
+            / ignoring (reason) group_left
+          sum by (namespace, job) (rate(sordino_responses_total{SELECTOR}[5m]))
+            > 0.01
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: '{{ $value | humanizePercentage }} of the requests fail at the service: {{ $labels.reason }}'
+          runbook: >-
+            Read the upstream_error log lines. For connect, the app is down or on another port; for
+            timeout, it is overloaded. For closed, it crashed, or its keep-alive time-out is below
+            upstream.idle_timeout.
+
+      - alert: SordinoReloadFailed
+        expr: |
+          min by (namespace, job) (sordino_config_last_reload_successful{SELECTOR}) == 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: The config file is not valid, and the old config is still in force
+          runbook: >-
+            The reload_failed log line lists the problems. Mend them or roll back now: a pod that
+            starts with this file will not come up.

@@ -1,0 +1,15 @@
+{{- if and .Values.enabled .Values.podMonitor.enabled }}
+apiVersion: monitoring.coreos.com/v1
+kind: PodMonitor
+metadata:
+  name: {{ include "sordino.fullname" . }}
+  {{- include "sordino.metadata" (list . .Values.podMonitor.labels) | nindent 2 }}
+spec:
+  selector:
+    matchLabels:
+      {{- .Values.podMonitor.selector | default (dict "app.kubernetes.io/instance" .Release.Name) | toYaml | nindent 6 }}
+  podMetricsEndpoints:
+    - port: sordino-admin
+      path: /metrics
+      interval: {{ .Values.podMonitor.interval }}
+{{- end }}

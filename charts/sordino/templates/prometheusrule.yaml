@@ -1,0 +1,13 @@
+{{- if and .Values.enabled .Values.prometheusRule.enabled }}
+{{- $job := printf "job=\"%s/%s\"" .Release.Namespace (include "sordino.fullname" .) }}
+{{- $namespace := printf "namespace=\"%s\"" .Release.Namespace }}
+{{- $selector := .Values.prometheusRule.selector | default (ternary $job $namespace .Values.podMonitor.enabled) }}
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  name: {{ include "sordino.fullname" . }}
+  {{- include "sordino.metadata" (list . .Values.prometheusRule.labels) | nindent 2 }}
+spec:
+  {{- /* The rules are a plain file, because Prometheus's templates look just like Helm's. */}}
+  {{- .Files.Get "files/alerts.yaml" | replace "SELECTOR" $selector | nindent 2 }}
+{{- end }}
