@@ -61,7 +61,8 @@ impl Source {
     }
 
     pub fn parse(&self, text: &[u8]) -> Result<Config, Invalid> {
-        Config::parse(text, &self.overrides).map_err(|invalid| self.blame(invalid))
+        let invalid = |invalid| self.blame(yaml::with_invisible_causes(invalid, text));
+        Config::parse(text, &self.overrides).map_err(invalid)
     }
 
     pub fn load(&self) -> Result<Config, Invalid> {

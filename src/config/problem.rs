@@ -39,6 +39,11 @@ impl Invalid {
         Self::at_line(None, message)
     }
 
+    pub(super) fn followed_by(mut self, other: Self) -> Self {
+        self.problems.extend(other.problems);
+        self
+    }
+
     pub(super) fn in_file(self, file: String) -> Self {
         Self { file, ..self }
     }

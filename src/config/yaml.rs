@@ -36,6 +36,17 @@ pub(super) fn parse(bytes: &[u8]) -> Result<(Value, Lines), Invalid> {
     Ok((document, lines))
 }
 
+/// Text pasted from a web page may have no-break spaces. They look like spaces, and the errors
+/// that they cause make no sense without them.
+pub(super) fn with_invisible_causes(invalid: Invalid, bytes: &[u8]) -> Invalid {
+    let text = decode(bytes).unwrap_or_default();
+    let Some((line, _)) = (1..).zip(text.lines()).find(|(_, line)| line.contains('\u{a0}')) else {
+        return invalid;
+    };
+    let cause = "has a no-break space (U+00A0), which YAML does not take for a space";
+    Invalid::at_line(Some(line), cause.into()).followed_by(invalid)
+}
+
 /// UTF-8, or UTF-16 with a BOM as Windows tools write it.
 fn decode(bytes: &[u8]) -> Result<String, Invalid> {
     let mut builder = encoding_rs_io::DecodeReaderBytesBuilder::new();

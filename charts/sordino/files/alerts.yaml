@@ -19,7 +19,7 @@ groups:
       - alert: SordinoAlwaysFiring
         expr: |
           sum by (namespace, job, variant, kind) (rate(sordino_anomalies_total{SELECTOR}[5m]))
-            / ignoring (kind) group_left
+            / ignoring (kind) group_left ()
           (sum by (namespace, job, variant) (rate(sordino_requests_total{SELECTOR}[5m])) > 0.33)
             >= 0.95
         for: 2m

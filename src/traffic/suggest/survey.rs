@@ -108,15 +108,17 @@ impl Entries {
 fn neutral(key: &str, value: &JsonValue<'_>) -> Value {
     const ZERO: [&str; 10] =
         ["mu", "mean", "n", "count", "pulls", "trials", "successes", "failures", "wins", "losses"];
+    let number = || u8::from(!ZERO.contains(&fold(key).as_str()));
     match value {
         JsonValue::Null => Value::Null,
         JsonValue::Bool(_) => false.into(),
+        JsonValue::Str(text) if text.parse::<f64>().is_ok() => number().to_string().into(),
         JsonValue::Str(_) => "".into(),
         JsonValue::Array(items) => items.iter().map(|item| neutral(key, item)).collect(),
         JsonValue::Object(members) => {
             members.iter().map(|(k, v)| (k.to_string(), neutral(k, v))).collect()
         }
-        _ => u8::from(!ZERO.contains(&fold(key).as_str())).into(),
+        _ => number().into(),
     }
 }
 

@@ -1,0 +1,61 @@
+"""How fast `replay` and `suggest` read traffic, beside a plain read, and in how much memory."""
+
+import argparse
+import json
+import os
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import traffic
+from harness import EXAMPLE, SORDINO, Command, output, pinned
+from measure import MEASURED_CORE, hardware, require, spread, table
+
+BLOCK = 10_000
+
+
+def timed(command: Command) -> float:
+    started = time.perf_counter()
+    output(pinned(command, MEASURED_CORE))
+    return time.perf_counter() - started
+
+
+def peak_mib(command: Command) -> float:
+    """Polled, because the kernel's own figure for a child starts from that of this process."""
+    peak = 0
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
+        while process.poll() is None:
+            status = Path(f"/proc/{process.pid}/status").read_text()
+            peak = int(status.split("VmHWM:")[1].split()[0]) if "VmHWM:" in status else peak
+            time.sleep(0.005)
+    return peak / 1024
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--requests", type=int, default=2_000_000)
+    blocks = parser.parse_args().requests // BLOCK
+
+    with tempfile.NamedTemporaryFile("w") as file:
+        file.writelines(["\n".join(traffic.bodies(BLOCK)) + "\n"] * blocks)
+        file.flush()
+        megabytes = os.path.getsize(file.name) / 1e6
+        replay = [SORDINO, "replay", "--json", f"--config={EXAMPLE}/sordino.yaml", file.name]
+        judged = json.loads(output(replay))["requests"]
+        require(judged == blocks * BLOCK, f"replay judged {judged} requests")
+        commands = {"wc -l": ["wc", "-l", file.name], "replay": replay}
+        commands["suggest"] = [SORDINO, "suggest", file.name]
+
+        print(f"{hardware()}. {judged:,} requests, {megabytes:.0f} MB. Median of 5.")
+        table(
+            ["", "MB/s", "peak RSS, MiB"],
+            [
+                [name, spread([megabytes / timed(c) for _ in range(5)], 0), f"{peak_mib(c):.0f}"]
+                for name, c in commands.items()
+            ],
+        )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,59 @@
+# For `promtool test rules`. Each alert has series that must fire it, and series that must not.
+rule_files: [rules.yaml]
+evaluation_interval: 1m
+
+tests:
+  - name: anomalies
+    input_series:
+      - {series: 'sordino_requests_total{job="prod/ads-sordino", variant="lost"}', values: 0+600x30}
+      - {series: 'sordino_anomalies_total{job="prod/ads-sordino", variant="lost", kind="missing_posteriors"}', values: 0+600x30}
+      - {series: 'sordino_requests_total{job="prod/ads-sordino", variant="some"}', values: 0+600x30}
+      - {series: 'sordino_anomalies_total{job="prod/ads-sordino", variant="some", kind="partial_posteriors"}', values: 0+30x30}
+      - {series: 'sordino_requests_total{job="prod/ads-sordino", variant="few"}', values: 0+600x30}
+      - {series: 'sordino_anomalies_total{job="prod/ads-sordino", variant="few", kind="partial_posteriors"}', values: 0+3x30}
+      - {series: 'sordino_requests_total{job="prod/ads-sordino", variant="rare"}', values: 0+2x30}
+      - {series: 'sordino_anomalies_total{job="prod/ads-sordino", variant="rare", kind="unknown_variant"}', values: 0+2x30}
+      - {series: 'sordino_requests_total{job="other", variant="theirs"}', values: 0+600x30}
+      - {series: 'sordino_anomalies_total{job="other", variant="theirs", kind="unknown_variant"}', values: 0+600x30}
+    promql_expr_test:
+      - expr: count by (alertname, variant, severity) (ALERTS{alertstate="firing"})
+        eval_time: 25m
+        exp_samples:
+          - {labels: '{alertname="SordinoAlwaysFiring", variant="lost", severity="critical"}', value: 1}
+          - {labels: '{alertname="SordinoAnomalyRate", variant="lost", severity="warning"}', value: 1}
+          - {labels: '{alertname="SordinoAnomalyRate", variant="some", severity="warning"}', value: 1}
+          - {labels: '{alertname="SordinoAnomalyRate", variant="rare", severity="warning"}', value: 1}
+
+  - name: faults
+    input_series:
+      - {series: 'sordino_enforcing{job="prod/ads-sordino", instance="a"}', values: 1x30}
+      - {series: 'sordino_responses_total{job="prod/ads-sordino", instance="a", treatment="fill", origin="service", status="200"}', values: 0+540x30}
+      - {series: 'sordino_responses_total{job="prod/ads-sordino", instance="a", treatment="fill", origin="service", status="422"}', values: 0+60x30}
+      - {series: 'sordino_upstream_errors_total{job="prod/ads-sordino", reason="connect"}', values: 0+60x30}
+      - {series: 'sordino_requests_total{job="prod/ads-sordino", variant="a"}', values: 0+540x30}
+      - {series: 'sordino_uninspected_total{job="prod/ads-sordino", reason="too_large"}', values: 0+60x30}
+      - {series: 'sordino_config_last_reload_successful{job="prod/ads-sordino"}', values: 1x5 0x25}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 25m
+        exp_samples:
+          - {labels: '{alertname="SordinoEditedRequestsFailing"}', value: 1}
+          - {labels: '{alertname="SordinoUpstreamErrors"}', value: 1}
+          - {labels: '{alertname="SordinoUninspectedShare"}', value: 1}
+          - {labels: '{alertname="SordinoReloadFailed"}', value: 1}
+
+  - name: failures that no edit caused, and traces of faults
+    input_series:
+      - {series: 'sordino_enforcing{job="prod/ads-sordino", instance="observing"}', values: 0x30}
+      - {series: 'sordino_responses_total{job="prod/ads-sordino", instance="observing", treatment="fill", origin="service", status="500"}', values: 0+600x30}
+      - {series: 'sordino_enforcing{job="prod/ads-sordino", instance="a"}', values: 1x30}
+      - {series: 'sordino_responses_total{job="prod/ads-sordino", instance="a", treatment="fill", origin="service", status="200"}', values: 0+600x30}
+      - {series: 'sordino_responses_total{job="prod/ads-sordino", instance="a", treatment="annotate", origin="service", status="500"}', values: 0+600x30}
+      - {series: 'sordino_upstream_errors_total{job="prod/ads-sordino", reason="closed"}', values: 0+1x30}
+      - {series: 'sordino_requests_total{job="prod/ads-sordino", variant="a"}', values: 0+600x30}
+      - {series: 'sordino_uninspected_total{job="prod/ads-sordino", reason="too_large"}', values: 0+6x30}
+      - {series: 'sordino_config_last_reload_successful{job="prod/ads-sordino"}', values: 1x30}
+    promql_expr_test:
+      - expr: ALERTS
+        eval_time: 25m
+        exp_samples: []

@@ -1,0 +1,81 @@
+"""The Python service and the proxy, as fixtures."""
+
+import json
+import sys
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+import httpx
+import pytest
+import yaml
+
+from harness import EXAMPLE, free_port, log_lines, running, sidecar, uvicorn
+
+sys.path.append(str(EXAMPLE))
+
+
+@dataclass
+class Service:
+    port: int
+    log: Path
+
+    def warnings(self):
+        return len(log_lines(self.log, "posteriors missing"))
+
+
+@pytest.fixture
+def stack():
+    with ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+def service(stack, tmp_path):
+    def start(guard="original", *arguments):
+        port = free_port()
+        log = tmp_path / f"service-{port}.log"
+        stdout = stack.enter_context(log.open("wb"))
+        stack.enter_context(running(uvicorn(port, *arguments), port, stdout, {"GUARD": guard}))
+        return Service(port, log)
+
+    return start
+
+
+@pytest.fixture
+def config(tmp_path):
+    """Writes the example's config, with keys of its sections replaced."""
+
+    def write(**sections):
+        document = yaml.safe_load((EXAMPLE / "sordino.yaml").read_text())
+        for name, keys in sections.items():
+            document.setdefault(name, {}).update(keys)
+        path = tmp_path / f"config-{free_port()}.yaml"
+        path.write_text(json.dumps(document))
+        return path
+
+    return write
+
+
+@pytest.fixture
+def proxy(stack, config, tmp_path):
+    """Its log is `sordino.log` in `tmp_path`."""
+
+    def start(upstream, env=None, **sections):
+        stdout = stack.enter_context((tmp_path / "sordino.log").open("ab"))
+        return stack.enter_context(sidecar(config(**sections), upstream, stdout=stdout, env=env))
+
+    return start
+
+
+@pytest.fixture
+def decide():
+    """Posts bodies over one connection, and gives each status and answer."""
+
+    def post(port, bodies):
+        url, headers = f"http://127.0.0.1:{port}/v1/decide", {"content-type": "application/json"}
+        with httpx.Client(trust_env=False, timeout=30) as client:
+            responses = [client.post(url, content=body, headers=headers) for body in bodies]
+        return [(response.status_code, response.text) for response in responses]
+
+    return post

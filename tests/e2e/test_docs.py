@@ -1,0 +1,67 @@
+"""The guide's commands run, and the docs agree with the binary."""
+
+import os
+import re
+import shutil
+import signal
+import subprocess
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+import yaml
+
+from charts import render
+from harness import HTTP, ROOT, SORDINO, output
+
+PAGES = [ROOT / "README.md", *(ROOT / "docs").glob("*.md"), *ROOT.glob("[ce]*/*/README.md")]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+
+
+def test_the_guide_runs_and_prints_what_it_shows(tmp_path):
+    script = "".join(blocks("docs/adopting.md", "sh")).replace("/tmp/adopt", str(tmp_path))
+    env = os.environ | {"PATH": f"{Path(SORDINO).parent}:{os.environ['PATH']}"}
+    with (tmp_path / "printed").open("w+") as printed:
+        command = [shutil.which("bash"), "-euo", "pipefail", "-c", script + "wait"]
+        shell = subprocess.Popen(command, cwd=ROOT, env=env, stdout=printed, start_new_session=True)
+        try:
+            assert shell.wait(120) == 0
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(shell.pid, signal.SIGKILL)
+    printed = " ".join((tmp_path / "printed").read_text().split())
+    for line in "".join(blocks("docs/adopting.md", "text")).splitlines():
+        assert " ".join(line.split()) in printed
+
+
+def test_the_readmes_demo_and_the_docs_configs_are_real(tmp_path):
+    printed = output([SORDINO, "demo"]).split()
+    shown = blocks("README.md", "text")[0].split()
+    assert " ".join(shown) in " ".join(printed)
+    for page in ["README.md", "docs/configuration.md"]:
+        (tmp_path / "config.yaml").write_text(blocks(page, "yaml")[0])
+        output([SORDINO, "check", "--config", tmp_path / "config.yaml"])
+    values = yaml.safe_load(re.sub(r"(?m)^.", "", blocks("docs/kubernetes.md", "diff")[1]))
+    assert "YOUR_REGISTRY/sordino" in str(render(values["sordino"]))
+
+
+def test_each_metric_is_documented(service, proxy, decide):
+    sordino = proxy(service().port)
+    decide(sordino.port, ["{}"])
+    page = HTTP.get(f"http://127.0.0.1:{sordino.admin}/metrics").text
+    names = re.findall(r"# TYPE sordino_(\w+)", page)
+    docs = (ROOT / "docs/telemetry.md").read_text()
+    assert names and [name for name in names if f"`{name}`" not in docs] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_each_link_leads_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        linked = page.parent / target if target else page
+        assert linked.exists(), target
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.+)", linked.read_text())
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]

@@ -1,0 +1,62 @@
+# shellcheck shell=bash
+# Installs the programs that tests and benchmarks need, on Debian. Source it from the repository's
+# root. Whatever cannot be installed is an error.
+
+export TOOLS=${SORDINO_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/sordino}
+mkdir -p "$TOOLS"
+
+need_packages() {
+  local missing=() package sudo=()
+  for package in "$@"; do
+    [[ $(dpkg-query -W -f '${Status}' "$package" 2>/dev/null) == *"ok installed" ]] || missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  ((EUID == 0)) || sudo=(sudo)
+  "${sudo[@]}" apt-get update -qq
+  "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "${missing[@]}"
+}
+
+# need_venv NAME PIP_ARGUMENTS...
+need_venv() {
+  local venv=$TOOLS/$1
+  shift
+  python3 -c 'import ensurepip' 2>/dev/null || need_packages python3 python3-venv
+  [[ -x $venv/bin/pip ]] || python3 -m venv "$venv"
+  "$venv/bin/pip" install --quiet "$@"
+}
+
+# need_conda NAME PACKAGES...
+need_conda() {
+  local prefix=$TOOLS/$1 conda
+  shift
+  [[ $(cat "$prefix/installed" 2>/dev/null) == "$*" ]] && return 0
+  conda=$(command -v micromamba || command -v mamba || command -v conda) || {
+    echo "micromamba, mamba or conda is needed, to install from conda-forge: $*" >&2
+    return 1
+  }
+  "$conda" create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge "$@"
+  echo "$*" >"$prefix/installed"
+}
+
+need_python() {
+  need_venv python --requirement tests/e2e/requirements.txt
+  export PATH=$TOOLS/python/bin:$PATH
+}
+
+# Builds the static binary that the image has, and the load generator. Sets SORDINO and RIG.
+need_binaries() {
+  local host
+  host=$(rustc --print host-tuple)
+  RUSTFLAGS='-C target-feature=+crt-static' \
+    cargo build --release --locked --target "$host" --bin sordino --example rig
+  local built=${CARGO_TARGET_DIR:-$PWD/target}/$host/release
+  export SORDINO=$built/sordino RIG=$built/examples/rig
+}
+
+# Runs a command in a network of its own that has only loopback. The chart's arguments bind every
+# address, and the guide's ports are fixed.
+isolated() {
+  local as_root=()
+  ((EUID == 0)) || as_root=(--map-root-user)
+  PATH=$PATH:/usr/sbin unshare --net "${as_root[@]}" sh -c 'ip link set lo up && exec "$@"' sh "$@"
+}
