@@ -100,7 +100,7 @@ impl Admin {
         }
         match request.uri().path() {
             "/healthz" | "/readyz" if !self.is_alive() => unavailable("a worker is stalled\n"),
-            "/readyz" if self.health.phase() != Phase::Serving => unavailable("draining\n"),
+            "/readyz" if !self.health.is_serving() => unavailable("draining\n"),
             "/healthz" | "/readyz" => ok(TEXT, "ok\n".into()),
             "/metrics" => {
                 let accepted = request.headers().get(ACCEPT).and_then(|value| value.to_str().ok());

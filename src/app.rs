@@ -137,7 +137,7 @@ impl App {
     }
 
     fn drain(&self) {
-        if self.admin.health.phase() == Phase::Serving {
+        if self.admin.health.is_serving() {
             self.admin.health.enter(Phase::Draining);
             self.admin.telemetry.emit(Event::Draining);
         }

@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use strum::VariantArray;
 
-use super::{Admin, Phase};
+use super::Admin;
 use crate::config::{Config, File};
 use crate::policy::{Anomaly, State};
 use crate::telemetry::{Activity, Fault, Variant, WINDOW, timestamp};
@@ -41,10 +41,10 @@ impl Admin {
         json!({
             "version": env!("CARGO_PKG_VERSION"),
             "started": timestamp(self.started),
-            "state": match self.health.phase() {
+            "state": match self.health.is_serving() {
                 _ if !self.is_alive() => "stalled",
-                Phase::Serving => "serving",
-                Phase::Draining | Phase::Closing => "draining",
+                true => "serving",
+                false => "draining",
             },
             "mode": config.file.mode,
             "window_seconds": WINDOW.as_secs(),

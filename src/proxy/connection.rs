@@ -17,7 +17,6 @@ use super::Share;
 use super::caller::{Caller, CallerSocket};
 use super::forward::{Forwarder, Session};
 use super::socket::Socket;
-use super::upstream::buffer_size;
 use crate::admin::Phase;
 use crate::config::file::Limits;
 use crate::telemetry::CallerError;
@@ -32,6 +31,8 @@ const DRAINING_GRACE: Duration = Duration::from_secs(5);
 /// that its caller does not reconnect in a loop.
 const SHORTEST_HTTP2_LIFE: Duration = Duration::from_secs(1);
 const MAX_STREAMS: u32 = 256;
+/// How far hyper's buffers for one connection may grow, unless a head may be larger.
+const BUFFER_BYTES: usize = 128 * 1024;
 
 pub(super) async fn serve(stream: TcpStream, peer: IpAddr, slot: Share, forwarder: Arc<Forwarder>) {
     let limits = forwarder.shared.config.load().file.limits.clone();
@@ -69,7 +70,7 @@ async fn serve_http1(socket: CallerSocket, session: &Arc<Session>, limits: &Limi
         .auto_date_header(false)
         .max_headers(limits.max_headers)
         .max_header_size(limits.max_header_bytes.0)
-        .max_buf_size(buffer_size(limits))
+        .max_buf_size(limits.max_header_bytes.0.max(BUFFER_BYTES))
         .serve_connection(TokioIo::new(socket), TowerToHyperService::new(session.stack()));
 
     let ended = tokio::select! {
@@ -111,7 +112,7 @@ async fn serve_http2(socket: CallerSocket, session: &Arc<Session>, limits: &Limi
     let mut connection = pin!(connection);
 
     let draining = async {
-        if health.phase() != Phase::Serving {
+        if !health.is_serving() {
             let _ = timeout(SHORTEST_HTTP2_LIFE, last_call(session)).await;
         }
         health.reached(Phase::Draining).await;

@@ -33,6 +33,10 @@ impl Failure {
         Self::Upstream(fault, cause.into())
     }
 
+    pub(super) fn not_reading() -> Self {
+        Self::upstream(Fault::Timeout, "the service did not read for upstream.timeout")
+    }
+
     pub(super) fn rejecting(verdict: &Verdict<'_>) -> Self {
         let detail = match verdict.state {
             State::Malformed => "The posteriors are malformed.".into(),

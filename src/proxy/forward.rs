@@ -20,11 +20,10 @@ use super::caller::{Caller, InFlight};
 use super::decision::{self, Read};
 use super::failure::Failure;
 use super::request_body::{FromCaller, RequestBody, Upload};
-use super::response_body::{self, FromService, ResponseBody};
+use super::response_body::{self, ResponseBody};
 use super::tunnel::Tunnel;
-use super::upstream::Client;
+use super::upstream::{Client, FromService};
 use super::{Share, Shared, headers};
-use crate::admin::Phase;
 use crate::config::Config;
 use crate::policy::{Pieces, is_grpc};
 use crate::telemetry::{CallerError, Exchange, Fault, Origin};
@@ -43,7 +42,7 @@ pub(super) struct Forwarder {
 pub(super) struct Session {
     pub(super) forwarder: Arc<Forwarder>,
     pub(super) caller: Arc<Caller>,
-    tunnel: Mutex<Option<Tunnel>>,
+    tunnel: Mutex<Option<Box<Tunnel>>>,
 }
 
 impl Session {
@@ -56,7 +55,7 @@ impl Session {
     }
 
     /// The service's end, if the last response switched protocols.
-    pub(super) fn take_tunnel(&self) -> Option<Tunnel> {
+    pub(super) fn take_tunnel(&self) -> Option<Box<Tunnel>> {
         self.tunnel.lock().take()
     }
 
@@ -66,7 +65,7 @@ impl Session {
         let config = shared.config.load_full();
         let (head, body) = request.into_parts();
         let version = head.version;
-        let mut request = response_body::Request {
+        let mut request = Box::new(response_body::Request {
             exchange: Exchange::begin(
                 shared.telemetry.clone(),
                 config.clone(),
@@ -76,12 +75,11 @@ impl Session {
             upload: Upload::Abandoned,
             in_flight: InFlight::new(self.caller.clone()),
             is_http_10: version == Version::HTTP_10,
-        };
+        });
         let response = self.forward(&config, head, body, &mut request).await;
 
         // With part of the request unread, the connection may close after this response.
-        let closes =
-            request.upload.outcome() != Some(Ok(())) || shared.health.phase() != Phase::Serving;
+        let closes = request.upload.outcome() != Some(Ok(())) || !shared.health.is_serving();
         let mut response = match response {
             Ok(response) => {
                 request.exchange.answered(response.status(), Origin::Service);
@@ -109,9 +107,8 @@ impl Session {
         let upgrade = upgrade.filter(|_| !is_decision);
         let upgrading = upgrade.map(|to| headers::ask_to_upgrade(&mut head.headers, to)).is_some();
 
-        let limits = &config.file.limits;
-        let longest_pause =
-            if is_grpc(&head.headers) { limits.stream_timeout } else { limits.caller_timeout };
+        let (limits, is_grpc) = (&config.file.limits, is_grpc(&head.headers));
+        let longest_pause = if is_grpc { limits.stream_timeout } else { limits.caller_timeout };
         let mut body = FromCaller::new(body, longest_pause.0);
         // Held until the service answers: until then, the body may be waiting to be written.
         let mut memory = Share::nothing_of(&self.forwarder.buffered);
@@ -132,8 +129,9 @@ impl Session {
             None => (outgoing, *upload) = RequestBody::streaming(Pieces::new(), body),
         }
 
-        let mut request = Client::prepare(config, Request::from_parts(head, outgoing))?;
-        exchange.forwarding(request.headers_mut());
+        Client::prepare(config, &mut head, is_grpc)?;
+        exchange.forwarding(&mut head.headers);
+        let request = Request::from_parts(head, outgoing);
         let mut response = tokio::select! {
             // The deadline goes first: when the caller's body fails, the service is not to blame.
             biased;
@@ -142,14 +140,16 @@ impl Session {
         }?;
 
         if response.status() == StatusCode::SWITCHING_PROTOCOLS {
-            if !upgrading {
-                return Err(Failure::upstream(Fault::Protocol, "a 101 that nobody asked for"));
-            }
-            *self.tunnel.lock() = Some(Tunnel(hyper::upgrade::on(&mut response)));
+            let socket = match response.body_mut() {
+                Either::Left(body) if upgrading => body.take_socket(),
+                _ => None,
+            };
+            let unasked = || Failure::upstream(Fault::Protocol, "a 101 that nobody asked for");
+            let (socket, greeting) = socket.ok_or_else(unasked)?;
+            *self.tunnel.lock() = Some(Tunnel(socket, greeting).into());
         }
-        let (mut head, body) = response.into_parts();
-        headers::take_from_service(&mut head)?;
-        Ok(Response::from_parts(head, body))
+        headers::take_from_service(&mut response);
+        Ok(response)
     }
 }
 

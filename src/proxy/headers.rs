@@ -1,16 +1,13 @@
 //! What changes in a message's head from one hop to the next.
 
-use http::header::{
-    CONNECTION, CONTENT_LENGTH, COOKIE, EXPECT, HOST, TE, TRANSFER_ENCODING, UPGRADE,
-};
+use http::header::{CONNECTION, COOKIE, EXPECT, HOST, TE, TRANSFER_ENCODING, UPGRADE};
 use http::uri::{Authority, PathAndQuery, Scheme};
 use http::{
-    HeaderMap, HeaderName, HeaderValue, Method, StatusCode, Uri, Version, request, response,
+    HeaderMap, HeaderName, HeaderValue, Method, Response, StatusCode, Uri, Version, request,
 };
 use smallvec::SmallVec;
 
 use super::failure::Failure;
-use crate::telemetry::Fault;
 
 static X_FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 
@@ -24,7 +21,7 @@ fn items<'h>(
     items.map(<[u8]>::trim_ascii).filter(|item| !item.is_empty())
 }
 
-fn lists(headers: &HeaderMap, name: &HeaderName, wanted: &str) -> bool {
+pub(super) fn lists(headers: &HeaderMap, name: &HeaderName, wanted: &str) -> bool {
     items(headers, name).any(|item| item.eq_ignore_ascii_case(wanted.as_bytes()))
 }
 
@@ -63,8 +60,8 @@ fn remove_hop_by_hop(headers: &mut HeaderMap) {
     remove_where(headers, is_hop_by_hop);
 }
 
-/// hyper undoes `chunked` and nothing else, so any other coding would be passed on unannounced.
-fn has_other_coding(headers: &HeaderMap) -> bool {
+/// Only `chunked` is undone, so any other coding would be passed on unannounced.
+pub(super) fn has_other_coding(headers: &HeaderMap) -> bool {
     let mut codings = items(headers, &TRANSFER_ENCODING);
     codings.next().is_some_and(|c| !c.eq_ignore_ascii_case(b"chunked")) || codings.next().is_some()
 }
@@ -80,7 +77,7 @@ pub(super) fn take_from_caller(
     if head.method == Method::CONNECT {
         return Err(Failure::Refused(StatusCode::NOT_IMPLEMENTED, "CONNECT is not supported."));
     }
-    if headers.get_all(HOST).into_iter().nth(1).is_some() {
+    if headers.len() > headers.keys_len() && headers.get_all(HOST).into_iter().nth(1).is_some() {
         return Err(Failure::Refused(StatusCode::BAD_REQUEST, "There are several Host headers."));
     }
     let mut upgrade = None;
@@ -107,29 +104,19 @@ pub(super) fn take_from_caller(
             headers.insert(TE, HeaderValue::from_static("trailers"));
         }
     }
-    append_to_line(headers, &X_FORWARDED_FOR, ", ", Some(peer));
+    if headers.append(&X_FORWARDED_FOR, peer.clone()) {
+        fold_lines(headers, &X_FORWARDED_FOR, ", ");
+    }
     Ok(upgrade)
 }
 
-/// Folds the lines of a header, and then `last`, into one line.
-fn append_to_line(
-    headers: &mut HeaderMap,
-    name: &HeaderName,
-    glue: &str,
-    last: Option<&HeaderValue>,
-) {
-    let lines: SmallVec<[_; 4]> = headers.get_all(name).into_iter().chain(last).collect();
-    let line = match &lines[..] {
-        [] => return,
-        &[only] => only.clone(),
-        _ => {
-            let parts: Vec<_> = lines.iter().map(|line| line.as_bytes()).collect();
-            let line = HeaderValue::from_bytes(&parts.join(glue.as_bytes()));
-            line.expect("header values joined by punctuation are a header value")
-        }
-    };
-    drop(lines);
-    headers.insert(name, line);
+/// Many servers read only one line of these headers.
+fn fold_lines(headers: &mut HeaderMap, name: &HeaderName, glue: &str) {
+    let lines: Vec<_> = headers.get_all(name).into_iter().map(HeaderValue::as_bytes).collect();
+    if lines.len() > 1 {
+        let line = HeaderValue::from_bytes(&lines.join(glue.as_bytes()));
+        headers.insert(name, line.expect("header values joined by punctuation are a header value"));
+    }
 }
 
 pub(super) fn ask_to_upgrade(headers: &mut HeaderMap, protocols: HeaderValue) {
@@ -145,7 +132,7 @@ pub(super) fn for_http1(head: &mut request::Parts, fallback: &Authority) {
     }
     if head.version == Version::HTTP_2 {
         head.uri = head.uri.path_and_query().cloned().map(Uri::from).unwrap_or_default();
-        append_to_line(&mut head.headers, &COOKIE, "; ", None);
+        fold_lines(&mut head.headers, &COOKIE, "; ");
     }
     head.version = Version::HTTP_11;
 }
@@ -166,24 +153,18 @@ pub(super) fn for_http2(head: &mut request::Parts, fallback: &Authority) -> Resu
 }
 
 /// Makes the service's head the one that the caller will see.
-pub(super) fn take_from_service(head: &mut response::Parts) -> Result<(), Failure> {
-    let headers = &mut head.headers;
+pub(super) fn take_from_service<B>(response: &mut Response<B>) {
+    let status = response.status();
     // hyper steps down by itself for an HTTP/1.0 caller.
-    head.version = Version::HTTP_11;
+    *response.version_mut() = Version::HTTP_11;
+    let headers = response.headers_mut();
     if !headers.keys().any(is_hop_by_hop) {
-        return Ok(());
+        return;
     }
-    if has_other_coding(headers) {
-        return Err(Failure::upstream(Fault::Protocol, "a Transfer-Encoding other than chunked"));
-    }
-    if headers.contains_key(TRANSFER_ENCODING) {
-        headers.remove(CONTENT_LENGTH);
-    }
-    let switched = headers.get(UPGRADE).filter(|_| head.status == StatusCode::SWITCHING_PROTOCOLS);
+    let switched = headers.get(UPGRADE).filter(|_| status == StatusCode::SWITCHING_PROTOCOLS);
     let switched = switched.cloned();
     remove_hop_by_hop(headers);
     if let Some(protocol) = switched {
         ask_to_upgrade(headers, protocol);
     }
-    Ok(())
 }

@@ -7,8 +7,7 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::{CONTENT_LENGTH, TRANSFER_ENCODING};
-use http::{HeaderMap, HeaderValue, Version, request};
+use http::{HeaderMap, Method};
 use http_body::{Body, Frame, SizeHint};
 use hyper::body::Incoming;
 use tokio::sync::oneshot;
@@ -108,18 +107,30 @@ impl RequestBody {
         self.rest.is_none().then(copy)
     }
 
-    /// Has the head say how this body is framed. hyper would believe a stale length, and would
-    /// send a GET's body of unknown length as none.
-    pub(super) fn frame(&self, head: &mut request::Parts) {
+    /// Takes the whole body, if it is one piece of at most `limit` bytes.
+    pub(super) fn take_if_one_piece(&mut self, limit: usize) -> Option<Bytes> {
+        let is_all = self.rest.is_none() && self.trailers.is_none() && self.pieces.len() == 1;
+        if is_all && self.pieces[0].len() <= limit { self.pieces.pop() } else { None }
+    }
+
+    pub(super) fn framing(&self, method: &Method) -> Framing {
         match self.size_hint().exact() {
-            Some(0) if self.rest.is_none() && head.method.is_safe() => {}
-            Some(length) => drop(head.headers.insert(CONTENT_LENGTH, length.into())),
-            None if head.version == Version::HTTP_2 => drop(head.headers.remove(CONTENT_LENGTH)),
-            None => {
-                drop(head.headers.insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked")))
+            Some(0) if !matches!(*method, Method::POST | Method::PUT | Method::PATCH) => {
+                Framing::AsItCame
             }
+            Some(length) => Framing::Length(length),
+            None => Framing::Unknown,
         }
     }
+}
+
+/// What a request's head has to say of its body.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Framing {
+    /// There is none, and the method does not call for a length.
+    AsItCame,
+    Length(u64),
+    Unknown,
 }
 
 impl Body for RequestBody {
@@ -191,7 +202,7 @@ impl Upload {
                 Ok(outcome) => *self = outcome.map_or(Self::Abandoned, Self::Ended),
                 Err(_) if progress.taken.swap(false, Relaxed) => {}
                 Err(_) if progress.waiting_for_caller.load(Relaxed) => {}
-                Err(_) => return Failure::upstream(Fault::Timeout, "the service is not reading"),
+                Err(_) => return Failure::not_reading(),
             }
         }
         if let Self::Ended(Err(error)) = self {

@@ -9,13 +9,12 @@ use bytes::Bytes;
 use http::header::CONTENT_LENGTH;
 use http::{Response, StatusCode};
 use http_body::{Body, Frame, SizeHint};
-use hyper::body::Incoming;
 
 use super::caller::InFlight;
 use super::failure::Cause;
-use super::pool::Lease;
 use super::request_body::Upload;
 use super::stall::Stall;
+use super::upstream::FromService;
 use crate::telemetry::{Exchange, Fault};
 
 /// What lasts as long as the response does.
@@ -34,14 +33,14 @@ pub(super) struct ResponseBody {
     /// hyper drops a `Content-Length` from a response that it knows to be empty, but in a 304
     /// that header is the length of the cached body.
     not_modified: bool,
-    request: Request,
+    request: Box<Request>,
 }
 
 impl ResponseBody {
     pub(super) fn wrap(
         response: Response<FromService>,
         longest_pause: Duration,
-        request: Request,
+        request: Box<Request>,
     ) -> Response<Self> {
         let not_modified = response.status() == StatusCode::NOT_MODIFIED
             && response.headers().contains_key(CONTENT_LENGTH);
@@ -50,7 +49,7 @@ impl ResponseBody {
     }
 
     fn break_off(&mut self, cause: Cause) {
-        let Request { exchange, upload, in_flight, is_http_10 } = &mut self.request;
+        let Request { exchange, upload, in_flight, is_http_10 } = &mut *self.request;
         match upload.outcome() {
             Some(Err(error)) => exchange.failed_through_caller(error),
             _ => exchange.failed(Fault::Body, &*cause),
@@ -79,7 +78,7 @@ impl Body for ResponseBody {
         match ready!(this.stall.watch(cx, frame)) {
             Some(Some(Ok(frame))) => return Poll::Ready(Some(Ok(frame))),
             Some(None) => return Poll::Ready(None),
-            Some(Some(Err(error))) => this.break_off(error.into()),
+            Some(Some(Err(error))) => this.break_off(error),
             None => this.break_off("the response was silent for limits.stream_timeout".into()),
         }
         // One more turn lets hyper write out what came before the break.
@@ -93,51 +92,5 @@ impl Body for ResponseBody {
 
     fn size_hint(&self) -> SizeHint {
         if self.not_modified { SizeHint::default() } else { self.body.size_hint() }
-    }
-}
-
-/// A response body that frees its connection: for reuse if it was read to its end, else at once.
-pub struct FromService {
-    incoming: Incoming,
-    lease: Option<Lease>,
-    ended: bool,
-}
-
-impl FromService {
-    pub(super) fn new(incoming: Incoming, lease: Option<Lease>) -> Self {
-        Self { incoming, lease, ended: false }
-    }
-}
-
-impl Body for FromService {
-    type Data = Bytes;
-    type Error = hyper::Error;
-
-    fn poll_frame(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-    ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
-        let frame = ready!(Pin::new(&mut self.incoming).poll_frame(cx));
-        self.ended =
-            frame.as_ref().is_none_or(|frame| frame.as_ref().is_ok_and(Frame::is_trailers));
-        Poll::Ready(frame)
-    }
-
-    fn is_end_stream(&self) -> bool {
-        self.incoming.is_end_stream()
-    }
-
-    fn size_hint(&self) -> SizeHint {
-        self.incoming.size_hint()
-    }
-}
-
-impl Drop for FromService {
-    fn drop(&mut self) {
-        if let Some(lease) = self.lease.take()
-            && (self.ended || self.incoming.is_end_stream())
-        {
-            lease.finish();
-        }
     }
 }

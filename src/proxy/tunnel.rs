@@ -1,27 +1,28 @@
 //! After a 101, bytes are copied both ways unread: WebSockets and other upgrades.
 
 use bytes::Bytes;
-use hyper::upgrade::OnUpgrade;
-use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncWriteExt, copy_bidirectional};
 
 use super::caller::CallerSocket;
+use super::dial::Stream;
+use super::socket::Socket;
 
-/// The service's end of a connection that has switched protocols.
-pub(super) struct Tunnel(pub(super) OnUpgrade);
+/// The service's end of a connection that has switched protocols, and what it sent behind its 101.
+pub(super) struct Tunnel(pub(super) Socket<Stream>, pub(super) Bytes);
 
 impl Tunnel {
-    /// `early` is what the caller sent behind its request. Ends with either side, or `silence`.
+    /// `early` is what the caller sent behind its request. Ends with both sides, or `silence`.
     pub(super) async fn run(
         self,
         mut caller: CallerSocket,
         early: Bytes,
         silence: impl Future<Output = ()>,
     ) {
+        let Self(mut service, greeting) = self;
         let copy = async {
-            let mut service = TokioIo::new(self.0.await.ok()?);
-            service.write_all(&early).await.ok()?;
-            copy_bidirectional(&mut caller, &mut service).await.ok()
+            caller.write_all(&greeting).await?;
+            service.write_all(&early).await?;
+            copy_bidirectional(&mut caller, &mut service).await
         };
         tokio::select! {
             _ = copy => {}

@@ -15,7 +15,7 @@ use super::accept::Acceptor;
 use super::forward::Forwarder;
 use super::upstream::Client;
 
-/// How often a worker shows that it is alive, and closes its expired connections.
+/// How often a worker shows that it is alive, and closes its stale connections.
 const HEARTBEAT: Duration = Duration::from_millis(200);
 /// How long a worker has to drop what it holds. A stalled one is left behind.
 const STOP_TIMEOUT: Duration = Duration::from_secs(1);
@@ -49,7 +49,7 @@ impl Workers {
                 runtime.block_on(async {
                     while timeout(HEARTBEAT, stopped.changed()).await.is_err() {
                         forwarder.shared.health.beat(index);
-                        forwarder.client.close_expired();
+                        forwarder.client.close_stale_connections();
                     }
                 });
                 runtime.shutdown_background();

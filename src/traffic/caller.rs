@@ -49,7 +49,9 @@ impl Caller {
         *request.headers_mut() = headers;
 
         let call = async {
-            let request = Client::prepare(&self.config, request).map_err(io::Error::other)?;
+            let (mut head, body) = request.into_parts();
+            Client::prepare(&self.config, &mut head, false).map_err(io::Error::other)?;
+            let request = Request::from_parts(head, body);
             let response =
                 self.client.send(&self.config, request).await.map_err(|failure| match failure {
                     Failure::Upstream(Fault::Connect, cause) => {

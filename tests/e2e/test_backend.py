@@ -65,4 +65,5 @@ def screenshot(url, directory):
         page = launch(playwright).new_page(viewport={"width": 1300, "height": 760})
         page.goto(url)
         page.wait_for_timeout(15000)
-        page.screenshot(path=f"{directory}/trace.png")
+        drawer = {"x": 214, "y": 8, "width": 730, "height": 500}
+        page.screenshot(path=f"{directory}/trace.png", clip=drawer)

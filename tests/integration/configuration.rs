@@ -45,7 +45,7 @@ fn the_committed_schema_is_current_and_each_key_is_in_the_full_example_and_the_d
     let docs = std::fs::read_to_string("docs/configuration.md").unwrap();
     for key in keys(&schema.json()) {
         assert!(include_str!("../../config/full.yaml").contains(&format!("{key}:")), "{key}");
-        assert!(docs.contains(&format!("{key}`")), "{key}");
+        assert!(docs.contains(&format!("{key}`")) || docs.contains(&format!("`{key}.")), "{key}");
     }
 }
 

@@ -197,6 +197,7 @@ impl Record {
             span.attributes.push(word("sordino.uninspected", reason));
         }
         let Some(judged) = self.outcome.judged else { return span };
+        let conventional = span.attributes.len();
         span.attributes.extend([
             KeyValue::new("sordino.variant", judged.variant.map_or(Cow::from(NONE), Cow::from)),
             word("sordino.policy", judged.policy),
@@ -204,6 +205,8 @@ impl Record {
             word("sordino.treatment", judged.treatment),
         ]);
         span.attributes.extend(judged.request_id.map(|id| KeyValue::new("sordino.request_id", id)));
+        // Backends list attributes in order, and these are what a reader has come for.
+        span.attributes.rotate_left(conventional);
         for kind in judged.anomalies.iter() {
             let missing = KeyValue::new("sordino.missing", judged.missing.clone());
             let attributes = vec![word("sordino.anomaly.kind", kind), missing];

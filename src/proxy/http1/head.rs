@@ -1,0 +1,122 @@
+//! Parses a response's head, and works out where its body ends (RFC 9112, section 6.3).
+
+use std::mem::MaybeUninit;
+
+use bytes::{Buf, BytesMut};
+use http::header::{CONNECTION, CONTENT_LENGTH, TRANSFER_ENCODING};
+use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode};
+use httparse::{Header, ParserConfig, Status};
+use hyper::ext::ReasonPhrase;
+
+use super::body::Decoder;
+use crate::config::file::Limits;
+use crate::proxy::failure::Cause;
+use crate::proxy::headers::{has_other_coding, lists};
+
+/// Room on the stack. A head with more is parsed again, with room on the heap.
+const USUAL_HEADERS: usize = 32;
+
+pub(super) struct Head {
+    pub(super) response: Response<()>,
+    pub(super) decoder: Decoder,
+    pub(super) keeps_alive: bool,
+}
+
+/// Takes a whole head from `unread`, if one is there, and skips interim ones other than 101.
+/// The response is given the allocation of `spare`.
+pub(super) fn parse(
+    unread: &mut BytesMut,
+    spare: &mut HeaderMap,
+    is_head: bool,
+    limits: &Limits,
+) -> Result<Option<Head>, Cause> {
+    let mut parser = ParserConfig::default();
+    parser
+        .allow_obsolete_multiline_headers_in_responses(true)
+        .allow_spaces_after_header_name_in_responses(true);
+    loop {
+        let (mut usual, mut many) = ([MaybeUninit::uninit(); USUAL_HEADERS], Vec::new());
+        let mut parsed = httparse::Response::new(&mut []);
+        let mut status = parser.parse_response_with_uninit_headers(&mut parsed, unread, &mut usual);
+        if status == Err(httparse::Error::TooManyHeaders) {
+            many.resize(limits.max_headers, MaybeUninit::uninit());
+            status = parser.parse_response_with_uninit_headers(&mut parsed, unread, &mut many);
+        }
+        let length = match status? {
+            Status::Complete(length) if length <= limits.max_header_bytes.0 => length,
+            Status::Partial if unread.len() <= limits.max_header_bytes.0 => return Ok(None),
+            _ => return Err("a head larger than limits.max_header_bytes".into()),
+        };
+        let is_interim = matches!(parsed.code, Some(100 | 102..200));
+        let head =
+            (!is_interim).then(|| read(&parsed, std::mem::take(spare), is_head)).transpose()?;
+        unread.advance(length);
+        if head.is_some() {
+            return Ok(head);
+        }
+    }
+}
+
+fn read(
+    parsed: &httparse::Response<'_, '_>,
+    mut headers: HeaderMap,
+    is_head: bool,
+) -> Result<Head, Cause> {
+    let status = StatusCode::from_u16(parsed.code.unwrap_or_default())?;
+    let (mut length, mut chunked, mut has_connection) = (None, false, false);
+    for header in parsed.headers.iter() {
+        let (name, value) = field(header).ok_or("an invalid header")?;
+        if name == CONTENT_LENGTH {
+            let stated = content_length(header.value).ok_or("an invalid Content-Length")?;
+            match length.replace(stated) {
+                Some(earlier) if earlier != stated => return Err("two different lengths".into()),
+                Some(_) => continue,
+                None => {}
+            }
+        }
+        chunked |= name == TRANSFER_ENCODING;
+        has_connection |= name == CONNECTION;
+        headers.append(name, value);
+    }
+    if chunked && (has_other_coding(&headers) || !lists(&headers, &TRANSFER_ENCODING, "chunked")) {
+        return Err("a Transfer-Encoding other than chunked".into());
+    }
+    let is_ambiguous = chunked && headers.remove(CONTENT_LENGTH).is_some();
+
+    let decoder = match (status.as_u16(), length) {
+        _ if is_head => Decoder::Done,
+        (101 | 204 | 304, _) => Decoder::Done,
+        _ if chunked => Decoder::ChunkSize,
+        (_, Some(0)) => Decoder::Done,
+        (_, Some(length)) => Decoder::Length(length),
+        (_, None) => Decoder::UntilClosed,
+    };
+    let says = |option| has_connection && lists(&headers, &CONNECTION, option);
+    let keeps_alive = (parsed.version == Some(1) || says("keep-alive"))
+        && !(says("close") || is_ambiguous || decoder == Decoder::UntilClosed)
+        && status != StatusCode::SWITCHING_PROTOCOLS;
+
+    let mut response = Response::new(());
+    (*response.status_mut(), *response.headers_mut()) = (status, headers);
+    if let Some(reason) = parsed.reason.filter(|&reason| Some(reason) != status.canonical_reason())
+    {
+        response.extensions_mut().insert(ReasonPhrase::try_from(reason.as_bytes())?);
+    }
+    Ok(Head { response, decoder, keeps_alive })
+}
+
+/// A folded value is put on one line.
+pub(super) fn field(header: &Header<'_>) -> Option<(HeaderName, HeaderValue)> {
+    let value = HeaderValue::from_bytes(header.value).or_else(|_| {
+        let lines = header.value.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii);
+        HeaderValue::from_bytes(&lines.collect::<Vec<_>>().join(&b' '))
+    });
+    HeaderName::from_bytes(header.name.as_bytes()).ok().zip(value.ok())
+}
+
+/// Digits alone, and few enough for hyper, which keeps the largest lengths for its own marks.
+fn content_length(value: &[u8]) -> Option<u64> {
+    let is_plain = value.iter().all(u8::is_ascii_digit);
+    let length: i64 = str::from_utf8(value).ok().filter(|_| is_plain)?.parse().ok()?;
+    length.try_into().ok()
+}
