@@ -144,7 +144,7 @@ def main() -> None:
                         for key, value in result.items():
                             readings[setup, share, key].append(value)
 
-    print(f"{measure.hardware()}. Median (lowest–highest) of {arguments.rounds} rounds.")
+    print(f"{measure.hardware()}. {arguments.rounds} rounds. {measure.SPREAD}")
     print("Capacity, requests/s: " + ", ".join(f"{s} {c:,.0f}" for s, c in capacities.items()))
     report(readings, capacity)
     plot(readings, capacity, arguments.plot)

@@ -12,6 +12,7 @@ from harness import HTTP, RIG, free_port, output, pinned, running
 # What is measured has one core to itself, and everything else shares another.
 MEASURED_CORE, OTHER_CORE = sorted(os.sched_getaffinity(0))[:2]
 
+SPREAD = "Each cell is a median (and its quartiles)."
 ACTIONS = ["no_ad", "pod_1", "pod_2", "pod_3"]
 
 
@@ -26,7 +27,9 @@ def body(variant: str, size: int = 250, posteriors: bool = False) -> str:
     room = size - len(compact(fields))
     while room > 80:
         n = len(plays)
-        plays.append({"track": 900_000_000 + n, "genre": "ambient", "share": 0.75, "liked": n % 3 == 0})
+        plays.append(
+            {"track": 900_000_000 + n, "genre": "ambient", "share": 0.75, "liked": n % 3 == 0}
+        )
         room -= len(compact(plays[-1])) + 1
     fields["request_id"] = "r" * (size - len(compact(fields)))
     state = {action: {"alpha": 12.5, "beta": 31.25} for action in ACTIONS}
@@ -78,8 +81,7 @@ def rss_mib(pid: int) -> float:
 
 
 def spread(values: Sequence[float], digits: int = 1) -> str:
-    """The median, then the lowest and the highest."""
-    low, middle, high = min(values), statistics.median(values), max(values)
+    low, middle, high = statistics.quantiles(values, method="inclusive")
     return f"{middle:,.{digits}f} ({low:,.{digits}f}–{high:,.{digits}f})"
 
 

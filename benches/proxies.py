@@ -7,7 +7,7 @@ import sys
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
@@ -37,8 +37,11 @@ CASES = {
     "nginx, Unix socket": ["fixed"],
     "sordino, Unix socket": ["fixed"],
 }
+CPU_SECONDS, LATENCY_SECONDS = 0.5, 1.5
 COMPARED = ["nginx", "sordino", "HAProxy", "nginx + Lua"]
 
+# A pid and a port.
+Started = tuple[int, int]
 Readings = dict[tuple[str, str], list[float]]
 
 
@@ -47,11 +50,9 @@ class Bench:
     directory: Path
     upstream: int
     collector: int
-    seconds: float
 
     @contextmanager
-    def proxy(self, name: str) -> Iterator[tuple[int, int]]:
-        """Starts a new process, and gives its pid and port."""
+    def proxy(self, name: str) -> Iterator[Started]:
         unix = f"unix:{self.directory}/upstream.sock" if "Unix" in name else None
         if name.startswith("sordino"):
             env = {"OTEL_EXPORTER_OTLP_ENDPOINT": f"http://127.0.0.1:{self.collector}"}
@@ -73,22 +74,22 @@ class Bench:
             "TREATMENT": FILL if "Lua" in name else "proxy_request_buffering off;",
         }.items():
             text = text.replace(f"@{key}@", value)
-        path = self.directory / template
+        path = self.directory / f"{port}-{template}"
         path.write_text(text)
         command = ["haproxy", "-f"] if name == "HAProxy" else ["nginx", "-e", "stderr", "-c"]
         env = {"LUA_PATH": f"{self.directory}/?.lua;;"}
         with running([*command, path], port, env=env, core=MEASURED_CORE) as process:
             yield process.pid, port
 
-    def run(self, name: str, request: str, **options: float) -> dict[str, float]:
+    def run(self, name: str, started: Started, request: str, **options: float) -> dict[str, float]:
+        pid, port = started
         bodies = self.directory / f"{request}.jsonl"
-        with self.proxy(name) as (pid, port):
-            load(port, bodies, seconds=0.4, **options)
-            upstream_stats(self.upstream)
-            before = measure.cpu_seconds(pid)
-            result = load(port, bodies, seconds=self.seconds, **options)
-            result["cpu_us"] = (measure.cpu_seconds(pid) - before) / result["ok"] * 1e6
-            result["rss"] = measure.rss_mib(pid)
+        # So that every proxy begins with open connections to the upstream.
+        load(port, bodies, seconds=0.05)
+        upstream_stats(self.upstream)
+        before = measure.cpu_seconds(pid)
+        result = load(port, bodies, **options)
+        result["cpu_us"] = (measure.cpu_seconds(pid) - before) / result["ok"] * 1e6
 
         fills = "sordino" in name or "Lua" in name
         expected = {
@@ -118,20 +119,28 @@ def check_tracing(started: Sidecar, ratio: float) -> None:
     )
 
 
-def one_round(bench: Bench, rate: float, readings: Readings) -> None:
+def one_round(bench: Bench, proxies: dict[str, Started], rate: float, readings: Readings) -> None:
+    """The turns are short, so that both sides of a ratio meet the same machine."""
     for request in BODIES:
-        for name in (name for name, requests in CASES.items() if request in requests):
-            result = bench.run(name, request)
+        for name in (name for name in proxies if request in CASES[name]):
+            result = bench.run(name, proxies[name], request, seconds=CPU_SECONDS)
             readings[name, request].append(result["cpu_us"])
-            if request == "fixed":
-                readings[name, "RSS, 32"].append(result["rss"])
-    direct = load(bench.upstream, bench.directory / "fixed.jsonl", seconds=bench.seconds, rate=rate)
+    paced = {"rate": rate, "seconds": LATENCY_SECONDS}
+    direct = load(bench.upstream, bench.directory / "fixed.jsonl", **paced)
     for name in COMPARED:
-        result = bench.run(name, "fixed", rate=rate)
+        result = bench.run(name, proxies[name], "fixed", **paced)
         readings[name, "paced"].append(result["cpu_us"])
         for quantile in ["p50", "p99"]:
             readings[name, quantile].append(result[f"{quantile}_us"] - direct[f"{quantile}_us"])
-        readings[name, "RSS, 1,000"].append(bench.run(name, "fixed", connections=1000)["rss"])
+
+
+def memory(bench: Bench, readings: Readings) -> None:
+    """A peak, so each reading needs a new process."""
+    for name in COMPARED * 3:
+        for connections in [32, 1000]:
+            with bench.proxy(name) as started:
+                bench.run(name, started, "fixed", seconds=2, connections=connections)
+                readings[name, f"RSS, {connections:,}"].append(measure.rss_mib(started[0]))
 
 
 def report(readings: Readings, rate: float) -> None:
@@ -148,17 +157,22 @@ def report(readings: Readings, rate: float) -> None:
     }
     table(["", *columns.values()], [[n, *(cell(n, key) for key in columns)] for n in COMPARED])
 
+    def row(what: str, shown: str, value: float, target: float) -> list[str]:
+        return [what, shown, f"≤ {target}", "met" if value <= target else "missed"]
+
     def ratio(what: str, a: tuple[str, str], b: tuple[str, str], target: float) -> list[str]:
         ratios = [x / y for x, y in zip(readings[a], readings[b], strict=True)]
-        return [
-            what,
-            spread(ratios, 2),
-            f"≤ {target}",
-            "met" if median(ratios) <= target else "missed",
-        ]
+        return row(what, spread(ratios, 2), median(ratios), target)
 
-    def against(peer: str, key: str, target: float, what: str = "CPU") -> list[str]:
-        return ratio(f"{what} against {peer}, {key}", ("sordino", key), (peer, key), target)
+    def rss(connections: str, target: float) -> list[str]:
+        peak = median(readings["sordino", f"RSS, {connections}"])
+        return row(f"RSS at {connections} connections, MiB", f"{peak:.1f}", peak, target)
+
+    # In one round an added p99 can be near zero or below it, so this is a ratio of medians.
+    p99 = median(readings["sordino", "p99"]) / median(readings["nginx", "p99"])
+
+    def against(peer: str, key: str, target: float) -> list[str]:
+        return ratio(f"CPU against {peer}, {key}", ("sordino", key), (peer, key), target)
 
     usual, unix = ("sordino", "fixed"), ("sordino, Unix socket", "fixed")
     rows = [
@@ -171,18 +185,19 @@ def report(readings: Readings, rate: float) -> None:
         against("HAProxy", "learned", 1.0),
         against("nginx + Lua", "fixed", 0.7),
         against("nginx + Lua", "64 KiB", 0.5),
-        against("nginx", "p99", 1.1, "added latency"),
+        row("added p99 against nginx's", f"{p99:.2f}", p99, 1.1),
         ratio("every request an anomaly, against none", ("sordino", "anomaly"), usual, 1.1),
         ratio("every request traced, against 1%", ("sordino, all traced", "fixed"), usual, 1.6),
+        rss("32", 16),
+        rss("1,000", 48),
     ]
-    table(["sordino", "ratio", "target", ""], rows)
+    table(["sordino", "measured", "target", ""], rows)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--seconds", type=float, default=2, help="of each measurement")
-    parser.add_argument("--rate", type=float, default=10_000, help="for the latencies")
+    parser.add_argument("--rounds", type=int, default=15)
+    parser.add_argument("--rate", type=float, default=5_000, help="for the latencies")
     arguments = parser.parse_args()
 
     readings: Readings = defaultdict(list)
@@ -198,11 +213,16 @@ def main() -> None:
             measure.rig_upstream(f"--unix={directory}/upstream.sock") as upstream,
             measure.rig_upstream() as collector,
         ):
-            bench = Bench(directory, upstream, collector, arguments.seconds)
-            for number in range(arguments.rounds):
-                print(f"round {number + 1} of {arguments.rounds}", file=sys.stderr)
-                one_round(bench, arguments.rate, readings)
-    print(f"{measure.hardware()}. Median (lowest–highest) of {arguments.rounds} rounds.")
+            bench = Bench(directory, upstream, collector)
+            memory(bench, readings)
+            with ExitStack() as stack:
+                proxies = {name: stack.enter_context(bench.proxy(name)) for name in CASES}
+                for name, started in proxies.items():
+                    bench.run(name, started, "fixed", seconds=1)
+                for number in range(arguments.rounds):
+                    print(f"round {number + 1} of {arguments.rounds}", file=sys.stderr)
+                    one_round(bench, proxies, arguments.rate, readings)
+    print(f"{measure.hardware()}. {arguments.rounds} rounds. {measure.SPREAD}")
     report(readings, arguments.rate)
 
 

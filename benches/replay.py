@@ -10,7 +10,7 @@ from pathlib import Path
 
 import traffic
 from harness import EXAMPLE, SORDINO, Command, output, pinned
-from measure import MEASURED_CORE, hardware, require, spread, table
+from measure import MEASURED_CORE, SPREAD, hardware, require, spread, table
 
 BLOCK = 10_000
 
@@ -47,7 +47,7 @@ def main() -> None:
         commands = {"wc -l": ["wc", "-l", file.name], "replay": replay}
         commands["suggest"] = [SORDINO, "suggest", file.name]
 
-        print(f"{hardware()}. {judged:,} requests, {megabytes:.0f} MB. Median of 5.")
+        print(f"{hardware()}. {judged:,} requests, {megabytes:.0f} MB. 5 runs. {SPREAD}")
         table(
             ["", "MB/s", "peak RSS, MiB"],
             [

@@ -6,6 +6,7 @@
 mod actions;
 mod encoding;
 mod fields;
+mod header_list;
 mod repair;
 mod rules;
 mod scan;
@@ -16,6 +17,7 @@ use http::{HeaderMap, HeaderName};
 
 pub use actions::{Actions, MAX_ACTIONS, Name, Priors, Shape};
 pub use fields::{Fields, Source, Sources};
+pub use header_list::header_list;
 pub use repair::{Edit, Pieces};
 pub use rules::{Remedy, Rule, Rules};
 pub use verdict::{Anomalies, Anomaly, Policy, State, Treatment, Uninspected, Verdict};
@@ -118,9 +120,7 @@ impl Judge {
             if name != http::header::TRAILER {
                 return self.signature_headers.contains(name);
             }
-            let lines = headers.get_all(name).into_iter();
-            lines.flat_map(|line| line.as_bytes().split(|&byte| byte == b',')).any(|announced| {
-                let announced = announced.trim_ascii();
+            header_list(headers, name).any(|announced| {
                 self.signature_headers.iter().any(|s| announced.eq_ignore_ascii_case(s.as_ref()))
             })
         })

@@ -26,7 +26,7 @@ use arc_swap::ArcSwap;
 pub use accept::{bind, connections_that_fit};
 pub use failure::Failure;
 pub use request_body::RequestBody;
-pub use upstream::Client;
+pub use upstream::{Client, Outgoing};
 pub use worker::Workers;
 
 use crate::admin::Health;

@@ -5,7 +5,6 @@ use std::path::PathBuf;
 
 use bytes::Bytes;
 use clap::Args;
-use http::HeaderMap;
 use serde_json::{Value, json};
 
 use super::arguments::{ConfigFile, Headers};
@@ -57,10 +56,8 @@ impl Explain {
             return print(report + "\nThe service gets nothing. The caller gets 422.\n");
         };
         report += "\nThe service gets:\n";
-        let mut headers = HeaderMap::new();
-        verdict.iter().for_each(|verdict| verdict.annotate(&mut headers));
-        for (name, value) in &headers {
-            report += &format!("{name}: {}\n", String::from_utf8_lossy(value.as_bytes()));
+        if let Ok(verdict) = &verdict {
+            verdict.each_header(|name, value| report += &format!("{name}: {value}\n"));
         }
         print(format!("{report}\n{}\n", forwarded.strip_suffix('\n').unwrap_or(&forwarded)))
     }

@@ -9,7 +9,7 @@ use flate2::write::GzEncoder;
 use http::HeaderMap;
 use http::header::CONTENT_ENCODING;
 
-use super::Uninspected;
+use super::{Uninspected, header_list};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Encoding {
@@ -19,11 +19,8 @@ pub(super) enum Encoding {
 
 impl Encoding {
     pub(super) fn of(headers: &HeaderMap) -> Result<Self, Uninspected> {
-        let lines = headers.get_all(CONTENT_ENCODING).into_iter();
-        let mut codings = lines
-            .flat_map(|line| line.as_bytes().split(|&byte| byte == b','))
-            .map(<[u8]>::trim_ascii)
-            .filter(|coding| !coding.is_empty() && !coding.eq_ignore_ascii_case(b"identity"));
+        let codings = header_list(headers, &CONTENT_ENCODING);
+        let mut codings = codings.filter(|coding| !coding.eq_ignore_ascii_case(b"identity"));
         let is_gzip = |coding: &[u8]| {
             coding.eq_ignore_ascii_case(b"gzip") || coding.eq_ignore_ascii_case(b"x-gzip")
         };

@@ -5,6 +5,7 @@
 
 use std::ops::Range;
 
+use compact_str::CompactString;
 use http::HeaderMap;
 use jiter::{Jiter, JiterError, JiterErrorType, JsonErrorType, Peek};
 use smallvec::SmallVec;
@@ -21,7 +22,7 @@ pub(super) enum Found {
     Nothing,
     Null(Range<usize>),
     /// A string or an integer, as text.
-    Name(String),
+    Name(CompactString),
     /// `tail` is where a new last member goes.
     Object {
         tail: usize,
@@ -107,12 +108,12 @@ impl<'j> Scan<'j> {
         spellings: &[Place],
         headers: &HeaderMap,
         default: Option<&str>,
-    ) -> Option<String> {
+    ) -> Option<CompactString> {
         for place in spellings {
             match place {
                 Place::Header(name) => {
                     if let Some(value) = headers.get(name) {
-                        return Some(String::from_utf8_lossy(value.as_bytes()).into_owned());
+                        return Some(CompactString::from_utf8_lossy(value.as_bytes()));
                     }
                 }
                 Place::Node(node) => match &self.found[*node] {
@@ -123,7 +124,7 @@ impl<'j> Scan<'j> {
                 },
             }
         }
-        default.map(str::to_owned)
+        default.map(CompactString::from)
     }
 
     /// The copy of the posteriors that the service will read.
@@ -270,7 +271,7 @@ impl Scanner<'_, '_> {
     ) -> Result<Given, JiterError> {
         let mut entries = Entries::default();
         let mut malformed = false;
-        let mut buffer = String::new();
+        let mut buffer = CompactString::default();
         let mut next = self.json.known_array()?;
         if next.is_none() {
             return Ok(Given::Empty(start..self.position()));
@@ -292,7 +293,7 @@ impl Scanner<'_, '_> {
         &mut self,
         peek: Peek,
         action_key: &str,
-        action: &mut String,
+        action: &mut CompactString,
     ) -> Result<Entry, JiterError> {
         if peek != Peek::Object {
             self.json.known_skip(peek)?;
@@ -305,7 +306,7 @@ impl Scanner<'_, '_> {
             if is_action {
                 entry = match name(&mut self.json, peek)? {
                     Some(name) => {
-                        name.clone_into(action);
+                        *action = name.into();
                         Entry::Named
                     }
                     None if peek == Peek::Null => Entry::Unnamed,

@@ -2,7 +2,8 @@
 
 use std::borrow::Cow;
 
-use http::{HeaderMap, HeaderName, HeaderValue};
+use compact_str::CompactString;
+use http::{HeaderMap, HeaderValue};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumCount, IntoStaticStr, VariantArray};
@@ -12,9 +13,9 @@ use super::{Edit, Rule};
 /// What sordino makes of one inspected request.
 #[derive(Debug)]
 pub struct Verdict<'j> {
-    pub variant: Option<String>,
-    pub segment: Option<String>,
-    pub request_id: Option<String>,
+    pub variant: Option<CompactString>,
+    pub segment: Option<CompactString>,
+    pub request_id: Option<CompactString>,
     pub rule: &'j Rule,
     /// The posteriors as the caller sent them.
     pub state: State,
@@ -35,20 +36,21 @@ impl Verdict<'_> {
         self.missing.split_terminator(',')
     }
 
-    /// Adds the `sordino-*` headers. No value comes from the caller.
-    pub fn annotate(&self, headers: &mut HeaderMap) {
-        static POLICY: HeaderName = HeaderName::from_static("sordino-policy");
-        static POSTERIORS: HeaderName = HeaderName::from_static("sordino-posteriors");
-        static MISSING: HeaderName = HeaderName::from_static("sordino-missing");
-        static TREATMENT: HeaderName = HeaderName::from_static("sordino-treatment");
-
-        headers.insert(&POLICY, HeaderValue::from_static(self.rule.policy.into()));
-        headers.insert(&POSTERIORS, HeaderValue::from_static(self.state.into()));
+    /// Calls `add` with each `sordino-*` header. No value comes from the caller.
+    pub fn each_header(&self, mut add: impl FnMut(&'static str, &str)) {
+        add("sordino-policy", self.rule.policy.into());
+        add("sordino-posteriors", self.state.into());
         if !self.missing.is_empty() {
-            let missing = HeaderValue::from_bytes(self.missing.as_bytes());
-            headers.insert(&MISSING, missing.expect("action names have no control characters"));
+            add("sordino-missing", &self.missing);
         }
-        headers.insert(&TREATMENT, HeaderValue::from_static(self.treatment.into()));
+        add("sordino-treatment", self.treatment.into());
+    }
+
+    pub fn annotate(&self, headers: &mut HeaderMap) {
+        self.each_header(|name, value| {
+            let value = HeaderValue::from_bytes(value.as_bytes());
+            headers.insert(name, value.expect("action names have no control characters"));
+        });
     }
 }
 

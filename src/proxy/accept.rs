@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
 
+use http::StatusCode;
 use socket2::{Domain, SockRef, Type};
 use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpStream};
@@ -17,7 +18,7 @@ use super::socket::Socket;
 use super::{Share, Shared, connection, failure};
 use crate::admin::{ACCEPT_BACKOFF, Phase};
 use crate::config::Listen;
-use crate::telemetry::Fault;
+use crate::telemetry::{Fault, Origin};
 
 /// The kernel lowers this to `net.core.somaxconn`.
 const BACKLOG: i32 = 4096;
@@ -100,6 +101,8 @@ impl Acceptor {
         let Some(slot) = Share::one_of(&self.shared.health.connections, limit) else {
             let error = io::Error::other(format!("{limit} connections are open"));
             self.shared.telemetry.fault(Fault::ConnectionLimit, &error);
+            let responses = &self.shared.telemetry.counters.responses;
+            responses.count(StatusCode::SERVICE_UNAVAILABLE, None, Origin::Sordino);
             return refuse(stream, peer, refusals);
         };
         let (worker, forwarder) = &self.workers[turn];

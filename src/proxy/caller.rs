@@ -96,7 +96,7 @@ impl CallerSocket {
 
     /// Reads just enough to tell the protocol. The bytes are still there for the next reader.
     pub(super) async fn speaks_http2(&mut self) -> io::Result<bool> {
-        let mut first = Vec::with_capacity(4096);
+        let mut first = Vec::with_capacity(1024);
         while first.len() < PREFACE.len() && PREFACE.starts_with(&first) {
             if self.socket.read_buf(&mut first).await? == 0 {
                 return Err(io::ErrorKind::UnexpectedEof.into());

@@ -6,6 +6,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use http::StatusCode;
 use hyper::server::conn::{http1, http2};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
@@ -19,7 +20,7 @@ use super::forward::{Forwarder, Session};
 use super::socket::Socket;
 use crate::admin::Phase;
 use crate::config::file::Limits;
-use crate::telemetry::CallerError;
+use crate::telemetry::{CallerError, Origin};
 
 /// Once the port is closed, an idle connection has this long to send a request that may already
 /// be on its way. That one is answered with `Connection: close`.
@@ -91,9 +92,13 @@ async fn serve_http1(socket: CallerSocket, session: &Arc<Session>, limits: &Limi
         (Ok(()), None) => {}
         // hyper has already answered these.
         (Err(error), _) if error.is_parse() => {
-            let too_large = error.is_parse_too_large();
-            let error = if too_large { CallerError::HeadTooLarge } else { CallerError::BadRequest };
-            session.forwarder.shared.telemetry.counters.caller_errors[error as usize].increment();
+            let (error, status) = match error.is_parse_too_large() {
+                true => (CallerError::HeadTooLarge, StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE),
+                false => (CallerError::BadRequest, StatusCode::BAD_REQUEST),
+            };
+            let counters = &session.forwarder.shared.telemetry.counters;
+            counters.caller_errors[error as usize].increment();
+            counters.responses.count(status, None, Origin::Sordino);
         }
         (Err(_), _) => return,
     }

@@ -11,9 +11,9 @@ use smallvec::smallvec;
 
 use super::Share;
 use super::failure::Failure;
-use super::request_body::{FromCaller, RequestBody};
+use super::request_body::FromCaller;
 use crate::config::{Config, Mode};
-use crate::policy::{Edit, Pieces, Treatment, Uninspected};
+use crate::policy::{Pieces, Treatment, Uninspected, Verdict};
 use crate::telemetry::Exchange;
 
 /// What there is of a body once sordino has read as much as it will.
@@ -72,46 +72,43 @@ pub(super) async fn read(
     Ok(Read::Whole(gathered.into(), trailers))
 }
 
-/// Judges and records the request, and gives the body that goes to the service.
-pub(super) fn treat(
-    config: &Config,
+/// Judges and records the request, and edits `body`, which comes in one piece. Gives the verdict
+/// if the service is to be told of it.
+pub(super) fn treat<'c>(
+    config: &'c Config,
     headers: &mut HeaderMap,
-    body: Bytes,
-    trailers: Option<Box<HeaderMap>>,
+    body: &mut Pieces,
+    trailers: Option<&HeaderMap>,
     exchange: &mut Exchange,
-) -> Result<RequestBody, Failure> {
-    // Unless they are announced, hyper drops trailers, and a digest among them goes unseen.
-    if let Some(trailers) = trailers.as_ref().filter(|_| !headers.contains_key(TRAILER)) {
+) -> Result<Option<Verdict<'c>>, Failure> {
+    // Unless the trailers are announced, a digest among them would go unseen.
+    if let Some(trailers) = trailers.filter(|_| !headers.contains_key(TRAILER)) {
         for name in trailers.keys() {
             headers.append(TRAILER, name.clone().into());
         }
     }
     let enforcing = config.file.mode == Mode::Enforce;
-    let inspect = || {
-        let mut verdict = config.judge.inspect(headers, &body)?;
-        let edited = verdict.edit.take().filter(|_| enforcing).map(Edit::into_pieces);
-        Ok((verdict, edited))
-    };
-    let (verdict, edited) = match unless_it_panics(inspect) {
-        Ok(inspected) => inspected,
-        Err(reason) => {
-            exchange.uninspected(reason);
-            return Ok(RequestBody::whole(smallvec![body], trailers));
+    let mut inspected = unless_it_panics(|| {
+        let mut verdict = config.judge.inspect(headers, &body[0])?;
+        if let Some(edit) = verdict.edit.take().filter(|_| enforcing) {
+            *body = edit.into_pieces();
         }
-    };
-    let outcome = if enforcing && verdict.treatment == Treatment::Reject {
-        Err(Failure::rejecting(&verdict))
-    } else {
-        if enforcing {
-            verdict.annotate(headers);
+        Ok(verdict)
+    });
+    match &mut inspected {
+        Ok(verdict) => exchange.judged(verdict),
+        Err(reason) => exchange.uninspected(*reason),
+    }
+    match inspected {
+        Ok(verdict) if enforcing && verdict.treatment == Treatment::Reject => {
+            Err(Failure::rejecting(&verdict))
         }
-        Ok(RequestBody::whole(edited.unwrap_or_else(|| smallvec![body]), trailers))
-    };
-    exchange.judged(verdict);
-    outcome
+        Ok(verdict) if enforcing => Ok(Some(verdict)),
+        _ => Ok(None),
+    }
 }
 
-/// Inspection changes nothing but what it returns, so a panic in it leaves the request intact.
+/// The body is replaced only once the whole edit is made, so a panic leaves the request intact.
 fn unless_it_panics<T>(inspect: impl FnOnce() -> Result<T, Uninspected>) -> Result<T, Uninspected> {
     catch_unwind(AssertUnwindSafe(inspect)).unwrap_or(Err(Uninspected::Panic))
 }

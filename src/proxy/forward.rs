@@ -13,6 +13,7 @@ use http::{HeaderValue, Method, Request, Response, StatusCode, Version, request}
 use http_body_util::{Either, Full};
 use hyper::body::Incoming;
 use parking_lot::Mutex;
+use smallvec::smallvec;
 use tower::{Service, ServiceBuilder};
 use tower_http::catch_panic::{CatchPanic, CatchPanicLayer, ResponseForPanic};
 
@@ -22,7 +23,7 @@ use super::failure::Failure;
 use super::request_body::{FromCaller, RequestBody, Upload};
 use super::response_body::{self, ResponseBody};
 use super::tunnel::Tunnel;
-use super::upstream::{Client, FromService};
+use super::upstream::{Client, FromService, Outgoing};
 use super::{Share, Shared, headers};
 use crate::config::Config;
 use crate::policy::{Pieces, is_grpc};
@@ -63,7 +64,7 @@ impl Session {
     async fn answer(self: Arc<Self>, request: Request<Incoming>) -> Result<Answer, Infallible> {
         let shared = &self.forwarder.shared;
         let config = shared.config.load_full();
-        let (head, body) = request.into_parts();
+        let (mut head, body) = request.into_parts();
         let version = head.version;
         let mut request = Box::new(response_body::Request {
             exchange: Exchange::begin(
@@ -76,7 +77,7 @@ impl Session {
             in_flight: InFlight::new(self.caller.clone()),
             is_http_10: version == Version::HTTP_10,
         });
-        let response = self.forward(&config, head, body, &mut request).await;
+        let response = self.forward(&config, &mut head, body, &mut request).await;
 
         // With part of the request unread, the connection may close after this response.
         let closes = request.upload.outcome() != Some(Ok(())) || !shared.health.is_serving();
@@ -90,6 +91,8 @@ impl Session {
         };
         if closes && version != Version::HTTP_2 && !response.status().is_informational() {
             response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+            // Otherwise hyper adds `keep-alive` for an HTTP/1.0 caller that asked for it.
+            *response.version_mut() = version;
         }
         Ok(response)
     }
@@ -97,13 +100,13 @@ impl Session {
     async fn forward(
         &self,
         config: &Arc<Config>,
-        mut head: request::Parts,
+        head: &mut request::Parts,
         body: Incoming,
         response_body::Request { exchange, upload, .. }: &mut response_body::Request,
     ) -> Result<Response<FromService>, Failure> {
         let is_decision =
             head.method == Method::POST && config.paths.route(head.uri.path()).is_some();
-        let upgrade = headers::take_from_caller(&mut head, &self.caller.forwarded_for)?;
+        let upgrade = headers::take_from_caller(head, &self.caller.forwarded_for)?;
         let upgrade = upgrade.filter(|_| !is_decision);
         let upgrading = upgrade.map(|to| headers::ask_to_upgrade(&mut head.headers, to)).is_some();
 
@@ -112,32 +115,44 @@ impl Session {
         let mut body = FromCaller::new(body, longest_pause.0);
         // Held until the service answers: until then, the body may be waiting to be written.
         let mut memory = Share::nothing_of(&self.forwarder.buffered);
-        let read = match is_decision {
-            true => Some(decision::read(config, &head.headers, &mut body, &mut memory).await?),
-            false => None,
+        let mut request = {
+            let read = match is_decision {
+                true => Some(decision::read(config, &head.headers, &mut body, &mut memory).await?),
+                false => None,
+            };
+            let mut verdict = None;
+            let outgoing = match read {
+                Some(Read::Whole(whole, trailers)) => {
+                    *upload = Upload::Ended(Ok(()));
+                    let (headers, mut pieces) = (&mut head.headers, smallvec![whole]);
+                    verdict = decision::treat(
+                        config,
+                        headers,
+                        &mut pieces,
+                        trailers.as_deref(),
+                        exchange,
+                    )?;
+                    RequestBody::whole(pieces, trailers)
+                }
+                Some(Read::Part(read, reason)) => {
+                    exchange.uninspected(reason);
+                    RequestBody::streaming(read, body, upload)
+                }
+                None => RequestBody::streaming(Pieces::new(), body, upload),
+            };
+            exchange.forwarding(&mut head.headers);
+            Outgoing::new(config, head, outgoing, verdict.as_ref(), is_grpc)?
         };
-        let outgoing;
-        match read {
-            Some(Read::Whole(whole, trailers)) => {
-                *upload = Upload::Ended(Ok(()));
-                outgoing = decision::treat(config, &mut head.headers, whole, trailers, exchange)?;
-            }
-            Some(Read::Part(read, reason)) => {
-                exchange.uninspected(reason);
-                (outgoing, *upload) = RequestBody::streaming(read, body);
-            }
-            None => (outgoing, *upload) = RequestBody::streaming(Pieces::new(), body),
-        }
-
-        Client::prepare(config, &mut head, is_grpc)?;
-        exchange.forwarding(&mut head.headers);
-        let request = Request::from_parts(head, outgoing);
-        let mut response = tokio::select! {
-            // The deadline goes first: when the caller's body fails, the service is not to blame.
+        let response = tokio::select! {
             biased;
+            response = self.forwarder.client.send(config, &mut request) => response,
             failure = upload.deadline(config.file.upstream.timeout.0) => Err(failure),
-            response = self.forwarder.client.send(config, request) => response,
-        }?;
+        };
+        // When the caller's body fails, the service is not to blame for what follows.
+        let mut response = response.map_err(|failure| match upload.outcome() {
+            Some(Err(error)) => Failure::Body(error),
+            _ => failure,
+        })?;
 
         if response.status() == StatusCode::SWITCHING_PROTOCOLS {
             let socket = match response.body_mut() {

@@ -8,21 +8,12 @@ use http::{
 use smallvec::SmallVec;
 
 use super::failure::Failure;
+use crate::policy::header_list;
 
 static X_FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 
-/// The items of a comma-separated header, over all its lines.
-fn items<'h>(
-    headers: &'h HeaderMap,
-    name: &HeaderName,
-) -> impl Iterator<Item = &'h [u8]> + use<'h> {
-    let lines = headers.get_all(name).into_iter();
-    let items = lines.flat_map(|line| line.as_bytes().split(|&byte| byte == b','));
-    items.map(<[u8]>::trim_ascii).filter(|item| !item.is_empty())
-}
-
 pub(super) fn lists(headers: &HeaderMap, name: &HeaderName, wanted: &str) -> bool {
-    items(headers, name).any(|item| item.eq_ignore_ascii_case(wanted.as_bytes()))
+    header_list(headers, name).any(|item| item.eq_ignore_ascii_case(wanted.as_bytes()))
 }
 
 fn is_hop_by_hop(name: &HeaderName) -> bool {
@@ -51,7 +42,7 @@ pub(super) fn remove_own(headers: &mut HeaderMap) {
 
 fn remove_hop_by_hop(headers: &mut HeaderMap) {
     let named =
-        items(headers, &CONNECTION).filter(|item| !item.eq_ignore_ascii_case(b"keep-alive"));
+        header_list(headers, &CONNECTION).filter(|item| !item.eq_ignore_ascii_case(b"keep-alive"));
     let named: SmallVec<[_; 2]> =
         named.filter_map(|item| HeaderName::from_bytes(item).ok()).collect();
     for name in named {
@@ -62,7 +53,7 @@ fn remove_hop_by_hop(headers: &mut HeaderMap) {
 
 /// Only `chunked` is undone, so any other coding would be passed on unannounced.
 pub(super) fn has_other_coding(headers: &HeaderMap) -> bool {
-    let mut codings = items(headers, &TRANSFER_ENCODING);
+    let mut codings = header_list(headers, &TRANSFER_ENCODING);
     codings.next().is_some_and(|c| !c.eq_ignore_ascii_case(b"chunked")) || codings.next().is_some()
 }
 

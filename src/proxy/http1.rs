@@ -11,12 +11,13 @@ mod writer;
 
 use std::future::poll_fn;
 use std::io;
+use std::mem::take;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use bytes::{Bytes, BytesMut};
-use http::{HeaderMap, Method, Request, Response, StatusCode};
+use http::{HeaderMap, Method, Response, StatusCode, request};
 use http_body::{Body, Frame, SizeHint};
 use tokio::runtime::Handle;
 
@@ -27,6 +28,7 @@ use super::failure::Failure;
 use super::request_body::RequestBody;
 use super::socket::Socket;
 use crate::config::Config;
+use crate::policy::Verdict;
 use crate::telemetry::Fault;
 use body::{Decoder, Step};
 use writer::Writer;
@@ -46,16 +48,37 @@ struct Connection {
     reusable: bool,
 }
 
+/// A request whose head is already bytes.
+pub struct Prepared {
+    writer: Writer,
+    /// The response takes over the request's map, and hyper takes that for the next request.
+    spare_headers: HeaderMap,
+    is_head: bool,
+}
+
+impl Prepared {
+    pub(super) fn new(
+        head: &mut request::Parts,
+        body: RequestBody,
+        verdict: Option<&Verdict<'_>>,
+    ) -> Self {
+        let writer = Writer::new(head, body, verdict);
+        head.headers.clear();
+        Self {
+            writer,
+            spare_headers: take(&mut head.headers),
+            is_head: head.method == Method::HEAD,
+        }
+    }
+}
+
 /// Sends a request again only if none of it was written, or if its method is safe and it has no
 /// body: and only in place of an idle connection that turned out to be closed.
 pub(super) async fn send(
     pool: &Arc<Pool>,
     config: &Arc<Config>,
-    request: Request<RequestBody>,
+    Prepared { writer, spare_headers, is_head }: &mut Prepared,
 ) -> Result<Response<Http1Body>, Failure> {
-    let is_head = request.method() == Method::HEAD;
-    // The response takes over the request's map, and hyper takes that for the next request.
-    let (mut writer, mut headers) = Writer::new(request);
     let mut idle = pool.take(config);
     loop {
         let reused = idle.is_some();
@@ -63,14 +86,14 @@ pub(super) async fn send(
             Some(connection) => connection,
             None => Connection::over(Box::pin(dial(config)).await?, config),
         };
-        connection.writer = writer;
-        match poll_fn(|cx| connection.poll_head(cx, &mut headers, is_head)).await {
+        connection.writer = take(writer);
+        match poll_fn(|cx| connection.poll_head(cx, spare_headers, *is_head)).await {
             Ok(response) => {
                 return Ok(response
                     .map(|()| Http1Body { connection: Some(connection), pool: pool.clone() }));
             }
             Err(Failure::Upstream(Fault::Closed, _)) if reused && connection.writer.rewind() => {
-                writer = connection.writer;
+                *writer = connection.writer;
             }
             Err(failure) => return Err(failure),
         }

@@ -59,7 +59,6 @@ impl Body for FromCaller {
     }
 }
 
-#[derive(Default)]
 pub struct RequestBody {
     /// Last first.
     pieces: Pieces,
@@ -88,16 +87,17 @@ impl RequestBody {
         Self { pieces, trailers, rest: None }
     }
 
-    /// `read`, and then whatever `rest` still has.
-    pub(super) fn streaming(read: Pieces, rest: FromCaller) -> (Self, Upload) {
+    /// `read`, and then whatever `rest` still has. `upload` is made to follow it.
+    pub(super) fn streaming(read: Pieces, rest: FromCaller, upload: &mut Upload) -> Self {
         let mut body = Self::whole(read, None);
-        if rest.is_end_stream() {
-            return (body, Upload::Ended(Ok(())));
+        *upload = Upload::Ended(Ok(()));
+        if !rest.is_end_stream() {
+            let (ended, end) = oneshot::channel();
+            let progress = Arc::<Progress>::default();
+            body.rest = Some(Box::new(Rest { body: rest, progress: progress.clone(), ended }));
+            *upload = Upload::Running(Running { end, progress });
         }
-        let (ended, end) = oneshot::channel();
-        let progress = Arc::<Progress>::default();
-        body.rest = Some(Box::new(Rest { body: rest, progress: progress.clone(), ended }));
-        (body, Upload::Running(Running { end, progress }))
+        body
     }
 
     /// Possible only for a body that is all in memory.

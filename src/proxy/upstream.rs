@@ -3,20 +3,51 @@
 use std::sync::Arc;
 
 use http::header::UPGRADE;
-use http::{Request, Response, Version, request};
+use http::{Request, Response, request};
 use http_body_util::Either;
 use hyper::body::Incoming;
 
 use super::failure::Failure;
 use super::headers;
-use super::http1::{self, Http1Body, Pool};
+use super::http1::{self, Http1Body, Pool, Prepared};
 use super::http2::Http2;
 use super::request_body::RequestBody;
 use crate::config::Config;
 use crate::config::file::UpstreamProtocol;
+use crate::policy::Verdict;
 
 /// A response's body.
 pub(super) type FromService = Either<Http1Body, Incoming>;
+
+/// A request that is ready to be sent, once.
+pub enum Outgoing {
+    Http1(Prepared),
+    Http2(Option<Box<Request<RequestBody>>>),
+}
+
+impl Outgoing {
+    /// Picks the protocol, and takes what it needs out of `head`. `verdict` adds its headers.
+    pub fn new(
+        config: &Config,
+        head: &mut request::Parts,
+        body: RequestBody,
+        verdict: Option<&Verdict<'_>>,
+        is_grpc: bool,
+    ) -> Result<Self, Failure> {
+        let http2 = match config.file.upstream.protocol {
+            UpstreamProtocol::Http1 => is_grpc,
+            UpstreamProtocol::Http2 => !head.headers.contains_key(UPGRADE),
+        };
+        if !http2 {
+            headers::for_http1(head, &config.upstream.authority);
+            return Ok(Self::Http1(Prepared::new(head, body, verdict)));
+        }
+        headers::for_http2(head, &config.upstream.authority)?;
+        verdict.inspect(|verdict| verdict.annotate(&mut head.headers));
+        let head = std::mem::replace(head, Request::new(()).into_parts().0);
+        Ok(Self::Http2(Some(Request::from_parts(head, body).into())))
+    }
+}
 
 #[derive(Default)]
 pub struct Client {
@@ -29,33 +60,21 @@ impl Client {
         self.pool.sweep();
     }
 
-    /// Picks the protocol, and makes the head fit it.
-    pub fn prepare(
-        config: &Config,
-        head: &mut request::Parts,
-        is_grpc: bool,
-    ) -> Result<(), Failure> {
-        let http2 = match config.file.upstream.protocol {
-            UpstreamProtocol::Http1 => is_grpc,
-            UpstreamProtocol::Http2 => !head.headers.contains_key(UPGRADE),
-        };
-        if http2 {
-            return headers::for_http2(head, &config.upstream.authority);
-        }
-        headers::for_http1(head, &config.upstream.authority);
-        Ok(())
-    }
-
-    /// Sends a request whose head [`Client::prepare`] has seen. It sets no limit on the wait.
+    /// It sets no limit on the wait. The request is borrowed to keep the future small: every
+    /// request allocates and copies it.
     pub async fn send(
         &self,
         config: &Arc<Config>,
-        request: Request<RequestBody>,
+        request: &mut Outgoing,
     ) -> Result<Response<FromService>, Failure> {
-        Ok(if request.version() == Version::HTTP_2 {
-            Box::pin(self.http2.send(config, request)).await?.map(Either::Right)
-        } else {
-            http1::send(&self.pool, config, request).await?.map(Either::Left)
+        Ok(match request {
+            Outgoing::Http1(request) => {
+                http1::send(&self.pool, config, request).await?.map(Either::Left)
+            }
+            Outgoing::Http2(request) => {
+                let request = request.take().expect("a request is sent once");
+                Box::pin(self.http2.send(config, *request)).await?.map(Either::Right)
+            }
         })
     }
 }

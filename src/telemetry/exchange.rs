@@ -57,15 +57,16 @@ impl Exchange {
         self.outcome.uninspected = Some(reason);
     }
 
-    /// Counts the request, and logs its anomalies as far as the limits allow.
-    pub fn judged(&mut self, verdict: Verdict<'_>) {
-        let variant = self.telemetry.variants.count(&verdict);
+    /// Counts the request, and logs its anomalies as far as the limits allow. It takes the
+    /// caller's text out of the verdict, and leaves what the headers need.
+    pub fn judged(&mut self, verdict: &mut Verdict<'_>) {
+        let variant = self.telemetry.variants.count(verdict);
         for kind in verdict.anomalies.iter() {
-            let line = || anomaly_line(kind, &verdict, self.context.keep());
+            let line = || anomaly_line(kind, verdict, self.context.keep());
             self.telemetry.anomaly(&variant, kind, line);
         }
         self.variant = Some(variant);
-        self.outcome.judged = Some(Judged::from(verdict));
+        self.outcome.judged = Some(Judged::take_from(verdict));
     }
 
     /// The request is about to go to the service with these headers.

@@ -10,7 +10,7 @@ use http_body_util::{BodyExt, Limited};
 use smallvec::smallvec;
 
 use crate::config::Config;
-use crate::proxy::{Client, Failure, RequestBody};
+use crate::proxy::{Client, Failure, Outgoing, RequestBody};
 use crate::telemetry::Fault;
 
 const MAX_ANSWER_BYTES: usize = 4 << 20;
@@ -43,22 +43,22 @@ impl Caller {
         let host = HeaderValue::from_str(self.config.upstream.authority.as_str());
         headers.entry(HOST).or_insert(host.map_err(io::Error::other)?);
         headers.entry(CONTENT_TYPE).or_insert(HeaderValue::from_static("application/json"));
-        let request = Request::builder().method(method).uri(target);
+        let request = Request::builder().method(method).uri(target).body(());
+        let (mut head, ()) = request.map_err(io::Error::other)?.into_parts();
+        head.headers = headers;
+        let body = RequestBody::whole(smallvec![body], None);
         let mut request =
-            request.body(RequestBody::whole(smallvec![body], None)).map_err(io::Error::other)?;
-        *request.headers_mut() = headers;
+            Outgoing::new(&self.config, &mut head, body, None, false).map_err(io::Error::other)?;
 
         let call = async {
-            let (mut head, body) = request.into_parts();
-            Client::prepare(&self.config, &mut head, false).map_err(io::Error::other)?;
-            let request = Request::from_parts(head, body);
-            let response =
-                self.client.send(&self.config, request).await.map_err(|failure| match failure {
+            let response = self.client.send(&self.config, &mut request).await.map_err(
+                |failure| match failure {
                     Failure::Upstream(Fault::Connect, cause) => {
                         io::Error::new(io::ErrorKind::ConnectionRefused, cause)
                     }
                     failure => io::Error::other(failure),
-                })?;
+                },
+            )?;
             let status = response.status();
             let body = Limited::new(response.into_body(), MAX_ANSWER_BYTES).collect().await;
             Ok(Answer { status, body: body.map_err(io::Error::other)?.to_bytes() })

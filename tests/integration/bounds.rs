@@ -135,6 +135,7 @@ fn past_the_connection_limit_the_answer_is_503_and_open_connections_go_on() {
     );
     assert!(open.iter_mut().all(|wire| wire.call(post("", FIXED)).status() == 200));
     assert_eq!(sordino.metric("connections_refused_total", &[]), 1);
+    assert_eq!(sordino.metric("responses_total", &["status=503", "origin=sordino"]), 1);
     drop(open);
     until("a connection is free", || sordino.decide(FIXED).status() == 200);
 }

@@ -89,8 +89,9 @@ fn during_the_delay_readiness_fails_and_requests_are_served_with_connection_clos
     sordino.signal(Signal::SIGTERM);
     until("readiness fails", || sordino.get("/readyz").status() == 503);
     assert_eq!(sordino.get("/healthz").status(), 200);
-    for response in [open.call(post("", FIXED)), sordino.decide(FIXED)] {
-        assert_eq!((response.status(), response.header("connection")), (200, Some("close")));
+    let old_caller = sordino.call("GET / HTTP/1.0\r\nconnection: keep-alive\r\n\r\n");
+    for response in [open.call(post("", FIXED)), sordino.decide(FIXED), old_caller] {
+        assert_eq!((response.status(), response.all("connection")), (200, vec!["close"]));
     }
     sordino.signal(Signal::SIGINT);
     assert_eq!(sordino.exit_code(), Some(1), "a second signal ends it at once");

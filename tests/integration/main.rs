@@ -16,6 +16,7 @@ mod logs;
 mod metrics;
 mod properties;
 mod replay;
+mod responses;
 mod suggest;
 mod traces;
 mod verdicts;

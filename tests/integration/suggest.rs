@@ -52,7 +52,9 @@ fn flat(request: &Request) -> Value {
     let (id, variant) =
         (request.index, ["fixed_v1", "holdout", "thompson_v1", "adaptive"][request.variant]);
     let mut body = json!({"request_id": format!("r{id}"), "user": u64::MAX - id as u64, "segment_id": id % 7, "policy_variant": variant});
-    map(request).map(|posteriors| body["posteriors"] = posteriors);
+    if let Some(posteriors) = map(request) {
+        body["posteriors"] = posteriors;
+    }
     body
 }
 

@@ -6,10 +6,11 @@ use std::task::{Context, Poll, ready};
 
 use bytes::{Buf, Bytes};
 use http::header::{CONTENT_LENGTH, HOST, TRANSFER_ENCODING};
-use http::{HeaderMap, Request};
+use http::{HeaderMap, request};
 use http_body::{Body, Frame};
 use tokio::io::AsyncWrite;
 
+use crate::policy::Verdict;
 use crate::proxy::failure::Failure;
 use crate::proxy::request_body::{Framing, RequestBody};
 use crate::telemetry::Fault;
@@ -33,9 +34,11 @@ pub(super) struct Writer {
 }
 
 impl Writer {
-    /// Also hands back the request's header map, emptied.
-    pub(super) fn new(request: Request<RequestBody>) -> (Self, HeaderMap) {
-        let (mut head, mut body) = request.into_parts();
+    pub(super) fn new(
+        head: &request::Parts,
+        mut body: RequestBody,
+        verdict: Option<&Verdict<'_>>,
+    ) -> Self {
         let framing = body.framing(&head.method);
         let mut buffer = Vec::with_capacity(1024);
         buffer.extend_from_slice(head.method.as_str().as_bytes());
@@ -50,6 +53,9 @@ impl Writer {
                 put_field(&mut buffer, name.as_str(), value.as_bytes());
             }
         }
+        if let Some(verdict) = verdict {
+            verdict.each_header(|name, value| put_field(&mut buffer, name, value.as_bytes()));
+        }
         match framing {
             Framing::AsItCame => {}
             Framing::Length(n) => {
@@ -58,7 +64,6 @@ impl Writer {
             Framing::Unknown => put_field(&mut buffer, "transfer-encoding", b"chunked"),
         }
         buffer.extend_from_slice(b"\r\n");
-        head.headers.clear();
 
         let chunked = framing == Framing::Unknown;
         let repeatable = head.method.is_safe() && body.is_end_stream();
@@ -66,7 +71,7 @@ impl Writer {
             buffer.extend_from_slice(&whole);
         }
         let body = (!body.is_end_stream()).then(|| Box::new(body));
-        (Self { buffer, body, chunked, repeatable, ..Self::default() }, head.headers)
+        Self { buffer, body, chunked, repeatable, ..Self::default() }
     }
 
     fn has_more(&self) -> bool {
@@ -189,7 +194,8 @@ impl Writer {
     }
 }
 
-/// The `http` types of names and values cannot hold a line break.
+/// Neither the `http` types nor the words of a verdict can hold a line break.
+#[inline]
 fn put_field(buffer: &mut Vec<u8>, name: &str, value: &[u8]) {
     buffer.reserve(name.len() + value.len() + 4);
     buffer.extend_from_slice(name.as_bytes());

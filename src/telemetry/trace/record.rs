@@ -7,6 +7,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::{Instant, SystemTime};
 
+use compact_str::CompactString;
 use http::{Method, StatusCode, Version};
 use opentelemetry::trace::{Event, SpanContext, SpanKind, Status, TraceFlags, TraceState};
 use opentelemetry::{InstrumentationScope, KeyValue, SpanId};
@@ -23,8 +24,8 @@ const KNOWN_METHODS: [&str; 9] =
 
 /// What spans tell of a verdict.
 pub struct Judged {
-    variant: Option<String>,
-    request_id: Option<String>,
+    variant: Option<CompactString>,
+    request_id: Option<CompactString>,
     policy: Policy,
     state: State,
     pub treatment: Treatment,
@@ -33,11 +34,11 @@ pub struct Judged {
     missing: String,
 }
 
-impl From<Verdict<'_>> for Judged {
-    fn from(verdict: Verdict<'_>) -> Self {
-        let Verdict { variant, request_id, rule, state, treatment, anomalies, missing, .. } =
-            verdict;
-        let missing = if anomalies.is_empty() { String::new() } else { missing.into_owned() };
+impl Judged {
+    pub fn take_from(verdict: &mut Verdict<'_>) -> Self {
+        let Verdict { rule, state, treatment, anomalies, .. } = *verdict;
+        let (variant, request_id) = (verdict.variant.take(), verdict.request_id.take());
+        let missing = if anomalies.is_empty() { "" } else { &verdict.missing }.to_owned();
         Self { variant, request_id, policy: rule.policy, state, treatment, anomalies, missing }
     }
 }
@@ -57,7 +58,7 @@ impl Outcome {
     pub fn clipped(mut self) -> Self {
         let texts = self.judged.iter_mut().flat_map(|j| [&mut j.variant, &mut j.request_id]);
         for text in texts.flatten().filter(|text| text.len() > MAX_TEXT) {
-            *text = clipped(text);
+            *text = clipped(text).into();
         }
         self
     }
@@ -199,12 +200,14 @@ impl Record {
         let Some(judged) = self.outcome.judged else { return span };
         let conventional = span.attributes.len();
         span.attributes.extend([
-            KeyValue::new("sordino.variant", judged.variant.map_or(Cow::from(NONE), Cow::from)),
+            KeyValue::new("sordino.variant", judged.variant.as_deref().unwrap_or(NONE).to_owned()),
             word("sordino.policy", judged.policy),
             word("sordino.posteriors", judged.state),
             word("sordino.treatment", judged.treatment),
         ]);
-        span.attributes.extend(judged.request_id.map(|id| KeyValue::new("sordino.request_id", id)));
+        span.attributes.extend(
+            judged.request_id.map(|id| KeyValue::new("sordino.request_id", id.into_string())),
+        );
         // Backends list attributes in order, and these are what a reader has come for.
         span.attributes.rotate_left(conventional);
         for kind in judged.anomalies.iter() {
