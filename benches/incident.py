@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from statistics import median
+from statistics import median, quantiles
 
 from matplotlib import pyplot
 from matplotlib.ticker import ScalarFormatter
@@ -34,7 +34,7 @@ class Pod:
     log: Path
 
     def run(self, bodies: Path, **options: float) -> dict[str, float]:
-        before, logged = [measure.cpu_seconds(pid) for pid in self.pids], self.warnings()
+        before, logged = [measure.cpu_seconds(pid) for pid in self.pids], self.log.stat().st_size
         result = load(self.port, bodies, connections=CONNECTIONS, **options)
         spent = [
             measure.cpu_seconds(pid) - then for pid, then in zip(self.pids, before, strict=True)
@@ -43,19 +43,21 @@ class Pod:
             "rate": result["ok"] / result["seconds"],
             "p50": result["p50_us"] / 1e3,
             "p99": result["p99_us"] / 1e3,
-            "warnings": (self.warnings() - logged) / result["ok"],
+            "warnings": self.warnings(since=logged) / result["ok"],
             "service": spent[0] / result["ok"] * 1e6,
             "pod": sum(spent) / result["ok"] * 1e6,
         }
 
-    def warnings(self) -> int:
-        return self.log.read_bytes().count(b"posteriors missing")
+    def warnings(self, since: int) -> int:
+        with self.log.open("rb") as log:
+            log.seek(since)
+            return log.read().count(b"posteriors missing")
 
 
 @contextmanager
 def pod(setup: str, directory: Path, collector: int) -> Iterator[Pod]:
     """The log goes through a pipe to a reader that writes it to a file, as in a container."""
-    port, log = free_port(), directory / "log"
+    port, log = free_port(), directory / f"{setup}.log"
     with ExitStack() as stack:
         file = stack.enter_context(log.open("wb"))
         cat = subprocess.Popen(pinned(["cat"], OTHER_CORE), stdin=subprocess.PIPE, stdout=file)
@@ -70,23 +72,39 @@ def pod(setup: str, directory: Path, collector: int) -> Iterator[Pod]:
         yield Pod(port, pids, log)
 
 
-def plot(readings: Readings, capacity: float, path: Path) -> None:
+def one_round(pods: dict[str, Pod], bodies: Path, seconds: float, readings: Readings) -> None:
+    for setup, started in pods.items():
+        readings[setup, 0, "capacity"].append(started.run(bodies, seconds=1)["rate"])
+    for share in SHARES:
+        # A shared machine's speed drifts, and a stale capacity would turn 85% into an overload.
+        rate = share * pods[ORIGINAL].run(bodies, seconds=0.7)["rate"]
+        readings[ORIGINAL, share, "offered"].append(rate)
+        for setup, started in pods.items():
+            result = started.run(bodies, seconds=seconds, rate=rate)
+            warned = round(result["warnings"], 2)
+            require(warned == (setup == ORIGINAL), f"{setup}: {warned} warnings for each request")
+            for key, value in result.items():
+                readings[setup, share, key].append(value)
+
+
+def plot(readings: Readings, path: Path) -> None:
     figure, axes = pyplot.subplots(figsize=(7.5, 4.2), layout="constrained")
-    rates = [share * capacity for share in SHARES]
+    percents = [share * 100 for share in SHARES]
     for setup, color, marker in zip(SETUPS, ["#c0392b", "#666666", "#0a58ca"], "s^o", strict=True):
-        points = [readings[setup, share, "p99"] for share in SHARES]
-        axes.plot(rates, [median(p) for p in points], color=color, marker=marker, label=setup)
-        axes.fill_between(
-            rates, list(map(min, points)), list(map(max, points)), color=color, alpha=0.13
-        )
-    axes.set(xlabel="requests a second", ylabel="p99, ms", yscale="log")
+        points = (quantiles(readings[setup, share, "p99"], method="inclusive") for share in SHARES)
+        low, middle, high = zip(*points, strict=True)
+        axes.plot(percents, middle, color=color, marker=marker, label=setup)
+        axes.fill_between(percents, low, high, color=color, alpha=0.13)
+    axes.set(
+        xlabel="request rate, % of the guarded service's capacity", ylabel="p99, ms", yscale="log"
+    )
     axes.yaxis.set_major_formatter(ScalarFormatter())
     axes.grid(alpha=0.3, which="both")
     axes.legend()
     figure.savefig(path, dpi=110)
 
 
-def report(readings: Readings, capacity: float) -> None:
+def report(readings: Readings) -> None:
     def middle(setup: str, share: float, key: str) -> float:
         return median(readings[setup, share, key])
 
@@ -94,14 +112,14 @@ def report(readings: Readings, capacity: float) -> None:
         return " / ".join(f"{middle(setup, share, key):.{digits}f}" for setup in SETUPS)
 
     def rate(share: float) -> str:
-        return f"{share * capacity:,.0f} ({share:.0%})"
+        return f"{share:.0%} ({middle(ORIGINAL, share, 'offered'):,.0f}/s)"
 
     def p99s(share: float) -> list[str]:
         original, removed, sordino = (middle(setup, share, "p99") for setup in SETUPS)
         cells = [spread(readings[setup, share, "p99"], 2) for setup in SETUPS]
         return [rate(share), *cells, f"{original / sordino:.2f}", f"{sordino / removed:.2f}"]
 
-    heading = ["p99 in ms, at requests/s", *SETUPS, "original ÷ sordino", "sordino ÷ removed"]
+    heading = ["p99 in ms, at a load of", *SETUPS, "original ÷ sordino", "sordino ÷ removed"]
     table(heading, map(p99s, SHARES))
     columns = [("p50", 2), ("warnings", 2), ("service", 0), ("pod", 0)]
     table(
@@ -114,7 +132,7 @@ def report(readings: Readings, capacity: float) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--seconds", type=float, default=3, help="of each point")
+    parser.add_argument("--seconds", type=float, default=2, help="of each point")
     parser.add_argument("--plot", type=Path, default=ROOT / "docs/images/incident.png")
     arguments = parser.parse_args()
 
@@ -124,30 +142,21 @@ def main() -> None:
         # In the incident, every caller had a fixed policy.
         bodies = directory / "bodies.jsonl"
         bodies.write_text(f"{body('fixed_v1')}\n{body('fixed_v2')}\n")
-        capacities = {}
-        for setup in SETUPS:
-            with pod(setup, directory, collector) as started:
-                capacities[setup] = median(started.run(bodies, seconds=2)["rate"] for _ in range(3))
-        capacity = capacities[ORIGINAL]
-
-        for number in range(arguments.rounds):
-            print(f"round {number + 1} of {arguments.rounds}", file=sys.stderr)
-            for setup in SETUPS:
-                with pod(setup, directory, collector) as started:
-                    started.run(bodies, seconds=1)
-                    for share in SHARES:
-                        result = started.run(
-                            bodies, seconds=arguments.seconds, rate=share * capacity
-                        )
-                        warned = round(result["warnings"], 2)
-                        require(warned == (setup == ORIGINAL), f"{setup}: {warned} warnings each")
-                        for key, value in result.items():
-                            readings[setup, share, key].append(value)
+        with ExitStack() as stack:
+            pods = {
+                setup: stack.enter_context(pod(setup, directory, collector)) for setup in SETUPS
+            }
+            for number in range(arguments.rounds):
+                print(f"round {number + 1} of {arguments.rounds}", file=sys.stderr)
+                one_round(pods, bodies, arguments.seconds, readings)
 
     print(f"{measure.hardware()}. {arguments.rounds} rounds. {measure.SPREAD}")
-    print("Capacity, requests/s: " + ", ".join(f"{s} {c:,.0f}" for s, c in capacities.items()))
-    report(readings, capacity)
-    plot(readings, capacity, arguments.plot)
+    table(
+        ["capacity", *SETUPS],
+        [["requests/s", *(spread(readings[s, 0, "capacity"], 0) for s in SETUPS)]],
+    )
+    report(readings)
+    plot(readings, arguments.plot)
 
 
 if __name__ == "__main__":

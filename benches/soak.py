@@ -9,9 +9,9 @@ import argparse
 import fcntl
 import json
 import os
+import re
 import signal
 import tempfile
-import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -30,22 +30,26 @@ RELOADS = 100
 FLAT = 1.2
 
 
-def reload_throughout(started: Sidecar, config: Path, requests: int) -> list[tuple[float, int]]:
-    """Spreads the reloads over the run. Gives peak RSS and the lines of /metrics after each."""
-    text, sizes = config.read_text(), []
-    deadline = time.monotonic() + 600
-    for number in range(1, RELOADS + 1):
-        while started.metric("requests_total") < requests * (number - 1) / RELOADS:
-            require(time.monotonic() < deadline, "the load has stopped")
-            time.sleep(0.05)
-        new = config.with_suffix(".new")
-        new.write_text(text.replace("alpha: 1", f"alpha: {number}"))
-        new.replace(config)
-        started.process.send_signal(signal.SIGHUP)
-        eventually("a reload", lambda n=number: started.metric("config_reloads_total") >= n)  # type: ignore[misc]
-        lines = HTTP.get(f"http://127.0.0.1:{started.admin}/metrics").text.count("\n")
-        sizes.append((measure.rss_mib(started.process.pid), lines))
-    return sizes
+def count(started: Sidecar, name: str) -> int:
+    """Quicker than the real parser, which would hold the reloads back."""
+    page = HTTP.get(f"http://127.0.0.1:{started.admin}/metrics").text
+    return sum(int(value) for value in re.findall(rf"(?m)^sordino_{name}\b.* (\d+)$", page))
+
+
+def sizes(started: Sidecar) -> tuple[float, int]:
+    """Peak RSS, and the lines of /metrics."""
+    page = HTTP.get(f"http://127.0.0.1:{started.admin}/metrics").text
+    return measure.rss_mib(started.process.pid), page.count("\n")
+
+
+def reload_at(started: Sidecar, config: Path, number: int, requests: float) -> None:
+    """Changes the prior and reloads, once this many requests have come."""
+    eventually("the load gets on", lambda: count(started, "requests_total") >= requests)
+    new = config.with_suffix(".new")
+    new.write_text(re.sub(r"alpha: \d+", f"alpha: {number}", config.read_text()))
+    new.replace(config)
+    started.process.send_signal(signal.SIGHUP)
+    eventually("a reload", lambda: count(started, "config_reloads_total") >= number)
 
 
 def main() -> None:
@@ -70,9 +74,14 @@ def main() -> None:
             sending = threads.submit(
                 load, started.port, bodies, "--ids", requests=requests, seconds=600
             )
-            sizes = reload_throughout(started, config, requests)
+            for number in range(1, RELOADS + 1):
+                # The last fifth of the load is the margin that keeps every reload inside it.
+                reload_at(started, config, number, 0.8 * requests * number / RELOADS)
+                if number == RELOADS // 4:
+                    early_rss, early_lines = sizes(started)
             under_load = not sending.done()
             result, stats = sending.result(), measure.upstream_stats(upstream)
+            late_rss, late_lines = sizes(started)
             counted = started.metric("anomalies_total")
             reloads = started.metric("config_reloads_total", result="success")
             export_errors = started.metric("export_errors_total")
@@ -81,7 +90,6 @@ def main() -> None:
 
     about_anomalies = (line for line in lines if line["event"] in ("anomaly", "anomaly_summary"))
     logged = sum(line.get("suppressed", 1) for line in about_anomalies)
-    (early_rss, early_lines), (late_rss, late_lines) = sizes[RELOADS // 4], sizes[-1]
     checks = [
         ("answered with 200", f"{result['ok']:,}", result["ok"] == requests == stats["requests"]),
         ("failed", f"{result['failed']}", result["failed"] == 0),
@@ -94,7 +102,7 @@ def main() -> None:
         ("peak RSS, MiB", f"{early_rss:.1f} → {late_rss:.1f}", late_rss <= early_rss * FLAT),
         ("lines of /metrics", f"{early_lines:,} → {late_lines:,}", late_lines <= early_lines + 10),
     ]
-    print(f"{result['seconds']:.0f} s. Sizes are after a quarter of the run, and at its end.")
+    print(f"{result['seconds']:.0f} s. Sizes are after a fifth of the run, and at its end.")
     table(
         ["", "", ""], [[what, value, "ok" if holds else "WRONG"] for what, value, holds in checks]
     )
