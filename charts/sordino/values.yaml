@@ -36,7 +36,7 @@ ports:
 # docs/performance.md derives these. There is no CPU limit: throttling shows in p99.
 resources:
   requests:
-    cpu: 50m
+    cpu: 100m
     memory: 32Mi
   limits:
     memory: 256Mi
