@@ -4,6 +4,7 @@ evaluation_interval: 1m
 
 tests:
   - name: anomalies
+    interval: 1m
     input_series:
       - {series: 'sordino_requests_total{job="prod/ads-sordino", variant="lost"}', values: 0+600x30}
       - {series: 'sordino_anomalies_total{job="prod/ads-sordino", variant="lost", kind="missing_posteriors"}', values: 0+600x30}
@@ -25,6 +26,7 @@ tests:
           - {labels: '{alertname="SordinoAnomalyRate", variant="rare", severity="warning"}', value: 1}
 
   - name: faults
+    interval: 1m
     input_series:
       - {series: 'sordino_enforcing{job="prod/ads-sordino", instance="a"}', values: 1x30}
       - {series: 'sordino_responses_total{job="prod/ads-sordino", instance="a", treatment="fill", origin="service", status="200"}', values: 0+540x30}
@@ -43,6 +45,7 @@ tests:
           - {labels: '{alertname="SordinoReloadFailed"}', value: 1}
 
   - name: failures that no edit caused, and traces of faults
+    interval: 1m
     input_series:
       - {series: 'sordino_enforcing{job="prod/ads-sordino", instance="observing"}', values: 0x30}
       - {series: 'sordino_responses_total{job="prod/ads-sordino", instance="observing", treatment="fill", origin="service", status="500"}', values: 0+600x30}

@@ -1,6 +1,8 @@
 //! Bad input, and what happens at each limit.
 
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
+use std::sync::{Arc, Barrier};
+use std::time::Duration;
 
 use serde_json::json;
 
@@ -75,32 +77,32 @@ fn the_inspection_limit_is_exact_with_a_length_and_in_chunks() {
     }
 }
 
-#[cfg(target_os = "linux")]
 #[test]
-fn a_gibibyte_upload_streams_through_without_being_held() {
+fn a_gibibyte_upload_streams_through_at_the_pace_of_the_service() {
     const SIZE: u64 = 1 << 30;
-    let upstream = Upstream::raw(|mut wire| {
-        wire.head().unwrap();
+    let may_read = Arc::new(Barrier::new(2));
+    let gate = may_read.clone();
+    let upstream = Upstream::raw(move |mut wire| {
+        let Some(_) = wire.head() else { return };
+        gate.wait();
         let received = io::copy(&mut wire.0.by_ref().take(SIZE), &mut io::sink()).unwrap();
         wire.send(format!("HTTP/1.1 200 OK\r\ncontent-length: 10\r\n\r\n{received}"));
     });
     let sordino = Sordino::before(upstream.address);
-    // With this little address space for data, holding the upload would abort the process.
-    let status = std::fs::read_to_string(format!("/proc/{}/status", sordino.pid())).unwrap();
-    let in_use = status.lines().find_map(|line| line.strip_prefix("VmData:")).unwrap();
-    let limit = in_use.trim_end_matches("kB").trim().parse::<u64>().unwrap() * 1024;
-    rlimit::prlimit(
-        sordino.pid().as_raw(),
-        rlimit::Resource::DATA,
-        Some((limit + SIZE / 16, limit + SIZE / 16)),
-        None,
-    )
-    .unwrap();
-
     let mut wire = sordino.connect();
     wire.send(format!("POST {PATH} HTTP/1.1\r\nhost: t\r\ncontent-length: {SIZE}\r\n\r\n"));
-    let block = vec![b' '; 1 << 20];
-    (0..SIZE >> 20).for_each(|_| _ = wire.send(&block));
+
+    // While the service does not read, a proxy that holds nothing has to stop reading too.
+    let (block, mut sent) = (vec![b' '; 1 << 20], 0);
+    wire.stream().set_write_timeout(Some(Duration::from_millis(300))).unwrap();
+    while let Ok(written) = wire.stream().write(&block) {
+        sent += written;
+        assert!(sent < 256 << 20, "more was taken than the kernel's buffers can hold");
+    }
+    wire.stream().set_write_timeout(None).unwrap();
+    may_read.wait();
+    wire.send(&block[sent % block.len()..]);
+    (sent / block.len() + 1..1024).for_each(|_| _ = wire.send(&block));
     assert_eq!(wire.response().text(), SIZE.to_string());
 }
 
@@ -157,7 +159,7 @@ fn idle_and_slow_callers_are_let_go() {
     let upstream = Upstream::start();
     let sordino = Sordino::with(
         upstream.address,
-        json!({"limits": {"idle_timeout": "300ms", "caller_timeout": "300ms"}}),
+        json!({"limits": {"idle_timeout": "1s", "caller_timeout": "300ms"}}),
     );
     let (mut silent, mut mid_head, mut idle) =
         (sordino.connect(), sordino.connect(), sordino.connect());

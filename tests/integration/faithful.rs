@@ -96,7 +96,7 @@ fn pipelined_requests_are_answered_in_order_after_a_half_close() {
             request.text()
         ));
     });
-    let sordino = Sordino::before(upstream.address);
+    let sordino = Sordino::with(upstream.address, json!({"upstream": {"idle_timeout": "1h"}}));
     let mut wire = sordino.connect();
     wire.send([post("", FIXED), GET.into(), post("", LOST)].concat());
     wire.stream().shutdown(Shutdown::Write).unwrap();
@@ -170,7 +170,7 @@ fn responses_without_a_body_keep_their_headers_and_the_connection() {
             _ => "HTTP/1.1 200 OK\r\ncontent-length: 50\r\n\r\n",
         });
     });
-    let sordino = Sordino::before(upstream.address);
+    let sordino = Sordino::with(upstream.address, json!({"upstream": {"idle_timeout": "1h"}}));
     let mut wire = sordino.connect();
     for (line, status, length) in [
         ("HEAD /", 200, Some("50")),

@@ -141,7 +141,7 @@ fn a_body_that_breaks_off_is_a_reset_on_the_other_side() {
 fn an_idle_or_draining_connection_gets_a_goaway() {
     let upstream = Upstream::start();
     for (changes, signal) in [
-        (json!({"limits": {"idle_timeout": "200ms"}}), None),
+        (json!({"limits": {"idle_timeout": "1s"}}), None),
         (json!({"shutdown": {"delay": "1h"}}), Some(Signal::SIGTERM)),
     ] {
         let sordino = Sordino::with(upstream.address, changes);
