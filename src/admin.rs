@@ -1,7 +1,6 @@
 //! The admin port: health checks, metrics and the status page. It is read-only, and runs on
 //! another thread than the requests.
 
-mod health;
 mod status;
 
 use std::convert::Infallible;
@@ -25,10 +24,10 @@ use tokio::task::AbortHandle;
 use tower::ServiceBuilder;
 use tower_http::set_header::SetResponseHeaderLayer;
 
-pub use health::{Health, Phase};
 pub use status::Reload;
 
 use crate::config::{Config, Mode};
+use crate::lifecycle::Health;
 use crate::telemetry::{Fault, Format, Telemetry};
 
 /// The pause after a failed `accept`. With no descriptor left, it would fail again at once.

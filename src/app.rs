@@ -12,9 +12,11 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::{MissedTickBehavior, interval, sleep};
 
-use crate::admin::{Admin, Health, Phase, Reload};
+use crate::admin::{Admin, Reload};
 use crate::config::{Config, Invalid, Listen, Watch};
-use crate::proxy::{self, Shared, Workers};
+use crate::lifecycle::{Health, Phase};
+use crate::proxy::Shared;
+use crate::server::{self, Workers};
 use crate::telemetry::{Event, Fault, Output, Telemetry, timestamp};
 
 /// How often the config file and the drain file are looked at.
@@ -37,7 +39,7 @@ impl App {
         let admin_listener = TcpListener::from_std(bind("admin.listen", config.admin_listen)?)?;
         let (listen, admin_listen) = (listener.local_addr()?, admin_listener.local_addr()?);
         let open_files = rlimit::increase_nofile_limit(u64::MAX).unwrap_or(u64::MAX);
-        let max_connections = proxy::connections_that_fit(open_files);
+        let max_connections = server::connections_that_fit(open_files);
 
         let telemetry = Telemetry::start(&config, output)?;
         let (upstream, mode) = (config.file.upstream.url.clone(), config.file.mode);
@@ -159,7 +161,7 @@ impl App {
 }
 
 fn bind(key: &str, address: Listen) -> io::Result<std::net::TcpListener> {
-    proxy::bind(address).map_err(|error| {
+    server::bind(address).map_err(|error| {
         let message = match error.kind() {
             io::ErrorKind::AddrInUse => "the port is already in use".into(),
             _ => error.to_string(),

@@ -11,9 +11,13 @@ mod traffic;
 
 mod app;
 
+mod admin;
+
+mod server;
+
 mod proxy;
 
-mod admin;
+mod upstream;
 
 mod telemetry;
 
@@ -22,3 +26,7 @@ pub mod config;
 
 #[doc(hidden)]
 pub mod policy;
+
+mod lifecycle;
+
+mod net;

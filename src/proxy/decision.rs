@@ -9,22 +9,22 @@ use http_body::Body;
 use http_body_util::BodyExt;
 use smallvec::smallvec;
 
-use super::Share;
 use super::failure::Failure;
 use super::request_body::FromCaller;
 use crate::config::{Config, Mode};
+use crate::net::Share;
 use crate::policy::{Pieces, Treatment, Uninspected, Verdict};
 use crate::telemetry::Exchange;
 
 /// What there is of a body once sordino has read as much as it will.
-pub(super) enum Read {
+pub enum Read {
     Whole(Bytes, Option<Box<HeaderMap>>),
     /// Not to be judged. The caller may have more to send.
     Part(Pieces, Uninspected),
 }
 
 /// Reads the body if the limits allow it. `memory` grows to cover what is held.
-pub(super) async fn read(
+pub async fn read(
     config: &Config,
     headers: &HeaderMap,
     body: &mut FromCaller,
@@ -74,7 +74,7 @@ pub(super) async fn read(
 
 /// Judges and records the request, and edits `body`, which comes in one piece. Gives the verdict
 /// if the service is to be told of it.
-pub(super) fn treat<'c>(
+pub fn treat<'c>(
     config: &'c Config,
     headers: &mut HeaderMap,
     body: &mut Pieces,

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use crate::policy::{State, Verdict};
 use crate::telemetry::{CallerError, Fault};
 
-pub(super) type Cause = Box<dyn Error + Send + Sync>;
+pub type Cause = Box<dyn Error + Send + Sync>;
 
 /// Why a request has no response from the service. Each kind says whose fault that is.
 #[derive(Debug, thiserror::Error)]
@@ -29,15 +29,15 @@ pub enum Failure {
 }
 
 impl Failure {
-    pub(super) fn upstream(fault: Fault, cause: impl Into<Cause>) -> Self {
+    pub fn upstream(fault: Fault, cause: impl Into<Cause>) -> Self {
         Self::Upstream(fault, cause.into())
     }
 
-    pub(super) fn not_reading() -> Self {
+    pub fn not_reading() -> Self {
         Self::upstream(Fault::Timeout, "the service did not read for upstream.timeout")
     }
 
-    pub(super) fn rejecting(verdict: &Verdict<'_>) -> Self {
+    pub fn rejecting(verdict: &Verdict<'_>) -> Self {
         let detail = match verdict.state {
             State::Malformed => "The posteriors are malformed.".into(),
             _ => format!("The posteriors lack these actions: {}.", verdict.missing),
@@ -48,7 +48,7 @@ impl Failure {
         Self::Rejected(problem.into())
     }
 
-    pub(super) fn into_response(self) -> Response<Bytes> {
+    pub fn into_response(self) -> Response<Bytes> {
         let (status, detail) = match self {
             Self::Rejected(problem) => return respond(StatusCode::UNPROCESSABLE_ENTITY, &problem),
             Self::Refused(status, detail) => (status, detail),
@@ -97,7 +97,7 @@ fn respond(status: StatusCode, problem: &Value) -> Response<Bytes> {
 }
 
 /// A whole HTTP/1.1 response, for a connection that is refused before it is read.
-pub(super) fn too_many_connections() -> String {
+pub fn too_many_connections() -> String {
     let body =
         problem(StatusCode::SERVICE_UNAVAILABLE, "Too many connections are open.").to_string();
     format!(

@@ -17,46 +17,47 @@ use smallvec::smallvec;
 use tower::{Service, ServiceBuilder};
 use tower_http::catch_panic::{CatchPanic, CatchPanicLayer, ResponseForPanic};
 
-use super::caller::{Caller, InFlight};
 use super::decision::{self, Read};
 use super::failure::Failure;
 use super::request_body::{FromCaller, RequestBody, Upload};
 use super::response_body::{self, ResponseBody};
-use super::tunnel::Tunnel;
-use super::upstream::{Client, FromService, Outgoing};
-use super::{Share, Shared, headers};
+use super::{Shared, headers};
 use crate::config::Config;
+use crate::net::Share;
 use crate::policy::{Pieces, is_grpc};
+use crate::server::caller::{Caller, InFlight};
+use crate::server::tunnel::Tunnel;
 use crate::telemetry::{CallerError, Exchange, Fault, Origin};
+use crate::upstream::{Client, FromService, Outgoing};
 
 type Answer = Response<Either<ResponseBody, Full<Bytes>>>;
 
 /// One worker's means of forwarding.
-pub(super) struct Forwarder {
-    pub(super) shared: Arc<Shared>,
-    pub(super) client: Client,
+pub struct Forwarder {
+    pub shared: Arc<Shared>,
+    pub client: Client,
     /// The bytes of bodies that all workers hold.
-    pub(super) buffered: Arc<AtomicUsize>,
+    pub buffered: Arc<AtomicUsize>,
 }
 
 /// What the requests of one connection share.
-pub(super) struct Session {
-    pub(super) forwarder: Arc<Forwarder>,
-    pub(super) caller: Arc<Caller>,
+pub struct Session {
+    pub forwarder: Arc<Forwarder>,
+    pub caller: Arc<Caller>,
     tunnel: Mutex<Option<Box<Tunnel>>>,
 }
 
 impl Session {
-    pub(super) fn new(forwarder: Arc<Forwarder>, caller: Arc<Caller>) -> Arc<Self> {
+    pub fn new(forwarder: Arc<Forwarder>, caller: Arc<Caller>) -> Arc<Self> {
         Arc::new(Self { forwarder, caller, tunnel: Mutex::default() })
     }
 
-    pub(super) fn stack(self: &Arc<Self>) -> CatchPanic<Forward, OnPanic> {
+    pub fn stack(self: &Arc<Self>) -> CatchPanic<Forward, OnPanic> {
         ServiceBuilder::new().layer(CatchPanicLayer::custom(OnPanic)).service(Forward(self.clone()))
     }
 
     /// The service's end, if the last response switched protocols.
-    pub(super) fn take_tunnel(&self) -> Option<Box<Tunnel>> {
+    pub fn take_tunnel(&self) -> Option<Box<Tunnel>> {
         self.tunnel.lock().take()
     }
 
@@ -182,7 +183,7 @@ fn own_response(failure: Failure, exchange: &mut Exchange) -> Answer {
 
 /// The innermost service of the stack.
 #[derive(Clone)]
-pub(super) struct Forward(Arc<Session>);
+pub struct Forward(Arc<Session>);
 
 impl Service<Request<Incoming>> for Forward {
     type Response = Answer;
@@ -200,7 +201,7 @@ impl Service<Request<Incoming>> for Forward {
 
 /// The last resort, for a panic outside inspection. The panic hook has already reported it.
 #[derive(Clone)]
-pub(super) struct OnPanic;
+pub struct OnPanic;
 
 impl ResponseForPanic for OnPanic {
     type ResponseBody = Full<Bytes>;

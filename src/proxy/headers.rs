@@ -12,7 +12,7 @@ use crate::policy::header_list;
 
 static X_FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 
-pub(super) fn lists(headers: &HeaderMap, name: &HeaderName, wanted: &str) -> bool {
+pub fn lists(headers: &HeaderMap, name: &HeaderName, wanted: &str) -> bool {
     header_list(headers, name).any(|item| item.eq_ignore_ascii_case(wanted.as_bytes()))
 }
 
@@ -36,7 +36,7 @@ fn remove_where(headers: &mut HeaderMap, unwanted: impl Fn(&HeaderName) -> bool)
 }
 
 /// Drops what a caller must not be able to say to the service, in a head or in trailers.
-pub(super) fn remove_own(headers: &mut HeaderMap) {
+pub fn remove_own(headers: &mut HeaderMap) {
     remove_where(headers, is_own);
 }
 
@@ -52,7 +52,7 @@ fn remove_hop_by_hop(headers: &mut HeaderMap) {
 }
 
 /// Only `chunked` is undone, so any other coding would be passed on unannounced.
-pub(super) fn has_other_coding(headers: &HeaderMap) -> bool {
+pub fn has_other_coding(headers: &HeaderMap) -> bool {
     let mut codings = header_list(headers, &TRANSFER_ENCODING);
     codings.next().is_some_and(|c| !c.eq_ignore_ascii_case(b"chunked")) || codings.next().is_some()
 }
@@ -60,7 +60,7 @@ pub(super) fn has_other_coding(headers: &HeaderMap) -> bool {
 /// Makes the caller's head the one that the service will see, but for its framing and version.
 ///
 /// Returns the protocols that the caller asks to switch to, if that is to be passed on.
-pub(super) fn take_from_caller(
+pub fn take_from_caller(
     head: &mut request::Parts,
     peer: &HeaderValue,
 ) -> Result<Option<HeaderValue>, Failure> {
@@ -110,13 +110,13 @@ fn fold_lines(headers: &mut HeaderMap, name: &HeaderName, glue: &str) {
     }
 }
 
-pub(super) fn ask_to_upgrade(headers: &mut HeaderMap, protocols: HeaderValue) {
+pub fn ask_to_upgrade(headers: &mut HeaderMap, protocols: HeaderValue) {
     headers.insert(CONNECTION, HeaderValue::from_static("upgrade"));
     headers.insert(UPGRADE, protocols);
 }
 
 /// `fallback` is the host of a request whose version lets it have none.
-pub(super) fn for_http1(head: &mut request::Parts, fallback: &Authority) {
+pub fn for_http1(head: &mut request::Parts, fallback: &Authority) {
     if head.version != Version::HTTP_11 && !head.headers.contains_key(HOST) {
         let host = HeaderValue::from_str(head.uri.authority().unwrap_or(fallback).as_str());
         head.headers.insert(HOST, host.expect("an authority is a valid header value"));
@@ -128,7 +128,7 @@ pub(super) fn for_http1(head: &mut request::Parts, fallback: &Authority) {
     head.version = Version::HTTP_11;
 }
 
-pub(super) fn for_http2(head: &mut request::Parts, fallback: &Authority) -> Result<(), Failure> {
+pub fn for_http2(head: &mut request::Parts, fallback: &Authority) -> Result<(), Failure> {
     let invalid = || Failure::Refused(StatusCode::BAD_REQUEST, "The Host header is not valid.");
     let host = head.headers.remove(HOST).filter(|host| !host.is_empty());
     let mut uri = std::mem::take(&mut head.uri).into_parts();
@@ -144,7 +144,7 @@ pub(super) fn for_http2(head: &mut request::Parts, fallback: &Authority) -> Resu
 }
 
 /// Makes the service's head the one that the caller will see.
-pub(super) fn take_from_service<B>(response: &mut Response<B>) {
+pub fn take_from_service<B>(response: &mut Response<B>) {
     let status = response.status();
     // hyper steps down by itself for an HTTP/1.0 caller.
     *response.version_mut() = Version::HTTP_11;

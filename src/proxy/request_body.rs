@@ -14,18 +14,18 @@ use tokio::sync::oneshot;
 
 use super::failure::Failure;
 use super::headers;
-use super::stall::Stall;
+use crate::net::stall::Stall;
 use crate::policy::Pieces;
 use crate::telemetry::{CallerError, Fault};
 
 /// A caller's body, with a limit on its pauses and without `sordino-*` trailers.
-pub(super) struct FromCaller {
+pub struct FromCaller {
     incoming: Incoming,
     stall: Stall,
 }
 
 impl FromCaller {
-    pub(super) fn new(incoming: Incoming, longest_pause: Duration) -> Self {
+    pub fn new(incoming: Incoming, longest_pause: Duration) -> Self {
         Self { incoming, stall: Stall::after(longest_pause) }
     }
 }
@@ -88,7 +88,7 @@ impl RequestBody {
     }
 
     /// `read`, and then whatever `rest` still has. `upload` is made to follow it.
-    pub(super) fn streaming(read: Pieces, rest: FromCaller, upload: &mut Upload) -> Self {
+    pub fn streaming(read: Pieces, rest: FromCaller, upload: &mut Upload) -> Self {
         let mut body = Self::whole(read, None);
         *upload = Upload::Ended(Ok(()));
         if !rest.is_end_stream() {
@@ -101,19 +101,19 @@ impl RequestBody {
     }
 
     /// Possible only for a body that is all in memory.
-    pub(super) fn try_clone(&self) -> Option<Self> {
+    pub fn try_clone(&self) -> Option<Self> {
         let copy =
             || Self { pieces: self.pieces.clone(), trailers: self.trailers.clone(), rest: None };
         self.rest.is_none().then(copy)
     }
 
     /// Takes the whole body, if it is one piece of at most `limit` bytes.
-    pub(super) fn take_if_one_piece(&mut self, limit: usize) -> Option<Bytes> {
+    pub fn take_if_one_piece(&mut self, limit: usize) -> Option<Bytes> {
         let is_all = self.rest.is_none() && self.trailers.is_none() && self.pieces.len() == 1;
         if is_all && self.pieces[0].len() <= limit { self.pieces.pop() } else { None }
     }
 
-    pub(super) fn framing(&self, method: &Method) -> Framing {
+    pub fn framing(&self, method: &Method) -> Framing {
         match self.size_hint().exact() {
             Some(0) if !matches!(*method, Method::POST | Method::PUT | Method::PATCH) => {
                 Framing::AsItCame
@@ -126,7 +126,7 @@ impl RequestBody {
 
 /// What a request's head has to say of its body.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Framing {
+pub enum Framing {
     /// There is none, and the method does not call for a length.
     AsItCame,
     Length(u64),
@@ -181,14 +181,14 @@ impl Body for RequestBody {
 }
 
 /// How the caller's body is getting on.
-pub(super) enum Upload {
+pub enum Upload {
     Running(Running),
     Ended(Result<(), CallerError>),
     /// The service stopped reading it.
     Abandoned,
 }
 
-pub(super) struct Running {
+pub struct Running {
     end: oneshot::Receiver<Result<(), CallerError>>,
     progress: Arc<Progress>,
 }
@@ -196,7 +196,7 @@ pub(super) struct Running {
 impl Upload {
     /// Ends when the service has had `limit` to answer the whole request, or has not read for
     /// that long, or when the caller's body fails.
-    pub(super) async fn deadline(&mut self, limit: Duration) -> Failure {
+    pub async fn deadline(&mut self, limit: Duration) -> Failure {
         while let Self::Running(Running { end, progress }) = self {
             match tokio::time::timeout(limit, end).await {
                 Ok(outcome) => *self = outcome.map_or(Self::Abandoned, Self::Ended),
@@ -213,7 +213,7 @@ impl Upload {
     }
 
     /// How the caller's body ended, if it has.
-    pub(super) fn outcome(&mut self) -> Option<Result<(), CallerError>> {
+    pub fn outcome(&mut self) -> Option<Result<(), CallerError>> {
         match self {
             Self::Running(running) => running.end.try_recv().ok(),
             Self::Ended(outcome) => Some(*outcome),

@@ -10,23 +10,23 @@ use http::header::CONTENT_LENGTH;
 use http::{Response, StatusCode};
 use http_body::{Body, Frame, SizeHint};
 
-use super::caller::InFlight;
 use super::failure::Cause;
 use super::request_body::Upload;
-use super::stall::Stall;
-use super::upstream::FromService;
+use crate::net::stall::Stall;
+use crate::server::caller::InFlight;
 use crate::telemetry::{Exchange, Fault};
+use crate::upstream::FromService;
 
 /// What lasts as long as the response does.
-pub(super) struct Request {
-    pub(super) exchange: Exchange,
-    pub(super) upload: Upload,
-    pub(super) in_flight: InFlight,
+pub struct Request {
+    pub exchange: Exchange,
+    pub upload: Upload,
+    pub in_flight: InFlight,
     /// The caller knows no chunks, so the end of the connection may be the end of the response.
-    pub(super) is_http_10: bool,
+    pub is_http_10: bool,
 }
 
-pub(super) struct ResponseBody {
+pub struct ResponseBody {
     body: FromService,
     stall: Stall,
     broken: bool,
@@ -37,7 +37,7 @@ pub(super) struct ResponseBody {
 }
 
 impl ResponseBody {
-    pub(super) fn wrap(
+    pub fn wrap(
         response: Response<FromService>,
         longest_pause: Duration,
         request: Box<Request>,

@@ -10,8 +10,9 @@ use http_body_util::{BodyExt, Limited};
 use smallvec::smallvec;
 
 use crate::config::Config;
-use crate::proxy::{Client, Failure, Outgoing, RequestBody};
+use crate::proxy::{Failure, RequestBody};
 use crate::telemetry::Fault;
+use crate::upstream::{Client, Outgoing};
 
 const MAX_ANSWER_BYTES: usize = 4 << 20;
 

@@ -13,14 +13,14 @@ use super::stall::Stall;
 /// which the kernel routes through its file layer.
 const JOIN_UP_TO: usize = 2048;
 
-pub(super) struct Socket<S> {
-    pub(super) stream: S,
+pub struct Socket<S> {
+    pub stream: S,
     stall: Stall,
     joined: Vec<u8>,
 }
 
 impl<S> Socket<S> {
-    pub(super) fn new(stream: S, write_timeout: Duration) -> Self {
+    pub fn new(stream: S, write_timeout: Duration) -> Self {
         Self { stream, stall: Stall::after(write_timeout), joined: Vec::new() }
     }
 }

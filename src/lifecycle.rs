@@ -68,7 +68,7 @@ impl Health {
         self.beats[worker].store(self.epoch.elapsed().as_millis() as u64, Relaxed);
     }
 
-    pub(super) fn longest_silence(&self) -> Duration {
+    pub fn longest_silence(&self) -> Duration {
         let oldest = self.beats.iter().map(|beat| beat.load(Relaxed)).min().unwrap_or(0);
         self.epoch.elapsed().saturating_sub(Duration::from_millis(oldest))
     }

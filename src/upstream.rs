@@ -1,5 +1,9 @@
 //! One worker's client of the service, in whichever protocol a request calls for.
 
+pub mod dial;
+mod http1;
+mod http2;
+
 use std::sync::Arc;
 
 use http::header::UPGRADE;
@@ -7,17 +11,17 @@ use http::{Request, Response, request};
 use http_body_util::Either;
 use hyper::body::Incoming;
 
-use super::failure::Failure;
-use super::headers;
-use super::http1::{self, Http1Body, Pool, Prepared};
-use super::http2::Http2;
-use super::request_body::RequestBody;
 use crate::config::Config;
 use crate::config::file::UpstreamProtocol;
 use crate::policy::Verdict;
+use crate::proxy::failure::Failure;
+use crate::proxy::headers;
+use crate::proxy::request_body::RequestBody;
+use http1::{Http1Body, Pool, Prepared};
+use http2::Http2;
 
 /// A response's body.
-pub(super) type FromService = Either<Http1Body, Incoming>;
+pub type FromService = Either<Http1Body, Incoming>;
 
 /// A request that is ready to be sent, once.
 pub enum Outgoing {
@@ -56,7 +60,7 @@ pub struct Client {
 }
 
 impl Client {
-    pub(super) fn close_stale_connections(&self) {
+    pub fn close_stale_connections(&self) {
         self.pool.sweep();
     }
 

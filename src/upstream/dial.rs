@@ -6,14 +6,14 @@ use std::time::Duration;
 use tokio::net::{TcpStream, UnixStream};
 use tokio_util::either::Either;
 
-use super::failure::Failure;
-use super::socket::Socket;
 use crate::config::{Config, UpstreamAddress};
+use crate::net::socket::Socket;
+use crate::proxy::failure::Failure;
 use crate::telemetry::Fault;
 
-pub(super) type Stream = Either<TcpStream, UnixStream>;
+pub type Stream = Either<TcpStream, UnixStream>;
 
-pub(super) async fn dial(config: &Config) -> Result<Socket<Stream>, Failure> {
+pub async fn dial(config: &Config) -> Result<Socket<Stream>, Failure> {
     let settings = &config.file.upstream;
     let opened = tokio::time::timeout(settings.connect_timeout.0, open(&config.upstream.address));
     match opened.await.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into())) {
@@ -46,7 +46,7 @@ async fn open(address: &UpstreamAddress) -> io::Result<Stream> {
 
 /// Whether an idle stream is neither closed nor has bytes that nobody asked for. This costs no
 /// system call unless the reactor has seen something happen on it.
-pub(super) fn is_quiet(stream: &Stream) -> bool {
+pub fn is_quiet(stream: &Stream) -> bool {
     let read = match stream {
         Either::Left(stream) => stream.try_read(&mut [0]),
         Either::Right(stream) => stream.try_read(&mut [0]),

@@ -16,15 +16,15 @@ use crate::proxy::headers::{has_other_coding, lists};
 /// Room on the stack. A head with more is parsed again, with room on the heap.
 const USUAL_HEADERS: usize = 32;
 
-pub(super) struct Head {
-    pub(super) response: Response<()>,
-    pub(super) decoder: Decoder,
-    pub(super) keeps_alive: bool,
+pub struct Head {
+    pub response: Response<()>,
+    pub decoder: Decoder,
+    pub keeps_alive: bool,
 }
 
 /// Takes a whole head from `unread`, if one is there, and skips interim ones other than 101.
 /// The response is given the allocation of `spare`.
-pub(super) fn parse(
+pub fn parse(
     unread: &mut BytesMut,
     spare: &mut HeaderMap,
     is_head: bool,
@@ -106,7 +106,7 @@ fn read(
 }
 
 /// A folded value is put on one line.
-pub(super) fn field(header: &Header<'_>) -> Option<(HeaderName, HeaderValue)> {
+pub fn field(header: &Header<'_>) -> Option<(HeaderName, HeaderValue)> {
     let value = HeaderValue::from_bytes(header.value).or_else(|_| {
         let lines = header.value.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii);
         HeaderValue::from_bytes(&lines.collect::<Vec<_>>().join(&b' '))

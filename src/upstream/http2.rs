@@ -11,20 +11,20 @@ use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio::sync::Mutex;
 
 use super::dial::dial;
-use super::failure::Failure;
-use super::request_body::{Framing, RequestBody};
 use crate::config::Config;
+use crate::proxy::failure::Failure;
+use crate::proxy::request_body::{Framing, RequestBody};
 use crate::telemetry::Fault;
 
 const ATTEMPTS: u32 = 3;
 
 /// The connection, and the config that it was made for.
 #[derive(Default)]
-pub(super) struct Http2(Mutex<Option<(SendRequest<RequestBody>, Arc<Config>)>>);
+pub struct Http2(Mutex<Option<(SendRequest<RequestBody>, Arc<Config>)>>);
 
 impl Http2 {
     /// Sends a request again only if it was never written, or the service refused it unprocessed.
-    pub(super) async fn send(
+    pub async fn send(
         &self,
         config: &Arc<Config>,
         mut request: Request<RequestBody>,

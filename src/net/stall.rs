@@ -7,18 +7,18 @@ use std::time::Duration;
 use tokio::time::{Sleep, sleep};
 
 #[derive(Debug)]
-pub(super) struct Stall {
+pub struct Stall {
     limit: Duration,
     timer: Option<Pin<Box<Sleep>>>,
 }
 
 impl Stall {
-    pub(super) fn after(limit: Duration) -> Self {
+    pub fn after(limit: Duration) -> Self {
         Self { limit, timer: None }
     }
 
     /// Passes `poll` on, or gives `None` once it has been pending for the whole limit.
-    pub(super) fn watch<T>(&mut self, cx: &mut Context<'_>, poll: Poll<T>) -> Poll<Option<T>> {
+    pub fn watch<T>(&mut self, cx: &mut Context<'_>, poll: Poll<T>) -> Poll<Option<T>> {
         if let Poll::Ready(value) = poll {
             self.timer = None;
             return Poll::Ready(Some(value));

@@ -10,10 +10,10 @@ use tokio::sync::{mpsc, watch};
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::Shared;
 use super::accept::Acceptor;
-use super::forward::Forwarder;
-use super::upstream::Client;
+use crate::proxy::Shared;
+use crate::proxy::forward::Forwarder;
+use crate::upstream::Client;
 
 /// How often a worker shows that it is alive, and closes its stale connections.
 const HEARTBEAT: Duration = Duration::from_millis(200);

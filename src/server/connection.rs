@@ -14,12 +14,12 @@ use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 
-use super::Share;
 use super::caller::{Caller, CallerSocket};
-use super::forward::{Forwarder, Session};
-use super::socket::Socket;
-use crate::admin::Phase;
 use crate::config::file::Limits;
+use crate::lifecycle::Phase;
+use crate::net::Share;
+use crate::net::socket::Socket;
+use crate::proxy::forward::{Forwarder, Session};
 use crate::telemetry::{CallerError, Origin};
 
 /// Once the port is closed, an idle connection has this long to send a request that may already
@@ -35,7 +35,7 @@ const MAX_STREAMS: u32 = 256;
 /// How far hyper's buffers for one connection may grow, unless a head may be larger.
 const BUFFER_BYTES: usize = 128 * 1024;
 
-pub(super) async fn serve(stream: TcpStream, peer: IpAddr, slot: Share, forwarder: Arc<Forwarder>) {
+pub async fn serve(stream: TcpStream, peer: IpAddr, slot: Share, forwarder: Arc<Forwarder>) {
     let limits = forwarder.shared.config.load().file.limits.clone();
     let caller = Caller::new(peer);
     let socket = Socket::new(stream, limits.caller_timeout.0);

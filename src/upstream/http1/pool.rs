@@ -11,13 +11,13 @@ use parking_lot::Mutex;
 
 use super::Connection;
 use crate::config::Config;
-use crate::proxy::dial::is_quiet;
+use crate::upstream::dial::is_quiet;
 
 const MAX_IDLE: usize = 1024;
 
 /// The connections, each with the end of its idle time, oldest first.
 #[derive(Default)]
-pub(in crate::proxy) struct Pool(Mutex<VecDeque<(Box<Connection>, Instant)>>);
+pub struct Pool(Mutex<VecDeque<(Box<Connection>, Instant)>>);
 
 impl Pool {
     /// The connection that was used last: it is the furthest from the server's time-out.
@@ -40,7 +40,7 @@ impl Pool {
     }
 
     /// Closes those whose time is up, and those that the service has closed.
-    pub(in crate::proxy) fn sweep(&self) {
+    pub fn sweep(&self) {
         let now = Instant::now();
         self.0
             .lock()

@@ -9,7 +9,7 @@ use crate::config::file::Limits;
 
 /// What comes next. Each count is of the bytes that are left, and is not zero.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Decoder {
+pub enum Decoder {
     Length(u64),
     UntilClosed,
     ChunkSize,
@@ -19,18 +19,14 @@ pub(super) enum Decoder {
     Done,
 }
 
-pub(super) enum Step {
+pub enum Step {
     Frame(Frame<Bytes>),
     NeedsMore,
     End,
 }
 
 impl Decoder {
-    pub(super) fn step(
-        &mut self,
-        unread: &mut BytesMut,
-        limits: &Limits,
-    ) -> Result<Step, &'static str> {
+    pub fn step(&mut self, unread: &mut BytesMut, limits: &Limits) -> Result<Step, &'static str> {
         // Only a chunk's first line, or the trailers, can pile up.
         let partial = |unread: &BytesMut| match unread.len() <= limits.max_header_bytes.0 {
             true => Ok(Step::NeedsMore),

@@ -21,14 +21,14 @@ use http::{HeaderMap, Method, Response, StatusCode, request};
 use http_body::{Body, Frame, SizeHint};
 use tokio::runtime::Handle;
 
-pub(super) use pool::Pool;
+pub use pool::Pool;
 
 use super::dial::{Stream, dial};
-use super::failure::Failure;
-use super::request_body::RequestBody;
-use super::socket::Socket;
 use crate::config::Config;
+use crate::net::socket::Socket;
 use crate::policy::Verdict;
+use crate::proxy::failure::Failure;
+use crate::proxy::request_body::RequestBody;
 use crate::telemetry::Fault;
 use body::{Decoder, Step};
 use writer::Writer;
@@ -57,7 +57,7 @@ pub struct Prepared {
 }
 
 impl Prepared {
-    pub(super) fn new(
+    pub fn new(
         head: &mut request::Parts,
         body: RequestBody,
         verdict: Option<&Verdict<'_>>,
@@ -74,7 +74,7 @@ impl Prepared {
 
 /// Sends a request again only if none of it was written, or if its method is safe and it has no
 /// body: and only in place of an idle connection that turned out to be closed.
-pub(super) async fn send(
+pub async fn send(
     pool: &Arc<Pool>,
     config: &Arc<Config>,
     Prepared { writer, spare_headers, is_head }: &mut Prepared,
@@ -200,7 +200,7 @@ pub struct Http1Body {
 
 impl Http1Body {
     /// After a 101: the socket, and what the service has already sent on it.
-    pub(super) fn take_socket(&mut self) -> Option<(Socket<Stream>, Bytes)> {
+    pub fn take_socket(&mut self) -> Option<(Socket<Stream>, Bytes)> {
         self.connection.take().map(|connection| (connection.socket, connection.unread.freeze()))
     }
 }

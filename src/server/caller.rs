@@ -14,8 +14,8 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 
-use super::Share;
-use super::socket::Socket;
+use crate::net::Share;
+use crate::net::socket::Socket;
 
 /// How an HTTP/2 connection begins.
 const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
@@ -24,16 +24,16 @@ const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 const LINGER_QUIET: Duration = Duration::from_millis(250);
 const LINGER: Duration = Duration::from_secs(10);
 
-pub(super) struct Caller {
-    pub(super) address: IpAddr,
-    pub(super) forwarded_for: HeaderValue,
+pub struct Caller {
+    pub address: IpAddr,
+    pub forwarded_for: HeaderValue,
     moved: AtomicBool,
     in_flight: AtomicUsize,
     reset: AtomicBool,
 }
 
 impl Caller {
-    pub(super) fn new(address: IpAddr) -> Arc<Self> {
+    pub fn new(address: IpAddr) -> Arc<Self> {
         let address = address.to_canonical();
         let forwarded_for = HeaderValue::try_from(address.to_string());
         Arc::new(Self {
@@ -45,17 +45,17 @@ impl Caller {
         })
     }
 
-    pub(super) fn has_requests(&self) -> bool {
+    pub fn has_requests(&self) -> bool {
         self.in_flight.load(Relaxed) > 0
     }
 
     /// Has the connection end with a reset, which no caller can take for the end of a response.
-    pub(super) fn reset_on_close(&self) {
+    pub fn reset_on_close(&self) {
         self.reset.store(true, Relaxed);
     }
 
     /// Ends once no byte has moved either way for `limit`, or up to an eighth longer.
-    pub(super) async fn silence(&self, limit: Duration) {
+    pub async fn silence(&self, limit: Duration) {
         const LOOKS: u32 = 8;
         let mut silent = 0;
         while silent < LOOKS {
@@ -66,10 +66,10 @@ impl Caller {
 }
 
 /// One request of a caller, from its head to the end of its response.
-pub(super) struct InFlight(pub(super) Arc<Caller>);
+pub struct InFlight(pub Arc<Caller>);
 
 impl InFlight {
-    pub(super) fn new(caller: Arc<Caller>) -> Self {
+    pub fn new(caller: Arc<Caller>) -> Self {
         caller.in_flight.fetch_add(1, Relaxed);
         Self(caller)
     }
@@ -81,7 +81,7 @@ impl Drop for InFlight {
     }
 }
 
-pub(super) struct CallerSocket {
+pub struct CallerSocket {
     socket: Socket<TcpStream>,
     /// Read from the socket, and not yet handed on.
     unread: Bytes,
@@ -90,12 +90,12 @@ pub(super) struct CallerSocket {
 }
 
 impl CallerSocket {
-    pub(super) fn new(socket: Socket<TcpStream>, caller: Arc<Caller>, slot: Share) -> Self {
+    pub fn new(socket: Socket<TcpStream>, caller: Arc<Caller>, slot: Share) -> Self {
         Self { socket, unread: Bytes::new(), caller, _slot: slot }
     }
 
     /// Reads just enough to tell the protocol. The bytes are still there for the next reader.
-    pub(super) async fn speaks_http2(&mut self) -> io::Result<bool> {
+    pub async fn speaks_http2(&mut self) -> io::Result<bool> {
         let mut first = Vec::with_capacity(1024);
         while first.len() < PREFACE.len() && PREFACE.starts_with(&first) {
             if self.socket.read_buf(&mut first).await? == 0 {
@@ -108,7 +108,7 @@ impl CallerSocket {
 
     /// Discards what the caller is still sending. Closing with data unread would send a reset,
     /// and that can destroy the response before the caller has read it.
-    pub(super) async fn linger(&mut self) {
+    pub async fn linger(&mut self) {
         let mut scrap = Vec::with_capacity(16 * 1024);
         let discard = async {
             while let Ok(Ok(1..)) = timeout(LINGER_QUIET, self.socket.read_buf(&mut scrap)).await {

@@ -13,11 +13,14 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::runtime::Handle;
 
 use super::caller::{Caller, CallerSocket};
-use super::forward::Forwarder;
-use super::socket::Socket;
-use super::{Share, Shared, connection, failure};
-use crate::admin::{ACCEPT_BACKOFF, Phase};
+use super::connection;
+use crate::admin::ACCEPT_BACKOFF;
 use crate::config::Listen;
+use crate::lifecycle::Phase;
+use crate::net::Share;
+use crate::net::socket::Socket;
+use crate::proxy::forward::Forwarder;
+use crate::proxy::{Shared, failure};
 use crate::telemetry::{Fault, Origin};
 
 /// The kernel lowers this to `net.core.somaxconn`.
@@ -54,16 +57,16 @@ pub fn connections_that_fit(open_files: u64) -> usize {
     usize::try_from(spare / 2).unwrap_or(usize::MAX)
 }
 
-pub(super) struct Acceptor {
-    pub(super) shared: Arc<Shared>,
+pub struct Acceptor {
+    pub shared: Arc<Shared>,
     /// The first runs the acceptor itself.
-    pub(super) workers: Vec<(Handle, Arc<Forwarder>)>,
-    pub(super) connections_that_fit: usize,
+    pub workers: Vec<(Handle, Arc<Forwarder>)>,
+    pub connections_that_fit: usize,
 }
 
 impl Acceptor {
     /// Ends when the port has been closed for the shutdown.
-    pub(super) async fn run(self, listener: TcpListener) {
+    pub async fn run(self, listener: TcpListener) {
         let refusals = Arc::default();
         let mut turns = (0..self.workers.len()).cycle();
         let mut admit =

@@ -4,15 +4,15 @@ use bytes::Bytes;
 use tokio::io::{AsyncWriteExt, copy_bidirectional};
 
 use super::caller::CallerSocket;
-use super::dial::Stream;
-use super::socket::Socket;
+use crate::net::socket::Socket;
+use crate::upstream::dial::Stream;
 
 /// The service's end of a connection that has switched protocols, and what it sent behind its 101.
-pub(super) struct Tunnel(pub(super) Socket<Stream>, pub(super) Bytes);
+pub struct Tunnel(pub Socket<Stream>, pub Bytes);
 
 impl Tunnel {
     /// `early` is what the caller sent behind its request. Ends with both sides, or `silence`.
-    pub(super) async fn run(
+    pub async fn run(
         self,
         mut caller: CallerSocket,
         early: Bytes,

@@ -20,7 +20,7 @@ const JOIN_UP_TO: usize = 16 * 1024;
 
 /// What goes out is `buffer` from `sent` on, then `large`, then the rest of `body`.
 #[derive(Default)]
-pub(super) struct Writer {
+pub struct Writer {
     buffer: Vec<u8>,
     sent: usize,
     large: Bytes,
@@ -34,7 +34,7 @@ pub(super) struct Writer {
 }
 
 impl Writer {
-    pub(super) fn new(
+    pub fn new(
         head: &request::Parts,
         mut body: RequestBody,
         verdict: Option<&Verdict<'_>>,
@@ -78,20 +78,20 @@ impl Writer {
         self.sent < self.buffer.len() || !self.large.is_empty() || self.body.is_some()
     }
 
-    pub(super) fn is_writing(&self) -> bool {
+    pub fn is_writing(&self) -> bool {
         !self.given_up && self.has_more()
     }
 
-    pub(super) fn is_whole(&self) -> bool {
+    pub fn is_whole(&self) -> bool {
         !self.given_up && !self.has_more()
     }
 
-    pub(super) fn give_up(&mut self) {
+    pub fn give_up(&mut self) {
         self.given_up = true;
     }
 
     /// Goes back to the start, and says so, if the service cannot be harmed by that.
-    pub(super) fn rewind(&mut self) -> bool {
+    pub fn rewind(&mut self) -> bool {
         let may = self.repeatable || !self.started;
         if may {
             (self.sent, self.given_up) = (0, false);
@@ -100,7 +100,7 @@ impl Writer {
     }
 
     /// Ready once the request is written or given up. A failure is reported once.
-    pub(super) fn poll(
+    pub fn poll(
         &mut self,
         cx: &mut Context<'_>,
         socket: &mut (impl AsyncWrite + Unpin),
