@@ -14,6 +14,7 @@ upstream:
   connect_timeout: 5s
   timeout: 60s                      # from the request's end to the response's head
   idle_timeout: 900ms               # keep it below the service's keep-alive time-out
+  share_connections: false          # true suits callers that connect for each request
 
 decision:
   paths: [/v1/decide]
@@ -39,10 +40,15 @@ decision:
     thompson_*: {policy: learned}
   unknown_variant: {treatment: annotate, ignore: []}
 
+forwarded:
+  # trusted: [10.0.0.0/8]           # peers whose X-Forwarded-* headers pass as they came
+
 limits:
-  max_body_bytes: 1MiB              # a larger body is forwarded unjudged
-  max_buffered_bytes: 32MiB         # past this total, so is every body
+  max_body_bytes: 1MiB              # a larger body is forwarded uninspected
+  max_buffered_bytes: 32MiB         # past this total, so is every body over 16KiB
   max_connections: 4096
+  # max_requests: 8192              # these two defaults grow with the two limits above
+  # max_memory_bytes: 192MiB
   max_header_bytes: 128KiB
   max_headers: 1000
   idle_timeout: 75s                 # longer than a load balancer's 60 s
@@ -54,6 +60,7 @@ shutdown:
   timeout: 20s                      # how long requests in flight then have
 
 log:
+  level: info                       # debug adds sordino's own workings
   format: auto                      # text on a terminal, else json
   burst: 3                          # lines for each anomaly kind and variant,
   interval: 10s                     # and then one in this time

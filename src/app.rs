@@ -35,8 +35,8 @@ pub struct App {
 
 impl App {
     pub fn start(config: Config, output: Output) -> io::Result<Self> {
-        let listener = bind("listen", config.listen)?;
-        let admin_listener = TcpListener::from_std(bind("admin.listen", config.admin_listen)?)?;
+        let listener = bind("listen", config.server.listen)?;
+        let admin_listener = TcpListener::from_std(bind("admin.listen", config.admin.listen)?)?;
         let (listen, admin_listen) = (listener.local_addr()?, admin_listener.local_addr()?);
         let open_files = rlimit::increase_nofile_limit(u64::MAX).unwrap_or(u64::MAX);
         let max_connections = server::connections_that_fit(open_files);
@@ -116,9 +116,9 @@ impl App {
             problems: Vec::new(),
             restart_required: waiting.unwrap_or_default(),
         };
-        match loaded {
-            Ok(mut new) => {
-                reload.restart_required = new.keep_fixed_settings(&config.load());
+        match loaded.and_then(|new| new.applied_to(&config.load(), self.listen)) {
+            Ok((new, waiting)) => {
+                reload.restart_required = waiting;
                 let mode = new.file.mode;
                 config.store(Arc::new(new));
                 telemetry.counters.reloads_applied.increment();
@@ -149,11 +149,11 @@ impl App {
     /// summary. The admin port answers throughout.
     pub async fn shut_down(self) {
         let Admin { config, telemetry, health, .. } = &*self.admin;
-        let shutdown = config.load().file.shutdown.clone();
+        let shutdown = config.load().shutdown;
         self.drain();
-        sleep(shutdown.delay.0).await;
+        sleep(shutdown.delay).await;
         health.enter(Phase::Closing);
-        let connections_cut = self.workers.stop(shutdown.timeout.0).await;
+        let connections_cut = self.workers.stop(shutdown.timeout).await;
         telemetry.emit(Event::Stopped { connections_cut });
         let telemetry = telemetry.clone();
         let _ = spawn_blocking(move || telemetry.finish()).await;

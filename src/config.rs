@@ -9,6 +9,7 @@ mod environment;
 pub mod file;
 mod problem;
 mod restart;
+pub mod settings;
 mod shape;
 mod tracing;
 mod units;
@@ -16,30 +17,32 @@ mod watch;
 mod yaml;
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-pub use address::{Listen, Upstream, UpstreamAddress};
-pub use decision::Paths;
+pub use address::{Address, Listen, Target};
 pub use environment::Overrides;
 pub use file::{File, Mode};
 pub use problem::{Invalid, closest};
-pub use tracing::Exporter;
+pub use tracing::{Exporter, Tracing};
 pub use watch::Watch;
 
-use crate::policy::Judge;
+use crate::route::Judge;
 use problem::Problems;
 
 /// A valid configuration.
 #[derive(Debug)]
 pub struct Config {
-    /// The file with its defaults and overrides. Plain settings are read from here.
+    /// The file with its defaults and overrides, to show it and to compare it on a reload.
     pub file: File,
-    pub listen: Listen,
-    pub admin_listen: Listen,
-    pub upstream: Upstream,
-    pub paths: Paths,
     pub judge: Judge,
-    /// Absent while tracing is off.
-    pub exporter: Option<Exporter>,
+    pub server: settings::Server,
+    pub proxy: settings::Proxy,
+    pub upstream: Arc<settings::Upstream>,
+    pub admin: settings::Admin,
+    pub shutdown: settings::Shutdown,
+    pub log: settings::Log,
+    pub metrics: settings::Metrics,
+    pub tracing: Tracing,
 }
 
 /// Where a configuration comes from.
@@ -81,36 +84,53 @@ impl Config {
         overrides.apply(&mut document, &mut problems);
         shape::check(&mut document, &mut problems);
         match serde_json::from_value(document) {
-            Ok(file) => Self::validate(file, problems),
+            Ok(file) => {
+                let judge = decision::judge(&file, &mut problems);
+                Self::with_settings(file, judge, problems)
+            }
             Err(error) => Err(problems.or_whole(error.to_string())),
         }
     }
 
-    fn validate(file: File, mut problems: Problems) -> Result<Self, Invalid> {
-        let listen = problems.take(&["listen"], file.listen.parse::<Listen>());
-        let admin_listen = problems.take(&["admin", "listen"], file.admin.listen.parse::<Listen>());
-        let upstream = problems.take(&["upstream", "url"], file.upstream.url.parse::<Upstream>());
-        if let (Some(listen), Some(upstream)) = (&listen, &upstream)
-            && listen.receives(upstream)
-        {
-            let advice = "is sordino's own `listen` address; give the service another port";
-            problems.add(&["upstream", "url"], advice);
+    /// Validates everything but the routes, which `judge` has if they are valid.
+    fn with_settings(
+        file: File,
+        judge: Option<Judge>,
+        mut problems: Problems,
+    ) -> Result<Self, Invalid> {
+        let server = settings::Server::of(&file, &mut problems);
+        let proxy = settings::Proxy::of(&file, &mut problems);
+        let upstream = settings::Upstream::of(&file, &mut problems);
+        let admin = settings::Admin::of(&file.admin, &mut problems);
+        let tracing = Tracing::of(&file.tracing, &mut problems);
+        if let (Some(server), Some(upstream)) = (&server, &upstream) {
+            refuse_loop(server.listen, &upstream.target, &mut problems);
         }
-        if file.limits.max_buffered_bytes.0 < file.limits.max_body_bytes.0 {
-            let advice = "must be at least limits.max_body_bytes";
-            problems.add(&["limits", "max_buffered_bytes"], advice);
-        }
-        let paths = decision::paths(&file.decision, &mut problems);
-        let judge = decision::judge(&file, &mut problems);
-        let exporter = tracing::exporter(&file.tracing, &mut problems);
-        match (listen, admin_listen, upstream, judge) {
-            (Some(listen), Some(admin_listen), Some(upstream), Some(judge))
-                if problems.is_empty() =>
-            {
-                Ok(Self { file, listen, admin_listen, upstream, paths, judge, exporter })
+        match (judge, server, upstream, admin) {
+            (Some(judge), Some(server), Some(upstream), Some(admin)) if problems.is_empty() => {
+                Ok(Self {
+                    judge,
+                    server,
+                    proxy,
+                    upstream: upstream.into(),
+                    admin,
+                    shutdown: (&file.shutdown).into(),
+                    log: (&file.log).into(),
+                    metrics: file.metrics.clone(),
+                    tracing,
+                    file,
+                })
             }
             _ => Err(problems.or_whole("is not valid".into())),
         }
+    }
+}
+
+fn refuse_loop(listen: Listen, target: &Target, problems: &mut Problems) {
+    if listen.receives(target) {
+        let advice =
+            format!("is sordino's own `listen` address, {listen}; give the service another port");
+        problems.add(&["upstream", "url"], advice);
     }
 }
 

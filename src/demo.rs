@@ -18,7 +18,7 @@ pub use service::{Service, ServiceLog};
 use crate::app::App;
 use crate::config::{Config, Overrides};
 use crate::telemetry::Output;
-use crate::traffic::{Answer, Caller};
+use crate::traffic::{Answer, Sender};
 
 pub const PATH: &str = "/v1/decide";
 const CONCURRENCY: usize = 8;
@@ -65,7 +65,7 @@ pub async fn measure(service: &Service) -> io::Result<Findings> {
     let output = Output { writer: Box::new(log.clone()), is_terminal: false };
     let app = App::start(config(service.address), output)?;
     let proxied_answers = send(&bodies, app.listen).await?;
-    let admin = Caller::new(config(app.admin_listen).into());
+    let admin = Sender::new(config(app.admin_listen).into());
     let metrics = admin.call(Method::GET, "/metrics", HeaderMap::new(), Bytes::new()).await?;
     drop(admin);
     app.shut_down().await;
@@ -96,9 +96,9 @@ pub async fn measure(service: &Service) -> io::Result<Findings> {
 }
 
 async fn send(bodies: &[Bytes], to: SocketAddr) -> io::Result<Vec<Answer>> {
-    let caller = Caller::new(config(to).into());
+    let sender = Sender::new(config(to).into());
     let calls =
-        bodies.iter().map(|body| caller.call(Method::POST, PATH, HeaderMap::new(), body.clone()));
+        bodies.iter().map(|body| sender.call(Method::POST, PATH, HeaderMap::new(), body.clone()));
     stream::iter(calls).buffered(CONCURRENCY).try_collect().await
 }
 

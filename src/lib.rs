@@ -24,6 +24,12 @@ mod telemetry;
 #[doc(hidden)]
 pub mod config;
 
+mod route;
+
+mod protocol;
+
+mod codec;
+
 #[doc(hidden)]
 pub mod policy;
 

@@ -1,139 +1,65 @@
-//! Scan, classify, repair: bytes in, a verdict and an edit out.
+//! Decides what a decision request means: [`Facts`] go in, and a [`Verdict`] and a [`Plan`] come out.
 //!
-//! This module has no I/O and no clock. The proxy, `explain`, `replay` and the fuzzer all call
-//! [`Judge::inspect`], so they cannot disagree.
+//! This module knows no HTTP and no encoding, and does no I/O. A codec finds the facts in a body,
+//! and carries the plan out.
 
 mod actions;
-mod encoding;
-mod fields;
-mod header_list;
-mod repair;
+mod facts;
 mod rules;
-mod scan;
 mod verdict;
 
-use bytes::Bytes;
-use http::{HeaderMap, HeaderName};
+pub use actions::{Actions, MAX_ACTIONS, Name, Required};
+pub use facts::{Entries, Facts, Given};
+pub use rules::{Rule, Rules};
+pub use verdict::{Anomalies, Anomaly, Plan, Policy, State, Treatment, Uninspected, Verdict};
 
-pub use actions::{Actions, MAX_ACTIONS, Name, Priors, Shape};
-pub use fields::{Fields, Source, Sources};
-pub use header_list::header_list;
-pub use repair::{Edit, Pieces};
-pub use rules::{Remedy, Rule, Rules};
-pub use verdict::{Anomalies, Anomaly, Policy, State, Treatment, Uninspected, Verdict};
+// The first release had this name here.
+pub use crate::route::Edit;
 
-use encoding::Encoding;
-use scan::{Given, Scan};
-
-/// Headers that always mean that the body is signed.
-pub const DIGEST_HEADERS: [&str; 4] = ["content-digest", "repr-digest", "digest", "content-md5"];
-
-/// Everything needed to judge a decision request, already validated.
-#[derive(Debug)]
-pub struct Judge {
-    pub fields: Fields,
-    pub actions: Actions,
-    pub rules: Rules,
-    /// The name of a variant that is absent or `null`.
-    pub default_variant: Option<String>,
-    /// A body sent with one of these is never edited.
-    pub signature_headers: Vec<HeaderName>,
-    /// The largest body that is inspected, as sent and once inflated.
-    pub max_body_bytes: usize,
-}
-
-impl Judge {
-    /// Judges one body, or says why it has to be forwarded unjudged.
-    pub fn inspect(&self, headers: &HeaderMap, body: &Bytes) -> Result<Verdict<'_>, Uninspected> {
-        let encoding = self.admit(headers, body.len() as u64)?;
-        let text = encoding.decode(body, self.max_body_bytes)?;
-        let scan = Scan::of(&text, &self.fields, &self.actions)?;
-
-        let variant = scan.name(&self.fields.variant, headers, self.default_variant.as_deref());
-        let segment = scan.name(&self.fields.segment, headers, None);
-        let request_id = scan.name(&self.fields.request_id, headers, None);
-        let rule = self.rules.find(variant.as_deref());
-
-        let given = scan.posteriors();
+impl Rules {
+    /// Judges one request. A `signed` body is never edited.
+    pub fn judge(&self, facts: Facts, signed: bool) -> (Verdict<'_>, Plan<'_>) {
+        let Facts { variant, segment, request_id, given, has_posteriors_field } = facts;
+        let rule = self.find(variant.as_deref());
+        let required = &*rule.required;
         let (state, missing, unknown_action) = match given {
-            Given::Absent => (State::Absent, self.actions.all().into(), None),
-            Given::Empty(_) => (State::Empty, self.actions.all().into(), None),
-            Given::Malformed => (State::Malformed, "".into(), None),
+            Given::Absent => (State::Absent, required.indices().into(), None),
+            Given::Empty => (State::Empty, required.indices().into(), None),
+            Given::Malformed => (State::Malformed, Vec::new().into(), None),
             Given::Entries(entries) => {
-                let missing = self.actions.missing(&entries.actions);
+                let missing = required.lacking_in(&entries);
                 let state = if missing.is_empty() { State::Complete } else { State::Partial };
-                (state, missing.into(), entries.unknown.clone())
+                (state, missing.into(), entries.unknown)
             }
         };
+        let missing: std::borrow::Cow<'_, [usize]> = missing;
+        let missing_names = required.joined(&missing, &self.actions);
 
-        let signed = self.is_signed(headers);
-        let (treatment, splices) = match &rule.remedy {
-            Remedy::Reject if state != State::Complete => (Treatment::Reject, None),
-            _ if signed || state == State::Malformed => (Treatment::Annotate, None),
-            Remedy::Fill(priors) if state != State::Complete => {
-                (Treatment::Fill, Some(repair::fill(&scan, priors)))
-            }
-            Remedy::Strip
-                if !scan.copies.is_empty()
+        let (treatment, plan) = match rule.treatment {
+            Treatment::Reject if state != State::Complete => (Treatment::Reject, Plan::Keep),
+            _ if signed || state == State::Malformed => (Treatment::Annotate, Plan::Keep),
+            Treatment::Fill if state != State::Complete => (Treatment::Fill, Plan::Fill(missing)),
+            Treatment::Strip
+                if has_posteriors_field
                     && (rule.policy == Policy::Fixed || state == State::Empty) =>
             {
-                (Treatment::Strip, Some(repair::strip(&scan)))
+                (Treatment::Strip, Plan::Strip)
             }
-            _ => (Treatment::Annotate, None),
+            _ => (Treatment::Annotate, Plan::Keep),
         };
         let anomalies = Anomalies::of(rule.policy, state, unknown_action.is_some());
-        drop(scan);
-
-        Ok(Verdict {
+        let verdict = Verdict {
             variant,
             segment,
             request_id,
             rule,
             state,
-            missing,
+            missing: missing_names,
             unknown_action,
             anomalies: anomalies.without(rule.ignore),
             signed,
             treatment,
-            edit: splices.map(|splices| Edit::new(text, splices, encoding)),
-        })
+        };
+        (verdict, plan)
     }
-
-    /// Says from the head alone whether a body of at least `length` bytes is worth reading.
-    pub fn precheck(&self, headers: &HeaderMap, length: u64) -> Result<(), Uninspected> {
-        self.admit(headers, length).map(drop)
-    }
-
-    fn admit(&self, headers: &HeaderMap, length: u64) -> Result<Encoding, Uninspected> {
-        if is_grpc(headers) {
-            return Err(Uninspected::Grpc);
-        }
-        if length > self.max_body_bytes as u64 {
-            return Err(Uninspected::TooLarge);
-        }
-        Encoding::of(headers)
-    }
-
-    /// A signature announced as a trailer covers the body just as one in the head does.
-    fn is_signed(&self, headers: &HeaderMap) -> bool {
-        headers.keys().any(|name| {
-            if name != http::header::TRAILER {
-                return self.signature_headers.contains(name);
-            }
-            header_list(headers, name).any(|announced| {
-                self.signature_headers.iter().any(|s| announced.eq_ignore_ascii_case(s.as_ref()))
-            })
-        })
-    }
-}
-
-/// Whether the request is gRPC proper. gRPC-Web is plain HTTP and is not.
-pub fn is_grpc(headers: &HeaderMap) -> bool {
-    const GRPC: &[u8] = b"application/grpc";
-    let split = headers
-        .get(http::header::CONTENT_TYPE)
-        .and_then(|value| value.as_bytes().split_at_checked(GRPC.len()));
-    split.is_some_and(|(name, rest)| {
-        name.eq_ignore_ascii_case(GRPC) && matches!(rest.first(), None | Some(b'+' | b';' | b' '))
-    })
 }

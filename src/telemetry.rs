@@ -28,7 +28,7 @@ pub use exposition::Format;
 pub use fault::Fault;
 pub use log::{Event, Log, timestamp};
 pub use trace::Tracer;
-pub use variants::{Variant, Variants};
+pub use variants::{VariantCounts, Variants};
 
 use crate::config::Config;
 use fault::Faults;
@@ -57,13 +57,12 @@ pub struct Output {
 impl Telemetry {
     /// Starts the log and export threads.
     pub fn start(config: &Config, output: Output) -> io::Result<Arc<Self>> {
-        let file = &config.file;
-        let (log, log_writer) = Log::new(&file.log, output);
-        let (tracer, exporter) = Tracer::new(config)?.unzip();
+        let (log, log_writer) = Log::new(&config.log, output);
+        let (tracer, exporter) = Tracer::new(&config.tracing)?.unzip();
         let telemetry = Arc::new(Self {
             counters: Counters::default(),
-            variants: Variants::new(&file.metrics, &file.log),
-            faults: Faults::new(&file.log),
+            variants: Variants::new(&config.metrics, &config.log),
+            faults: Faults::new(&config.log),
             log,
             tracer,
             activity: Mutex::default(),

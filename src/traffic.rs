@@ -1,10 +1,10 @@
 //! Recorded requests: reading them, suggesting a config from them, replaying them.
 
 mod body_field;
-mod caller;
 pub mod compare;
 mod records;
 pub mod replay;
+mod sender;
 pub mod suggest;
 
 use std::fs::File;
@@ -17,7 +17,7 @@ use flate2::bufread::MultiGzDecoder;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 
-pub use caller::{Answer, Caller};
+pub use sender::{Answer, Sender};
 
 use records::Records;
 

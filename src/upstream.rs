@@ -13,10 +13,10 @@ use hyper::body::Incoming;
 
 use crate::config::Config;
 use crate::config::file::UpstreamProtocol;
-use crate::policy::Verdict;
 use crate::proxy::failure::Failure;
 use crate::proxy::headers;
 use crate::proxy::request_body::RequestBody;
+use crate::route::Annotations;
 use http1::{Http1Body, Pool, Prepared};
 use http2::Http2;
 
@@ -35,7 +35,7 @@ impl Outgoing {
         config: &Config,
         head: &mut request::Parts,
         body: RequestBody,
-        verdict: Option<&Verdict<'_>>,
+        verdict: Option<&Annotations>,
         is_grpc: bool,
     ) -> Result<Self, Failure> {
         let http2 = match config.file.upstream.protocol {
@@ -43,11 +43,14 @@ impl Outgoing {
             UpstreamProtocol::Http2 => !head.headers.contains_key(UPGRADE),
         };
         if !http2 {
-            headers::for_http1(head, &config.upstream.authority);
+            headers::for_http1(head, &config.upstream.target.authority);
             return Ok(Self::Http1(Prepared::new(head, body, verdict)));
         }
-        headers::for_http2(head, &config.upstream.authority)?;
-        verdict.inspect(|verdict| verdict.annotate(&mut head.headers));
+        headers::for_http2(head, &config.upstream.target.authority)?;
+        for (name, value) in verdict.into_iter().flatten() {
+            head.headers
+                .insert(*name, value.parse().expect("action names have no control characters"));
+        }
         let head = std::mem::replace(head, Request::new(()).into_parts().0);
         Ok(Self::Http2(Some(Request::from_parts(head, body).into())))
     }

@@ -9,7 +9,7 @@ use strum::VariantArray;
 use super::Admin;
 use crate::config::{Config, File};
 use crate::policy::{Anomaly, State};
-use crate::telemetry::{Activity, Fault, Variant, WINDOW, timestamp};
+use crate::telemetry::{Activity, Fault, VariantCounts, WINDOW, timestamp};
 
 const REDACTED: &str = "<redacted>";
 
@@ -31,7 +31,7 @@ impl Admin {
         let variants = telemetry.variants.all();
         let variants = variants.iter().filter_map(|variant| row(variant, &config, &activity));
         let recent = telemetry.log.recent().into_iter().map(|line| {
-            let link = config.file.tracing.trace_url.as_ref().zip(line.trace_id.as_ref());
+            let link = config.tracing.trace_url.as_ref().zip(line.trace_id.as_ref());
             let mut line = json!(line);
             line["trace_url"] = json!(link.map(|(url, id)| url.replace("{trace_id}", id)));
             line
@@ -46,7 +46,7 @@ impl Admin {
                 true => "serving",
                 false => "draining",
             },
-            "mode": config.file.mode,
+            "mode": config.proxy.mode,
             "window_seconds": WINDOW.as_secs(),
             "always_firing": activity.findings(),
             "variants": variants.collect::<Value>(),
@@ -68,7 +68,7 @@ impl Admin {
             _ => "degraded",
         };
         json!({
-            "url": config.file.upstream.url,
+            "url": config.upstream.url,
             "health": health,
             "responses": responses,
             "errors": errors,
@@ -98,7 +98,7 @@ impl Admin {
 }
 
 /// Gives nothing for a variant with no request.
-fn row(variant: &Variant, config: &Config, activity: &Activity) -> Option<Value> {
+fn row(variant: &VariantCounts, config: &Config, activity: &Activity) -> Option<Value> {
     let mut states = BTreeMap::<State, u64>::new();
     let mut avoided = 0;
     for (_, state, treatment, count) in variant.requests() {
@@ -108,14 +108,14 @@ fn row(variant: &Variant, config: &Config, activity: &Activity) -> Option<Value>
         }
     }
     let requests = Some(states.values().sum::<u64>()).filter(|&requests| requests > 0)?;
-    let rule = variant.stands_for_one().then(|| config.judge.rules.find(variant.name()));
+    let rule = variant.stands_for_one().then(|| config.judge.route.rules.find(variant.name()));
     let anomalies = variant.anomalies.iter().map(|tally| tally.total.get());
     let (rate, p99) = activity.rate_and_p99(&variant.label);
     Some(json!({
         "variant": variant.label,
         "rule": rule.map(|rule| &rule.pattern),
         "policy": rule.map(|rule| rule.policy),
-        "treatment": rule.map(|rule| rule.remedy.treatment()),
+        "treatment": rule.map(|rule| rule.treatment),
         "requests": requests,
         "requests_per_second": rate,
         "p99_ms": p99,

@@ -22,12 +22,12 @@ pub(super) struct Check {
 impl Check {
     pub(super) fn run(self) -> Result<(), Error> {
         let config = self.config.with_environment().load()?;
-        let rules = &config.judge.rules;
+        let rules = &config.judge.route.rules;
         let mut report =
             format!("{} is valid.\n\n{}\n", self.config.path.display(), overview(&config));
 
         let row = |rule: &Rule| {
-            let (pattern, treatment) = (inert(&rule.pattern), rule.remedy.treatment());
+            let (pattern, treatment) = (inert(&rule.pattern), rule.treatment);
             format!("{pattern}\t{}\t{treatment}\t{}", rule.policy, guard(rule))
         };
         let heading = "RULE\tPOLICY\tTREATMENT\tAN UNMODIFIED GUARD".to_owned();
@@ -60,13 +60,13 @@ impl Check {
 
 fn overview(config: &Config) -> String {
     let file = &config.file;
-    let tracing = config.exporter.as_ref().map_or("off".into(), |exporter| {
+    let tracing = config.tracing.exporter.as_ref().map_or("off".into(), |exporter| {
         let host = exporter.endpoint.authority().map_or("", |host| host.as_str());
         format!("{} to {host}, sample ratio {}", file.tracing.protocol, file.tracing.sample_ratio)
     });
     table([
         format!("mode\t{}", file.mode),
-        format!("proxy\t{} -> {}", config.listen, file.upstream.url),
+        format!("proxy\t{} -> {}", config.server.listen, file.upstream.url),
         format!("paths\t{}", list(&file.decision.paths)),
         format!("actions\t{}", list(&file.decision.actions)),
         format!("tracing\t{tracing}"),
@@ -74,7 +74,7 @@ fn overview(config: &Config) -> String {
 }
 
 fn guard(rule: &Rule) -> &'static str {
-    match (rule.remedy.treatment(), rule.policy) {
+    match (rule.treatment, rule.policy) {
         (Treatment::Fill, _) => "stays quiet, unless the body is signed or malformed",
         (Treatment::Reject, _) => "stays quiet: incomplete requests get 422",
         (Treatment::Strip, Policy::Fixed) => "still warns on every request",
@@ -86,8 +86,8 @@ fn guard(rule: &Rule) -> &'static str {
 }
 
 fn notes(config: &Config) -> Vec<String> {
-    let rules = || config.judge.rules.iter();
-    let fills = |rule: &&Rule| rule.remedy.treatment() == Treatment::Fill;
+    let rules = || config.judge.route.rules.iter();
+    let fills = |rule: &&Rule| rule.treatment == Treatment::Fill;
     let mut notes = Vec::new();
     if config.file.mode == Mode::Observe {
         notes.push(
@@ -96,8 +96,7 @@ fn notes(config: &Config) -> Vec<String> {
                 .into(),
         );
     }
-    if rules().any(|rule| matches!(rule.remedy.treatment(), Treatment::Annotate | Treatment::Strip))
-    {
+    if rules().any(|rule| matches!(rule.treatment, Treatment::Annotate | Treatment::Strip)) {
         notes.push(
             "Only fill and reject quiet an unmodified guard. For annotate and strip, have the service\n\
              skip its guard when the sordino-posteriors header is present."

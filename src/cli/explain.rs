@@ -11,7 +11,8 @@ use super::arguments::{ConfigFile, Headers};
 use super::text::{inert, list, table};
 use super::{Error, print};
 use crate::config::Mode;
-use crate::policy::{Edit, Treatment, Uninspected, Verdict};
+use crate::policy::{Treatment, Uninspected, Verdict};
+use crate::route::{Edit, Inspection};
 
 /// Show one body's verdict, and the bytes that enforce mode would forward
 #[derive(Args)]
@@ -57,7 +58,9 @@ impl Explain {
         };
         report += "\nThe service gets:\n";
         if let Ok(verdict) = &verdict {
-            verdict.each_header(|name, value| report += &format!("{name}: {value}\n"));
+            for (name, value) in verdict.annotations() {
+                report += &format!("{name}: {value}\n");
+            }
         }
         print(format!("{report}\n{}\n", forwarded.strip_suffix('\n').unwrap_or(&forwarded)))
     }
@@ -73,7 +76,7 @@ impl Explain {
     }
 }
 
-fn as_json(verdict: &Result<Verdict<'_>, Uninspected>, forwarded: Option<&str>) -> Value {
+fn as_json(verdict: &Result<Inspection<'_>, Uninspected>, forwarded: Option<&str>) -> Value {
     let (reason, verdict) = (verdict.as_ref().err(), verdict.as_ref().ok());
     json!({
         "inspected": verdict.is_some(),
@@ -91,7 +94,7 @@ fn as_json(verdict: &Result<Verdict<'_>, Uninspected>, forwarded: Option<&str>) 
 }
 
 fn as_text(verdict: &Verdict<'_>) -> String {
-    let asked = verdict.rule.remedy.treatment();
+    let asked = verdict.rule.treatment;
     let why = match verdict.treatment {
         done if done == asked => String::new(),
         _ if verdict.signed => format!(" (the rule says {asked}, but the body is signed)"),

@@ -7,7 +7,7 @@ use clap::Args;
 use super::arguments::TrafficFile;
 use super::replay::bad_records;
 use super::{Error, print};
-use crate::traffic::suggest::{self, Given};
+use crate::traffic::suggest::{self, Hints};
 
 /// Write a config from recorded bodies, with the evidence for each choice
 ///
@@ -41,8 +41,8 @@ impl Suggest {
     pub(super) fn run(self) -> Result<(), Error> {
         let traffic = self.traffic.open()?;
         let Self { helm, variant_field, posteriors_field, actions, path, upstream, .. } = self;
-        let given = Given { helm, variant_field, posteriors_field, actions, path, upstream };
-        let (yaml, read) = suggest::suggest(traffic, &given)?;
+        let hints = Hints { helm, variant_field, posteriors_field, actions, path, upstream };
+        let (yaml, read) = suggest::suggest(traffic, &hints)?;
         let _ = write!(std::io::stderr(), "{}", bad_records(&read));
         print(yaml)
     }

@@ -18,10 +18,11 @@ pub enum Listen {
 }
 
 impl Listen {
-    /// Whether a connection to `upstream` would come back here.
-    pub(super) fn receives(self, upstream: &Upstream) -> bool {
-        let UpstreamAddress::Tcp { host, port } = &upstream.address else { return false };
+    /// Whether a connection to `target` would come back here.
+    pub(super) fn receives(self, target: &Target) -> bool {
+        let Address::Tcp { host, port } = &target.address else { return false };
         let Some(ip) = parse_ip(host) else { return false };
+        let ip = if ip.is_unspecified() { Ipv4Addr::LOCALHOST.into() } else { ip };
         match self {
             Self::At(own) if !own.ip().is_unspecified() => own == SocketAddr::new(ip, *port),
             Self::At(own) => ip.is_loopback() && own.port() == *port,
@@ -57,20 +58,21 @@ impl fmt::Display for Listen {
     }
 }
 
+/// Where the service is.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Upstream {
-    pub address: UpstreamAddress,
+pub struct Target {
+    pub address: Address,
     /// The `Host` of a request that came without one.
     pub authority: Authority,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum UpstreamAddress {
+pub enum Address {
     Tcp { host: String, port: u16 },
     Unix(PathBuf),
 }
 
-impl Upstream {
+impl Target {
     /// The server of an `http://` URL, whatever its path.
     pub fn of_url(url: &Uri) -> Result<Self, String> {
         let authority = match (url.scheme_str(), url.authority()) {
@@ -83,11 +85,11 @@ impl Upstream {
             _ => authority.port_u16().filter(|&port| port > 0).ok_or("the port must be 1-65535")?,
         };
         let host = authority.host().trim_matches(['[', ']']).to_owned();
-        Ok(Self { address: UpstreamAddress::Tcp { host, port }, authority: authority.clone() })
+        Ok(Self { address: Address::Tcp { host, port }, authority: authority.clone() })
     }
 }
 
-impl FromStr for Upstream {
+impl FromStr for Target {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
@@ -96,14 +98,14 @@ impl FromStr for Upstream {
             if !path.starts_with('/') || path.len() > 103 {
                 return Err("a socket's path must be absolute, and at most 103 bytes".into());
             }
-            let address = UpstreamAddress::Unix(path.into());
+            let address = Address::Unix(path.into());
             return Ok(Self { address, authority: Authority::from_static("localhost") });
         }
         let url = text.parse::<Uri>().unwrap_or_default();
-        let upstream = Self::of_url(&url)?;
+        let target = Self::of_url(&url)?;
         if url.path() != "/" || url.query().is_some() {
             return Err("must have no path: requests keep the one that they came with".into());
         }
-        Ok(upstream)
+        Ok(target)
     }
 }

@@ -3,56 +3,39 @@
 use std::sync::Arc;
 
 use http::HeaderName;
-use percent_encoding::percent_decode_str;
 use serde_json::Value;
 
 use super::file::{self, Decision, File, Spellings, VariantPolicy};
 use super::problem::{Problems, closest};
-use crate::policy::{
-    Actions, DIGEST_HEADERS, Fields, Judge, Name, Policy, Priors, Remedy, Rule, Rules, Shape,
-    Source, Sources, Treatment,
-};
+use crate::codec::json::{Json, Shape};
+use crate::codec::{Location, Locations};
+use crate::policy::{Actions, Name, Policy, Required, Rule, Rules, Treatment};
+use crate::route::{DIGEST_HEADERS, Judge, Paths, Route};
 
 const MAX_PATH_DEPTH: usize = 16;
 
-/// The paths of decision requests.
-#[derive(Debug)]
-pub struct Paths(Vec<(Vec<u8>, Arc<str>)>);
-
-impl Paths {
-    /// The configured path that `path` means: compared percent-decoded, without a trailing slash.
-    pub fn route(&self, path: &str) -> Option<&Arc<str>> {
-        let decoded = std::borrow::Cow::from(percent_decode_str(path));
-        let path = without_trailing_slash(&decoded);
-        self.0.iter().find(|(known, _)| known == path).map(|(_, route)| route)
-    }
-}
-
-fn without_trailing_slash(path: &[u8]) -> &[u8] {
-    path.strip_suffix(b"/").unwrap_or(path)
-}
-
-pub(super) fn paths(decision: &Decision, problems: &mut Problems) -> Paths {
-    let mut paths = Vec::new();
+fn paths(decision: &Decision, problems: &mut Problems) -> Paths {
+    let mut paths = Paths::default();
     for path in &decision.paths {
         if !path.starts_with('/') || path.contains(['?', '#', '*']) {
             let advice = "must start with `/`, and have no query or wildcard";
             problems.add_another(&["decision", "paths"], format!("`{path}` {advice}"));
         }
-        let decoded: Vec<u8> = percent_decode_str(path).collect();
-        paths.push((without_trailing_slash(&decoded).to_vec(), path.as_str().into()));
+        paths.insert(path);
     }
-    Paths(paths)
+    paths
 }
 
 /// Gives nothing if the config has any problem.
 pub(super) fn judge(file: &File, problems: &mut Problems) -> Option<Judge> {
     let decision = &file.decision;
-    let sources = sources(&decision.fields, problems);
+    let paths = paths(decision, problems);
+    let mut envelope = Vec::new();
+    let locations = locations(&decision.fields, &mut envelope, problems);
     check_actions(decision, problems);
     let shape = shape(decision, problems);
-    let priors = priors(decision, &shape, problems);
-    let rules = rules(decision, &priors, problems);
+    check_priors(decision, &shape, problems);
+    let rules = rules(decision, problems);
 
     let mut signature_headers = DIGEST_HEADERS.map(HeaderName::from_static).to_vec();
     for name in &decision.signature_headers {
@@ -61,13 +44,13 @@ pub(super) fn judge(file: &File, problems: &mut Problems) -> Option<Judge> {
             Err(message) => problems.add_another(&["decision", "signature_headers"], message),
         }
     }
-    problems.is_empty().then(|| Judge {
-        fields: Fields::new(sources),
-        actions: Actions::new(shape, &decision.actions, &decision.optional_actions),
-        rules,
-        default_variant: decision.default_variant.as_ref().map(Name::to_string),
-        signature_headers,
-        max_body_bytes: file.limits.max_body_bytes.0,
+    problems.is_empty().then(|| {
+        let default_variant = decision.default_variant.as_ref().map(Name::to_string);
+        let priors: Vec<_> =
+            rules.actions.names().iter().map(|action| prior_of(decision, action)).collect();
+        let json = Json::new(&locations, shape, default_variant, &rules.actions, &priors);
+        let max_body_bytes = file.limits.max_body_bytes.0;
+        Judge { paths, route: Route { rules, json, envelope, signature_headers, max_body_bytes } }
     })
 }
 
@@ -80,44 +63,49 @@ fn header_name(text: &str) -> Result<HeaderName, String> {
     Ok(name)
 }
 
-fn source(spelling: &str) -> Result<Source, String> {
+fn location(spelling: &str, envelope: &mut Vec<HeaderName>) -> Result<Location, String> {
     if let Some(name) = spelling.strip_prefix("header:") {
-        return header_name(name).map(Source::Header);
+        envelope.push(header_name(name)?);
+        return Ok(Location::Envelope(envelope.len() - 1));
     }
     let keys: Vec<String> = spelling.split('.').map(str::to_owned).collect();
     if keys.iter().any(String::is_empty) || keys.len() > MAX_PATH_DEPTH {
         return Err(format!("`{spelling}` is not a dotted path such as context.policy.name"));
     }
-    Ok(Source::Path(keys))
+    Ok(Location::Body(keys))
 }
 
-fn sources(fields: &file::Fields, problems: &mut Problems) -> Sources {
+fn locations(
+    fields: &file::Fields,
+    envelope: &mut Vec<HeaderName>,
+    problems: &mut Problems,
+) -> Locations {
     let mut posteriors: Vec<Vec<String>> = Vec::new();
     // Posteriors come first, so that every other path is checked against them.
     let mut parse = |field: &str, spellings: &Spellings| {
-        let mut sources = Vec::new();
+        let mut locations = Vec::new();
         for spelling in spellings.as_slice() {
-            let checked = source(spelling).and_then(|source| match &source {
-                Source::Header(_) if field == "posteriors" => {
+            let checked = location(spelling, envelope).and_then(|location| match &location {
+                Location::Envelope(_) if field == "posteriors" => {
                     Err("must be in the body, not in a header".into())
                 }
-                Source::Path(keys)
+                Location::Body(keys)
                     if posteriors.iter().any(|p| p.starts_with(keys) || keys.starts_with(p)) =>
                 {
                     Err(format!("`{spelling}` overlaps the posteriors, which may be edited"))
                 }
-                _ => Ok(source),
+                _ => Ok(location),
             });
             match checked {
-                Ok(Source::Path(keys)) if field == "posteriors" => posteriors.push(keys),
-                Ok(source) => sources.push(source),
+                Ok(Location::Body(keys)) if field == "posteriors" => posteriors.push(keys),
+                Ok(location) => locations.push(location),
                 Err(message) => problems.add_another(&["decision", "fields", field], message),
             }
         }
-        sources
+        locations
     };
     parse("posteriors", &fields.posteriors);
-    Sources {
+    Locations {
         variant: parse("variant", &fields.variant),
         segment: parse("segment", &fields.segment),
         request_id: parse("request_id", &fields.request_id),
@@ -166,10 +154,11 @@ fn shape(decision: &Decision, problems: &mut Problems) -> Shape {
     Shape::Map
 }
 
-/// What `fill` would write, or the actions that have no prior.
-type Fillable = Result<Arc<Priors>, Vec<String>>;
+fn prior_of<'d>(decision: &'d Decision, action: &Name) -> Option<&'d Value> {
+    decision.priors.get(&action.to_string()).or(decision.prior.as_ref())
+}
 
-fn priors(decision: &Decision, shape: &Shape, problems: &mut Problems) -> Fillable {
+fn check_priors(decision: &Decision, shape: &Shape, problems: &mut Problems) {
     let mut check = |path: &[&str], prior: &Value| match (shape, prior) {
         (_, Value::Null) => problems.add(path, "must have a value, such as {alpha: 1, beta: 1}"),
         (Shape::Map, _) => {}
@@ -192,29 +181,26 @@ fn priors(decision: &Decision, shape: &Shape, problems: &mut Problems) -> Fillab
             problems.add(&["decision", "priors", action], not_an_action(action, &names));
         }
     }
-
-    let prior_of = |name: &String| decision.priors.get(name).or(decision.prior.as_ref());
-    match names.iter().map(prior_of).collect::<Option<Vec<_>>>() {
-        Some(priors) => Ok(Arc::new(Priors::new(shape, decision.actions.iter().zip(priors)))),
-        None => Err(names.iter().filter(|name| prior_of(name).is_none()).cloned().collect()),
-    }
 }
 
-fn rules(decision: &Decision, priors: &Fillable, problems: &mut Problems) -> Rules {
-    let remedy = |pattern: &str, treatment, problems: &mut Problems| match (treatment, priors) {
-        (Treatment::Annotate, _) => Remedy::Annotate,
-        (Treatment::Strip, _) => Remedy::Strip,
-        (Treatment::Reject, _) => Remedy::Reject,
-        (Treatment::Fill, Ok(priors)) => Remedy::Fill(priors.clone()),
-        (Treatment::Fill, Err(lacking)) => {
+fn rules(decision: &Decision, problems: &mut Problems) -> Rules {
+    let mut actions = Actions::default();
+    let required = Arc::new(Required::new(&decision.actions, &mut actions));
+    for action in &decision.optional_actions {
+        actions.insert(action);
+    }
+    let lacking = decision.actions.iter().filter(|action| prior_of(decision, action).is_none());
+    let lacking: Vec<String> = lacking.map(Name::to_string).collect();
+    let fillable = |pattern: &str, treatment, problems: &mut Problems| {
+        if treatment == Treatment::Fill && !lacking.is_empty() {
             let message = format!(
                 "is required, because `{pattern}` fills and there is no prior for {}; \
                  for example {{alpha: 1, beta: 1}}",
                 lacking.join(", ")
             );
             problems.add(&["decision", "prior"], message);
-            Remedy::Annotate
         }
+        treatment
     };
 
     let mut rules = Vec::new();
@@ -235,15 +221,17 @@ fn rules(decision: &Decision, priors: &Fillable, problems: &mut Problems) -> Rul
         rules.push(Rule {
             pattern: pattern.clone(),
             policy,
-            remedy: remedy(pattern, variant.treatment, problems),
+            treatment: fillable(pattern, variant.treatment, problems),
+            required: required.clone(),
             ignore: variant.ignore.iter().copied().collect(),
         });
     }
     let unknown = Rule {
         pattern: "unknown_variant".into(),
         policy: Policy::Unknown,
-        remedy: remedy("unknown_variant", decision.unknown_variant.treatment, problems),
+        treatment: fillable("unknown_variant", decision.unknown_variant.treatment, problems),
+        required,
         ignore: decision.unknown_variant.ignore.iter().copied().collect(),
     };
-    Rules::new(rules, unknown)
+    Rules::new(actions, rules, unknown)
 }

@@ -68,6 +68,7 @@ sections! {
         pub upstream: Upstream,
         #[schemars(extend("x-required" = true))]
         pub decision: Decision,
+        pub forwarded: Forwarded,
         pub limits: Limits,
         pub shutdown: Shutdown,
         pub log: Log,
@@ -101,6 +102,15 @@ sections! {
         /// An idle connection is reused for this long. Keep it below the service's keep-alive.
         #[default(Delay::millis(900))]
         pub idle_timeout: Delay,
+        /// Lets callers reuse each other's HTTP/1.1 connections. It helps callers that connect for each request, but one caller's trouble can then fail another's request.
+        pub share_connections: bool,
+    }
+
+    /// Whose forwarding headers, such as `X-Forwarded-For`, the service may believe.
+    pub struct Forwarded {
+        /// Networks such as `10.0.0.0/8`. Their headers pass as they came; any other peer's are replaced by its address. If unset, every peer is appended to `X-Forwarded-For`.
+        #[schemars(with = "Vec<String>")]
+        pub trusted: Option<Vec<String>>,
     }
 
     /// Which requests are judged, and how.
@@ -134,7 +144,7 @@ sections! {
         pub signature_headers: Vec<String>,
         /// Rules by exact name or `prefix*`.
         #[schemars(extend("x-required" = true, "minProperties" = 1))]
-        pub variants: IndexMap<String, Variant>,
+        pub variants: IndexMap<String, VariantRule>,
         pub unknown_variant: UnknownVariant,
     }
 
@@ -155,7 +165,7 @@ sections! {
     }
 
     /// The rule of a variant.
-    pub struct Variant {
+    pub struct VariantRule {
         /// A `learned` variant needs posteriors; a `fixed` one sends none.
         #[schemars(extend("x-required" = true))]
         pub policy: VariantPolicy,
@@ -177,16 +187,22 @@ sections! {
 
     /// Bounds on what callers can make sordino hold.
     pub struct Limits {
-        /// A larger body, as sent or inflated, is forwarded unjudged.
+        /// A larger body, as sent or inflated, is forwarded uninspected.
         #[default(Size(1 << 20))]
         pub max_body_bytes: Size,
-        /// The total of buffered bodies. Past it, requests are forwarded unjudged.
+        /// The total of buffered bodies. Past it, those over 16KiB are forwarded uninspected.
         #[default(Size(32 << 20))]
         pub max_buffered_bytes: Size,
         /// Further connections are answered with 503.
         #[default = 4096]
         #[schemars(range(min = 1, max = 1_000_000))]
         pub max_connections: usize,
+        /// Requests in flight; further ones get 503. The default is twice `max_connections`, and at least 8192.
+        #[schemars(with = "usize", range(min = 1, max = 10_000_000))]
+        pub max_requests: Option<usize>,
+        /// What sordino may allocate; near it, requests get 503. The default is 192MiB, and grows with `max_connections` and `max_buffered_bytes`.
+        #[schemars(with = "Size")]
+        pub max_memory_bytes: Option<Size>,
         /// The size of a request's or a response's head.
         #[default(Size(128 << 10))]
         pub max_header_bytes: Size,
@@ -217,6 +233,8 @@ sections! {
 
     /// The log on stdout.
     pub struct Log {
+        /// `debug` adds sordino's own workings. The documented events are written at every level.
+        pub level: LogLevel,
         /// `auto` is text on a terminal, and JSON lines otherwise.
         pub format: LogFormat,
         /// Lines that one anomaly kind of one variant may write at once.
@@ -289,6 +307,7 @@ choices! {
     pub enum UpstreamProtocol { #[default] Http1, Http2 }
     pub enum Shape { #[default] Map, List }
     pub enum VariantPolicy { Fixed, #[default] Learned }
+    pub enum LogLevel { Error, Warn, #[default] Info, Debug, Trace }
     pub enum LogFormat { #[default] Auto, Json, Text }
     pub enum OtlpProtocol {
         #[default]

@@ -1,21 +1,31 @@
 //! Which settings a running process cannot change.
 
+use std::net::SocketAddr;
+
 use serde_json::Value;
 
-use super::Config;
+use super::problem::Problems;
+use super::{Config, Invalid, Listen, refuse_loop};
 
 /// Keys and sections that are read once, at the start.
 const FIXED: [&str; 6] = ["/listen", "/admin/listen", "/workers", "/log", "/metrics", "/tracing"];
 
 /// The exceptions within those.
-const LIVE: [&str; 3] = ["/tracing/sample_ratio", "/tracing/parent_based", "/tracing/trace_url"];
+const LIVE: [&str; 4] =
+    ["/log/level", "/tracing/sample_ratio", "/tracing/parent_based", "/tracing/trace_url"];
 
 impl Config {
-    /// Takes from `running` every setting that needs a restart, so that this config tells what is
-    /// in force. Returns the keys whose new values have to wait.
-    pub fn keep_fixed_settings(&mut self, running: &Self) -> Vec<String> {
+    /// The config that will be in force once this one is applied to a process that listens on
+    /// `bound`, and the keys whose new values have to wait for a restart.
+    ///
+    /// The mixture of old and new settings is validated too: two valid files can make a loop.
+    pub fn applied_to(
+        self,
+        running: &Self,
+        bound: SocketAddr,
+    ) -> Result<(Self, Vec<String>), Invalid> {
         let as_json = |config: &Self| serde_json::json!(config.file);
-        let (mut new, old) = (as_json(self), as_json(running));
+        let (mut new, old) = (as_json(&self), as_json(running));
         let mut waiting = Vec::new();
         for pointer in FIXED.iter().flat_map(|fixed| keys_of(&old, fixed)) {
             if let (Some(new), Some(old)) = (new.pointer_mut(&pointer), old.pointer(&pointer))
@@ -26,11 +36,15 @@ impl Config {
                 waiting.push(pointer[1..].replace('/', "."));
             }
         }
-        self.file = serde_json::from_value(new).expect("every value comes from a valid file");
-        self.listen = running.listen;
-        self.admin_listen = running.admin_listen;
-        self.exporter = running.exporter.clone();
-        waiting
+        let file = serde_json::from_value(new).expect("every value comes from a valid file");
+        let mut problems = Problems::default();
+        refuse_loop(Listen::At(bound), &self.upstream.target, &mut problems);
+        let mut applied = Self::with_settings(file, Some(self.judge), problems)?;
+        // Connections to the service last for as long as the settings that they point to.
+        if applied.upstream == running.upstream {
+            applied.upstream = running.upstream.clone();
+        }
+        Ok((applied, waiting))
     }
 }
 

@@ -1,18 +1,47 @@
 //! Validates the `tracing` section.
 
+use std::time::Duration;
+
 use http::{HeaderMap, HeaderName, HeaderValue, Uri};
 
-use super::file::{OtlpProtocol, Tracing};
+use super::file::{self, OtlpProtocol};
 use super::problem::Problems;
 
-/// Where spans go.
-#[derive(Debug, Clone)]
-pub struct Exporter {
-    pub endpoint: Uri,
-    pub headers: HeaderMap,
+#[derive(Debug)]
+pub struct Tracing {
+    pub sample_ratio: f64,
+    pub parent_based: bool,
+    /// The status page's link to a trace, with `{trace_id}` in it.
+    pub trace_url: Option<String>,
+    /// Absent while tracing is off.
+    pub exporter: Option<Exporter>,
 }
 
-pub(super) fn exporter(tracing: &Tracing, problems: &mut Problems) -> Option<Exporter> {
+/// Where spans go, and how.
+#[derive(Debug)]
+pub struct Exporter {
+    pub endpoint: Uri,
+    pub protocol: OtlpProtocol,
+    pub headers: HeaderMap,
+    pub service_name: String,
+    pub timeout: Duration,
+    pub ca_file: Option<String>,
+    pub client_cert_file: Option<String>,
+    pub client_key_file: Option<String>,
+}
+
+impl Tracing {
+    pub(super) fn of(tracing: &file::Tracing, problems: &mut Problems) -> Self {
+        Self {
+            sample_ratio: tracing.sample_ratio,
+            parent_based: tracing.parent_based,
+            trace_url: tracing.trace_url.clone(),
+            exporter: exporter(tracing, problems),
+        }
+    }
+}
+
+fn exporter(tracing: &file::Tracing, problems: &mut Problems) -> Option<Exporter> {
     let mut headers = HeaderMap::new();
     for (name, value) in &tracing.headers {
         // The value is a secret, so the message does not repeat it.
@@ -34,7 +63,16 @@ pub(super) fn exporter(tracing: &Tracing, problems: &mut Problems) -> Option<Exp
     }
     let endpoint = tracing.endpoint.as_deref().filter(|endpoint| !endpoint.is_empty())?;
     let endpoint = problems.take(&["tracing", "endpoint"], url(endpoint, tracing.protocol))?;
-    Some(Exporter { endpoint, headers })
+    Some(Exporter {
+        endpoint,
+        protocol: tracing.protocol,
+        headers,
+        service_name: tracing.service_name.clone(),
+        timeout: tracing.timeout.0,
+        ca_file: tracing.ca_file.clone(),
+        client_cert_file: tracing.client_cert_file.clone(),
+        client_key_file: tracing.client_key_file.clone(),
+    })
 }
 
 fn url(text: &str, protocol: OtlpProtocol) -> Result<Uri, String> {

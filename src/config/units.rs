@@ -82,11 +82,6 @@ impl Size {
         ("MB", 1_000_000),
         ("kB", 1_000),
     ];
-
-    /// As HTTP/2's settings take it. Every size that the config allows fits.
-    pub fn as_u32(self) -> u32 {
-        u32::try_from(self.0).unwrap_or(u32::MAX)
-    }
 }
 
 impl TryFrom<Value> for Size {

@@ -1,13 +1,15 @@
-//! The actions that a service knows, and the priors that stand in for them.
+//! The actions that a route knows, and those that each of its rules requires.
 
+use std::borrow::Cow;
 use std::fmt;
 
-use bytes::Bytes;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
+use smallvec::SmallVec;
 
-/// The most required actions that a config may have.
+use super::Entries;
+
+/// The most required actions that a rule may have.
 pub const MAX_ACTIONS: usize = 256;
 
 /// A string or an integer. Names compare as text.
@@ -41,101 +43,81 @@ impl fmt::Display for Name {
     }
 }
 
-/// How entries are laid out inside the posteriors member.
-#[derive(Debug)]
-pub enum Shape {
-    /// `{"pod_1": {...}}`
-    Map,
-    /// `[{"action": "pod_1", ...}]`
-    List { action_key: String, default_action: Option<String> },
-}
-
-/// Some of the required actions, by their position in the config.
-#[derive(Debug, Clone, Copy, Default)]
-pub(super) struct ActionSet([u64; MAX_ACTIONS / 64]);
-
-impl ActionSet {
-    pub(super) fn insert(&mut self, index: usize) {
-        self.0[index / 64] |= 1 << (index % 64);
-    }
-
-    pub(super) fn contains(&self, index: usize) -> bool {
-        self.0[index / 64] & (1 << (index % 64)) != 0
-    }
-}
-
-/// What the config says of an action's name.
-#[derive(Debug, Clone, Copy)]
-pub(super) enum Known {
-    Required(usize),
-    Optional,
-}
-
-#[derive(Debug)]
+/// Every action that a route names. The rest of the program refers to one by its index here.
+#[derive(Debug, Default)]
 pub struct Actions {
-    pub(super) shape: Shape,
-    required: Vec<String>,
-    all: String,
-    known: hashbrown::HashMap<String, Known>,
+    names: Vec<Name>,
+    indices: hashbrown::HashMap<String, usize>,
 }
 
 impl Actions {
-    /// `required` has at most [`MAX_ACTIONS`] names, none with a comma or a control character.
-    pub fn new(shape: Shape, required: &[Name], optional: &[Name]) -> Self {
-        let required: Vec<String> = required.iter().map(Name::to_string).collect();
-        let known = (required.iter().cloned().zip((0..).map(Known::Required)))
-            .chain(optional.iter().map(|name| (name.to_string(), Known::Optional)))
-            .collect();
-        Self { shape, all: required.join(","), required, known }
+    /// Adds the action unless it is there already, and gives its index.
+    pub fn insert(&mut self, name: &Name) -> usize {
+        *self.indices.entry(name.to_string()).or_insert_with(|| {
+            self.names.push(name.clone());
+            self.names.len() - 1
+        })
     }
 
-    pub(super) fn find(&self, name: &str) -> Option<Known> {
-        self.known.get(name).copied()
+    pub fn index_of(&self, name: &str) -> Option<usize> {
+        self.indices.get(name).copied()
     }
 
-    /// Every required action, joined by commas.
-    pub(super) fn all(&self) -> &str {
-        &self.all
+    /// In the order of their indices.
+    pub fn names(&self) -> &[Name] {
+        &self.names
     }
+}
 
-    /// The required actions that are not in `given`, joined by commas.
-    pub(super) fn missing(&self, given: &ActionSet) -> String {
-        let mut missing = String::new();
-        for (_, name) in self.required.iter().enumerate().filter(|(at, _)| !given.contains(*at)) {
-            if !missing.is_empty() {
-                missing.push(',');
-            }
-            missing.push_str(name);
+/// A set of indices into [`Actions`].
+#[derive(Debug, Default)]
+pub(super) struct ActionSet(SmallVec<[u64; 2]>);
+
+impl ActionSet {
+    pub(super) fn insert(&mut self, index: usize) {
+        while self.0.len() <= index / 64 {
+            self.0.push(0);
         }
-        missing
+        self.0[index / 64] |= 1 << (index % 64);
+    }
+
+    fn contains(&self, index: usize) -> bool {
+        self.0.get(index / 64).is_some_and(|bits| bits & (1 << (index % 64)) != 0)
     }
 }
 
-/// What `fill` writes, already serialised.
+/// The actions that complete posteriors have, in config order.
 #[derive(Debug)]
-pub struct Priors {
-    /// One entry for each required action, in config order.
-    pub(super) entries: Vec<String>,
-    /// The value of a posteriors member that has every entry.
-    pub(super) whole: Bytes,
+pub struct Required {
+    indices: Vec<usize>,
+    /// Their names joined by commas, made once because most requests lack them all.
+    all: String,
 }
 
-impl Priors {
-    /// `priors` has every required action, in config order. For a list, each prior is an object.
-    pub fn new<'a>(shape: &Shape, priors: impl Iterator<Item = (&'a Name, &'a Value)>) -> Self {
-        let entry = |(action, prior): (&Name, &Value)| match shape {
-            Shape::Map => format!("{}:{prior}", Value::from(action.to_string())),
-            Shape::List { action_key, .. } => {
-                let mut entry = Map::from_iter([(action_key.clone(), serde_json::json!(action))]);
-                entry.extend(prior.as_object().cloned().unwrap_or_default());
-                Value::Object(entry).to_string()
-            }
-        };
-        let entries: Vec<String> = priors.map(entry).collect();
-        let whole = match shape {
-            Shape::Map => format!("{{{}}}", entries.join(",")),
-            Shape::List { .. } => format!("[{}]", entries.join(",")),
-        };
-        Self { entries, whole: whole.into() }
+impl Required {
+    pub fn new(names: &[Name], actions: &mut Actions) -> Self {
+        let indices: Vec<usize> = names.iter().map(|name| actions.insert(name)).collect();
+        Self { all: join(&indices, actions), indices }
     }
+
+    pub fn indices(&self) -> &[usize] {
+        &self.indices
+    }
+
+    pub(super) fn lacking_in(&self, entries: &Entries) -> Vec<usize> {
+        self.indices.iter().copied().filter(|&index| !entries.named.contains(index)).collect()
+    }
+
+    /// The names of `some` of these actions, joined by commas.
+    pub(super) fn joined(&self, some: &[usize], actions: &Actions) -> Cow<'_, str> {
+        match some.len() {
+            0 => "".into(),
+            count if count == self.indices.len() => self.all.as_str().into(),
+            _ => join(some, actions).into(),
+        }
+    }
+}
+
+fn join(indices: &[usize], actions: &Actions) -> String {
+    indices.iter().map(|&index| actions.names[index].to_string()).collect::<Vec<_>>().join(",")
 }

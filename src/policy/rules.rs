@@ -2,34 +2,15 @@
 
 use std::sync::Arc;
 
-use super::{Anomalies, Policy, Priors, Treatment};
-
-/// A configured treatment, holding what it needs to be carried out.
-#[derive(Debug)]
-pub enum Remedy {
-    Annotate,
-    Strip,
-    Fill(Arc<Priors>),
-    Reject,
-}
-
-impl Remedy {
-    pub fn treatment(&self) -> Treatment {
-        match self {
-            Self::Annotate => Treatment::Annotate,
-            Self::Strip => Treatment::Strip,
-            Self::Fill(_) => Treatment::Fill,
-            Self::Reject => Treatment::Reject,
-        }
-    }
-}
+use super::{Actions, Anomalies, Policy, Required, Treatment};
 
 #[derive(Debug)]
 pub struct Rule {
     /// The rule's key in the config: a name, a `prefix*`, or `unknown_variant`.
     pub pattern: String,
     pub policy: Policy,
-    pub remedy: Remedy,
+    pub treatment: Treatment,
+    pub required: Arc<Required>,
     pub ignore: Anomalies,
 }
 
@@ -46,6 +27,7 @@ impl Rule {
 
 #[derive(Debug)]
 pub struct Rules {
+    pub actions: Actions,
     /// In config order.
     rules: Vec<Rule>,
     exact: hashbrown::HashMap<String, usize>,
@@ -55,7 +37,7 @@ pub struct Rules {
 }
 
 impl Rules {
-    pub fn new(rules: Vec<Rule>, unknown: Rule) -> Self {
+    pub fn new(actions: Actions, rules: Vec<Rule>, unknown: Rule) -> Self {
         let mut exact = hashbrown::HashMap::new();
         let mut prefixes = Vec::new();
         for (index, rule) in rules.iter().enumerate() {
@@ -65,7 +47,7 @@ impl Rules {
             }
         }
         prefixes.sort_by_key(|(prefix, _)| std::cmp::Reverse(prefix.len()));
-        Self { rules, exact, prefixes, unknown }
+        Self { actions, rules, exact, prefixes, unknown }
     }
 
     /// An exact name first, then the longest prefix, then the rule for unknown variants.

@@ -3,12 +3,11 @@
 use std::borrow::Cow;
 
 use compact_str::CompactString;
-use http::{HeaderMap, HeaderValue};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumCount, IntoStaticStr, VariantArray};
 
-use super::{Edit, Rule};
+use super::Rule;
 
 /// What sordino makes of one inspected request.
 #[derive(Debug)]
@@ -27,31 +26,21 @@ pub struct Verdict<'j> {
     pub signed: bool,
     /// What `enforce` does. This may be less than the rule asks for.
     pub treatment: Treatment,
-    /// Present when the treatment changes the body.
-    pub edit: Option<Edit>,
 }
 
 impl Verdict<'_> {
     pub fn missing_actions(&self) -> impl Iterator<Item = &str> {
         self.missing.split_terminator(',')
     }
+}
 
-    /// Calls `add` with each `sordino-*` header. No value comes from the caller.
-    pub fn each_header(&self, mut add: impl FnMut(&'static str, &str)) {
-        add("sordino-policy", self.rule.policy.into());
-        add("sordino-posteriors", self.state.into());
-        if !self.missing.is_empty() {
-            add("sordino-missing", &self.missing);
-        }
-        add("sordino-treatment", self.treatment.into());
-    }
-
-    pub fn annotate(&self, headers: &mut HeaderMap) {
-        self.each_header(|name, value| {
-            let value = HeaderValue::from_bytes(value.as_bytes());
-            headers.insert(name, value.expect("action names have no control characters"));
-        });
-    }
+/// What a codec has to do to one request's posteriors.
+#[derive(Debug)]
+pub enum Plan<'j> {
+    Keep,
+    Strip,
+    /// Add the prior of each of these actions, given by their indices.
+    Fill(Cow<'j, [usize]>),
 }
 
 /// Declares an enum whose variants are spelled in snake case wherever they leave the program.
@@ -113,7 +102,7 @@ words! {
 }
 
 words! {
-    /// Why a decision request is forwarded unjudged.
+    /// Why a decision request is forwarded uninspected.
     Uninspected {
         EmptyBody,
         InvalidJson,

@@ -13,7 +13,8 @@ use super::failure::Failure;
 use super::request_body::FromCaller;
 use crate::config::{Config, Mode};
 use crate::net::Share;
-use crate::policy::{Pieces, Treatment, Uninspected, Verdict};
+use crate::policy::{Treatment, Uninspected};
+use crate::route::{Annotations, Pieces};
 use crate::telemetry::Exchange;
 
 /// What there is of a body once sordino has read as much as it will.
@@ -32,7 +33,7 @@ pub async fn read(
 ) -> Result<Read, Failure> {
     let limits = &config.file.limits;
     let declared = body.size_hint().exact();
-    if let Err(reason) = config.judge.precheck(headers, declared.unwrap_or(0)) {
+    if let Err(reason) = config.judge.route.admit(headers, declared.unwrap_or(0)) {
         return Ok(Read::Part(Pieces::new(), reason));
     }
     let mut gathered = Vec::new();
@@ -74,13 +75,13 @@ pub async fn read(
 
 /// Judges and records the request, and edits `body`, which comes in one piece. Gives the verdict
 /// if the service is to be told of it.
-pub fn treat<'c>(
-    config: &'c Config,
+pub fn treat(
+    config: &Config,
     headers: &mut HeaderMap,
     body: &mut Pieces,
     trailers: Option<&HeaderMap>,
     exchange: &mut Exchange,
-) -> Result<Option<Verdict<'c>>, Failure> {
+) -> Result<Option<Annotations>, Failure> {
     // Unless the trailers are announced, a digest among them would go unseen.
     if let Some(trailers) = trailers.filter(|_| !headers.contains_key(TRAILER)) {
         for name in trailers.keys() {
@@ -103,7 +104,7 @@ pub fn treat<'c>(
         Ok(verdict) if enforcing && verdict.treatment == Treatment::Reject => {
             Err(Failure::rejecting(&verdict))
         }
-        Ok(verdict) if enforcing => Ok(Some(verdict)),
+        Ok(verdict) if enforcing => Ok(Some(verdict.annotations())),
         _ => Ok(None),
     }
 }
@@ -118,7 +119,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_panic_in_inspection_leaves_the_request_unjudged() {
+    fn a_panic_in_inspection_leaves_the_request_uninspected() {
         assert_eq!(unless_it_panics::<()>(|| panic!("a bug")), Err(Uninspected::Panic));
     }
 }

@@ -24,7 +24,8 @@ use super::response_body::{self, ResponseBody};
 use super::{Shared, headers};
 use crate::config::Config;
 use crate::net::Share;
-use crate::policy::{Pieces, is_grpc};
+use crate::protocol::Protocol;
+use crate::route::Pieces;
 use crate::server::caller::{Caller, InFlight};
 use crate::server::tunnel::Tunnel;
 use crate::telemetry::{CallerError, Exchange, Fault, Origin};
@@ -106,12 +107,13 @@ impl Session {
         response_body::Request { exchange, upload, .. }: &mut response_body::Request,
     ) -> Result<Response<FromService>, Failure> {
         let is_decision =
-            head.method == Method::POST && config.paths.route(head.uri.path()).is_some();
+            head.method == Method::POST && config.judge.paths.find(head.uri.path()).is_some();
         let upgrade = headers::take_from_caller(head, &self.caller.forwarded_for)?;
         let upgrade = upgrade.filter(|_| !is_decision);
         let upgrading = upgrade.map(|to| headers::ask_to_upgrade(&mut head.headers, to)).is_some();
 
-        let (limits, is_grpc) = (&config.file.limits, is_grpc(&head.headers));
+        let (limits, is_grpc) =
+            (&config.file.limits, Protocol::of(&head.headers) == Protocol::Grpc);
         let longest_pause = if is_grpc { limits.stream_timeout } else { limits.caller_timeout };
         let mut body = FromCaller::new(body, longest_pause.0);
         // Held until the service answers: until then, the body may be waiting to be written.

@@ -1,6 +1,6 @@
 //! What changes in a message's head from one hop to the next.
 
-use http::header::{CONNECTION, COOKIE, EXPECT, HOST, TE, TRANSFER_ENCODING, UPGRADE};
+use http::header::{CONNECTION, COOKIE, EXPECT, HOST, TE, UPGRADE};
 use http::uri::{Authority, PathAndQuery, Scheme};
 use http::{
     HeaderMap, HeaderName, HeaderValue, Method, Response, StatusCode, Uri, Version, request,
@@ -8,13 +8,9 @@ use http::{
 use smallvec::SmallVec;
 
 use super::failure::Failure;
-use crate::policy::header_list;
+use crate::protocol::{has_other_coding, header_list, lists};
 
 static X_FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
-
-pub fn lists(headers: &HeaderMap, name: &HeaderName, wanted: &str) -> bool {
-    header_list(headers, name).any(|item| item.eq_ignore_ascii_case(wanted.as_bytes()))
-}
 
 fn is_hop_by_hop(name: &HeaderName) -> bool {
     matches!(
@@ -51,12 +47,6 @@ fn remove_hop_by_hop(headers: &mut HeaderMap) {
     remove_where(headers, is_hop_by_hop);
 }
 
-/// Only `chunked` is undone, so any other coding would be passed on unannounced.
-pub fn has_other_coding(headers: &HeaderMap) -> bool {
-    let mut codings = header_list(headers, &TRANSFER_ENCODING);
-    codings.next().is_some_and(|c| !c.eq_ignore_ascii_case(b"chunked")) || codings.next().is_some()
-}
-
 /// Makes the caller's head the one that the service will see, but for its framing and version.
 ///
 /// Returns the protocols that the caller asks to switch to, if that is to be passed on.
@@ -77,7 +67,7 @@ pub fn take_from_caller(
             let detail = "The only Transfer-Encoding that is supported is chunked.";
             return Err(Failure::Refused(StatusCode::NOT_IMPLEMENTED, detail));
         }
-        // h2c is declined: inside such a tunnel, requests would pass unjudged.
+        // h2c is declined: inside such a tunnel, requests would pass uninspected.
         if head.version == Version::HTTP_11
             && lists(headers, &CONNECTION, "upgrade")
             && !lists(headers, &UPGRADE, "h2c")

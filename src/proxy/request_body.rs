@@ -15,7 +15,7 @@ use tokio::sync::oneshot;
 use super::failure::Failure;
 use super::headers;
 use crate::net::stall::Stall;
-use crate::policy::Pieces;
+use crate::route::Pieces;
 use crate::telemetry::{CallerError, Fault};
 
 /// A caller's body, with a limit on its pauses and without `sordino-*` trailers.

@@ -112,7 +112,7 @@ async fn serve_http2(socket: CallerSocket, session: &Arc<Session>, limits: &Limi
     let connection = http2::Builder::new(TokioExecutor::new())
         .auto_date_header(false)
         .max_concurrent_streams(MAX_STREAMS)
-        .max_header_list_size(limits.max_header_bytes.as_u32())
+        .max_header_list_size(limits.max_header_bytes.0 as u32)
         .serve_connection(TokioIo::new(socket), TowerToHyperService::new(session.stack()));
     let mut connection = pin!(connection);
 

@@ -7,7 +7,7 @@ use serde::Serialize;
 use strum::{EnumCount, VariantArray};
 
 use super::histogram::Buckets;
-use super::{Event, Fault, Origin, Telemetry, Variant};
+use super::{Event, Fault, Origin, Telemetry, VariantCounts};
 use crate::policy::Anomaly;
 
 /// How far back the window looks.
@@ -65,7 +65,7 @@ struct Totals {
 }
 
 impl Totals {
-    fn of(variant: &Variant) -> Self {
+    fn of(variant: &VariantCounts) -> Self {
         // Anomalies first: each was counted after its request, so none outruns the requests.
         let anomalies = variant.anomalies.each_ref().map(|tally| tally.total.get());
         let requests = variant.requests().iter().map(|(.., count)| count).sum();

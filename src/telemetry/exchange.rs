@@ -13,7 +13,7 @@ use http::{HeaderMap, Method, StatusCode, Uri, Version};
 use super::log::AnomalyLine;
 use super::trace::{Context, Judged, Outcome, Record};
 use super::variants::NONE;
-use super::{CallerError, Fault, Origin, Telemetry, Variant, clipped, timestamp};
+use super::{CallerError, Fault, Origin, Telemetry, VariantCounts, clipped, timestamp};
 use crate::config::Config;
 use crate::policy::{Anomaly, Uninspected, Verdict};
 
@@ -26,7 +26,7 @@ pub struct Exchange {
     version: Version,
     peer: IpAddr,
     context: Context,
-    variant: Option<Arc<Variant>>,
+    variant: Option<Arc<VariantCounts>>,
     outcome: Outcome,
 }
 
@@ -37,7 +37,7 @@ impl Exchange {
         head: &Parts,
         peer: IpAddr,
     ) -> Self {
-        let sampling = telemetry.tracer.as_ref().map(|_| &config.file.tracing);
+        let sampling = telemetry.tracer.as_ref().map(|_| &config.tracing);
         Self {
             started: Instant::now(),
             method: head.method.clone(),
@@ -57,16 +57,15 @@ impl Exchange {
         self.outcome.uninspected = Some(reason);
     }
 
-    /// Counts the request, and logs its anomalies as far as the limits allow. It takes the
-    /// caller's text out of the verdict, and leaves what the headers need.
-    pub fn judged(&mut self, verdict: &mut Verdict<'_>) {
+    /// Counts the request, and logs its anomalies as far as the limits allow.
+    pub fn judged(&mut self, verdict: &Verdict<'_>) {
         let variant = self.telemetry.variants.count(verdict);
         for kind in verdict.anomalies.iter() {
             let line = || anomaly_line(kind, verdict, self.context.keep());
             self.telemetry.anomaly(&variant, kind, line);
         }
         self.variant = Some(variant);
-        self.outcome.judged = Some(Judged::take_from(verdict));
+        self.outcome.judged = Some(Judged::of(verdict));
     }
 
     /// The request is about to go to the service with these headers.

@@ -90,7 +90,7 @@ impl Telemetry {
         let counters = &self.counters;
         let faults = |fault| self.faults.of(fault).total.get();
 
-        let family = scrape.family("uninspected", "Decision requests forwarded unjudged.");
+        let family = scrape.family("uninspected", "Decision requests forwarded uninspected.");
         for (&reason, count) in Uninspected::VARIANTS.iter().zip(&counters.uninspected) {
             family.count([word("reason", reason)], count.get());
         }

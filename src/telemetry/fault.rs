@@ -8,7 +8,7 @@ use strum::{EnumCount, IntoStaticStr, VariantArray};
 
 use super::limiter::Tally;
 use super::{Event, Telemetry, clipped};
-use crate::config::file;
+use crate::config::settings;
 
 /// The variant's name is the `reason` in logs and metrics.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, EnumCount, IntoStaticStr, VariantArray)]
@@ -53,7 +53,7 @@ pub struct Faults {
 }
 
 impl Faults {
-    pub(super) fn new(log: &file::Log) -> Self {
+    pub(super) fn new(log: &settings::Log) -> Self {
         Self { tallies: std::array::from_fn(|_| Tally::new(log)), latest: Mutex::default() }
     }
 

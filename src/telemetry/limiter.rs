@@ -6,7 +6,7 @@ use std::time::Duration;
 use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 
 use super::counters::Count;
-use crate::config::file;
+use crate::config::settings;
 
 /// A burst of lines, then one for each interval.
 #[derive(Debug)]
@@ -36,8 +36,8 @@ pub struct Tally {
 }
 
 impl Tally {
-    pub(super) fn new(log: &file::Log) -> Self {
-        let limiter = Limiter::new(log.burst, log.interval.0);
+    pub(super) fn new(log: &settings::Log) -> Self {
+        let limiter = Limiter::new(log.burst, log.interval);
         Self { total: Count::default(), unlogged: Count::default(), limiter }
     }
 }

@@ -16,8 +16,8 @@ use strum::EnumCount;
 pub use event::{AnomalyLine, Event, timestamp};
 
 use super::limiter::Limiter;
-use super::{Output, Telemetry, Variant};
-use crate::config::file;
+use super::{Output, Telemetry, VariantCounts};
+use crate::config::settings;
 use crate::policy::Anomaly;
 use writer::Writer;
 
@@ -46,12 +46,11 @@ pub struct Log {
 }
 
 impl Log {
-    pub(super) fn new(config: &file::Log, output: Output) -> (Self, Writer) {
+    pub(super) fn new(config: &settings::Log, output: Output) -> (Self, Writer) {
         let (queue, messages) = mpsc::sync_channel(QUEUE);
         let (alive, finished) = mpsc::channel();
-        let kind_limiter = || {
-            Limiter::new(config.burst * VARIANTS_PER_KIND, config.interval.0 / VARIANTS_PER_KIND)
-        };
+        let kind_limiter =
+            || Limiter::new(config.burst * VARIANTS_PER_KIND, config.interval / VARIANTS_PER_KIND);
         let log = Self {
             queue,
             kinds: std::array::from_fn(|_| kind_limiter()),
@@ -95,7 +94,7 @@ impl Telemetry {
     /// Counts an anomaly. `line` is called only if the limits let it be logged.
     pub(super) fn anomaly(
         &self,
-        variant: &Arc<Variant>,
+        variant: &Arc<VariantCounts>,
         kind: Anomaly,
         line: impl FnOnce() -> AnomalyLine,
     ) {

@@ -10,7 +10,7 @@ use parking_lot::RwLock;
 
 use super::counters::Count;
 use super::variants::{NONE, OTHER, fits_a_label};
-use crate::config::file;
+use crate::config::settings;
 use crate::policy::{Policy, Verdict};
 
 /// The two forms hash alike, so that a look-up allocates nothing.
@@ -38,7 +38,7 @@ pub(super) struct MissingBudget {
 }
 
 impl MissingBudget {
-    pub(super) fn new(metrics: &file::Metrics) -> Self {
+    pub(super) fn new(metrics: &settings::Metrics) -> Self {
         let unknown = metrics.max_series / 10;
         Self {
             segments: RwLock::default(),

@@ -20,7 +20,7 @@ use tokio::sync::Notify;
 pub(super) use context::Context;
 pub(super) use record::{Judged, Outcome, Record};
 
-use crate::config::Config;
+use crate::config::Tracing;
 use export::Exporter;
 
 /// Requests in one export.
@@ -48,10 +48,10 @@ pub struct Tracer {
 
 impl Tracer {
     /// Gives nothing while tracing is off.
-    pub(super) fn new(config: &Config) -> io::Result<Option<(Self, Exporter)>> {
-        let Some(target) = &config.exporter else { return Ok(None) };
+    pub(super) fn new(settings: &Tracing) -> io::Result<Option<(Self, Exporter)>> {
+        let Some(target) = &settings.exporter else { return Ok(None) };
         let (alive, finished) = mpsc::channel();
-        let exporter = Exporter::new(target, &config.file.tracing, alive)?;
+        let exporter = Exporter::new(target, alive)?;
         let tracer = Self {
             queue: Mutex::default(),
             wake: Notify::new(),

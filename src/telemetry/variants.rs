@@ -10,7 +10,7 @@ use super::counters::Count;
 use super::histogram::Histogram;
 use super::limiter::Tally;
 use super::missing::{MissingBudget, MissingCounts};
-use crate::config::file;
+use crate::config::settings;
 use crate::policy::{Anomaly, Policy, Rule, State, Treatment, Verdict};
 
 /// The label of a value that is absent.
@@ -29,7 +29,7 @@ pub(super) fn fits_a_label(text: &str) -> bool {
 
 /// Everything that is counted under one `variant` label.
 #[derive(Debug)]
-pub struct Variant {
+pub struct VariantCounts {
     pub label: String,
     requests: [[[Count; Treatment::COUNT]; State::COUNT]; Policy::COUNT],
     pub anomalies: [Tally; Anomaly::COUNT],
@@ -38,8 +38,8 @@ pub struct Variant {
     pub(super) missing: MissingCounts,
 }
 
-impl Variant {
-    fn new(label: &str, log: &file::Log) -> Arc<Self> {
+impl VariantCounts {
+    fn new(label: &str, log: &settings::Log) -> Arc<Self> {
         Arc::new(Self {
             label: label.to_owned(),
             requests: Default::default(),
@@ -76,7 +76,7 @@ impl Variant {
 
 #[derive(Debug, Default)]
 struct Labels {
-    variants: HashMap<String, Arc<Variant>>,
+    variants: HashMap<String, Arc<VariantCounts>>,
     /// How many labels each rule has taken.
     spent: HashMap<String, usize>,
 }
@@ -84,29 +84,29 @@ struct Labels {
 #[derive(Debug)]
 pub struct Variants {
     labels: RwLock<Labels>,
-    other: Arc<Variant>,
+    other: Arc<VariantCounts>,
     per_rule: usize,
     missing_budget: MissingBudget,
-    log: file::Log,
+    log: settings::Log,
 }
 
 impl Variants {
-    pub(super) fn new(metrics: &file::Metrics, log: &file::Log) -> Self {
-        let other = Variant::new(OTHER, log);
+    pub(super) fn new(metrics: &settings::Metrics, log: &settings::Log) -> Self {
+        let other = VariantCounts::new(OTHER, log);
         let mut labels = Labels::default();
         labels.variants.insert(OTHER.into(), other.clone());
-        labels.variants.insert(NONE.into(), Variant::new(NONE, log));
+        labels.variants.insert(NONE.into(), VariantCounts::new(NONE, log));
         Self {
             labels: RwLock::new(labels),
             other,
             per_rule: metrics.max_variants,
             missing_budget: MissingBudget::new(metrics),
-            log: log.clone(),
+            log: *log,
         }
     }
 
     /// Counts a request, all but its anomalies and latency, and gives the variant it went under.
-    pub(super) fn count(&self, verdict: &Verdict<'_>) -> Arc<Variant> {
+    pub(super) fn count(&self, verdict: &Verdict<'_>) -> Arc<VariantCounts> {
         let name = verdict.variant.as_deref().filter(|name| !name.is_empty());
         let variant = self.labelled(name.unwrap_or(NONE), verdict.rule);
         let by_state = &variant.requests[verdict.rule.policy as usize];
@@ -118,7 +118,7 @@ impl Variants {
         variant
     }
 
-    fn labelled(&self, name: &str, rule: &Rule) -> Arc<Variant> {
+    fn labelled(&self, name: &str, rule: &Rule) -> Arc<VariantCounts> {
         let settled = |labels: &Labels| {
             labels.variants.get(name).cloned().or_else(|| {
                 let has_room = labels.variants.len() < MAX_VARIANTS
@@ -133,14 +133,14 @@ impl Variants {
         let mut labels = self.labels.write();
         settled(&labels).unwrap_or_else(|| {
             *labels.spent.entry_ref(rule.pattern.as_str()).or_default() += 1;
-            let variant = Variant::new(name, &self.log);
+            let variant = VariantCounts::new(name, &self.log);
             labels.variants.insert(name.to_owned(), variant.clone());
             variant
         })
     }
 
     /// Sorted by label.
-    pub fn all(&self) -> Vec<Arc<Variant>> {
+    pub fn all(&self) -> Vec<Arc<VariantCounts>> {
         let mut all: Vec<_> = self.labels.read().variants.values().cloned().collect();
         all.sort_by(|a, b| a.label.cmp(&b.label));
         all

@@ -16,8 +16,8 @@ use serde_json::Value;
 use strum::Display;
 use tokio::sync::mpsc;
 
-use super::{Answer, Caller, Error, grouped};
-use crate::config::{Config, Upstream};
+use super::{Answer, Error, Sender, grouped};
+use crate::config::{Config, Target};
 
 const EXAMPLES: usize = 3;
 const EXAMPLE_BYTES: usize = 400;
@@ -34,9 +34,10 @@ impl Against {
     /// Makes the URL the upstream of `config`, and gives the target to post to.
     pub(super) fn aim(&self, config: &mut Config) -> Result<String, Error> {
         let url = self.url.parse::<Uri>().ok().filter(|_| !self.url.starts_with("unix:"));
-        let upstream = url.as_ref().map_or_else(|| self.url.parse(), Upstream::of_url);
-        config.upstream = upstream.map_err(|error| Error::Usage(format!("--against: {error}")))?;
-        config.file.upstream.url.clone_from(&self.url);
+        let upstream = url.as_ref().map_or_else(|| self.url.parse(), Target::of_url);
+        let settings = Arc::make_mut(&mut config.upstream);
+        settings.target = upstream.map_err(|error| Error::Usage(format!("--against: {error}")))?;
+        settings.url.clone_from(&self.url);
         let target =
             url.as_ref().and_then(Uri::path_and_query).filter(|target| target.path() != "/");
         Ok(target.map_or_else(|| config.file.decision.paths[0].clone(), ToString::to_string))
@@ -199,7 +200,7 @@ impl Comparer {
         let (pairs, waiting) = mpsc::channel(against.concurrency);
         let thread = std::thread::spawn(move || {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-            runtime.block_on(compare(waiting, &against, &target, &Caller::new(config)))
+            runtime.block_on(compare(waiting, &against, &target, &Sender::new(config)))
         });
         Self { pairs, thread }
     }
@@ -221,14 +222,14 @@ async fn compare(
     mut waiting: mpsc::Receiver<Pair>,
     against: &Against,
     target: &str,
-    caller: &Caller,
+    sender: &Sender,
 ) -> io::Result<Comparisons> {
     // A burst of 10 ms' worth makes up for the timer's grain, and no more.
     let burst = NonZeroU32::new(against.rate.get() / 100).unwrap_or(NonZeroU32::MIN);
     let pace = RateLimiter::direct(Quota::per_second(against.rate).allow_burst(burst));
     let call = async |(headers, body): &(HeaderMap, Bytes)| {
         pace.until_ready().await;
-        caller.call(Method::POST, target, headers.clone(), body.clone()).await
+        sender.call(Method::POST, target, headers.clone(), body.clone()).await
     };
     // The treated call goes between the originals, so that a drift in the service shows in them.
     let calls = stream::poll_fn(|cx| waiting.poll_recv(cx)).map(async |pair| {

@@ -123,7 +123,9 @@ pub fn replay(
             return Ok(());
         };
         let mut annotated = headers.clone();
-        verdict.annotate(&mut annotated);
+        for (name, value) in verdict.annotations() {
+            annotated.insert(name, value.parse().expect("action names have no control characters"));
+        }
         let (original, treated) = ((headers.clone(), original), (annotated, edit.into_bytes()));
         comparer.offer(Pair { row, line, original, treated }).map_err(Skip::Stop)
     });

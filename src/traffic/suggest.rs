@@ -15,7 +15,7 @@ use survey::Survey;
 use variants::Variants;
 
 /// What the user has said, and traffic need not tell.
-pub struct Given {
+pub struct Hints {
     pub helm: bool,
     pub variant_field: Option<String>,
     pub posteriors_field: Option<String>,
@@ -25,16 +25,16 @@ pub struct Given {
 }
 
 /// The YAML, and how reading the file went.
-pub fn suggest(mut traffic: Traffic, given: &Given) -> Result<(String, Reading), Error> {
-    let mut survey = Survey::new([&given.variant_field, &given.posteriors_field]);
+pub fn suggest(mut traffic: Traffic, hints: &Hints) -> Result<(String, Reading), Error> {
+    let mut survey = Survey::new([&hints.variant_field, &hints.posteriors_field]);
     traffic.rewind()?;
     let reading = traffic.each_body(|_, body| survey.add(body))?;
-    let posteriors = Posteriors::find(&survey, given);
+    let posteriors = Posteriors::find(&survey, hints);
     traffic.rewind()?;
-    let variants = Variants::find(&traffic, &survey, &posteriors, given)?;
+    let variants = Variants::find(&traffic, &survey, &posteriors, hints)?;
 
     let draft =
-        render::Draft { survey: &survey, posteriors: &posteriors, variants: &variants, given };
+        render::Draft { survey: &survey, posteriors: &posteriors, variants: &variants, hints };
     let config = draft.config();
     // Only a flag's value can make it invalid.
     Config::parse(config.as_bytes(), &Overrides::default())

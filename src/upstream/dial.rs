@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::net::{TcpStream, UnixStream};
 use tokio_util::either::Either;
 
-use crate::config::{Config, UpstreamAddress};
+use crate::config::{Address, Config};
 use crate::net::socket::Socket;
 use crate::proxy::failure::Failure;
 use crate::telemetry::Fault;
@@ -15,24 +15,25 @@ pub type Stream = Either<TcpStream, UnixStream>;
 
 pub async fn dial(config: &Config) -> Result<Socket<Stream>, Failure> {
     let settings = &config.file.upstream;
-    let opened = tokio::time::timeout(settings.connect_timeout.0, open(&config.upstream.address));
+    let opened =
+        tokio::time::timeout(settings.connect_timeout.0, open(&config.upstream.target.address));
     match opened.await.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into())) {
         Ok(stream) => Ok(Socket::new(stream, settings.timeout.0)),
         Err(error) => {
-            let cause = format!("cannot connect to {}: {error}", settings.url);
+            let cause = format!("cannot connect to {}: {error}", config.upstream.url);
             Err(Failure::upstream(Fault::Connect, cause))
         }
     }
 }
 
-async fn open(address: &UpstreamAddress) -> io::Result<Stream> {
+async fn open(address: &Address) -> io::Result<Stream> {
     match address {
-        UpstreamAddress::Tcp { host, port } => {
+        Address::Tcp { host, port } => {
             let stream = TcpStream::connect((host.as_str(), *port)).await?;
             stream.set_nodelay(true)?;
             Ok(Either::Left(stream))
         }
-        UpstreamAddress::Unix(path) => loop {
+        Address::Unix(path) => loop {
             match UnixStream::connect(path).await {
                 // The backlog is full. TCP would try again by itself.
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {

@@ -26,9 +26,9 @@ pub use pool::Pool;
 use super::dial::{Stream, dial};
 use crate::config::Config;
 use crate::net::socket::Socket;
-use crate::policy::Verdict;
 use crate::proxy::failure::Failure;
 use crate::proxy::request_body::RequestBody;
+use crate::route::Annotations;
 use crate::telemetry::Fault;
 use body::{Decoder, Step};
 use writer::Writer;
@@ -60,7 +60,7 @@ impl Prepared {
     pub fn new(
         head: &mut request::Parts,
         body: RequestBody,
-        verdict: Option<&Verdict<'_>>,
+        verdict: Option<&Annotations>,
     ) -> Self {
         let writer = Writer::new(head, body, verdict);
         head.headers.clear();

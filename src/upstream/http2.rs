@@ -65,7 +65,7 @@ impl Http2 {
         {
             return Ok(sender.clone());
         }
-        let max_head = config.file.limits.max_header_bytes.as_u32();
+        let max_head = config.file.limits.max_header_bytes.0 as u32;
         let socket = TokioIo::new(dial(config).await?);
         let mut builder = Builder::new(TokioExecutor::new());
         let handshake = builder.max_header_list_size(max_head).handshake(socket);

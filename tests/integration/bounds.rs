@@ -107,7 +107,7 @@ fn a_gibibyte_upload_streams_through_at_the_pace_of_the_service() {
 }
 
 #[test]
-fn past_the_total_of_buffered_bodies_requests_go_on_unjudged() {
+fn past_the_total_of_buffered_bodies_requests_go_on_uninspected() {
     let upstream = Upstream::answering(|request, wire| {
         if request.header("x-hold").is_none() {
             wire.send(OK);

@@ -66,7 +66,7 @@ fn an_http1_caller_is_judged_and_goes_on_as_http2() {
 }
 
 #[test]
-fn grpc_streams_both_ways_unjudged_with_its_trailers_whatever_the_upstream_protocol() {
+fn grpc_streams_both_ways_uninspected_with_its_trailers_whatever_the_upstream_protocol() {
     let sordino = Sordino::before(echo().address);
     RUNTIME.block_on(async {
         let mut client = Http2Client::connect(sordino.address).await;

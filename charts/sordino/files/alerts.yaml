@@ -66,7 +66,7 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: '{{ $value | humanizePercentage }} of the decision requests are forwarded unjudged'
+          summary: '{{ $value | humanizePercentage }} of the decision requests are forwarded uninspected'
           runbook: >-
             The service's own guard sees these. Break sordino_uninspected_total down by reason.
             For too_large raise limits.max_body_bytes, and for buffer_full limits.max_buffered_bytes

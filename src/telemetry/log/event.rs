@@ -10,7 +10,7 @@ use tracing::Level;
 use super::format::List;
 use crate::config::Mode;
 use crate::policy::{Anomaly, State, Treatment};
-use crate::telemetry::{Fault, Finding, Variant};
+use crate::telemetry::{Fault, Finding, VariantCounts};
 
 /// RFC 3339, in UTC.
 pub fn timestamp(time: SystemTime) -> String {
@@ -35,7 +35,7 @@ pub struct AnomalyLine {
 pub enum Event {
     Started { listen: SocketAddr, admin_listen: SocketAddr, upstream: String, mode: Mode },
     ConnectionsCapped { max_connections: usize, open_files: u64 },
-    Anomaly(Arc<AnomalyLine>, Arc<Variant>),
+    Anomaly(Arc<AnomalyLine>, Arc<VariantCounts>),
     AnomalySummary { kind: Anomaly, variant: String, suppressed: u64 },
     AlwaysFiring(Finding),
     Fault { fault: Fault, error: String, trace_id: Option<String> },

@@ -18,7 +18,8 @@ use tracing_subscriber::layer::{Layer, SubscriberExt};
 
 use super::format::LineFormat;
 use super::{Event, Message};
-use crate::config::file::{self, LogFormat};
+use crate::config::file::LogFormat;
+use crate::config::settings;
 use crate::policy::Anomaly;
 use crate::telemetry::limiter::Tally;
 use crate::telemetry::variants::OTHER;
@@ -37,7 +38,7 @@ pub struct Writer {
 
 impl Writer {
     pub(super) fn new(
-        config: &file::Log,
+        config: &settings::Log,
         output: Output,
         messages: Receiver<Message>,
         alive: Sender<()>,
@@ -48,7 +49,7 @@ impl Writer {
         };
         let state = SinkState { writer: output.writer, written: false, mid_line: false };
         let sink = Arc::new(Sink(Mutex::new(state)));
-        Self { messages, sink, format, summary_interval: config.summary_interval.0, _alive: alive }
+        Self { messages, sink, format, summary_interval: config.summary_interval, _alive: alive }
     }
 
     pub fn spawn(self, telemetry: Arc<Telemetry>) -> io::Result<()> {

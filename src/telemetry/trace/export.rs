@@ -14,7 +14,7 @@ use tokio::runtime::{self, Runtime};
 
 use super::record::{Batch, Record};
 use super::{BATCH, Tracer, transport};
-use crate::config::{self, file};
+use crate::config;
 use crate::telemetry::{Fault, Telemetry};
 
 /// How long a span waits for its batch to fill.
@@ -28,21 +28,17 @@ pub struct Exporter {
 }
 
 impl Exporter {
-    pub(super) fn new(
-        target: &config::Exporter,
-        settings: &file::Tracing,
-        alive: Sender<()>,
-    ) -> io::Result<Self> {
+    pub(super) fn new(settings: &config::Exporter, alive: Sender<()>) -> io::Result<Self> {
         let runtime = runtime::Builder::new_current_thread().enable_all().build()?;
         let mut otlp = {
             let _inside = runtime.enter();
-            transport::connect(target, settings)
+            transport::connect(settings)
                 .map_err(|error| io::Error::other(format!("cannot set up tracing: {error}")))?
         };
         let version = KeyValue::new("service.version", env!("CARGO_PKG_VERSION"));
         let resource = Resource::builder().with_service_name(settings.service_name.clone());
         otlp.set_resource(&resource.with_attribute(version).build());
-        Ok(Self { runtime, otlp, timeout: settings.timeout.0, _alive: alive })
+        Ok(Self { runtime, otlp, timeout: settings.timeout, _alive: alive })
     }
 
     pub fn spawn(self, telemetry: Arc<Telemetry>) -> io::Result<()> {

@@ -14,7 +14,7 @@ use opentelemetry::{InstrumentationScope, KeyValue, SpanId};
 use opentelemetry_sdk::trace::{SpanData, SpanEvents};
 
 use super::context::Identity;
-use crate::config::{Config, UpstreamAddress};
+use crate::config::{Address, Config};
 use crate::policy::{Anomalies, Policy, State, Treatment, Uninspected, Verdict};
 use crate::telemetry::variants::NONE;
 use crate::telemetry::{Fault, MAX_TEXT, Origin, clipped};
@@ -35,9 +35,9 @@ pub struct Judged {
 }
 
 impl Judged {
-    pub fn take_from(verdict: &mut Verdict<'_>) -> Self {
+    pub fn of(verdict: &Verdict<'_>) -> Self {
         let Verdict { rule, state, treatment, anomalies, .. } = *verdict;
-        let (variant, request_id) = (verdict.variant.take(), verdict.request_id.take());
+        let (variant, request_id) = (verdict.variant.clone(), verdict.request_id.clone());
         let missing = if anomalies.is_empty() { "" } else { &verdict.missing }.to_owned();
         Self { variant, request_id, policy: rule.policy, state, treatment, anomalies, missing }
     }
@@ -156,15 +156,15 @@ impl Record {
         span.parent_span_id = self.identity.server.into();
         span.start_time = batch.time(forwarded);
 
-        let upstream = &self.config.upstream;
+        let upstream = &self.config.upstream.target;
         let url = ["http://", upstream.authority.as_str(), &self.path].concat();
         span.attributes.push(KeyValue::new("url.full", url));
         match &upstream.address {
-            UpstreamAddress::Tcp { host, port } => span.attributes.extend([
+            Address::Tcp { host, port } => span.attributes.extend([
                 KeyValue::new("server.address", host.clone()),
                 KeyValue::new("server.port", i64::from(*port)),
             ]),
-            UpstreamAddress::Unix(path) => span.attributes.extend([
+            Address::Unix(path) => span.attributes.extend([
                 KeyValue::new("server.address", path.display().to_string()),
                 KeyValue::new("network.transport", "unix"),
             ]),
@@ -179,7 +179,7 @@ impl Record {
             span.parent_span_id = parent.into();
             span.parent_span_is_remote = true;
         }
-        if let Some(route) = self.config.paths.route(&self.path) {
+        if let Some(route) = self.config.judge.paths.find(&self.path) {
             span.name = [&span.name, " ", route].concat().into();
             span.attributes.push(KeyValue::new("http.route", route.clone()));
         }

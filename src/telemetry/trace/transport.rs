@@ -14,15 +14,15 @@ use tonic::metadata::MetadataMap;
 use tonic::transport::{Certificate, ClientTlsConfig, Identity};
 
 use crate::config::Exporter;
-use crate::config::file::{OtlpProtocol, Tracing};
+use crate::config::file::OtlpProtocol;
 
 type Failure = Box<dyn Error>;
 
 /// Builds the exporter, inside a runtime. It connects when the first batch is sent.
-pub(super) fn connect(target: &Exporter, settings: &Tracing) -> Result<SpanExporter, Failure> {
-    let tls = (target.endpoint.scheme_str() == Some("https")).then(|| Tls::read(settings));
+pub(super) fn connect(settings: &Exporter) -> Result<SpanExporter, Failure> {
+    let tls = (settings.endpoint.scheme_str() == Some("https")).then(|| Tls::read(settings));
     let tls = tls.transpose()?;
-    let (endpoint, timeout) = (target.endpoint.to_string(), settings.timeout.0);
+    let (endpoint, timeout) = (settings.endpoint.to_string(), settings.timeout);
     match settings.protocol {
         OtlpProtocol::Grpc => {
             let mut builder = SpanExporter::builder()
@@ -30,7 +30,7 @@ pub(super) fn connect(target: &Exporter, settings: &Tracing) -> Result<SpanExpor
                 .with_protocol(Protocol::Grpc)
                 .with_endpoint(endpoint)
                 .with_timeout(timeout)
-                .with_metadata(MetadataMap::from_headers(target.headers.clone()));
+                .with_metadata(MetadataMap::from_headers(settings.headers.clone()));
             if let Some(tls) = tls {
                 builder = builder.with_tls_config(tls.for_grpc());
             }
@@ -42,12 +42,15 @@ pub(super) fn connect(target: &Exporter, settings: &Tracing) -> Result<SpanExpor
                 .https_or_http()
                 .enable_http1()
                 .build();
+            let headers = settings.headers.iter().map(|(name, value)| {
+                (name.to_string(), String::from_utf8_lossy(value.as_bytes()).into_owned())
+            });
             let builder = SpanExporter::builder()
                 .with_http()
                 .with_protocol(Protocol::HttpBinary)
                 .with_endpoint(endpoint)
                 .with_timeout(timeout)
-                .with_headers(settings.headers.clone().into_iter().collect())
+                .with_headers(headers.collect())
                 .with_http_client(HyperClient::new(connector, timeout, None));
             Ok(builder.build()?)
         }
@@ -64,7 +67,7 @@ struct Tls {
 }
 
 impl Tls {
-    fn read(settings: &Tracing) -> Result<Self, Failure> {
+    fn read(settings: &Exporter) -> Result<Self, Failure> {
         let read = |key: &str, path: &Option<String>| -> Result<Option<Vec<u8>>, String> {
             let Some(path) = path else { return Ok(None) };
             match std::fs::read(path) {

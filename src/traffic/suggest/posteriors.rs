@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::Given;
+use super::Hints;
 use super::survey::{Counts, Entries, Field, Names, Survey, fold, last_key};
 use crate::policy::{MAX_ACTIONS, Name};
 
@@ -78,8 +78,8 @@ fn action_key(field: &Field) -> Option<(&str, &Names)> {
 }
 
 impl<'s> Posteriors<'s> {
-    pub(super) fn find(survey: &'s Survey, given: &Given) -> Self {
-        let path = given.posteriors_field.as_deref().map(fold).or_else(|| {
+    pub(super) fn find(survey: &'s Survey, hints: &Hints) -> Self {
+        let path = hints.posteriors_field.as_deref().map(fold).or_else(|| {
             let scored = survey
                 .fields
                 .iter()
@@ -109,8 +109,8 @@ impl<'s> Posteriors<'s> {
             Some((field, _)) => this.sort_actions(&field.map_keys, false),
             None => {}
         }
-        if !given.actions.is_empty() {
-            this.take_actions(&given.actions);
+        if !hints.actions.is_empty() {
+            this.take_actions(&hints.actions);
         }
         this
     }

@@ -4,7 +4,7 @@
 
 use serde_json::Value;
 
-use super::Given;
+use super::Hints;
 use super::posteriors::Posteriors;
 use super::survey::{Field, MAX_VALUES, Survey, fold, last_key, overlap};
 use super::variants::{Sent, Variants};
@@ -28,7 +28,7 @@ pub(super) struct Draft<'a> {
     pub(super) survey: &'a Survey,
     pub(super) posteriors: &'a Posteriors<'a>,
     pub(super) variants: &'a Variants<'a>,
-    pub(super) given: &'a Given,
+    pub(super) hints: &'a Hints,
 }
 
 #[derive(Default)]
@@ -50,7 +50,7 @@ impl Draft<'_> {
         let bodies = grouped(self.survey.bodies);
         let mut yaml =
             Yaml(format!("# Suggested by sordino from {bodies} recorded requests.\n{PREAMBLE}"));
-        if !self.given.helm {
+        if !self.hints.helm {
             return yaml.0 + config;
         }
         yaml.line(0, "sordino:", "");
@@ -63,18 +63,18 @@ impl Draft<'_> {
 
     pub(super) fn config(&self) -> String {
         let mut yaml = Yaml::default();
-        let given_or = |given: &Option<String>, default: &str, what: &str| match given {
+        let given_or = |hints: &Option<String>, default: &str, what: &str| match hints {
             Some(value) => (scalar(value), String::new()),
             None => (scalar(default), format!("ASSUMED: {what}")),
         };
         yaml.line(0, "mode: observe", "changes no request; `enforce` does");
         yaml.line(0, "upstream:", "");
         let (url, note) =
-            given_or(&self.given.upstream, "http://127.0.0.1:8000", "where the service listens");
+            given_or(&self.hints.upstream, "http://127.0.0.1:8000", "where the service listens");
         yaml.line(1, &format!("url: {url}"), &note);
         yaml.line(0, "decision:", "");
         let (path, note) =
-            given_or(&self.given.path, "/v1/decide", "bodies do not tell their path");
+            given_or(&self.hints.path, "/v1/decide", "bodies do not tell their path");
         yaml.line(1, &format!("paths: [{path}]"), &note);
         self.fields(&mut yaml);
         self.actions(&mut yaml);
@@ -111,7 +111,7 @@ impl Draft<'_> {
         write(
             "posteriors",
             self.posteriors.field,
-            self.given.posteriors_field.as_deref().unwrap_or("posteriors"),
+            self.hints.posteriors_field.as_deref().unwrap_or("posteriors"),
         );
         write("segment", self.named(&["segmentid", "segment", "segmentname"]), "segment_id");
         write(

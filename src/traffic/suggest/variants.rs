@@ -3,7 +3,7 @@
 use indexmap::IndexMap;
 use jiter::JsonValue;
 
-use super::Given;
+use super::Hints;
 use super::posteriors::Posteriors;
 use super::survey::{self, Field, Survey, fold, overlap};
 use crate::traffic::{Error, Traffic};
@@ -55,9 +55,9 @@ impl<'s> Variants<'s> {
         traffic: &Traffic,
         survey: &'s Survey,
         posteriors: &Posteriors<'_>,
-        given: &Given,
+        hints: &Hints,
     ) -> Result<Self, Error> {
-        let wanted = given.variant_field.as_deref().map(fold);
+        let wanted = hints.variant_field.as_deref().map(fold);
         let candidates = survey.fields.iter().filter(|&(path, field)| {
             let is_wanted =
                 wanted.as_ref().map_or_else(|| could_be(path, field), |wanted| wanted == path);
@@ -71,7 +71,7 @@ impl<'s> Variants<'s> {
         // The reversal makes the first of equals win.
         let best = scored.rev().max_by(|(a, _), (b, _)| a.total_cmp(b));
         let best = best.filter(|(score, _)| wanted.is_some() || *score >= LEAST_SCORE);
-        best.map(|(_, found)| found).ok_or_else(|| not_found(survey, given))
+        best.map(|(_, found)| found).ok_or_else(|| not_found(survey, hints))
     }
 
     fn of(field: &'s Field) -> Self {
@@ -141,13 +141,13 @@ fn count(
     Ok(all)
 }
 
-fn not_found(survey: &Survey, given: &Given) -> Error {
+fn not_found(survey: &Survey, hints: &Hints) -> Error {
     let named = survey.fields.values().filter(|field| field.names.counts.total > 0);
     let paths =
         named.filter_map(|field| Some(format!("{:?}", field.spellings.ranked().first()?.0)));
     let paths = paths.take(20).collect::<Vec<_>>().join(", ");
     let fields = format!("The fields that hold a string or an integer: {paths}");
-    match &given.variant_field {
+    match &hints.variant_field {
         Some(path) => Error::Usage(format!("no body has a variant at `{path}`. {fields}")),
         None => Error::Failed(format!(
             "no field looks like the variant; name it with --variant-field, or, if these are log \

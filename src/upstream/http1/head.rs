@@ -10,8 +10,8 @@ use hyper::ext::ReasonPhrase;
 
 use super::body::Decoder;
 use crate::config::file::Limits;
+use crate::protocol::{has_other_coding, lists};
 use crate::proxy::failure::Cause;
-use crate::proxy::headers::{has_other_coding, lists};
 
 /// Room on the stack. A head with more is parsed again, with room on the heap.
 const USUAL_HEADERS: usize = 32;

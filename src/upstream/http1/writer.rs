@@ -10,9 +10,9 @@ use http::{HeaderMap, request};
 use http_body::{Body, Frame};
 use tokio::io::AsyncWrite;
 
-use crate::policy::Verdict;
 use crate::proxy::failure::Failure;
 use crate::proxy::request_body::{Framing, RequestBody};
+use crate::route::Annotations;
 use crate::telemetry::Fault;
 
 /// Data is copied behind the head up to this size, so that a small request is one write.
@@ -37,7 +37,7 @@ impl Writer {
     pub fn new(
         head: &request::Parts,
         mut body: RequestBody,
-        verdict: Option<&Verdict<'_>>,
+        verdict: Option<&Annotations>,
     ) -> Self {
         let framing = body.framing(&head.method);
         let mut buffer = Vec::with_capacity(1024);
@@ -54,7 +54,7 @@ impl Writer {
             }
         }
         if let Some(verdict) = verdict {
-            verdict.each_header(|name, value| put_field(&mut buffer, name, value.as_bytes()));
+            verdict.iter().for_each(|(name, value)| put_field(&mut buffer, name, value.as_bytes()));
         }
         match framing {
             Framing::AsItCame => {}

@@ -22,12 +22,12 @@ pub struct Answer {
     pub body: Bytes,
 }
 
-pub struct Caller {
+pub struct Sender {
     client: Client,
     config: Arc<Config>,
 }
 
-impl Caller {
+impl Sender {
     /// Calls the upstream of `config`.
     pub fn new(config: Arc<Config>) -> Self {
         Self { client: Client::default(), config }
@@ -41,7 +41,7 @@ impl Caller {
         mut headers: HeaderMap,
         body: Bytes,
     ) -> io::Result<Answer> {
-        let host = HeaderValue::from_str(self.config.upstream.authority.as_str());
+        let host = HeaderValue::from_str(self.config.upstream.target.authority.as_str());
         headers.entry(HOST).or_insert(host.map_err(io::Error::other)?);
         headers.entry(CONTENT_TYPE).or_insert(HeaderValue::from_static("application/json"));
         let request = Request::builder().method(method).uri(target).body(());

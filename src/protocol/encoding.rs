@@ -9,16 +9,17 @@ use flate2::write::GzEncoder;
 use http::HeaderMap;
 use http::header::CONTENT_ENCODING;
 
-use super::{Uninspected, header_list};
+use super::header_list;
+use crate::policy::Uninspected;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Encoding {
+pub enum Encoding {
     Identity,
     Gzip,
 }
 
 impl Encoding {
-    pub(super) fn of(headers: &HeaderMap) -> Result<Self, Uninspected> {
+    pub fn of(headers: &HeaderMap) -> Result<Self, Uninspected> {
         let codings = header_list(headers, &CONTENT_ENCODING);
         let mut codings = codings.filter(|coding| !coding.eq_ignore_ascii_case(b"identity"));
         let is_gzip = |coding: &[u8]| {
@@ -32,7 +33,7 @@ impl Encoding {
     }
 
     /// Inflates no more than `limit` bytes, however well the body compresses.
-    pub(super) fn decode(self, body: &Bytes, limit: usize) -> Result<Bytes, Uninspected> {
+    pub fn decode(self, body: &Bytes, limit: usize) -> Result<Bytes, Uninspected> {
         if self == Self::Identity {
             return Ok(body.clone());
         }
@@ -44,7 +45,7 @@ impl Encoding {
         }
     }
 
-    pub(super) fn encode(self, text: Vec<u8>) -> Bytes {
+    pub fn encode(self, text: Vec<u8>) -> Bytes {
         if self == Self::Identity {
             return text.into();
         }

@@ -2,24 +2,7 @@
 //!
 //! All paths are merged into one tree of keys, so that the scan meets each member once.
 
-use http::HeaderName;
-
-/// One spelling of a field.
-#[derive(Debug, Clone, PartialEq)]
-pub enum Source {
-    Path(Vec<String>),
-    Header(HeaderName),
-}
-
-/// The spellings of each field, in the order in which they win.
-#[derive(Debug)]
-pub struct Sources {
-    pub variant: Vec<Source>,
-    /// At least one. No other path leads through, to or into one of these.
-    pub posteriors: Vec<Vec<String>>,
-    pub segment: Vec<Source>,
-    pub request_id: Vec<Source>,
-}
+use crate::codec::{Location, Locations};
 
 /// An index into [`Fields::nodes`].
 pub(super) type NodeId = usize;
@@ -38,11 +21,11 @@ pub(super) struct Node {
 #[derive(Debug)]
 pub(super) enum Place {
     Node(NodeId),
-    Header(HeaderName),
+    Envelope(usize),
 }
 
 #[derive(Debug)]
-pub struct Fields {
+pub(super) struct Fields {
     pub(super) nodes: Vec<Node>,
     pub(super) variant: Vec<Place>,
     pub(super) segment: Vec<Place>,
@@ -53,22 +36,22 @@ pub struct Fields {
 }
 
 impl Fields {
-    pub fn new(sources: Sources) -> Self {
+    pub(super) fn new(locations: &Locations) -> Self {
         let mut nodes = vec![Node::default()];
-        let mut places = |spellings: Vec<Source>| -> Vec<Place> {
-            let place = |source| match source {
-                Source::Header(name) => Place::Header(name),
-                Source::Path(keys) => Place::Node(insert(&mut nodes, &keys)[keys.len()]),
+        let mut places = |spellings: &[Location]| -> Vec<Place> {
+            let place = |location: &Location| match location {
+                Location::Envelope(index) => Place::Envelope(*index),
+                Location::Body(keys) => Place::Node(insert(&mut nodes, keys)[keys.len()]),
             };
-            spellings.into_iter().map(place).collect()
+            spellings.iter().map(place).collect()
         };
-        let variant = places(sources.variant);
-        let segment = places(sources.segment);
-        let request_id = places(sources.request_id);
+        let variant = places(&locations.variant);
+        let segment = places(&locations.segment);
+        let request_id = places(&locations.request_id);
 
-        let fill_path = insert(&mut nodes, &sources.posteriors[0]);
+        let fill_path = insert(&mut nodes, &locations.posteriors[0]);
         let mut posteriors = Vec::new();
-        for keys in &sources.posteriors {
+        for keys in &locations.posteriors {
             let leaf = insert(&mut nodes, keys)[keys.len()];
             nodes[leaf].is_posteriors = true;
             posteriors.push(leaf);

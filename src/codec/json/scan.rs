@@ -6,13 +6,13 @@
 use std::ops::Range;
 
 use compact_str::CompactString;
-use http::HeaderMap;
 use jiter::{Jiter, JiterError, JiterErrorType, JsonErrorType, Peek};
 use smallvec::SmallVec;
 
-use super::Uninspected;
-use super::actions::{ActionSet, Actions, Known, Shape};
+use super::Shape;
 use super::fields::{Fields, NodeId, Place, ROOT};
+use crate::codec::Envelope;
+use crate::policy::{Actions, Entries, Given, Uninspected};
 
 const BOM: &[u8] = b"\xEF\xBB\xBF";
 
@@ -28,36 +28,9 @@ pub(super) enum Found {
         tail: usize,
         empty: bool,
     },
-    Posteriors(Given),
+    /// The range is what `fill` replaces: an empty value, or nothing behind the last entry.
+    Posteriors(Given, Range<usize>),
     Other,
-}
-
-/// The value of a posteriors member.
-#[derive(Debug)]
-pub(super) enum Given {
-    Absent,
-    Empty(Range<usize>),
-    Entries(Entries),
-    Malformed,
-}
-
-#[derive(Debug, Default)]
-pub(super) struct Entries {
-    pub(super) actions: ActionSet,
-    /// The first action that the config does not know.
-    pub(super) unknown: Option<String>,
-    /// Where a new last entry goes.
-    pub(super) tail: usize,
-}
-
-impl Entries {
-    fn add(&mut self, name: &str, actions: &Actions) {
-        match actions.find(name) {
-            Some(Known::Required(index)) => self.actions.insert(index),
-            None if self.unknown.is_none() => self.unknown = Some(name.to_owned()),
-            Some(Known::Optional) | None => {}
-        }
-    }
 }
 
 /// The result of the pass. Positions are offsets into the whole body, BOM included.
@@ -73,6 +46,7 @@ impl<'j> Scan<'j> {
     pub(super) fn of(
         body: &[u8],
         fields: &'j Fields,
+        shape: &Shape,
         actions: &Actions,
     ) -> Result<Self, Uninspected> {
         if body.is_empty() {
@@ -87,6 +61,7 @@ impl<'j> Scan<'j> {
             body,
             offset: body.len() - json.len(),
             json: Jiter::new(json).with_allow_inf_nan(),
+            shape,
             actions,
             scan: Self { fields, found, copies: SmallVec::new() },
         };
@@ -106,14 +81,14 @@ impl<'j> Scan<'j> {
     pub(super) fn name(
         &self,
         spellings: &[Place],
-        headers: &HeaderMap,
+        envelope: Envelope<'_>,
         default: Option<&str>,
     ) -> Option<CompactString> {
         for place in spellings {
             match place {
-                Place::Header(name) => {
-                    if let Some(value) = headers.get(name) {
-                        return Some(CompactString::from_utf8_lossy(value.as_bytes()));
+                Place::Envelope(index) => {
+                    if let Some(value) = envelope(*index) {
+                        return Some(value);
                     }
                 }
                 Place::Node(node) => match &self.found[*node] {
@@ -127,19 +102,17 @@ impl<'j> Scan<'j> {
         default.map(CompactString::from)
     }
 
-    /// The copy of the posteriors that the service will read.
-    pub(super) fn posteriors(&self) -> &Given {
+    /// Takes the copy of the posteriors that the service will read. If there is one, the range
+    /// is where `fill` edits it.
+    pub(super) fn take_posteriors(&mut self) -> (Given, Range<usize>) {
         for &node in &self.fields.posteriors {
-            if let Found::Posteriors(given) = &self.found[node] {
-                return given;
+            if let Found::Posteriors(given, range) = &mut self.found[node] {
+                return (std::mem::take(given), range.clone());
             }
         }
         let mut parents = self.fields.fill_path.iter().map(|&node| &self.found[node]);
-        if parents.any(|found| matches!(found, Found::Name(_) | Found::Other)) {
-            &Given::Malformed
-        } else {
-            &Given::Absent
-        }
+        let blocked = parents.any(|found| matches!(found, Found::Name(_) | Found::Other));
+        (if blocked { Given::Malformed } else { Given::Absent }, 0..0)
     }
 }
 
@@ -148,6 +121,7 @@ struct Scanner<'b, 'j> {
     /// The length of the BOM, which `json` does not see.
     offset: usize,
     json: Jiter<'b>,
+    shape: &'b Shape,
     actions: &'b Actions,
     scan: Scan<'j>,
 }
@@ -163,9 +137,7 @@ impl Scanner<'_, '_> {
         let start = self.position();
         self.forget_below(node);
         self.scan.found[node] = match peek {
-            _ if self.scan.fields.nodes[node].is_posteriors => {
-                Found::Posteriors(self.posteriors(peek)?)
-            }
+            _ if self.scan.fields.nodes[node].is_posteriors => self.posteriors(peek)?,
             Peek::Object => self.object(node)?,
             Peek::Null => {
                 self.json.known_null()?;
@@ -227,9 +199,9 @@ impl Scanner<'_, '_> {
         key..if is_comma(after) { after + 1 } else { end }
     }
 
-    fn posteriors(&mut self, peek: Peek) -> Result<Given, JiterError> {
+    fn posteriors(&mut self, peek: Peek) -> Result<Found, JiterError> {
         let start = self.position();
-        Ok(match (peek, &self.actions.shape) {
+        Ok(match (peek, self.shape) {
             (Peek::Object, Shape::Map) => self.map(start)?,
             (Peek::Array, Shape::List { action_key, default_action }) => {
                 self.list(start, action_key, default_action.as_deref())?
@@ -237,30 +209,29 @@ impl Scanner<'_, '_> {
             _ => {
                 self.json.known_skip(peek)?;
                 let value = start..self.position();
-                match &self.body[value.clone()] {
-                    b"null" => Given::Empty(value),
-                    [b'{' | b'[', inside @ .., _] if inside.trim_ascii().is_empty() => {
-                        Given::Empty(value)
-                    }
+                let given = match &self.body[value.clone()] {
+                    b"null" => Given::Empty,
+                    [b'{' | b'[', inside @ .., _] if inside.trim_ascii().is_empty() => Given::Empty,
                     _ => Given::Malformed,
-                }
+                };
+                Found::Posteriors(given, value)
             }
         })
     }
 
-    fn map(&mut self, start: usize) -> Result<Given, JiterError> {
-        let mut entries = Entries::default();
+    fn map(&mut self, start: usize) -> Result<Found, JiterError> {
+        let (mut entries, mut tail) = (Entries::default(), start);
         let mut key = self.json.known_object()?;
         if key.is_none() {
-            return Ok(Given::Empty(start..self.position()));
+            return Ok(Found::Posteriors(Given::Empty, start..self.position()));
         }
         while let Some(action) = key {
             entries.add(action, self.actions);
             self.json.next_skip()?;
-            entries.tail = self.position();
+            tail = self.position();
             key = self.json.next_key()?;
         }
-        Ok(Given::Entries(entries))
+        Ok(Found::Posteriors(Given::Entries(entries), tail..tail))
     }
 
     fn list(
@@ -268,13 +239,13 @@ impl Scanner<'_, '_> {
         start: usize,
         action_key: &str,
         default_action: Option<&str>,
-    ) -> Result<Given, JiterError> {
-        let mut entries = Entries::default();
+    ) -> Result<Found, JiterError> {
+        let (mut entries, mut tail) = (Entries::default(), start);
         let mut malformed = false;
         let mut buffer = CompactString::default();
         let mut next = self.json.known_array()?;
         if next.is_none() {
-            return Ok(Given::Empty(start..self.position()));
+            return Ok(Found::Posteriors(Given::Empty, start..self.position()));
         }
         while let Some(peek) = next {
             match (self.list_entry(peek, action_key, &mut buffer)?, default_action) {
@@ -282,10 +253,11 @@ impl Scanner<'_, '_> {
                 (Entry::Unnamed, Some(action)) => entries.add(action, self.actions),
                 (Entry::Unnamed, None) | (Entry::Invalid, _) => malformed = true,
             }
-            entries.tail = self.position();
+            tail = self.position();
             next = self.json.array_step()?;
         }
-        Ok(if malformed { Given::Malformed } else { Given::Entries(entries) })
+        let given = if malformed { Given::Malformed } else { Given::Entries(entries) };
+        Ok(Found::Posteriors(given, tail..tail))
     }
 
     /// Reads one entry of a list, and leaves its action in `action` if it names one.

@@ -1,0 +1,185 @@
+//! The validated settings of each part of the program. No part reads the file itself.
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use ipnet::IpNet;
+
+use super::file::{self, File, LogFormat, LogLevel, Mode, UpstreamProtocol};
+use super::problem::Problems;
+use super::{Listen, Target};
+
+/// What `limits.max_connections` and the memory for them are by default.
+const USUAL_CONNECTIONS: usize = 4096;
+const USUAL_CONNECTIONS_BYTES: usize = 144 << 20;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct HeadLimits {
+    pub bytes: usize,
+    pub lines: usize,
+}
+
+impl HeadLimits {
+    fn of(limits: &file::Limits) -> Self {
+        Self { bytes: limits.max_header_bytes.0, lines: limits.max_headers }
+    }
+
+    /// As HTTP/2's settings take it. Every size that the config allows fits.
+    pub fn bytes_u32(self) -> u32 {
+        u32::try_from(self.bytes).unwrap_or(u32::MAX)
+    }
+}
+
+/// The callers' side.
+#[derive(Debug, Clone, Copy)]
+pub struct Server {
+    pub listen: Listen,
+    pub workers: usize,
+    pub max_connections: usize,
+    pub max_memory_bytes: usize,
+    pub head: HeadLimits,
+    pub idle_timeout: Duration,
+    pub caller_timeout: Duration,
+    pub stream_timeout: Duration,
+}
+
+impl Server {
+    pub(super) fn of(file: &File, problems: &mut Problems) -> Option<Self> {
+        let limits = &file.limits;
+        // A config that raises the other limits gets the memory for them.
+        let connections = limits.max_connections.max(USUAL_CONNECTIONS);
+        let enough = USUAL_CONNECTIONS_BYTES / USUAL_CONNECTIONS * connections
+            + (limits.max_buffered_bytes.0 / 2 * 3).max(48 << 20);
+        let max_memory_bytes = limits.max_memory_bytes.map_or(enough, |size| size.0);
+        if max_memory_bytes < 8 << 20 {
+            problems.add(&["limits", "max_memory_bytes"], "must be at least 8MiB");
+        }
+        Some(Self {
+            listen: problems.take(&["listen"], file.listen.parse())?,
+            workers: file.workers,
+            max_connections: limits.max_connections,
+            max_memory_bytes,
+            head: HeadLimits::of(limits),
+            idle_timeout: limits.idle_timeout.0,
+            caller_timeout: limits.caller_timeout.0,
+            stream_timeout: limits.stream_timeout.0,
+        })
+    }
+}
+
+/// The request path.
+#[derive(Debug)]
+pub struct Proxy {
+    pub mode: Mode,
+    pub max_requests: usize,
+    pub max_buffered_bytes: usize,
+    pub caller_timeout: Duration,
+    pub stream_timeout: Duration,
+    pub upstream_timeout: Duration,
+    /// The peers whose forwarding headers are believed. Absent while `forwarded.trusted` is unset.
+    pub trusted: Option<Vec<IpNet>>,
+}
+
+impl Proxy {
+    pub(super) fn of(file: &File, problems: &mut Problems) -> Self {
+        let limits = &file.limits;
+        if limits.max_buffered_bytes.0 < limits.max_body_bytes.0 {
+            let advice = "must be at least limits.max_body_bytes";
+            problems.add(&["limits", "max_buffered_bytes"], advice);
+        }
+        let mut network = |text: &String| {
+            let parsed = text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
+            let advice = "is not an address or a network such as 10.0.0.0/8 or fd00::/8";
+            let complain = |_| {
+                problems.add_another(&["forwarded", "trusted"], format!("`{text}` {advice}"));
+            };
+            parsed.map_err(complain).ok()
+        };
+        let trusted = file.forwarded.trusted.as_ref();
+        Self {
+            mode: file.mode,
+            max_requests: (limits.max_requests)
+                .unwrap_or(2 * limits.max_connections.max(USUAL_CONNECTIONS)),
+            max_buffered_bytes: limits.max_buffered_bytes.0,
+            caller_timeout: limits.caller_timeout.0,
+            stream_timeout: limits.stream_timeout.0,
+            upstream_timeout: file.upstream.timeout.0,
+            trusted: trusted.map(|list| list.iter().filter_map(&mut network).collect()),
+        }
+    }
+}
+
+/// The service's side. A connection is reused only under the settings that it was opened with.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Upstream {
+    /// As the config has it, for messages.
+    pub url: String,
+    pub target: Target,
+    pub protocol: UpstreamProtocol,
+    pub connect_timeout: Duration,
+    /// How long the service may not read.
+    pub write_timeout: Duration,
+    pub idle_timeout: Duration,
+    pub share_connections: bool,
+    pub head: HeadLimits,
+}
+
+impl Upstream {
+    pub(super) fn of(file: &File, problems: &mut Problems) -> Option<Self> {
+        let upstream = &file.upstream;
+        Some(Self {
+            url: upstream.url.clone(),
+            target: problems.take(&["upstream", "url"], upstream.url.parse())?,
+            protocol: upstream.protocol,
+            connect_timeout: upstream.connect_timeout.0,
+            write_timeout: upstream.timeout.0,
+            idle_timeout: upstream.idle_timeout.0,
+            share_connections: upstream.share_connections,
+            head: HeadLimits::of(&file.limits),
+        })
+    }
+}
+
+#[derive(Debug)]
+pub struct Admin {
+    pub listen: Listen,
+    pub stall_timeout: Duration,
+}
+
+impl Admin {
+    pub(super) fn of(admin: &file::Admin, problems: &mut Problems) -> Option<Self> {
+        let listen = problems.take(&["admin", "listen"], admin.listen.parse())?;
+        Some(Self { listen, stall_timeout: admin.stall_timeout.0 })
+    }
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Shutdown {
+    pub delay: Duration,
+    pub timeout: Duration,
+}
+
+impl From<&file::Shutdown> for Shutdown {
+    fn from(shutdown: &file::Shutdown) -> Self {
+        Self { delay: shutdown.delay.0, timeout: shutdown.timeout.0 }
+    }
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Log {
+    pub level: LogLevel,
+    pub format: LogFormat,
+    pub burst: u32,
+    pub interval: Duration,
+    pub summary_interval: Duration,
+}
+
+impl From<&file::Log> for Log {
+    fn from(log: &file::Log) -> Self {
+        let file::Log { level, format, burst, interval, summary_interval } = *log;
+        Self { level, format, burst, interval: interval.0, summary_interval: summary_interval.0 }
+    }
+}
+
+/// The caps on labels need no more checking than their shape has had.
+pub use file::Metrics;

@@ -1,0 +1,88 @@
+//! gRPC's deadlines and status codes.
+
+use std::time::Duration;
+
+use http::{HeaderMap, HeaderName, HeaderValue};
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+
+static TIMEOUT: HeaderName = HeaderName::from_static("grpc-timeout");
+
+/// The status codes that sordino gives, by their numbers in gRPC.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Code {
+    Canceled = 1,
+    InvalidArgument = 3,
+    DeadlineExceeded = 4,
+    PermissionDenied = 7,
+    ResourceExhausted = 8,
+    Unimplemented = 12,
+    Internal = 13,
+    Unavailable = 14,
+}
+
+impl Code {
+    /// What a gRPC client makes of a stream that the service resets for this reason.
+    pub fn of_reset(reason: h2::Reason) -> Self {
+        match reason {
+            h2::Reason::REFUSED_STREAM => Self::Unavailable,
+            h2::Reason::CANCEL => Self::Canceled,
+            h2::Reason::ENHANCE_YOUR_CALM => Self::ResourceExhausted,
+            h2::Reason::INADEQUATE_SECURITY => Self::PermissionDenied,
+            _ => Self::Internal,
+        }
+    }
+}
+
+/// The fields that end a call, in its trailers or in a response that has only a head.
+pub(super) fn status(code: Code, message: &str) -> HeaderMap {
+    const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
+    let message = HeaderValue::try_from(utf8_percent_encode(message, ESCAPED).to_string());
+    HeaderMap::from_iter([
+        (HeaderName::from_static("grpc-status"), HeaderValue::from(code as u16)),
+        (HeaderName::from_static("grpc-message"), message.expect("it is percent-encoded")),
+    ])
+}
+
+/// How long the caller gives the whole call. A value that is not valid is the service's to judge.
+pub fn timeout(headers: &HeaderMap) -> Option<Duration> {
+    parse_timeout(headers.get(&TIMEOUT)?.as_bytes())
+}
+
+/// At most eight digits, and then a unit.
+pub fn parse_timeout(value: &[u8]) -> Option<Duration> {
+    let (unit, digits) = value.split_last()?;
+    let is_plain = digits.len() <= 8 && digits.iter().all(u8::is_ascii_digit);
+    let count: u32 = str::from_utf8(digits).ok().filter(|_| is_plain)?.parse().ok()?;
+    let unit = match unit {
+        b'H' => Duration::from_secs(3600),
+        b'M' => Duration::from_secs(60),
+        b'S' => Duration::from_secs(1),
+        b'm' => Duration::from_millis(1),
+        b'u' => Duration::from_micros(1),
+        b'n' => Duration::from_nanos(1),
+        _ => return None,
+    };
+    Some(unit * count)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_timeout_is_at_most_eight_digits_and_a_unit() {
+        for (value, micros) in [
+            ("20S", 20_000_000),
+            ("1500m", 1_500_000),
+            ("2M", 120_000_000),
+            ("7u", 7),
+            ("3000n", 3),
+            ("99999999H", 99_999_999 * 3_600_000_000),
+        ] {
+            assert_eq!(parse_timeout(value.as_bytes()), Some(Duration::from_micros(micros)));
+        }
+        for invalid in ["", "S", "20", "20s", "+2S", "-2S", "1.5S", "123456789S"] {
+            assert_eq!(parse_timeout(invalid.as_bytes()), None, "{invalid}");
+        }
+    }
+}
