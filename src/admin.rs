@@ -7,8 +7,8 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use arc_swap::ArcSwap;
 use bytes::Bytes;
+use futures_util::FutureExt;
 use http::header::{
     ACCEPT, ALLOW, CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS,
 };
@@ -20,36 +20,54 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use parking_lot::Mutex;
 use tokio::net::{TcpListener, TcpStream};
-use tokio::task::AbortHandle;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::task::{AbortHandle, spawn_blocking};
 use tower::ServiceBuilder;
 use tower_http::set_header::SetResponseHeaderLayer;
 
 pub use status::Reload;
 
-use crate::config::{Config, Mode};
-use crate::lifecycle::Health;
-use crate::telemetry::{Fault, Format, Telemetry};
-
-/// The pause after a failed `accept`. With no descriptor left, it would fail again at once.
-pub const ACCEPT_BACKOFF: Duration = Duration::from_millis(50);
+use crate::config::Mode;
+use crate::net::{ACCEPT_BACKOFF, Socket};
+use crate::proxy::Shared;
+use crate::telemetry::{Fault, Format};
 
 /// Past this the oldest connection is closed, so that idle ones cannot lock a probe out.
-const MAX_CONNECTIONS: usize = 64;
+pub const MAX_CONNECTIONS: usize = 64;
 const IDLE_TIMEOUT: Duration = Duration::from_secs(75);
+const WRITE_TIMEOUT: Duration = Duration::from_secs(5);
+/// Pages of metrics or status that are being made or sent. Further ones wait.
+const MAX_PAGES: usize = 4;
 
 const TEXT: &str = "text/plain; charset=utf-8";
 const ONLY_OWN_FILES: &str = "default-src 'none'; script-src 'self'; style-src 'self'; \
                               connect-src 'self'; img-src data:; frame-ancestors 'none'";
 
 pub struct Admin {
-    pub config: Arc<ArcSwap<Config>>,
-    pub telemetry: Arc<Telemetry>,
-    pub health: Arc<Health>,
-    pub started: SystemTime,
+    pub shared: Arc<Shared>,
     pub last_reload: Mutex<Option<Reload>>,
+    started: SystemTime,
+    pages: Arc<Semaphore>,
+}
+
+/// A page that counts against [`MAX_PAGES`] until it has been sent.
+struct Page {
+    text: String,
+    _permit: OwnedSemaphorePermit,
+}
+
+impl AsRef<[u8]> for Page {
+    fn as_ref(&self) -> &[u8] {
+        self.text.as_bytes()
+    }
 }
 
 impl Admin {
+    pub fn new(shared: Arc<Shared>) -> Arc<Self> {
+        let (started, pages) = (SystemTime::now(), Arc::new(Semaphore::new(MAX_PAGES)));
+        Arc::new(Self { shared, last_reload: Mutex::default(), started, pages })
+    }
+
     pub async fn serve(self: Arc<Self>, listener: TcpListener) {
         let mut open: Vec<AbortHandle> = Vec::new();
         loop {
@@ -62,7 +80,7 @@ impl Admin {
                     open.push(tokio::spawn(self.clone().connection(stream)).abort_handle());
                 }
                 Err(error) => {
-                    self.telemetry.fault(Fault::Accept, &error);
+                    self.shared.telemetry.fault(Fault::Accept, &error);
                     tokio::time::sleep(ACCEPT_BACKOFF).await;
                 }
             }
@@ -76,19 +94,29 @@ impl Admin {
             .layer(always(CACHE_CONTROL, "no-store"))
             .layer(always(X_CONTENT_TYPE_OPTIONS, "nosniff"))
             .layer(always(CONTENT_SECURITY_POLICY, ONLY_OWN_FILES))
-            .service_fn(move |request| {
-                std::future::ready(Ok::<_, Infallible>(self.answer(&request)))
-            });
+            .service_fn(move |request| self.clone().answer(request).map(Ok::<_, Infallible>));
         let connection = http1::Builder::new()
             .timer(TokioTimer::new())
             .header_read_timeout(IDLE_TIMEOUT)
             .half_close(true)
             .max_buf_size(64 * 1024)
-            .serve_connection(TokioIo::new(stream), TowerToHyperService::new(service));
+            .serve_connection(
+                TokioIo::new(Socket::new(stream, WRITE_TIMEOUT)),
+                TowerToHyperService::new(service),
+            );
         let _ = connection.await;
     }
 
-    fn answer(&self, request: &Request<Incoming>) -> Response<Full<Bytes>> {
+    /// Makes a page on another thread: with many series that takes long, and a probe must not wait.
+    async fn page(self: Arc<Self>, make: impl FnOnce(&Self) -> String + Send + 'static) -> Bytes {
+        let permit = self.pages.clone().acquire_owned().await.expect("it is never closed");
+        let page = spawn_blocking(move || Page { text: make(&self), _permit: permit }).await;
+        Bytes::from_owner(
+            page.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic())),
+        )
+    }
+
+    async fn answer(self: Arc<Self>, request: Request<Incoming>) -> Response<Full<Bytes>> {
         let ok = |content_type, body: Bytes| respond(StatusCode::OK, content_type, body);
         let unavailable =
             |why: &'static str| respond(StatusCode::SERVICE_UNAVAILABLE, TEXT, why.into());
@@ -99,7 +127,7 @@ impl Admin {
         }
         match request.uri().path() {
             "/healthz" | "/readyz" if !self.is_alive() => unavailable("a worker is stalled\n"),
-            "/readyz" if !self.health.is_serving() => unavailable("draining\n"),
+            "/readyz" if !self.shared.lifecycle.is_serving() => unavailable("draining\n"),
             "/healthz" | "/readyz" => ok(TEXT, "ok\n".into()),
             "/metrics" => {
                 let accepted = request.headers().get(ACCEPT).and_then(|value| value.to_str().ok());
@@ -109,9 +137,12 @@ impl Admin {
                     }
                     _ => Format::Prometheus,
                 };
-                ok(format.content_type(), self.telemetry.metrics(&self.gauges(), format).into())
+                let make = move |this: &Self| this.shared.telemetry.metrics(&this.gauges(), format);
+                ok(format.content_type(), self.page(make).await)
             }
-            "/status.json" => ok("application/json", self.status().to_string().into()),
+            "/status.json" => {
+                ok("application/json", self.page(|this| this.status().to_string()).await)
+            }
             "/" => ok("text/html; charset=utf-8", include_str!("admin/status.html").into()),
             "/status.css" => ok("text/css; charset=utf-8", include_str!("admin/status.css").into()),
             "/status.js" => {
@@ -125,16 +156,27 @@ impl Admin {
     }
 
     fn is_alive(&self) -> bool {
-        self.health.longest_silence() < self.config.load().file.admin.stall_timeout.0
+        self.shared.lifecycle.longest_silence() < self.shared.config.load().admin.stall_timeout
     }
 
-    fn gauges(&self) -> [(&'static str, &'static str, u64); 4] {
+    fn gauges(&self) -> [(&'static str, &'static str, u64); 6] {
+        let Shared { config, connections, requests, memory, .. } = &*self.shared;
         let reload = self.last_reload.lock();
-        let enforcing = self.config.load().file.mode == Mode::Enforce;
+        let enforcing = config.load().proxy.mode == Mode::Enforce;
         let successful = reload.as_ref().is_none_or(|reload| reload.problems.is_empty());
         let waiting = reload.as_ref().is_some_and(|reload| !reload.restart_required.is_empty());
         [
-            ("connections", "Open connections of callers.", self.health.open_connections() as u64),
+            ("connections", "Open connections of callers.", connections.in_use() as u64),
+            (
+                "requests_in_flight",
+                "Requests that have begun and not ended.",
+                requests.in_use() as u64,
+            ),
+            (
+                "memory_bytes",
+                "What counts against limits.max_memory_bytes.",
+                memory.in_use() as u64,
+            ),
             ("enforcing", "1 in enforce mode, 0 in observe mode.", enforcing.into()),
             ("config_last_reload_successful", "0 while the file is not valid.", successful.into()),
             ("config_restart_required", "1 while a change waits for a restart.", waiting.into()),

@@ -1,7 +1,10 @@
 //! Wires config, telemetry, proxy and admin together; reloads; shuts down in order.
 
+#[cfg(test)]
+mod tests;
+
 use std::io;
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -12,12 +15,13 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::{MissedTickBehavior, interval, sleep};
 
-use crate::admin::{Admin, Reload};
+use crate::admin::{self, Admin, Reload};
 use crate::config::{Config, Invalid, Listen, Watch};
-use crate::lifecycle::{Health, Phase};
+use crate::lifecycle::{Lifecycle, Phase};
+use crate::net::{self, Heap, Memory, Permits};
 use crate::proxy::Shared;
 use crate::server::{self, Workers};
-use crate::telemetry::{Event, Fault, Output, Telemetry, timestamp};
+use crate::telemetry::{Event, Fault, Output, Telemetry, diagnostics, timestamp};
 
 /// How often the config file and the drain file are looked at.
 const WATCH_INTERVAL: Duration = Duration::from_millis(500);
@@ -34,34 +38,47 @@ pub struct App {
 }
 
 impl App {
-    pub fn start(config: Config, output: Output) -> io::Result<Self> {
+    pub fn start(config: Config, output: Output, heap: Heap) -> io::Result<Self> {
         let listener = bind("listen", config.server.listen)?;
         let admin_listener = TcpListener::from_std(bind("admin.listen", config.admin.listen)?)?;
         let (listen, admin_listen) = (listener.local_addr()?, admin_listener.local_addr()?);
         let open_files = rlimit::increase_nofile_limit(u64::MAX).unwrap_or(u64::MAX);
-        let max_connections = server::connections_that_fit(open_files);
+        let settings = config.server;
+        let descriptors = server::descriptors_for_connections(
+            open_files,
+            settings.workers,
+            admin::MAX_CONNECTIONS,
+        );
 
         let telemetry = Telemetry::start(&config, output)?;
-        let (upstream, mode) = (config.file.upstream.url.clone(), config.file.mode);
+        let (upstream, mode) = (config.upstream.url.clone(), config.proxy.mode);
         telemetry.emit(Event::Started { listen, admin_listen, upstream, mode });
-        if max_connections < config.file.limits.max_connections {
-            telemetry.emit(Event::ConnectionsCapped { max_connections, open_files });
+        // Each caller needs one descriptor of its own, and one towards the service.
+        if descriptors / 2 < settings.max_connections {
+            telemetry
+                .emit(Event::ConnectionsCapped { max_connections: descriptors / 2, open_files });
         }
-        let health = Arc::new(Health::new(config.file.workers));
-        let config = Arc::new(ArcSwap::from_pointee(config));
-        let shared =
-            Shared { config: config.clone(), telemetry: telemetry.clone(), health: health.clone() };
-        let workers = Workers::start(Arc::new(shared), listener, max_connections)?;
+        diagnostics::set_level(config.log.level);
+        let shared = Arc::new(Shared {
+            config: ArcSwap::from_pointee(config),
+            telemetry: telemetry.clone(),
+            lifecycle: Lifecycle::new(settings.workers),
+            memory: Arc::new(Memory::new(heap, settings.max_memory_bytes)),
+            connections: Permits::default(),
+            requests: Permits::default(),
+            buffered: Permits::default(),
+        });
+        let workers = Workers::start(shared.clone(), listener, descriptors)?;
 
-        let (started, last_reload) = (SystemTime::now(), Default::default());
-        let admin =
-            Arc::new(Admin { config, telemetry: telemetry.clone(), health, started, last_reload });
+        let admin = Admin::new(shared);
         let mut tasks = JoinSet::new();
         tasks.spawn(admin.clone().serve(admin_listener));
         tasks.spawn(async move {
             loop {
                 sleep(Duration::from_secs(1)).await;
-                telemetry.tick();
+                // It may have to wait for a status page, and the probes on this thread must not.
+                let telemetry = telemetry.clone();
+                let _ = spawn_blocking(move || telemetry.tick()).await;
             }
         });
         Ok(Self { listen, admin_listen, admin, workers, _tasks: tasks })
@@ -102,14 +119,15 @@ impl App {
 
     /// The default hook would write to stderr, once for every request that meets the bug.
     fn report_panics(&self) {
-        let telemetry = self.admin.telemetry.clone();
+        let telemetry = self.admin.shared.telemetry.clone();
         std::panic::set_hook(Box::new(move |panic| {
             telemetry.fault(Fault::Panic, &io::Error::other(panic.to_string()));
         }));
     }
 
     fn reload(&self, loaded: Result<Config, Invalid>) {
-        let Admin { config, telemetry, last_reload, .. } = &*self.admin;
+        let Admin { shared, last_reload, .. } = &*self.admin;
+        let Shared { config, telemetry, memory, .. } = &**shared;
         let waiting = last_reload.lock().take().map(|last| last.restart_required);
         let mut reload = Reload {
             timestamp: timestamp(SystemTime::now()),
@@ -119,7 +137,9 @@ impl App {
         match loaded.and_then(|new| new.applied_to(&config.load(), self.listen)) {
             Ok((new, waiting)) => {
                 reload.restart_required = waiting;
-                let mode = new.file.mode;
+                let mode = new.proxy.mode;
+                memory.set_limit(new.server.max_memory_bytes);
+                diagnostics::set_level(new.log.level);
                 config.store(Arc::new(new));
                 telemetry.counters.reloads_applied.increment();
                 telemetry.emit(Event::Reloaded { mode });
@@ -139,20 +159,20 @@ impl App {
     }
 
     fn drain(&self) {
-        if self.admin.health.is_serving() {
-            self.admin.health.enter(Phase::Draining);
-            self.admin.telemetry.emit(Event::Draining);
+        if self.admin.shared.lifecycle.is_serving() {
+            self.admin.shared.lifecycle.enter(Phase::Draining);
+            self.admin.shared.telemetry.emit(Event::Draining);
         }
     }
 
     /// Drains, stops the workers, and only then flushes: no count can change after the last
     /// summary. The admin port answers throughout.
     pub async fn shut_down(self) {
-        let Admin { config, telemetry, health, .. } = &*self.admin;
+        let Shared { config, telemetry, lifecycle, .. } = &*self.admin.shared;
         let shutdown = config.load().shutdown;
         self.drain();
         sleep(shutdown.delay).await;
-        health.enter(Phase::Closing);
+        lifecycle.enter(Phase::Closing);
         let connections_cut = self.workers.stop(shutdown.timeout).await;
         telemetry.emit(Event::Stopped { connections_cut });
         let telemetry = telemetry.clone();
@@ -161,7 +181,12 @@ impl App {
 }
 
 fn bind(key: &str, address: Listen) -> io::Result<std::net::TcpListener> {
-    server::bind(address).map_err(|error| {
+    let bound = match address {
+        Listen::At(address) => net::bind(address),
+        Listen::Everywhere { port } => net::bind((Ipv6Addr::UNSPECIFIED, port).into())
+            .or_else(|_| net::bind((Ipv4Addr::UNSPECIFIED, port).into())),
+    };
+    bound.map_err(|error| {
         let message = match error.kind() {
             io::ErrorKind::AddrInUse => "the port is already in use".into(),
             _ => error.to_string(),

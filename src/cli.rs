@@ -16,6 +16,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::config;
+use crate::telemetry::diagnostics;
 
 /// A sidecar proxy that quiets a decision service without making its operators deaf.
 #[derive(Parser)]
@@ -74,10 +75,18 @@ impl From<io::Error> for Error {
 }
 
 /// Runs the command in the process's arguments, and gives its exit status.
+///
+/// It cannot see the heap, so `limits.max_memory_bytes` has no effect: see [`main_with_heap`].
 pub fn main() -> ExitCode {
+    main_with_heap(|| 0)
+}
+
+/// As [`main`]. `heap` gives the bytes that the program's allocator has handed out and not got back.
+pub fn main_with_heap(heap: fn() -> usize) -> ExitCode {
+    diagnostics::install();
     let done = match Cli::parse().command {
-        Command::Run(command) => command.run(),
-        Command::Demo(command) => command.run(),
+        Command::Run(command) => command.run(heap),
+        Command::Demo(command) => command.run(heap),
         Command::Check(command) => command.run(),
         Command::Explain(command) => command.run(),
         Command::Suggest(command) => command.run(),

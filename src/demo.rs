@@ -17,6 +17,7 @@ pub use service::{Service, ServiceLog};
 
 use crate::app::App;
 use crate::config::{Config, Overrides};
+use crate::net::Heap;
 use crate::telemetry::Output;
 use crate::traffic::{Answer, Sender};
 
@@ -56,16 +57,16 @@ pub struct Findings {
     pub proxy_log_bytes: u64,
 }
 
-pub async fn measure(service: &Service) -> io::Result<Findings> {
+pub async fn measure(service: &Service, heap: Heap) -> io::Result<Findings> {
     let (bodies, anomalies_sent) = requests::generate();
     let straight_answers = send(&bodies, service.address).await?;
     let straight = service.take_log();
 
     let log = Captured::default();
     let output = Output { writer: Box::new(log.clone()), is_terminal: false };
-    let app = App::start(config(service.address), output)?;
+    let app = App::start(config(service.address), output, heap)?;
     let proxied_answers = send(&bodies, app.listen).await?;
-    let admin = Sender::new(config(app.admin_listen).into());
+    let admin = Sender::new(config(app.admin_listen).upstream);
     let metrics = admin.call(Method::GET, "/metrics", HeaderMap::new(), Bytes::new()).await?;
     drop(admin);
     app.shut_down().await;
@@ -96,7 +97,7 @@ pub async fn measure(service: &Service) -> io::Result<Findings> {
 }
 
 async fn send(bodies: &[Bytes], to: SocketAddr) -> io::Result<Vec<Answer>> {
-    let sender = Sender::new(config(to).into());
+    let sender = Sender::new(config(to).upstream);
     let calls =
         bodies.iter().map(|body| sender.call(Method::POST, PATH, HeaderMap::new(), body.clone()));
     stream::iter(calls).buffered(CONCURRENCY).try_collect().await

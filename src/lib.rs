@@ -36,3 +36,11 @@ pub mod policy;
 mod lifecycle;
 
 mod net;
+
+/// What the fuzz targets call.
+#[cfg(fuzzing)]
+pub mod fuzz {
+    pub use crate::protocol::grpc::parse_timeout as grpc_timeout;
+    pub use crate::traffic::oracle::check as traffic;
+    pub use crate::upstream::http1::oracle::check as http1;
+}

@@ -1,43 +1,41 @@
 //! Whether the workers are alive, and how far a shutdown has got.
 
-use std::future::poll_fn;
-use std::pin::pin;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
-use std::task::{Context, Poll};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::{Duration, Instant};
 
 use tokio::sync::watch;
+use tokio_util::task::TaskTracker;
+pub use tokio_util::task::task_tracker::TaskTrackerToken as DrainGuard;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Phase {
     Serving,
-    /// Still accepting, but every response asks its caller to reconnect.
+    /// The port is still open, but every response asks its caller to reconnect.
     Draining,
     /// The port is closed, and requests in flight are finishing.
     Closing,
 }
 
 #[derive(Debug)]
-pub struct Health {
+pub struct Lifecycle {
     phase: watch::Sender<Phase>,
-    /// The same as the first phase, and cheaper to read.
+    /// Whether the phase is the first. Every response reads this, and it takes no lock.
     serving: AtomicBool,
+    guards: TaskTracker,
     epoch: Instant,
     /// Each worker's last heartbeat, in milliseconds since `epoch`.
     beats: Vec<AtomicU64>,
-    pub connections: Arc<AtomicUsize>,
 }
 
-impl Health {
+impl Lifecycle {
     pub fn new(workers: usize) -> Self {
         Self {
             phase: watch::Sender::new(Phase::Serving),
             serving: AtomicBool::new(true),
+            guards: TaskTracker::new(),
             epoch: Instant::now(),
             beats: (0..workers).map(|_| AtomicU64::new(0)).collect(),
-            connections: Arc::default(),
         }
     }
 
@@ -51,29 +49,27 @@ impl Health {
     }
 
     pub async fn reached(&self, phase: Phase) {
-        // Every connection polls this each time that it wakes. While serving, one look is enough
-        // to be woken by the change: the task that awaits this stays the same.
-        let (mut phases, mut looked) = (self.phase.subscribe(), false);
-        let mut change = pin!(tokio::task::unconstrained(phases.wait_for(|&now| now >= phase)));
-        let look = |cx: &mut Context<'_>| {
-            if std::mem::replace(&mut looked, true) && self.is_serving() {
-                return Poll::Pending;
-            }
-            change.as_mut().poll(cx).map(drop)
-        };
-        poll_fn(look).await;
+        let _ = self.phase.subscribe().wait_for(|&now| now >= phase).await;
+    }
+
+    /// A shutdown waits until this is dropped.
+    pub fn guard(&self) -> DrainGuard {
+        self.guards.token()
+    }
+
+    /// Ends when no guard is left.
+    pub async fn drained(&self) {
+        self.guards.close();
+        self.guards.wait().await;
     }
 
     pub fn beat(&self, worker: usize) {
         self.beats[worker].store(self.epoch.elapsed().as_millis() as u64, Relaxed);
     }
 
+    /// How long ago the oldest heartbeat was.
     pub fn longest_silence(&self) -> Duration {
         let oldest = self.beats.iter().map(|beat| beat.load(Relaxed)).min().unwrap_or(0);
         self.epoch.elapsed().saturating_sub(Duration::from_millis(oldest))
-    }
-
-    pub fn open_connections(&self) -> usize {
-        self.connections.load(Relaxed)
     }
 }

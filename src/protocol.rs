@@ -9,7 +9,7 @@ use http::HeaderMap;
 use http::header::CONTENT_TYPE;
 
 pub use encoding::Encoding;
-pub use header_list::{has_other_coding, header_list, lists};
+pub use header_list::{fold_lines, has_other_coding, header_list, lists};
 pub use refusal::Refusal;
 
 /// The protocol that a caller speaks on top of HTTP.

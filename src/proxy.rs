@@ -1,27 +1,94 @@
-//! The data path. A request goes one way, once: read → scan → classify → record → edit → forward.
+//! The way of a request, as a tower stack. A request goes down the list once, and its response or
+//! its [`Error`] comes back up.
+//!
+//! The layers hold no state. What a request needs travels with it, in its [`Exchange`].
 
-mod decision;
-pub mod failure;
-pub mod forward;
-pub mod headers;
-pub mod request_body;
+mod admit;
+mod buffer;
+mod caller;
+mod caller_body;
+mod deadline;
+mod error;
+mod exchange;
+mod forward;
+mod forwarded;
+mod headers;
+mod inspect;
+mod keep_alive;
+mod layer;
+mod observe;
+mod rescue;
 mod response_body;
 
+use std::convert::Infallible;
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
+use hyper::body::Incoming;
+use tower::{Service, ServiceBuilder, service_fn};
 
-pub use failure::Failure;
-pub use request_body::RequestBody;
+pub use caller::Caller;
+pub use error::Error;
+pub use response_body::ResponseBody;
 
 use crate::config::Config;
-use crate::lifecycle::Health;
+use crate::lifecycle::Lifecycle;
+use crate::net::{Memory, Permits};
 use crate::telemetry::Telemetry;
+use crate::upstream;
+use exchange::Exchange;
+use layer::around;
 
-/// What all workers share.
+/// The service for one caller's connection.
+pub fn stack(
+    caller: Arc<Caller>,
+) -> impl Service<http::Request<Incoming>, Response = Response, Error = Infallible, Future: Send>
++ Send
++ Unpin {
+    ServiceBuilder::new()
+        // Opens the exchange, and counts its response.
+        .layer(around(move |request, inner| observe::observe(&caller, request, inner)))
+        // Says whether the caller's connection closes behind the response.
+        .layer(around(keep_alive::keep_alive))
+        // Turns every error, and a panic, into a response in the caller's protocol.
+        .layer(around(rescue::rescue))
+        // Refuses what is past the limits on requests and on memory.
+        .layer(around(admit::admit))
+        // Removes what ends at this hop, in both directions, and says who the caller is.
+        .layer(around(headers::headers))
+        // Finds the route of a decision request. The next two layers pass any other request on.
+        .layer(around(inspect::route))
+        // Reads the body into memory, if the limits allow it.
+        .layer(around(buffer::buffer))
+        // Judges the body, and edits or rejects it.
+        .layer(around(inspect::inspect))
+        // Limits the wait for the service.
+        .layer(around(deadline::deadline))
+        // Hands the request to this caller's own client of the service.
+        .service(service_fn(forward::forward))
+}
+
+pub type Response = http::Response<ResponseBody>;
+
+/// A request inside the stack. It is small, because every layer moves it.
+struct Request {
+    message: Box<upstream::Request>,
+    exchange: Arc<Exchange>,
+    /// Whether it is a decision request that is still to be inspected.
+    to_inspect: bool,
+}
+
+/// What all callers share.
 pub struct Shared {
     /// A request keeps the config that it started with.
-    pub config: Arc<ArcSwap<Config>>,
+    pub config: ArcSwap<Config>,
     pub telemetry: Arc<Telemetry>,
-    pub health: Arc<Health>,
+    pub lifecycle: Lifecycle,
+    pub memory: Arc<Memory>,
+    /// Callers' open connections.
+    pub connections: Permits,
+    /// Requests in flight.
+    pub requests: Permits,
+    /// The bytes of the large bodies that are held for inspection.
+    pub buffered: Permits,
 }

@@ -11,7 +11,7 @@ use compact_str::CompactString;
 use http::header::TRAILER;
 use http::{HeaderMap, HeaderName};
 
-pub use edit::{Edit, Pieces};
+pub use edit::Edit;
 pub use paths::Paths;
 
 use crate::codec::json::Json;

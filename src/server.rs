@@ -1,10 +1,13 @@
 //! The callers' side: accepting connections, and serving them on worker threads.
 
 mod accept;
-pub mod caller;
 mod connection;
-pub mod tunnel;
+mod events;
+mod http1;
+mod http2;
+mod socket;
+mod tunnel;
 mod worker;
 
-pub use accept::{bind, connections_that_fit};
+pub use accept::descriptors_for_connections;
 pub use worker::Workers;

@@ -5,13 +5,13 @@
 
 mod activity;
 mod counters;
-mod exchange;
 mod exposition;
 mod fault;
 mod histogram;
 mod limiter;
 mod log;
 mod missing;
+mod observation;
 mod trace;
 mod variants;
 
@@ -22,11 +22,11 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 pub use activity::{Activity, Finding, WINDOW};
-pub use counters::{CallerError, Counters, Origin};
-pub use exchange::Exchange;
+pub use counters::{CallerFault, Counters, Origin};
 pub use exposition::Format;
 pub use fault::Fault;
-pub use log::{Event, Log, timestamp};
+pub use log::{Event, Log, diagnostics, timestamp};
+pub use observation::Observation;
 pub use trace::Tracer;
 pub use variants::{VariantCounts, Variants};
 
@@ -67,6 +67,7 @@ impl Telemetry {
             tracer,
             activity: Mutex::default(),
         });
+        diagnostics::send_to(&telemetry);
         log_writer.spawn(telemetry.clone())?;
         if let Some(exporter) = exporter {
             exporter.spawn(telemetry.clone())?;

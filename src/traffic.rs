@@ -2,6 +2,8 @@
 
 mod body_field;
 pub mod compare;
+#[cfg(any(test, fuzzing))]
+pub mod oracle;
 mod records;
 pub mod replay;
 mod sender;

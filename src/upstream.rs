@@ -1,87 +1,114 @@
-//! One worker's client of the service, in whichever protocol a request calls for.
+//! The service's side: a tower `Service` that sends a request over HTTP/1.1 or HTTP/2.
+//!
+//! Each caller's connection has a [`Client`] of its own, and so its own connections to the service.
+//! A shared connection would carry one caller's trouble to the next: an HTTP/1.1 server may close
+//! it after an error in an earlier request, and HTTP/2 has one window and one stream limit for it.
+//!
+//! A request is sent again only if the service cannot have processed it, or if its method is safe.
 
-pub mod dial;
-mod http1;
+mod dial;
+mod error;
+mod head;
+pub mod http1;
 mod http2;
+mod request;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::task::{Context, Poll};
 
+use futures_util::future::BoxFuture;
+use futures_util::{FutureExt, TryFutureExt};
 use http::header::UPGRADE;
-use http::{Request, Response, request};
 use http_body_util::Either;
-use hyper::body::Incoming;
 
-use crate::config::Config;
+pub use dial::{Descriptors, Dialer, Outages};
+pub use error::{Error, ErrorKind};
+pub use http1::Tunnel;
+pub use request::{Request, RequestBody};
+
 use crate::config::file::UpstreamProtocol;
-use crate::proxy::failure::Failure;
-use crate::proxy::headers;
-use crate::proxy::request_body::RequestBody;
-use crate::route::Annotations;
-use http1::{Http1Body, Pool, Prepared};
-use http2::Http2;
+use crate::config::settings;
+use crate::net::Permit;
 
-/// A response's body.
-pub type FromService = Either<Http1Body, Incoming>;
+pub type ResponseBody = Either<http1::ResponseBody, http2::ResponseBody>;
+pub type Response = http::Response<ResponseBody>;
 
-/// A request that is ready to be sent, once.
-pub enum Outgoing {
-    Http1(Prepared),
-    Http2(Option<Box<Request<RequestBody>>>),
-}
+/// One caller's connections to the service.
+#[derive(Clone)]
+pub struct Client(Arc<Connections>);
 
-impl Outgoing {
-    /// Picks the protocol, and takes what it needs out of `head`. `verdict` adds its headers.
-    pub fn new(
-        config: &Config,
-        head: &mut request::Parts,
-        body: RequestBody,
-        verdict: Option<&Annotations>,
-        is_grpc: bool,
-    ) -> Result<Self, Failure> {
-        let http2 = match config.file.upstream.protocol {
-            UpstreamProtocol::Http1 => is_grpc,
-            UpstreamProtocol::Http2 => !head.headers.contains_key(UPGRADE),
-        };
-        if !http2 {
-            headers::for_http1(head, &config.upstream.target.authority);
-            return Ok(Self::Http1(Prepared::new(head, body, verdict)));
-        }
-        headers::for_http2(head, &config.upstream.target.authority)?;
-        for (name, value) in verdict.into_iter().flatten() {
-            head.headers
-                .insert(*name, value.parse().expect("action names have no control characters"));
-        }
-        let head = std::mem::replace(head, Request::new(()).into_parts().0);
-        Ok(Self::Http2(Some(Request::from_parts(head, body).into())))
-    }
-}
-
-#[derive(Default)]
-pub struct Client {
-    pool: Arc<Pool>,
-    http2: Http2,
+struct Connections {
+    dialer: Arc<Dialer>,
+    /// The descriptor that was set aside when the caller was accepted. While a connection uses it,
+    /// that connection holds a clone.
+    descriptor: Arc<Permit>,
+    http1: http1::Pool,
+    http2: http2::Current,
+    caller_has_closed: AtomicBool,
 }
 
 impl Client {
-    pub fn close_stale_connections(&self) {
-        self.pool.sweep();
+    pub fn new(dialer: Arc<Dialer>, descriptor: Permit) -> Self {
+        Self(Arc::new(Connections {
+            dialer,
+            descriptor: descriptor.into(),
+            http1: http1::Pool::default(),
+            http2: http2::Current::default(),
+            caller_has_closed: AtomicBool::new(false),
+        }))
     }
 
-    /// It sets no limit on the wait. The request is borrowed to keep the future small: every
-    /// request allocates and copies it.
-    pub async fn send(
-        &self,
-        config: &Arc<Config>,
-        request: &mut Outgoing,
-    ) -> Result<Response<FromService>, Failure> {
-        Ok(match request {
-            Outgoing::Http1(request) => {
-                http1::send(&self.pool, config, request).await?.map(Either::Left)
-            }
-            Outgoing::Http2(request) => {
-                let request = request.take().expect("a request is sent once");
-                Box::pin(self.http2.send(config, *request)).await?.map(Either::Right)
-            }
-        })
+    /// Has the HTTP/1.1 request in flight followed by a FIN, as the caller has followed its own.
+    /// The service then decides whether to go on, as it would on a direct connection.
+    pub fn pass_on_close(&self) {
+        self.0.caller_has_closed.store(true, Relaxed);
+    }
+
+    /// Closes the connections that have been idle too long, and says whether any is left.
+    pub fn sweep(&self) -> bool {
+        self.0.http1.sweep(&self.0.dialer) | self.0.http2.sweep()
+    }
+
+    /// Closes the idle connections now, although the client lives on.
+    pub fn close_idle(&self) {
+        self.0.http1.clear();
+        self.0.http2.clear();
+    }
+
+    fn pool(&self, settings: &settings::Upstream) -> &http1::Pool {
+        if settings.share_connections { &self.0.dialer.shared_pool } else { &self.0.http1 }
+    }
+
+    async fn dial(&self, settings: &settings::Upstream) -> Result<dial::Dialed, Error> {
+        let Connections { dialer, descriptor, .. } = &*self.0;
+        let descriptor = match Arc::strong_count(descriptor) {
+            1 => descriptor.clone(),
+            _ => dialer.extra_descriptor()?.into(),
+        };
+        Ok((dialer.connect(settings).await?, descriptor))
+    }
+}
+
+/// It sets no limit on the wait for a response.
+impl tower::Service<Box<Request>> for Client {
+    type Response = Response;
+    type Error = Error;
+    type Future = BoxFuture<'static, Result<Response, Error>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: Box<Request>) -> Self::Future {
+        let over_http2 = match request.settings.protocol {
+            UpstreamProtocol::Http1 => request.needs_http2,
+            UpstreamProtocol::Http2 => !request.head.headers.contains_key(UPGRADE),
+        };
+        let client = self.clone();
+        match over_http2 {
+            false => http1::send(client, request).map_ok(|it| it.map(Either::Left)).boxed(),
+            true => http2::send(client, request).map_ok(|it| it.map(Either::Right)).boxed(),
+        }
     }
 }

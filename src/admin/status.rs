@@ -25,8 +25,8 @@ pub struct Reload {
 
 impl Admin {
     pub(super) fn status(&self) -> Value {
-        let config = self.config.load();
-        let telemetry = &self.telemetry;
+        let config = self.shared.config.load();
+        let telemetry = &self.shared.telemetry;
         let activity = telemetry.activity.lock();
         let variants = telemetry.variants.all();
         let variants = variants.iter().filter_map(|variant| row(variant, &config, &activity));
@@ -41,7 +41,7 @@ impl Admin {
         json!({
             "version": env!("CARGO_PKG_VERSION"),
             "started": timestamp(self.started),
-            "state": match self.health.is_serving() {
+            "state": match self.shared.lifecycle.is_serving() {
                 _ if !self.is_alive() => "stalled",
                 true => "serving",
                 false => "draining",
@@ -77,7 +77,8 @@ impl Admin {
     }
 
     fn exporter(&self) -> Value {
-        let health = match self.telemetry.tracer.as_ref().map(|tracer| tracer.last_export()) {
+        let health = match self.shared.telemetry.tracer.as_ref().map(|tracer| tracer.last_export())
+        {
             None => "off",
             Some(None) => "idle",
             Some(Some(true)) => "healthy",
@@ -85,14 +86,14 @@ impl Admin {
         };
         json!({
             "health": health,
-            "spans_exported": self.telemetry.counters.spans_exported.get(),
-            "spans_dropped": self.telemetry.counters.spans_dropped.get(),
+            "spans_exported": self.shared.telemetry.counters.spans_exported.get(),
+            "spans_dropped": self.shared.telemetry.counters.spans_dropped.get(),
             "last_error": self.last_error(&[Fault::Export]),
         })
     }
 
     fn last_error(&self, kinds: &[Fault]) -> Option<Value> {
-        let (time, error) = self.telemetry.faults.latest(kinds)?;
+        let (time, error) = self.shared.telemetry.faults.latest(kinds)?;
         Some(json!({"timestamp": timestamp(time), "error": error}))
     }
 }

@@ -7,6 +7,7 @@ use super::text::table;
 use super::{Error, print};
 use crate::app::{App, Signals};
 use crate::demo::{self, Findings, Service};
+use crate::net::Heap;
 use crate::traffic::grouped;
 
 /// See the whole story on loopback, with a stand-in service
@@ -22,15 +23,15 @@ pub(super) struct Demo {
 }
 
 impl Demo {
-    pub(super) fn run(self) -> Result<(), Error> {
+    pub(super) fn run(self, heap: Heap) -> Result<(), Error> {
         block_on(async {
             let service = Service::start().await?;
-            print(report(&demo::measure(&service).await?))?;
+            print(report(&demo::measure(&service, heap).await?))?;
             if !self.serve {
                 return print("\nTo try requests of your own: sordino demo --serve\n");
             }
             let mut signals = Signals::take()?;
-            let app = App::start(demo::config(service.address), stdout()?)?;
+            let app = App::start(demo::config(service.address), stdout()?, heap)?;
             let curl = |variant| {
                 let body = format!(r#"{{"request_id":"r1","policy_variant":"{variant}"}}"#);
                 format!("curl http://{}{} -d '{body}'", app.listen, demo::PATH)

@@ -11,6 +11,7 @@ use super::arguments::ConfigFile;
 use super::{Error, drain};
 use crate::app::{App, Signals};
 use crate::config::Watch;
+use crate::net::Heap;
 use crate::telemetry::Output;
 
 /// Run the proxy
@@ -40,7 +41,7 @@ pub(super) struct Run {
 }
 
 impl Run {
-    pub(super) fn run(self) -> Result<(), Error> {
+    pub(super) fn run(self, heap: Heap) -> Result<(), Error> {
         let mut source = self.config.with_environment();
         for (key, flag, value) in [
             ("listen", "--listen", self.listen),
@@ -58,7 +59,7 @@ impl Run {
         }
         block_on(async {
             let signals = Signals::take()?;
-            match App::start(config, stdout()?)?
+            match App::start(config, stdout()?, heap)?
                 .run(watch, self.drain_file.as_deref(), signals)
                 .await
             {

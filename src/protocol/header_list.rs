@@ -1,6 +1,6 @@
 //! Headers whose value is a list.
 
-use http::{HeaderMap, HeaderName};
+use http::{HeaderMap, HeaderName, HeaderValue};
 
 /// The items of a comma-separated header, over all its lines.
 pub fn header_list<'h>(
@@ -22,4 +22,13 @@ pub fn lists(headers: &HeaderMap, name: &HeaderName, wanted: &str) -> bool {
 pub fn has_other_coding(headers: &HeaderMap) -> bool {
     let mut codings = header_list(headers, &http::header::TRANSFER_ENCODING);
     codings.next().is_some_and(|c| !c.eq_ignore_ascii_case(b"chunked")) || codings.next().is_some()
+}
+
+/// Puts a header's lines on one, because many servers read only one.
+pub fn fold_lines(headers: &mut HeaderMap, name: &HeaderName, glue: &str) {
+    let lines: Vec<_> = headers.get_all(name).into_iter().map(HeaderValue::as_bytes).collect();
+    if lines.len() > 1 {
+        let line = HeaderValue::from_bytes(&lines.join(glue.as_bytes()));
+        headers.insert(name, line.expect("header values joined by punctuation are a header value"));
+    }
 }

@@ -1,63 +1,107 @@
-//! The service's response, passed on as it arrives.
+//! The body that a caller gets: the service's, passed on as it arrives, or sordino's own.
 
 use std::io;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
-use std::time::Duration;
 
 use bytes::Bytes;
 use http::header::CONTENT_LENGTH;
-use http::{Response, StatusCode};
+use http::{StatusCode, Version};
 use http_body::{Body, Frame, SizeHint};
+use http_body_util::Full;
+use tokio::sync::oneshot;
 
-use super::failure::Cause;
-use super::request_body::Upload;
-use crate::net::stall::Stall;
-use crate::server::caller::InFlight;
-use crate::telemetry::{Exchange, Fault};
-use crate::upstream::FromService;
-
-/// What lasts as long as the response does.
-pub struct Request {
-    pub exchange: Exchange,
-    pub upload: Upload,
-    pub in_flight: InFlight,
-    /// The caller knows no chunks, so the end of the connection may be the end of the response.
-    pub is_http_10: bool,
-}
+use super::{Error, Exchange, Response};
+use crate::net::{Need, Stall};
+use crate::protocol::Protocol;
+use crate::upstream;
 
 pub struct ResponseBody {
-    body: FromService,
+    source: Source,
+    pub(super) exchange: Arc<Exchange>,
+}
+
+enum Source {
+    Service(Relay),
+    /// The status is the one in plain HTTP.
+    Refusal(StatusCode, Full<Bytes>),
+    /// The service's response broke off, and the caller is about to be told.
+    Broken,
+}
+
+struct Relay {
+    body: upstream::ResponseBody,
     stall: Stall,
-    broken: bool,
     /// hyper drops a `Content-Length` from a response that it knows to be empty, but in a 304
     /// that header is the length of the cached body.
-    not_modified: bool,
-    request: Box<Request>,
+    hides_length: bool,
+    /// Closes when hyper has written the previous frame. It is set only while memory is short.
+    written: Option<oneshot::Receiver<()>>,
+}
+
+/// Data that closes a channel when the last of it is dropped.
+struct Tracked {
+    data: Bytes,
+    _until_dropped: oneshot::Sender<()>,
+}
+
+impl AsRef<[u8]> for Tracked {
+    fn as_ref(&self) -> &[u8] {
+        &self.data
+    }
 }
 
 impl ResponseBody {
-    pub fn wrap(
-        response: Response<FromService>,
-        longest_pause: Duration,
-        request: Box<Request>,
-    ) -> Response<Self> {
-        let not_modified = response.status() == StatusCode::NOT_MODIFIED
+    pub(super) fn of_service(response: upstream::Response, exchange: Arc<Exchange>) -> Response {
+        let hides_length = response.status() == StatusCode::NOT_MODIFIED
             && response.headers().contains_key(CONTENT_LENGTH);
-        let stall = Stall::after(longest_pause);
-        response.map(|body| Self { body, stall, broken: false, not_modified, request })
+        let stall = Stall::after(exchange.config.proxy.stream_timeout).or_at(exchange.deadline);
+        response.map(|body| {
+            let relay = Relay { body, stall, hides_length, written: None };
+            Self { source: Source::Service(relay), exchange }
+        })
     }
 
-    fn break_off(&mut self, cause: Cause) {
-        let Request { exchange, upload, in_flight, is_http_10 } = &mut *self.request;
-        match upload.outcome() {
-            Some(Err(error)) => exchange.failed_through_caller(error),
-            _ => exchange.failed(Fault::Body, &*cause),
+    pub(super) fn of_refusal(status: StatusCode, body: Bytes, exchange: Arc<Exchange>) -> Self {
+        Self { source: Source::Refusal(status, Full::new(body)), exchange }
+    }
+
+    pub(super) fn refusal_status(&self) -> Option<StatusCode> {
+        match self.source {
+            Source::Refusal(status, _) => Some(status),
+            _ => None,
         }
-        if *is_http_10 {
-            in_flight.0.reset_on_close();
+    }
+}
+
+impl Relay {
+    fn poll_frame(
+        &mut self,
+        cx: &mut Context<'_>,
+        exchange: &Exchange,
+    ) -> Poll<Result<Option<Frame<Bytes>>, Error>> {
+        // hyper would queue many frames for a caller that does not read.
+        if let Some(written) = &mut self.written {
+            let _ = ready!(Pin::new(written).poll(cx));
+            self.written = None;
         }
-        self.broken = true;
+        let frame = match &mut self.body {
+            http_body_util::Either::Left(body) => Pin::new(body).poll_frame(cx),
+            http_body_util::Either::Right(body) => Pin::new(body).poll_frame(cx),
+        };
+        let silent = || Error::timeout("the response was silent until its time was up");
+        let frame = ready!(self.stall.watch(cx, frame)).ok_or_else(silent)?.transpose();
+        let frame = frame.map_err(|error| Error::of_upstream(error, exchange))?;
+        if self.body.is_end_stream() || exchange.shared().memory.allows(Need::Speed) {
+            return Poll::Ready(Ok(frame));
+        }
+        let track = |data| {
+            let (_until_dropped, written) = oneshot::channel();
+            self.written = Some(written);
+            Bytes::from_owner(Tracked { data, _until_dropped })
+        };
+        Poll::Ready(Ok(frame.map(|frame| frame.map_data(track))))
     }
 }
 
@@ -69,17 +113,27 @@ impl Body for ResponseBody {
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<io::Result<Frame<Bytes>>>> {
-        let this = self.get_mut();
-        if this.broken {
+        let Self { source, exchange } = self.get_mut();
+        let error = match source {
+            Source::Service(relay) => match ready!(relay.poll_frame(cx, exchange)) {
+                Ok(frame) => return Poll::Ready(frame.map(Ok)),
+                Err(error) => error.within_response(),
+            },
+            Source::Refusal(_, body) => {
+                return Pin::new(body).poll_frame(cx).map_err(|never| match never {});
+            }
             // The cause stays here: hyper would turn an HTTP/2 `NO_ERROR` in it into a clean end.
-            return Poll::Ready(Some(Err(io::Error::other("the response broke off"))));
-        }
-        let frame = Pin::new(&mut this.body).poll_frame(cx);
-        match ready!(this.stall.watch(cx, frame)) {
-            Some(Some(Ok(frame))) => return Poll::Ready(Some(Ok(frame))),
-            Some(None) => return Poll::Ready(None),
-            Some(Some(Err(error))) => this.break_off(error),
-            None => this.break_off("the response was silent for limits.stream_timeout".into()),
+            Source::Broken => return Poll::Ready(Some(Err(io::Error::other("it broke off")))),
+        };
+        error.report(exchange);
+        *source = Source::Broken;
+        match exchange.version {
+            Version::HTTP_2 if exchange.protocol == Protocol::Grpc => {
+                return Poll::Ready(Some(Ok(Frame::trailers(error.refusal.to_grpc_trailers()))));
+            }
+            // This caller knows no chunks, so a plain close would look like the response's end.
+            Version::HTTP_10 => exchange.caller.reset_on_close(),
+            _ => {}
         }
         // One more turn lets hyper write out what came before the break.
         cx.waker().wake_by_ref();
@@ -87,10 +141,18 @@ impl Body for ResponseBody {
     }
 
     fn is_end_stream(&self) -> bool {
-        !self.broken && !self.not_modified && self.body.is_end_stream()
+        match &self.source {
+            Source::Service(relay) => !relay.hides_length && relay.body.is_end_stream(),
+            Source::Refusal(_, body) => body.is_end_stream(),
+            Source::Broken => false,
+        }
     }
 
     fn size_hint(&self) -> SizeHint {
-        if self.not_modified { SizeHint::default() } else { self.body.size_hint() }
+        match &self.source {
+            Source::Service(relay) if !relay.hides_length => relay.body.size_hint(),
+            Source::Refusal(_, body) => body.size_hint(),
+            _ => SizeHint::default(),
+        }
     }
 }

@@ -1,32 +1,22 @@
 //! After a 101, bytes are copied both ways unread: WebSockets and other upgrades.
 
-use bytes::Bytes;
+use std::time::Duration;
+
 use tokio::io::{AsyncWriteExt, copy_bidirectional};
 
-use super::caller::CallerSocket;
-use crate::net::socket::Socket;
-use crate::upstream::dial::Stream;
+use super::socket::{CallerSocket, Reading};
+use crate::upstream::Tunnel;
 
-/// The service's end of a connection that has switched protocols, and what it sent behind its 101.
-pub struct Tunnel(pub Socket<Stream>, pub Bytes);
-
-impl Tunnel {
-    /// `early` is what the caller sent behind its request. Ends with both sides, or `silence`.
-    pub async fn run(
-        self,
-        mut caller: CallerSocket,
-        early: Bytes,
-        silence: impl Future<Output = ()>,
-    ) {
-        let Self(mut service, greeting) = self;
-        let copy = async {
-            caller.write_all(&greeting).await?;
-            service.write_all(&early).await?;
-            copy_bidirectional(&mut caller, &mut service).await
-        };
-        tokio::select! {
-            _ = copy => {}
-            () = silence => {}
-        }
+/// Ends when both sides have closed, or when no byte has moved for `longest_silence`.
+pub(super) async fn run(mut caller: CallerSocket, mut service: Tunnel, longest_silence: Duration) {
+    caller.reading = Reading::Bytes;
+    let link = caller.link.clone();
+    let copy = async {
+        caller.write_all(&service.greeting).await?;
+        copy_bidirectional(&mut caller, &mut service.socket).await
+    };
+    tokio::select! {
+        _ = copy => {}
+        () = link.silence(longest_silence) => {}
     }
 }

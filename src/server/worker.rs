@@ -1,4 +1,4 @@
-//! The threads that serve requests, each with its own runtime and its own connections upstream.
+//! The threads that serve requests, each with a runtime of its own.
 
 use std::io;
 use std::sync::Arc;
@@ -7,22 +7,22 @@ use std::time::Duration;
 use tokio::net::TcpListener;
 use tokio::runtime;
 use tokio::sync::{mpsc, watch};
-use tokio::task::JoinHandle;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{sleep, timeout};
 
 use super::accept::Acceptor;
+use crate::net::Permits;
 use crate::proxy::Shared;
-use crate::proxy::forward::Forwarder;
-use crate::upstream::Client;
+use crate::upstream::{Descriptors, Dialer, Outages};
 
-/// How often a worker shows that it is alive, and closes its stale connections.
+/// How often a worker shows that it is alive.
 const HEARTBEAT: Duration = Duration::from_millis(200);
+/// Memory goes back to the system once the heap has shrunk by this much.
+const WORTH_RETURNING: usize = 8 << 20;
 /// How long a worker has to drop what it holds. A stalled one is left behind.
 const STOP_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub struct Workers {
     shared: Arc<Shared>,
-    acceptor: JoinHandle<()>,
     /// Dropping it stops the workers.
     running: watch::Sender<()>,
     /// Closes when every worker has ended.
@@ -30,26 +30,29 @@ pub struct Workers {
 }
 
 impl Workers {
+    /// Connections on both sides use at most `descriptors` file descriptors.
     pub fn start(
         shared: Arc<Shared>,
         listener: std::net::TcpListener,
-        connections_that_fit: usize,
+        descriptors: usize,
     ) -> io::Result<Self> {
         let (running, stopped) = watch::channel(());
         let (alive, ended) = mpsc::channel(1);
-        let buffered = Arc::default();
+        let descriptors = Descriptors { permits: Permits::default(), limit: descriptors };
+        let (outages, address) = (Outages::default(), listener.local_addr()?);
         let mut workers = Vec::new();
-        for index in 0..shared.config.load().file.workers {
+        for index in 0..shared.config.load().server.workers {
             let runtime = runtime::Builder::new_current_thread().enable_all().build()?;
-            let (shared, buffered) = (shared.clone(), Arc::clone(&buffered));
-            let forwarder = Arc::new(Forwarder { shared, client: Client::default(), buffered });
-            workers.push((runtime.handle().clone(), forwarder.clone()));
-            let (mut stopped, alive) = (stopped.clone(), alive.clone());
+            let memory = shared.memory.clone();
+            let dialer = Dialer::new(memory, descriptors.clone(), outages.clone(), Some(address));
+            workers.push((runtime.handle().clone(), dialer.clone()));
+            let (shared, mut stopped, alive) = (shared.clone(), stopped.clone(), alive.clone());
             std::thread::Builder::new().name(format!("worker-{index}")).spawn(move || {
                 runtime.block_on(async {
-                    while timeout(HEARTBEAT, stopped.changed()).await.is_err() {
-                        forwarder.shared.health.beat(index);
-                        forwarder.client.close_stale_connections();
+                    tokio::select! {
+                        _ = stopped.changed() => {}
+                        () = keep_house(index, &shared, &dialer) => {}
+                        () = dialer.probe(|| shared.config.load().upstream.clone()) => {}
                     }
                 });
                 runtime.shutdown_background();
@@ -61,21 +64,36 @@ impl Workers {
             let _inside = first.enter();
             TcpListener::from_std(listener)?
         };
-        let acceptor = Acceptor { shared: shared.clone(), workers, connections_that_fit };
-        Ok(Self { shared, acceptor: first.spawn(acceptor.run(listener)), running, ended })
+        let refusals = Permits::default();
+        let acceptor = Acceptor { shared: shared.clone(), workers, descriptors, outages, refusals };
+        first.spawn(acceptor.run(listener, shared.lifecycle.guard()));
+        Ok(Self { shared, running, ended })
     }
 
     /// Waits up to `limit` for the connections to end, then stops the workers. The phase must be
     /// closing. Returns how many connections were cut.
     pub async fn stop(mut self, limit: Duration) -> usize {
-        let deadline = Instant::now() + limit;
-        let open = || self.shared.health.open_connections();
-        while (!self.acceptor.is_finished() || open() > 0) && Instant::now() < deadline {
-            sleep(Duration::from_millis(5)).await;
-        }
-        let cut = open();
+        let _ = timeout(limit, self.shared.lifecycle.drained()).await;
+        let cut = self.shared.connections.in_use();
         drop(self.running);
         let _ = timeout(STOP_TIMEOUT, self.ended.recv()).await;
         cut
+    }
+}
+
+/// It never ends.
+async fn keep_house(worker: usize, shared: &Shared, dialer: &Dialer) {
+    let mut peak = 0;
+    loop {
+        sleep(HEARTBEAT).await;
+        shared.lifecycle.beat(worker);
+        dialer.sweep();
+        // mimalloc returns freed pages only in the course of later work, which may never come.
+        let in_use = shared.memory.in_use();
+        peak = peak.max(in_use);
+        if peak - in_use > WORTH_RETURNING {
+            mimalloc::collect(true);
+            peak = in_use;
+        }
     }
 }

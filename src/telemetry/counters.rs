@@ -39,17 +39,19 @@ pub enum Origin {
 /// A request that failed through its caller. These are counted and never logged.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, EnumCount, IntoStaticStr, VariantArray)]
 #[strum(serialize_all = "snake_case")]
-pub enum CallerError {
+pub enum CallerFault {
     BadRequest,
     HeadTooLarge,
     BodyTimeout,
     BodyBroken,
+    /// It left before its answer.
+    Left,
 }
 
 #[derive(Debug, Default)]
 pub struct Counters {
     pub uninspected: [Count; Uninspected::COUNT],
-    pub caller_errors: [Count; CallerError::COUNT],
+    pub caller_errors: [Count; CallerFault::COUNT],
     pub responses: Responses,
     pub reloads_applied: Count,
     pub reloads_failed: Count,

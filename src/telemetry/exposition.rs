@@ -10,7 +10,7 @@ use prometheus_client::registry::Registry;
 use strum::VariantArray;
 
 use super::histogram::Buckets;
-use super::{CallerError, Fault, Telemetry};
+use super::{CallerFault, Fault, Telemetry};
 use crate::policy::{Anomaly, Uninspected};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -35,7 +35,7 @@ impl Telemetry {
         self.scrape_variants(&mut scrape);
         self.scrape_process(&mut scrape);
         for &(name, help, value) in gauges {
-            scrape.family(name, help).add([], Sample::Gauge(value));
+            scrape.family_of(MetricType::Gauge, name, help).add([], Sample::Gauge(value));
         }
         let mut registry = Registry::with_prefix("sordino");
         registry.register_collector(Box::new(scrape));
@@ -77,7 +77,7 @@ impl Telemetry {
             family.count_if_any([label], variant.signed.get());
         }
         let help = "Time from the head of an inspected request to the head of its response.";
-        let family = scrape.family("request_duration_seconds", help);
+        let family = scrape.family_of(MetricType::Histogram, "request_duration_seconds", help);
         for (variant, label) in each() {
             let buckets = variant.latency.buckets();
             if buckets.count() > 0 {
@@ -104,8 +104,12 @@ impl Telemetry {
         for fault in Fault::UPSTREAM {
             family.count([word("reason", fault)], faults(fault));
         }
+        let family = scrape.family("requests_refused", "Requests that sordino had no room for.");
+        for fault in Fault::OVERLOAD {
+            family.count([word("reason", fault)], faults(fault));
+        }
         let family = scrape.family("caller_errors", "Requests that failed through their caller.");
-        for (&reason, count) in CallerError::VARIANTS.iter().zip(&counters.caller_errors) {
+        for (&reason, count) in CallerFault::VARIANTS.iter().zip(&counters.caller_errors) {
             family.count([word("reason", reason)], count.get());
         }
         let family = scrape.family("config_reloads", "Attempts to reload the config.");
@@ -132,7 +136,9 @@ impl Telemetry {
             scrape.family(name, help).count([], count);
         }
         let version = word("version", env!("CARGO_PKG_VERSION"));
-        scrape.family("build_info", "The running version.").add([version], Sample::Gauge(1));
+        scrape
+            .family_of(MetricType::Gauge, "build_info", "The running version.")
+            .add([version], Sample::Gauge(1));
     }
 }
 
@@ -153,6 +159,7 @@ enum Sample {
 struct Family {
     name: &'static str,
     help: &'static str,
+    kind: MetricType,
     series: Vec<(Vec<Label>, Sample)>,
 }
 
@@ -177,21 +184,26 @@ impl Family {
 struct Scrape(Vec<Family>);
 
 impl Scrape {
+    /// A family of counters.
     fn family(&mut self, name: &'static str, help: &'static str) -> &mut Family {
-        self.0.push_mut(Family { name, help, series: Vec::new() })
+        self.family_of(MetricType::Counter, name, help)
+    }
+
+    /// It is described even while it has no series, so that its name can be looked up.
+    fn family_of(
+        &mut self,
+        kind: MetricType,
+        name: &'static str,
+        help: &'static str,
+    ) -> &mut Family {
+        self.0.push_mut(Family { name, help, kind, series: Vec::new() })
     }
 }
 
 impl Collector for Scrape {
     fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
-        for Family { name, help, series } in &self.0 {
-            let kind = match series.first() {
-                None => continue,
-                Some((_, Sample::Counter(_))) => MetricType::Counter,
-                Some((_, Sample::Gauge(_))) => MetricType::Gauge,
-                Some((_, Sample::Histogram(..))) => MetricType::Histogram,
-            };
-            let mut family = encoder.encode_descriptor(name, help, None, kind)?;
+        for Family { name, help, kind, series } in &self.0 {
+            let mut family = encoder.encode_descriptor(name, help, None, *kind)?;
             for (labels, sample) in series {
                 let encode = |series: &mut prometheus_client::encoding::MetricEncoder| match sample
                 {

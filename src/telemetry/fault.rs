@@ -27,12 +27,16 @@ pub enum Fault {
     Export,
     Accept,
     ConnectionLimit,
+    RequestLimit,
+    MemoryLimit,
+    DescriptorLimit,
     Panic,
 }
 
 impl Fault {
     pub const UPSTREAM: [Self; 5] =
         [Self::Connect, Self::Timeout, Self::Closed, Self::Protocol, Self::Body];
+    pub const OVERLOAD: [Self; 3] = [Self::RequestLimit, Self::MemoryLimit, Self::DescriptorLimit];
 
     /// The `event` of its log line.
     pub(super) fn event(self) -> &'static str {
@@ -40,6 +44,7 @@ impl Fault {
             Self::Export => "export_error",
             Self::Accept => "accept_error",
             Self::ConnectionLimit => "connection_limit",
+            Self::RequestLimit | Self::MemoryLimit | Self::DescriptorLimit => "overloaded",
             Self::Panic => "panic",
             _ => "upstream_error",
         }

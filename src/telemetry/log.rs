@@ -1,5 +1,6 @@
 //! The log: a short queue of events, and a thread that writes them.
 
+pub mod diagnostics;
 mod event;
 mod format;
 mod writer;
@@ -18,11 +19,16 @@ pub use event::{AnomalyLine, Event, timestamp};
 use super::limiter::Limiter;
 use super::{Output, Telemetry, VariantCounts};
 use crate::config::settings;
+use crate::net::Permits;
 use crate::policy::Anomaly;
+use format::Line;
 use writer::Writer;
 
 /// Lines that may wait for stdout.
 const QUEUE: usize = 256;
+/// Diagnostics get half of the queue, so that they cannot crowd out an anomaly.
+const DIAGNOSTICS_QUEUED: usize = QUEUE / 2;
+const DIAGNOSTICS_PER_SECOND: u32 = 200;
 /// Anomaly lines that the status page shows.
 const RECENT: usize = 50;
 
@@ -39,6 +45,7 @@ pub struct Log {
     queue: SyncSender<Message>,
     /// Caps each kind over all its variants, so that a flood of one kind cannot hide another.
     kinds: [Limiter; Anomaly::COUNT],
+    diagnostics: (Limiter, Permits),
     recent: Mutex<VecDeque<Arc<AnomalyLine>>>,
     finishing: AtomicBool,
     /// Disconnects when the writer has ended.
@@ -54,6 +61,13 @@ impl Log {
         let log = Self {
             queue,
             kinds: std::array::from_fn(|_| kind_limiter()),
+            diagnostics: (
+                Limiter::new(
+                    DIAGNOSTICS_PER_SECOND,
+                    Duration::from_secs(1) / DIAGNOSTICS_PER_SECOND,
+                ),
+                Permits::default(),
+            ),
             recent: Mutex::default(),
             finishing: AtomicBool::new(false),
             finished: Mutex::new(finished),
@@ -109,6 +123,15 @@ impl Telemetry {
         recent.push_front(line.clone());
         drop(recent);
         self.emit(Event::Anomaly(line, variant.clone()));
+    }
+
+    /// Logs a `tracing` event. `line` is called only if the limits let it be logged.
+    fn diagnostic(&self, line: impl FnOnce() -> Line) {
+        let (limiter, queued) = &self.log.diagnostics;
+        match queued.acquire(1, DIAGNOSTICS_QUEUED).filter(|_| limiter.allows()) {
+            Some(permit) => self.emit(Event::Diagnostic(line(), permit)),
+            None => self.counters.log_lines_dropped.increment(),
+        }
     }
 
     /// Notes a line that was not written. What it stood for goes into a later summary.

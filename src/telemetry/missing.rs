@@ -13,6 +13,9 @@ use super::variants::{NONE, OTHER, fits_a_label};
 use crate::config::settings;
 use crate::policy::{Policy, Verdict};
 
+/// Past `metrics.max_series`, this many more series keep the variant and lose only the segment.
+const SERIES_WITHOUT_SEGMENT: usize = 1024;
+
 /// The two forms hash alike, so that a look-up allocates nothing.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 struct Key<Text> {
@@ -35,6 +38,7 @@ pub(super) struct MissingBudget {
     /// Unknown variants have a tenth to themselves, and so cannot use up the rest.
     unknown_series: AtomicUsize,
     known_series: AtomicUsize,
+    series_without_segment: AtomicUsize,
 }
 
 impl MissingBudget {
@@ -45,6 +49,7 @@ impl MissingBudget {
             max_segments: metrics.max_segments,
             unknown_series: unknown.into(),
             known_series: (metrics.max_series - unknown).into(),
+            series_without_segment: SERIES_WITHOUT_SEGMENT.into(),
         }
     }
 
@@ -64,8 +69,12 @@ impl MissingBudget {
     fn admits_series(&self, policy: Policy, series: usize) -> bool {
         let left =
             if policy == Policy::Unknown { &self.unknown_series } else { &self.known_series };
-        left.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(series)).is_ok()
+        take(left, series)
     }
+}
+
+fn take(left: &AtomicUsize, amount: usize) -> bool {
+    left.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(amount)).is_ok()
 }
 
 /// The counts of one variant.
@@ -73,7 +82,8 @@ impl MissingBudget {
 pub(super) struct MissingCounts(RwLock<HashMap<Key<Arc<str>>, Count>>);
 
 impl MissingCounts {
-    pub(super) fn count(&self, verdict: &Verdict<'_>, budget: &MissingBudget) {
+    /// `other` has the counts of the variant `_other`, which takes what is past every cap.
+    pub(super) fn count(&self, verdict: &Verdict<'_>, budget: &MissingBudget, other: &Self) {
         if verdict.missing.is_empty() {
             return;
         }
@@ -92,11 +102,16 @@ impl MissingCounts {
         if budget.admits_series(verdict.rule.policy, verdict.missing_actions().count()) {
             return self.add(key);
         }
-        // Past the cap the segment is lost, but the count of each action stays exact.
+        // Past the cap the segment is lost, and then the variant, but the count of each action stays exact.
         for action in verdict.missing_actions() {
             let key = Key { segment: OTHER, actions: action, expected };
-            if !self.add_to_existing(key) {
+            if self.add_to_existing(key) {
+                continue;
+            }
+            if take(&budget.series_without_segment, 1) {
                 self.add(key);
+            } else if !other.add_to_existing(key) {
+                other.add(key);
             }
         }
     }

@@ -114,7 +114,7 @@ impl Variants {
         if verdict.signed {
             variant.signed.increment();
         }
-        variant.missing.count(verdict, &self.missing_budget);
+        variant.missing.count(verdict, &self.missing_budget, &self.other.missing);
         variant
     }
 

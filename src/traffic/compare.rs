@@ -200,7 +200,12 @@ impl Comparer {
         let (pairs, waiting) = mpsc::channel(against.concurrency);
         let thread = std::thread::spawn(move || {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-            runtime.block_on(compare(waiting, &against, &target, &Sender::new(config)))
+            runtime.block_on(compare(
+                waiting,
+                &against,
+                &target,
+                &Sender::new(config.upstream.clone()),
+            ))
         });
         Self { pairs, thread }
     }

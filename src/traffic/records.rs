@@ -65,6 +65,11 @@ impl<R: Read> Records<R> {
         }
     }
 
+    #[cfg(any(test, fuzzing))]
+    pub(super) fn buffered(&self) -> usize {
+        self.buffer.capacity()
+    }
+
     /// Reads more, and says whether there was any.
     fn fill(&mut self) -> bool {
         if self.ended {

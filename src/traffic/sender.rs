@@ -5,14 +5,13 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use http::header::{CONTENT_TYPE, HOST};
-use http::{HeaderMap, HeaderValue, Method, Request, StatusCode};
+use http::{HeaderMap, HeaderValue, Method, StatusCode};
 use http_body_util::{BodyExt, Limited};
-use smallvec::smallvec;
+use tower::ServiceExt;
 
-use crate::config::Config;
-use crate::proxy::{Failure, RequestBody};
-use crate::telemetry::Fault;
-use crate::upstream::{Client, Outgoing};
+use crate::config::settings;
+use crate::net::{Memory, Permits};
+use crate::upstream::{Client, Descriptors, Dialer, ErrorKind, Outages, Request, RequestBody};
 
 const MAX_ANSWER_BYTES: usize = 4 << 20;
 
@@ -24,13 +23,17 @@ pub struct Answer {
 
 pub struct Sender {
     client: Client,
-    config: Arc<Config>,
+    settings: Arc<settings::Upstream>,
 }
 
 impl Sender {
-    /// Calls the upstream of `config`.
-    pub fn new(config: Arc<Config>) -> Self {
-        Self { client: Client::default(), config }
+    /// Whoever uses it bounds the calls in flight, so the client is given no limits of its own.
+    pub fn new(settings: Arc<settings::Upstream>) -> Self {
+        let memory = Arc::new(Memory::new(|| 0, usize::MAX));
+        let descriptors = Descriptors { permits: Permits::default(), limit: usize::MAX };
+        let first = descriptors.permits.empty();
+        let dialer = Dialer::new(memory, descriptors, Outages::default(), None);
+        Self { client: Client::new(dialer, first), settings }
     }
 
     /// The error is `ConnectionRefused` if no connection could be made, for whatever reason.
@@ -41,29 +44,24 @@ impl Sender {
         mut headers: HeaderMap,
         body: Bytes,
     ) -> io::Result<Answer> {
-        let host = HeaderValue::from_str(self.config.upstream.target.authority.as_str());
+        let host = HeaderValue::from_str(self.settings.target.authority.as_str());
         headers.entry(HOST).or_insert(host.map_err(io::Error::other)?);
         headers.entry(CONTENT_TYPE).or_insert(HeaderValue::from_static("application/json"));
-        let request = Request::builder().method(method).uri(target).body(());
+        let request = http::Request::builder().method(method).uri(target).body(());
         let (mut head, ()) = request.map_err(io::Error::other)?.into_parts();
         head.headers = headers;
-        let body = RequestBody::whole(smallvec![body], None);
-        let mut request =
-            Outgoing::new(&self.config, &mut head, body, None, false).map_err(io::Error::other)?;
+        let request = Request::new(head, RequestBody::whole(body), self.settings.clone());
 
         let call = async {
-            let response = self.client.send(&self.config, &mut request).await.map_err(
-                |failure| match failure {
-                    Failure::Upstream(Fault::Connect, cause) => {
-                        io::Error::new(io::ErrorKind::ConnectionRefused, cause)
-                    }
-                    failure => io::Error::other(failure),
-                },
-            )?;
+            let response =
+                self.client.clone().oneshot(request).await.map_err(|error| match error.kind {
+                    ErrorKind::Connect => io::Error::new(io::ErrorKind::ConnectionRefused, error),
+                    _ => io::Error::other(error),
+                })?;
             let status = response.status();
             let body = Limited::new(response.into_body(), MAX_ANSWER_BYTES).collect().await;
             Ok(Answer { status, body: body.map_err(io::Error::other)?.to_bytes() })
         };
-        tokio::time::timeout(self.config.file.upstream.timeout.0, call).await?
+        tokio::time::timeout(self.settings.write_timeout, call).await?
     }
 }

@@ -1,103 +1,142 @@
-//! HTTP/2 to the service, on hyper: one connection for each worker.
+//! HTTP/2 to the service, on h2: one connection for each caller's connection.
 
-use std::error::Error;
-use std::sync::Arc;
+mod connection;
+mod upload;
 
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use h2::{Reason, RecvStream};
 use http::header::CONTENT_LENGTH;
-use http::{Request, Response};
-use hyper::body::Incoming;
-use hyper::client::conn::http2::{Builder, SendRequest};
-use hyper_util::rt::{TokioExecutor, TokioIo};
-use tokio::sync::Mutex;
+use http::{HeaderValue, Response};
+use http_body::{Body, Frame};
+use tokio::task::AbortHandle;
+use tracing::debug;
 
-use super::dial::dial;
-use crate::config::Config;
-use crate::proxy::failure::Failure;
-use crate::proxy::request_body::{Framing, RequestBody};
-use crate::telemetry::Fault;
+pub(super) use connection::Current;
 
-const ATTEMPTS: u32 = 3;
+use super::request::Framing;
+use super::{Client, Error, ErrorKind, Request};
+use connection::Lease;
+use upload::Upload;
 
-/// The connection, and the config that it was made for.
-#[derive(Default)]
-pub struct Http2(Mutex<Option<(SendRequest<RequestBody>, Arc<Config>)>>);
+/// A service that ends each connection after a few streams can refuse one request several times.
+const ATTEMPTS: u32 = 16;
 
-impl Http2 {
-    /// Sends a request again only if it was never written, or the service refused it unprocessed.
-    pub async fn send(
-        &self,
-        config: &Arc<Config>,
-        mut request: Request<RequestBody>,
-    ) -> Result<Response<Incoming>, Failure> {
-        // hyper would believe a stale length.
-        match request.body().framing(request.method()) {
-            Framing::AsItCame => None,
-            Framing::Length(length) => request.headers_mut().insert(CONTENT_LENGTH, length.into()),
-            Framing::Unknown => request.headers_mut().remove(CONTENT_LENGTH),
-        };
-        let mut attempts = 0;
-        loop {
-            attempts += 1;
-            let copy = copy(&request);
-            let mut sender = self.sender(config, attempts > 1).await?;
-            let mut error = match sender.try_send_request(request).await {
-                Ok(response) => return Ok(response),
-                Err(error) => error,
-            };
-            let copy = copy.filter(|_| was_refused(error.error()));
-            match error.take_message().or(copy) {
-                Some(again) if attempts < ATTEMPTS => request = again,
-                _ => return Err(failure(error.into_error())),
+/// Sends a request again only if it was never written, or if the service refused it unprocessed.
+pub(super) async fn send(
+    client: Client,
+    mut request: Box<Request>,
+) -> Result<Response<ResponseBody>, Error> {
+    prepare_head(&mut request)?;
+    let mut attempts = 0;
+    loop {
+        attempts += 1;
+        let lease = client.0.http2.lease(&client, &request.settings).await?;
+        let head = http::Request::from_parts(request.head.clone(), ());
+        let is_bodiless = Upload::has_nothing_to_send(&request.body);
+        let error = match lease.sender().send_request(head, is_bodiless) {
+            Ok((mut response, stream)) => {
+                let mut upload = Upload::new(stream, &mut request, &client, is_bodiless);
+                let answered = poll_fn(|cx| match upload.poll(cx) {
+                    Poll::Ready(Err(error)) => Poll::Ready(Err(error)),
+                    _ => Pin::new(&mut response).poll(cx).map(Ok),
+                });
+                let error = match answered.await? {
+                    Ok(response) => {
+                        lease.backlog().clear();
+                        let upload = upload.go_on_alone();
+                        return Ok(response.map(|stream| ResponseBody { stream, lease, upload }));
+                    }
+                    Err(error) => error,
+                };
+                match upload.rewind().filter(|_| was_refused(&error)) {
+                    Some(body) => request.body = body,
+                    None => return Err(classify(error)),
+                }
+                error
             }
+            Err(error) => error,
+        };
+        if !error.is_reset() {
+            lease.retire();
         }
-    }
-
-    /// `suspect` means that the current connection has just turned a request away.
-    async fn sender(
-        &self,
-        config: &Arc<Config>,
-        suspect: bool,
-    ) -> Result<SendRequest<RequestBody>, Failure> {
-        let mut current = self.0.lock().await;
-        if let Some((sender, made_for)) = &*current
-            && !(suspect || sender.is_closed())
-            && Arc::ptr_eq(made_for, config)
-        {
-            return Ok(sender.clone());
+        if attempts == ATTEMPTS {
+            return Err(classify(error));
         }
-        let max_head = config.file.limits.max_header_bytes.0 as u32;
-        let socket = TokioIo::new(dial(config).await?);
-        let mut builder = Builder::new(TokioExecutor::new());
-        let handshake = builder.max_header_list_size(max_head).handshake(socket);
-        let (sender, connection) = handshake.await.map_err(failure)?;
-        tokio::spawn(connection);
-        *current = Some((sender.clone(), config.clone()));
-        Ok(sender)
+        debug!(%error, "the service did not take a stream; sending it again");
     }
 }
 
-fn copy(request: &Request<RequestBody>) -> Option<Request<RequestBody>> {
-    let mut copy = Request::new(request.body().try_clone()?);
-    *copy.method_mut() = request.method().clone();
-    *copy.uri_mut() = request.uri().clone();
-    *copy.version_mut() = request.version();
-    *copy.headers_mut() = request.headers().clone();
-    Some(copy)
-}
-
-fn cause(error: &hyper::Error) -> Option<&h2::Error> {
-    std::iter::successors(error.source(), |&cause| cause.source()).find_map(|c| c.downcast_ref())
+fn prepare_head(request: &mut Request) -> Result<(), Error> {
+    let Request { head, more_headers, body, settings, .. } = request;
+    super::head::for_http2(head, &settings.target.authority)?;
+    head.extensions.clear();
+    for (name, value) in more_headers.drain(..) {
+        let value = HeaderValue::from_bytes(value.as_bytes());
+        head.headers.insert(name, value.expect("it has no control characters"));
+    }
+    match body.framing(&head.method) {
+        Framing::AsItCame => None,
+        Framing::Length(length) => head.headers.insert(CONTENT_LENGTH, length.into()),
+        Framing::Unknown => head.headers.remove(CONTENT_LENGTH),
+    };
+    Ok(())
 }
 
 /// RFC 9113 promises that a stream refused in these two ways was not processed.
-fn was_refused(error: &hyper::Error) -> bool {
-    cause(error).filter(|error| error.is_remote()).is_some_and(|error| match error.reason() {
-        Some(h2::Reason::REFUSED_STREAM) => true,
-        reason => error.is_go_away() && reason == Some(h2::Reason::NO_ERROR),
-    })
+fn was_refused(error: &h2::Error) -> bool {
+    let refusal = if error.is_go_away() { Reason::NO_ERROR } else { Reason::REFUSED_STREAM };
+    error.is_remote() && error.reason() == Some(refusal)
 }
 
-fn failure(error: hyper::Error) -> Failure {
-    let is_protocol = cause(&error).is_some_and(h2::Error::is_library);
-    Failure::upstream(if is_protocol { Fault::Protocol } else { Fault::Closed }, error)
+fn classify(error: h2::Error) -> Error {
+    let kind = match error.reason() {
+        _ if error.is_library() => ErrorKind::Protocol,
+        Some(reason) if error.is_reset() => ErrorKind::Reset(reason),
+        _ => ErrorKind::Closed,
+    };
+    kind.because(error)
+}
+
+/// A response's body. Dropping it before its end resets the stream.
+pub struct ResponseBody {
+    stream: RecvStream,
+    lease: Lease,
+    /// The task that sends the rest of the request.
+    upload: Option<AbortHandle>,
+}
+
+impl Body for ResponseBody {
+    type Data = Bytes;
+    type Error = Error;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Error>>> {
+        let Some(data) = ready!(self.stream.poll_data(cx)).transpose().map_err(classify)? else {
+            let trailers = ready!(self.stream.poll_trailers(cx)).map_err(classify)?;
+            return Poll::Ready(trailers.map(|trailers| Ok(Frame::trailers(trailers))));
+        };
+        // This fails only for a stream that has ended, which needs no more window.
+        let _ = self.stream.flow_control().release_capacity(data.len());
+        self.lease.backlog().taken(data.len());
+        Poll::Ready(Some(Ok(Frame::data(data))))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.stream.is_end_stream()
+    }
+}
+
+impl Drop for ResponseBody {
+    fn drop(&mut self) {
+        // After a whole response, the service may still want the rest of the request.
+        if let Some(upload) = self.upload.take().filter(|_| !self.stream.is_end_stream()) {
+            upload.abort();
+        }
+    }
 }

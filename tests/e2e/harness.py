@@ -102,6 +102,8 @@ def uvicorn(port: int, *arguments: str) -> Command:
 
 def samples(port: int, name: str) -> list[tuple[dict[str, str], float]]:
     page = HTTP.get(f"http://127.0.0.1:{port}/metrics").text
+    if f"# TYPE {name.removesuffix('_count')} " not in page:
+        raise LookupError(f"there is no metric {name}")
     families = text_string_to_metric_families(page)
     return [(s.labels, s.value) for family in families for s in family.samples if s.name == name]
 

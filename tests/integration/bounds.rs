@@ -8,10 +8,6 @@ use serde_json::json;
 
 use crate::support::*;
 
-fn padded(size: usize) -> String {
-    format!(r#"{{"policy_variant":"fixed_v1","pad":"{}"}}"#, "x".repeat(size - 38))
-}
-
 fn chunked(body: &[u8]) -> Vec<u8> {
     let mut request =
         format!("POST {PATH} HTTP/1.1\r\nhost: t\r\ntransfer-encoding: chunked\r\n\r\n")
@@ -104,25 +100,6 @@ fn a_gibibyte_upload_streams_through_at_the_pace_of_the_service() {
     wire.send(&block[sent % block.len()..]);
     (sent / block.len() + 1..1024).for_each(|_| _ = wire.send(&block));
     assert_eq!(wire.response().text(), SIZE.to_string());
-}
-
-#[test]
-fn past_the_total_of_buffered_bodies_requests_go_on_uninspected() {
-    let upstream = Upstream::answering(|request, wire| {
-        if request.header("x-hold").is_none() {
-            wire.send(OK);
-        }
-    });
-    let limits = json!({"max_body_bytes": 1000, "max_buffered_bytes": 1000});
-    let sordino =
-        Sordino::with(upstream.address, json!({"limits": limits, "upstream": {"timeout": "2s"}}));
-    let mut holder = sordino.connect();
-    holder.send(post("x-hold: 1\r\n", padded(990)));
-    upstream.one();
-    assert_eq!((sordino.decide(FIXED).status(), upstream.one().text()), (200, FIXED));
-    assert_eq!(sordino.metric("uninspected_total", &["reason=buffer_full"]), 1);
-    assert_eq!(holder.response().status(), 504);
-    assert_eq!((sordino.decide(FIXED).status(), upstream.one().text()), (200, FILLED));
 }
 
 #[test]

@@ -130,7 +130,8 @@ fn what_arrives_and_what_comes_back_is_the_same_with_and_without_sordino() {
             }
             let added = ["content-length", "transfer-encoding", "x-forwarded-for", "sordino-"];
             assert_eq!(comparable(arrived, &added), comparable(sent, &added), "seed {seed}");
-            assert_eq!(comparable(came_back, &[]), comparable(answer, &[]), "seed {seed}");
+            let added: &[_] = if answer.header("date").is_some() { &[] } else { &["date"] };
+            assert_eq!(comparable(came_back, added), comparable(answer, &[]), "seed {seed}");
         }
         assert_eq!(filled > 0, mode == "enforce");
     }

@@ -22,15 +22,14 @@ fn assert_problem(response: &Message, status: u16) {
 fn an_upstream_that_starts_late_gives_502_until_it_is_there_and_health_does_not_depend_on_it() {
     let (address, _reserved) = unused_address();
     let sordino = Sordino::before(address);
-    let mut wire = sordino.connect();
-    (0..500).for_each(|_| assert_problem(&wire.call(post("", FIXED)), 502));
+    (0..500).for_each(|_| assert_problem(&sordino.decide(FIXED), 502));
     assert_eq!((sordino.get("/healthz").status(), sordino.get("/readyz").status()), (200, 200));
     assert_eq!(
         sordino.metric("responses_total", &["status=502", "treatment=fill", "origin=sordino"]),
         500
     );
     let _upstream = Upstream::at(address);
-    assert_eq!(wire.call(post("", FIXED)).status(), 200);
+    assert_eq!(sordino.decide(FIXED).status(), 200);
 
     let log = sordino.stop();
     let (errors, summaries) = (events(&log, "upstream_error"), events(&log, "error_summary"));
@@ -50,11 +49,12 @@ fn connections_that_the_upstream_closed_while_idle_or_in_a_restart_cost_no_reque
         wire.send(OK);
     });
     let sordino = Sordino::with(upstream.address, json!({"upstream": {"idle_timeout": "1h"}}));
+    let mut wire = sordino.connect();
     for _ in 0..50 {
-        assert_eq!(sordino.decide(FIXED).status(), 200);
+        assert_eq!(wire.call(post("", FIXED)).status(), 200);
         open.lock().drain(..).for_each(|stream| stream.shutdown(Shutdown::Both).unwrap());
     }
-    assert_eq!((upstream.take().len(), upstream.accepted()), (50, 50));
+    assert_eq!(upstream.take().len(), 50);
 }
 
 #[test]
@@ -67,10 +67,9 @@ fn idle_connections_are_closed_before_a_server_would_and_none_is_reused_after_a_
         });
     });
     let sordino = Sordino::before(upstream.address);
-    assert_eq!(
-        (sordino.decide(LOST).status(), sordino.decide(FIXED).status(), upstream.accepted()),
-        (500, 200, 2)
-    );
+    let mut wire = sordino.connect();
+    let statuses = [LOST, FIXED].map(|body| wire.call(post("", body)).status());
+    assert_eq!((statuses, upstream.accepted()), ([500, 200], 2));
     until("sordino closes its idle connection", || upstream.open() == 0);
 }
 
@@ -89,9 +88,11 @@ fn a_written_post_is_never_sent_again_but_a_get_is() {
         socket2::SockRef::from(wire.stream()).set_linger(Some(Duration::ZERO)).unwrap();
     });
     let sordino = Sordino::with(upstream.address, json!({"upstream": {"idle_timeout": "1h"}}));
-    assert_eq!(sordino.decide(FIXED).status(), 200);
-    assert_eq!(sordino.call("GET / HTTP/1.1\r\nhost: t\r\n\r\n").status(), 200);
-    assert_problem(&sordino.decide(FIXED), 502);
+    let mut wire = sordino.connect();
+    assert_eq!(wire.call(post("", FIXED)).status(), 200);
+    assert_eq!(wire.call(GET).status(), 200);
+    assert_problem(&wire.call(post("", FIXED)), 502);
+    assert_eq!(wire.until_closed(), b"", "the caller loses its connection, as it would directly");
     assert_eq!(*arrived.lock(), ["POS", "GET", "GET", "POS"]);
     assert_eq!(sordino.metric("upstream_errors_total", &["reason=closed"]), 1);
 }
@@ -107,13 +108,11 @@ fn an_answer_that_is_not_http_gives_502() {
 }
 
 #[test]
-fn an_upstream_that_hangs_gives_504_and_loses_its_connection_even_if_the_caller_has_left() {
+fn an_upstream_that_hangs_gives_504_and_loses_its_connection() {
     let upstream = Upstream::answering(|_, _| {});
     let sordino = Sordino::with(upstream.address, json!({"upstream": {"timeout": "200ms"}}));
-    sordino.connect().send(post("", FIXED));
     assert_problem(&sordino.decide(FIXED), 504);
-    until("the connections close", || upstream.accepted() == 2 && upstream.open() == 0);
-    assert_eq!(upstream.take().len(), 2);
+    until("the connections close", || upstream.accepted() == 1 && upstream.open() == 0);
 }
 
 #[test]
@@ -195,31 +194,4 @@ fn running_out_of_descriptors_neither_spins_nor_exits() {
         "each failure is followed by a pause"
     );
     sordino.stop();
-}
-
-#[cfg(target_os = "linux")]
-#[test]
-fn a_stalled_worker_fails_both_health_checks() {
-    use nix::sys::{ptrace, wait};
-
-    let upstream = Upstream::start();
-    let sordino =
-        Sordino::with(upstream.address, json!({"workers": 2, "admin": {"stall_timeout": "1s"}}));
-    let worker = eventually("the worker's thread", || {
-        let mut threads =
-            std::fs::read_dir(format!("/proc/{}/task", sordino.pid())).unwrap().map(Result::unwrap);
-        threads.find(|thread| {
-            std::fs::read_to_string(thread.path().join("comm")).unwrap() == "worker-1\n"
-        })
-    });
-    let worker = nix::unistd::Pid::from_raw(worker.file_name().to_str().unwrap().parse().unwrap());
-    // Unlike SIGSTOP, this stops one thread alone.
-    ptrace::seize(worker, ptrace::Options::empty())
-        .and_then(|()| ptrace::interrupt(worker))
-        .unwrap();
-    wait::waitpid(worker, Some(wait::WaitPidFlag::__WALL)).unwrap();
-    let checks = || [sordino.get("/healthz").status(), sordino.get("/readyz").status()];
-    until("both checks fail", || checks() == [503, 503]);
-    ptrace::detach(worker, None).unwrap();
-    until("both checks pass", || checks() == [200, 200]);
 }

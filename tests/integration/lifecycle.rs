@@ -150,7 +150,7 @@ fn several_workers_share_the_connections_and_the_counts() {
     let sordino =
         Sordino::with(upstream.address, json!({"workers": 3, "upstream": {"idle_timeout": "1h"}}));
     (0..6).for_each(|_| sordino.decide_all([LOST; 50]));
-    assert_eq!(upstream.accepted(), 3, "each worker has its own pool");
+    assert_eq!(upstream.accepted(), 6, "each caller has its own connection");
     assert_eq!(sordino.metric("anomalies_total", &[]), 300);
     sordino.stop();
 }

@@ -22,8 +22,6 @@ fn answering_with(response: String, then_closes: bool) -> (Upstream, Sordino) {
     (upstream, sordino)
 }
 
-const GET: &str = "GET / HTTP/1.1\r\nhost: t\r\n\r\n";
-
 #[test]
 fn each_valid_form_arrives_whole_and_its_connection_is_reused_only_if_that_is_safe() {
     for (response, then_closes, connections) in [

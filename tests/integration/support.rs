@@ -18,6 +18,7 @@ pub use wire::{Message, Wire, gunzip, gzip, post};
 pub const PATIENCE: Duration = Duration::from_secs(30);
 
 pub const PATH: &str = "/v1/decide";
+pub const GET: &str = "GET / HTTP/1.1\r\nhost: test\r\n\r\n";
 pub const FIXED: &str = r#"{"policy_variant":"fixed_v1"}"#;
 pub const FILLED: &str = concat!(
     r#"{"policy_variant":"fixed_v1","posteriors":{"no_ad":{"alpha":1,"beta":1},"#,
@@ -26,6 +27,11 @@ pub const FILLED: &str = concat!(
 /// A learned caller that has lost its state.
 pub const LOST: &str = r#"{"policy_variant":"thompson_v1","segment_id":"de","request_id":"r-17"}"#;
 pub const PARTIAL: &str = r#"{"policy_variant":"thompson_v1","posteriors":{"no_ad":{}}}"#;
+
+/// A fixed variant's request of exactly `size` bytes.
+pub fn padded(size: usize) -> String {
+    format!(r#"{{"policy_variant":"fixed_v1","pad":"{}"}}"#, "x".repeat(size - 38))
+}
 
 /// Waits until `probe` gives something.
 #[track_caller]

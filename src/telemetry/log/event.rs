@@ -5,10 +5,12 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use serde::Serialize;
+use serde_json::{Value, json};
 use tracing::Level;
 
-use super::format::List;
+use super::format::Line;
 use crate::config::Mode;
+use crate::net::Permit;
 use crate::policy::{Anomaly, State, Treatment};
 use crate::telemetry::{Fault, Finding, VariantCounts};
 
@@ -33,99 +35,103 @@ pub struct AnomalyLine {
 }
 
 pub enum Event {
-    Started { listen: SocketAddr, admin_listen: SocketAddr, upstream: String, mode: Mode },
-    ConnectionsCapped { max_connections: usize, open_files: u64 },
+    Started {
+        listen: SocketAddr,
+        admin_listen: SocketAddr,
+        upstream: String,
+        mode: Mode,
+    },
+    ConnectionsCapped {
+        max_connections: usize,
+        open_files: u64,
+    },
     Anomaly(Arc<AnomalyLine>, Arc<VariantCounts>),
-    AnomalySummary { kind: Anomaly, variant: String, suppressed: u64 },
+    AnomalySummary {
+        kind: Anomaly,
+        variant: String,
+        suppressed: u64,
+    },
     AlwaysFiring(Finding),
-    Fault { fault: Fault, error: String, trace_id: Option<String> },
-    FaultSummary { fault: Fault, suppressed: u64 },
-    Reloaded { mode: Mode },
-    RestartRequired { keys: Vec<String> },
-    ReloadFailed { problems: Vec<String> },
+    Fault {
+        fault: Fault,
+        error: String,
+        trace_id: Option<String>,
+    },
+    FaultSummary {
+        fault: Fault,
+        suppressed: u64,
+    },
+    Reloaded {
+        mode: Mode,
+    },
+    RestartRequired {
+        keys: Vec<String>,
+    },
+    ReloadFailed {
+        problems: Vec<String>,
+    },
+    /// The permit is its share of the queue.
+    Diagnostic(Line, Permit),
     Draining,
-    Stopped { connections_cut: usize },
+    Stopped {
+        connections_cut: usize,
+    },
 }
 
 impl Event {
-    /// Hands the event to this thread's `tracing` subscriber.
-    pub(super) fn trace(&self, time: SystemTime) {
-        let timestamp = timestamp(time);
-        macro_rules! line {
-            ($level:ident, $event:expr $(, $field:ident = $value:expr)* $(,)?) => {
-                tracing::event!(Level::$level, timestamp, event = $event $(, $field = $value)*)
-            };
-        }
-        match self {
-            Self::Started { listen, admin_listen, upstream, mode } => line!(
-                INFO,
+    pub(super) fn to_line(&self) -> Line {
+        let (level, event, fields) = match self {
+            Self::Started { listen, admin_listen, upstream, mode } => (
+                Level::INFO,
                 "started",
-                version = env!("CARGO_PKG_VERSION"),
-                listen = listen.to_string(),
-                admin_listen = admin_listen.to_string(),
-                upstream = upstream,
-                mode = mode.to_string(),
+                json!({
+                    "version": env!("CARGO_PKG_VERSION"),
+                    "listen": listen,
+                    "admin_listen": admin_listen,
+                    "upstream": upstream,
+                    "mode": mode,
+                }),
             ),
-            Self::ConnectionsCapped { max_connections, open_files } => line!(
-                INFO,
+            Self::ConnectionsCapped { max_connections, open_files } => (
+                Level::INFO,
                 "connections_capped",
-                max_connections = max_connections,
-                open_files = open_files,
+                json!({"max_connections": max_connections, "open_files": open_files}),
             ),
-            Self::Anomaly(line, _) => line!(
-                WARN,
-                "anomaly",
-                kind = line.kind.to_string(),
-                variant = line.variant,
-                segment = line.segment,
-                request_id = line.request_id,
-                missing = tracing::field::debug(List(&line.missing)),
-                unknown_action = line.unknown_action,
-                posteriors = line.posteriors.to_string(),
-                treatment = line.treatment.to_string(),
-                trace_id = line.trace_id,
-            ),
-            Self::AnomalySummary { kind, variant, suppressed } => line!(
-                WARN,
+            Self::Anomaly(line, _) => {
+                let mut fields = json!(line);
+                fields["timestamp"].take();
+                (Level::WARN, "anomaly", fields)
+            }
+            Self::AnomalySummary { kind, variant, suppressed } => (
+                Level::WARN,
                 "anomaly_summary",
-                kind = kind.to_string(),
-                variant = variant,
-                suppressed = suppressed,
+                json!({"kind": kind, "variant": variant, "suppressed": suppressed}),
             ),
-            Self::AlwaysFiring(finding) => line!(
-                WARN,
-                "always_firing",
-                kind = finding.kind.to_string(),
-                variant = finding.variant,
-                requests = finding.requests,
-                anomalies = finding.anomalies,
-                cause = finding.cause,
-            ),
-            Self::Fault { fault, error, trace_id } => line!(
-                ERROR,
+            Self::AlwaysFiring(finding) => (Level::WARN, "always_firing", json!(finding)),
+            Self::Fault { fault, error, trace_id } => (
+                Level::ERROR,
                 fault.event(),
-                reason = <&str>::from(fault),
-                error = error,
-                trace_id = trace_id,
+                json!({"reason": <&str>::from(fault), "error": error, "trace_id": trace_id}),
             ),
-            Self::FaultSummary { fault, suppressed } => line!(
-                ERROR,
+            Self::FaultSummary { fault, suppressed } => (
+                Level::ERROR,
                 "error_summary",
-                of = fault.event(),
-                reason = <&str>::from(fault),
-                suppressed = suppressed,
+                json!({"of": fault.event(), "reason": <&str>::from(fault), "suppressed": suppressed}),
             ),
-            Self::Reloaded { mode } => line!(INFO, "reloaded", mode = mode.to_string()),
+            Self::Reloaded { mode } => (Level::INFO, "reloaded", json!({"mode": mode})),
             Self::RestartRequired { keys } => {
-                line!(WARN, "restart_required", keys = tracing::field::debug(List(keys)));
+                (Level::WARN, "restart_required", json!({"keys": keys}))
             }
             Self::ReloadFailed { problems } => {
-                line!(ERROR, "reload_failed", problems = tracing::field::debug(List(problems)));
+                (Level::ERROR, "reload_failed", json!({"problems": problems}))
             }
-            Self::Draining => line!(INFO, "draining"),
+            Self::Diagnostic(line, _permit) => return line.clone(),
+            Self::Draining => (Level::INFO, "draining", json!({})),
             Self::Stopped { connections_cut } => {
-                line!(INFO, "stopped", connections_cut = connections_cut);
+                (Level::INFO, "stopped", json!({"connections_cut": connections_cut}))
             }
-        }
+        };
+        let Value::Object(fields) = fields else { unreachable!("each event's fields are a map") };
+        Line { level, event, fields }
     }
 }

@@ -10,11 +10,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::mpsc::{Receiver, Sender};
 use std::time::{Duration, Instant, SystemTime};
 
-use parking_lot::Mutex;
 use strum::VariantArray;
-use tracing::Level;
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::layer::{Layer, SubscriberExt};
 
 use super::format::LineFormat;
 use super::{Event, Message};
@@ -30,7 +26,7 @@ const NAMED_IN_SUMMARY: usize = 5;
 
 pub struct Writer {
     messages: Receiver<Message>,
-    sink: Arc<Sink>,
+    sink: Sink,
     format: LineFormat,
     summary_interval: Duration,
     _alive: Sender<()>,
@@ -47,73 +43,67 @@ impl Writer {
             (LogFormat::Text, _) | (LogFormat::Auto, true) => LineFormat::Text,
             (LogFormat::Json, _) | (LogFormat::Auto, false) => LineFormat::Json,
         };
-        let state = SinkState { writer: output.writer, written: false, mid_line: false };
-        let sink = Arc::new(Sink(Mutex::new(state)));
+        let sink = Sink { writer: output.writer, mid_line: false };
         Self { messages, sink, format, summary_interval: config.summary_interval, _alive: alive }
     }
 
     pub fn spawn(self, telemetry: Arc<Telemetry>) -> io::Result<()> {
-        let lines = tracing_subscriber::fmt::layer()
-            .event_format(self.format)
-            .with_writer(self.sink.clone())
-            .log_internal_errors(false);
-        // Libraries log per request or per batch, so only sordino's own events are let through.
-        let own = Targets::new().with_target(env!("CARGO_CRATE_NAME"), Level::INFO);
-        let subscriber = tracing_subscriber::registry().with(lines.with_filter(own));
-        let run = move || tracing::subscriber::with_default(subscriber, || self.run(&telemetry));
+        let run = move || self.run(&telemetry);
         std::thread::Builder::new().name("log".into()).spawn(run).map(drop)
     }
 
-    fn run(self, telemetry: &Telemetry) {
-        let handle = |message| {
-            if let Message::Event(time, event) = message
-                && !self.write(time, &event)
-            {
-                telemetry.lost(&event);
-            }
-        };
+    fn run(mut self, telemetry: &Telemetry) {
         let mut due = Instant::now() + self.summary_interval;
         while !telemetry.log.finishing.load(SeqCst) {
             let wait = due.saturating_duration_since(Instant::now());
             if let Ok(message) = self.messages.recv_timeout(wait) {
-                handle(message);
+                self.handle(message, telemetry);
             }
             if Instant::now() >= due {
                 self.summarise(telemetry);
                 due = Instant::now() + self.summary_interval;
             }
         }
-        self.messages.try_iter().for_each(handle);
+        while let Ok(message) = self.messages.try_recv() {
+            self.handle(message, telemetry);
+        }
         self.summarise(telemetry);
     }
 
-    /// Says whether the whole line was written.
-    fn write(&self, time: SystemTime, event: &Event) -> bool {
-        event.trace(time);
-        std::mem::take(&mut self.sink.0.lock().written)
+    fn handle(&mut self, message: Message, telemetry: &Telemetry) {
+        if let Message::Event(time, event) = message
+            && !self.write(time, &event)
+        {
+            telemetry.lost(&event);
+        }
     }
 
-    fn summarise(&self, telemetry: &Telemetry) {
-        // Writes one line for `shares`, and hands their counts back if that fails.
-        let settle = |shares: &[(&str, &Tally, u64)], event: &dyn Fn(u64) -> Event| {
-            let suppressed = shares.iter().map(|(.., count)| count).sum();
+    /// Says whether the whole line was written.
+    fn write(&mut self, time: SystemTime, event: &Event) -> bool {
+        self.sink.write_line(&self.format.render(time, &event.to_line())).is_ok()
+    }
+
+    fn summarise(&mut self, telemetry: &Telemetry) {
+        // Writes one line for `counts`, and hands their counts back if that fails.
+        let mut settle = |counts: &[(&str, &Tally, u64)], event: &dyn Fn(u64) -> Event| {
+            let suppressed = counts.iter().map(|(.., count)| count).sum();
             if suppressed > 0 && !self.write(SystemTime::now(), &event(suppressed)) {
                 telemetry.counters.log_lines_dropped.increment();
-                shares.iter().for_each(|(_, tally, count)| tally.unlogged.add(*count));
+                counts.iter().for_each(|(_, tally, count)| tally.unlogged.add(*count));
             }
         };
 
         let variants = telemetry.variants.all();
         for &kind in Anomaly::VARIANTS {
             let tallies = variants.iter().map(|v| (v.label.as_str(), &v.anomalies[kind as usize]));
-            let mut shares: Vec<_> =
+            let mut counts: Vec<_> =
                 tallies.map(|(label, tally)| (label, tally, tally.unlogged.take())).collect();
-            shares.sort_by_key(|&(label, _, count)| (label == OTHER, Reverse(count)));
-            let (named, rest) = shares.split_at(NAMED_IN_SUMMARY.min(shares.len() - 1));
-            for (label, shares) in named.chunks(1).map(|one| (one[0].0, one)).chain([(OTHER, rest)])
+            counts.sort_by_key(|&(label, _, count)| (label == OTHER, Reverse(count)));
+            let (named, rest) = counts.split_at(NAMED_IN_SUMMARY.min(counts.len() - 1));
+            for (label, counts) in named.chunks(1).map(|one| (one[0].0, one)).chain([(OTHER, rest)])
             {
                 let variant = || label.to_owned();
-                settle(shares, &|suppressed| Event::AnomalySummary {
+                settle(counts, &|suppressed| Event::AnomalySummary {
                     kind,
                     variant: variant(),
                     suppressed,
@@ -122,23 +112,26 @@ impl Writer {
         }
         for &fault in Fault::VARIANTS {
             let tally = telemetry.faults.of(fault);
-            let share = ("", tally, tally.unlogged.take());
-            settle(&[share], &|suppressed| Event::FaultSummary { fault, suppressed });
+            let count = ("", tally, tally.unlogged.take());
+            settle(&[count], &|suppressed| Event::FaultSummary { fault, suppressed });
         }
     }
 }
 
-/// Takes whole lines from the subscriber, and remembers how the last one fared.
-struct Sink(Mutex<SinkState>);
-
-struct SinkState {
+struct Sink {
     writer: Box<dyn Write + Send>,
-    written: bool,
     /// A line broke off, so the next must not be glued to it.
     mid_line: bool,
 }
 
-impl SinkState {
+impl Sink {
+    fn write_line(&mut self, line: &str) -> io::Result<()> {
+        if self.mid_line {
+            self.put(b"\n")?;
+        }
+        self.put(line.as_bytes())
+    }
+
     fn put(&mut self, mut bytes: &[u8]) -> io::Result<()> {
         while !bytes.is_empty() {
             match self.writer.write(bytes) {
@@ -151,22 +144,6 @@ impl SinkState {
                 Err(error) => return Err(error),
             }
         }
-        Ok(())
-    }
-}
-
-impl Write for &Sink {
-    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
-        let mut state = self.0.lock();
-        if state.mid_line {
-            state.put(b"\n")?;
-        }
-        state.put(line)?;
-        state.written = true;
-        Ok(line.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
         Ok(())
     }
 }

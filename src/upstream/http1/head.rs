@@ -8,28 +8,28 @@ use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode};
 use httparse::{Header, ParserConfig, Status};
 use hyper::ext::ReasonPhrase;
 
-use super::body::Decoder;
-use crate::config::file::Limits;
+use super::decoder::Decoder;
+use crate::config::settings::HeadLimits;
 use crate::protocol::{has_other_coding, lists};
-use crate::proxy::failure::Cause;
+use crate::upstream::{Error, ErrorKind};
 
 /// Room on the stack. A head with more is parsed again, with room on the heap.
 const USUAL_HEADERS: usize = 32;
 
-pub struct Head {
-    pub response: Response<()>,
-    pub decoder: Decoder,
-    pub keeps_alive: bool,
+pub(super) struct Head {
+    pub(super) response: Response<()>,
+    pub(super) decoder: Decoder,
+    pub(super) keeps_alive: bool,
 }
 
 /// Takes a whole head from `unread`, if one is there, and skips interim ones other than 101.
 /// The response is given the allocation of `spare`.
-pub fn parse(
+pub(super) fn parse(
     unread: &mut BytesMut,
-    spare: &mut HeaderMap,
+    spare: &mut Option<HeaderMap>,
     is_head: bool,
-    limits: &Limits,
-) -> Result<Option<Head>, Cause> {
+    limits: HeadLimits,
+) -> Result<Option<Head>, Error> {
     let mut parser = ParserConfig::default();
     parser
         .allow_obsolete_multiline_headers_in_responses(true)
@@ -39,17 +39,23 @@ pub fn parse(
         let mut parsed = httparse::Response::new(&mut []);
         let mut status = parser.parse_response_with_uninit_headers(&mut parsed, unread, &mut usual);
         if status == Err(httparse::Error::TooManyHeaders) {
-            many.resize(limits.max_headers, MaybeUninit::uninit());
+            many.resize(limits.lines, MaybeUninit::uninit());
             status = parser.parse_response_with_uninit_headers(&mut parsed, unread, &mut many);
         }
-        let length = match status? {
-            Status::Complete(length) if length <= limits.max_header_bytes.0 => length,
-            Status::Partial if unread.len() <= limits.max_header_bytes.0 => return Ok(None),
-            _ => return Err("a head larger than limits.max_header_bytes".into()),
+        let length = match status.map_err(|error| ErrorKind::Protocol.because(error))? {
+            Status::Complete(length) if length <= limits.bytes => length,
+            Status::Partial if unread.len() <= limits.bytes => return Ok(None),
+            _ => {
+                return Err(
+                    ErrorKind::Protocol.because("a head larger than limits.max_header_bytes")
+                );
+            }
         };
         let is_interim = matches!(parsed.code, Some(100 | 102..200));
-        let head =
-            (!is_interim).then(|| read(&parsed, std::mem::take(spare), is_head)).transpose()?;
+        let head = (!is_interim)
+            .then(|| read(&parsed, spare.take().unwrap_or_default(), is_head))
+            .transpose()
+            .map_err(|cause| ErrorKind::Protocol.because(cause))?;
         unread.advance(length);
         if head.is_some() {
             return Ok(head);
@@ -61,15 +67,16 @@ fn read(
     parsed: &httparse::Response<'_, '_>,
     mut headers: HeaderMap,
     is_head: bool,
-) -> Result<Head, Cause> {
-    let status = StatusCode::from_u16(parsed.code.unwrap_or_default())?;
+) -> Result<Head, &'static str> {
+    let status =
+        StatusCode::from_u16(parsed.code.unwrap_or_default()).map_err(|_| "an invalid status")?;
     let (mut length, mut chunked, mut has_connection) = (None, false, false);
     for header in parsed.headers.iter() {
         let (name, value) = field(header).ok_or("an invalid header")?;
         if name == CONTENT_LENGTH {
             let stated = content_length(header.value).ok_or("an invalid Content-Length")?;
             match length.replace(stated) {
-                Some(earlier) if earlier != stated => return Err("two different lengths".into()),
+                Some(earlier) if earlier != stated => return Err("two different lengths"),
                 Some(_) => continue,
                 None => {}
             }
@@ -79,7 +86,7 @@ fn read(
         headers.append(name, value);
     }
     if chunked && (has_other_coding(&headers) || !lists(&headers, &TRANSFER_ENCODING, "chunked")) {
-        return Err("a Transfer-Encoding other than chunked".into());
+        return Err("a Transfer-Encoding other than chunked");
     }
     let is_ambiguous = chunked && headers.remove(CONTENT_LENGTH).is_some();
 
@@ -100,13 +107,15 @@ fn read(
     (*response.status_mut(), *response.headers_mut()) = (status, headers);
     if let Some(reason) = parsed.reason.filter(|&reason| Some(reason) != status.canonical_reason())
     {
-        response.extensions_mut().insert(ReasonPhrase::try_from(reason.as_bytes())?);
+        response
+            .extensions_mut()
+            .insert(ReasonPhrase::try_from(reason.as_bytes()).map_err(|_| "an invalid reason")?);
     }
     Ok(Head { response, decoder, keeps_alive })
 }
 
 /// A folded value is put on one line.
-pub fn field(header: &Header<'_>) -> Option<(HeaderName, HeaderValue)> {
+pub(super) fn field(header: &Header<'_>) -> Option<(HeaderName, HeaderValue)> {
     let value = HeaderValue::from_bytes(header.value).or_else(|_| {
         let lines = header.value.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii);
         HeaderValue::from_bytes(&lines.collect::<Vec<_>>().join(&b' '))

@@ -9,41 +9,53 @@ use std::time::Instant;
 
 use parking_lot::Mutex;
 
-use super::Connection;
-use crate::config::Config;
-use crate::upstream::dial::is_quiet;
+use super::Open;
+use crate::config::settings;
+use crate::upstream::dial::{Dialer, is_quiet};
 
+/// Only a pool that callers share can reach this.
 const MAX_IDLE: usize = 1024;
 
 /// The connections, each with the end of its idle time, oldest first.
 #[derive(Default)]
-pub struct Pool(Mutex<VecDeque<(Box<Connection>, Instant)>>);
+pub(in crate::upstream) struct Pool(Mutex<VecDeque<(Box<Open>, Instant)>>);
 
 impl Pool {
     /// The connection that was used last: it is the furthest from the server's time-out.
-    pub(super) fn take(&self, config: &Arc<Config>) -> Option<Box<Connection>> {
+    pub(super) fn take(&self, settings: &Arc<settings::Upstream>) -> Option<Box<Open>> {
         let now = Instant::now();
         let mut idle = self.0.lock();
-        std::iter::from_fn(|| idle.pop_back()).find_map(|(connection, expiry)| {
-            let fit = now < expiry && Arc::ptr_eq(&connection.config, config);
-            (fit && is_quiet(&connection.socket.stream)).then_some(connection)
+        std::iter::from_fn(|| idle.pop_back()).find_map(|(open, expiry)| {
+            let fit = now < expiry && Arc::ptr_eq(&open.settings, settings);
+            (fit && is_quiet(&open.connection.socket.stream)).then_some(open)
         })
     }
 
-    pub(super) fn put(&self, connection: Box<Connection>) {
-        let expiry = Instant::now() + connection.config.file.upstream.idle_timeout.0;
+    pub(super) fn put(&self, open: Box<Open>) {
+        let expiry = Instant::now() + open.settings.idle_timeout;
         let mut idle = self.0.lock();
         if idle.len() == MAX_IDLE {
             idle.pop_front();
         }
-        idle.push_back((connection, expiry));
+        idle.push_back((open, expiry));
     }
 
-    /// Closes those whose time is up, and those that the service has closed.
-    pub fn sweep(&self) {
+    /// Closes those whose time is up, and those that the service has closed. Says whether any is
+    /// left.
+    pub(in crate::upstream) fn sweep(&self, dialer: &Dialer) -> bool {
         let now = Instant::now();
-        self.0
-            .lock()
-            .retain(|(connection, expiry)| now < *expiry && is_quiet(&connection.socket.stream));
+        let mut idle = self.0.lock();
+        idle.retain(|(open, expiry)| {
+            let is_open = is_quiet(&open.connection.socket.stream);
+            if !is_open {
+                dialer.lost_connection();
+            }
+            is_open && now < *expiry
+        });
+        !idle.is_empty()
+    }
+
+    pub(in crate::upstream) fn clear(&self) {
+        self.0.lock().clear();
     }
 }

@@ -1,97 +1,85 @@
 //! Writes one request, with framing of its own making.
 
+use std::collections::VecDeque;
 use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use bytes::{Buf, Bytes};
+use http::HeaderMap;
 use http::header::{CONTENT_LENGTH, HOST, TRANSFER_ENCODING};
-use http::{HeaderMap, request};
-use http_body::{Body, Frame};
+use smallvec::SmallVec;
 use tokio::io::AsyncWrite;
 
-use crate::proxy::failure::Failure;
-use crate::proxy::request_body::{Framing, RequestBody};
-use crate::route::Annotations;
-use crate::telemetry::Fault;
+use crate::net::Permit;
+use crate::upstream::request::Framing;
+use crate::upstream::{Error, ErrorKind, Request, RequestBody};
 
-/// Data is copied behind the head up to this size, so that a small request is one write.
-const JOIN_UP_TO: usize = 16 * 1024;
+/// Data is copied behind the head up to this size, so that a small request is one plain write.
+const JOIN_UP_TO: usize = 8 * 1024;
 
-/// What goes out is `buffer` from `sent` on, then `large`, then the rest of `body`.
+/// What goes out is `buffer` from `sent` on, then `queue`, then what `body` has yet to give.
 #[derive(Default)]
-pub struct Writer {
+pub(super) struct Writer {
     buffer: Vec<u8>,
     sent: usize,
-    large: Bytes,
+    queue: VecDeque<Bytes>,
+    /// Covers what was in memory at the start, until that has been written.
+    permit: Option<Permit>,
+    /// Present while the caller has more to send.
     body: Option<Box<RequestBody>>,
     chunked: bool,
-    /// Some of it has been written.
+    /// Some of the request has been written.
     started: bool,
-    /// It is safe to send twice, and all of it stays in `buffer`.
+    /// The request is safe to send twice, and all of it stays in `buffer`.
     repeatable: bool,
     given_up: bool,
 }
 
 impl Writer {
-    pub fn new(
-        head: &request::Parts,
-        mut body: RequestBody,
-        verdict: Option<&Annotations>,
-    ) -> Self {
-        let framing = body.framing(&head.method);
-        let mut buffer = Vec::with_capacity(1024);
-        buffer.extend_from_slice(head.method.as_str().as_bytes());
-        buffer.push(b' ');
-        match head.uri.path_and_query().filter(|_| head.uri.authority().is_none()) {
-            Some(target) => buffer.extend_from_slice(target.as_str().as_bytes()),
-            None => buffer.extend_from_slice(head.uri.to_string().as_bytes()),
+    /// Takes the body out of `request`.
+    pub(super) fn new(request: &mut Request) -> Self {
+        let framing = request.body.framing(&request.head.method);
+        let mut writer = Self {
+            buffer: head(request, framing),
+            permit: request.body.permit.take(),
+            chunked: framing == Framing::Unknown,
+            repeatable: request.head.method.is_safe() && framing == Framing::AsItCame,
+            ..Self::default()
+        };
+        let body = &mut request.body;
+        for piece in body.pieces.drain(..) {
+            writer.put_data(piece);
         }
-        buffer.extend_from_slice(b" HTTP/1.1\r\n");
-        for (name, value) in &head.headers {
-            if framing == Framing::AsItCame || name != CONTENT_LENGTH {
-                put_field(&mut buffer, name.as_str(), value.as_bytes());
-            }
+        match body.unread {
+            Some(_) => writer.body = Some(std::mem::take(body).into()),
+            None => writer.put_end(body.trailers.as_deref()),
         }
-        if let Some(verdict) = verdict {
-            verdict.iter().for_each(|(name, value)| put_field(&mut buffer, name, value.as_bytes()));
-        }
-        match framing {
-            Framing::AsItCame => {}
-            Framing::Length(n) => {
-                put_field(&mut buffer, "content-length", itoa::Buffer::new().format(n).as_bytes())
-            }
-            Framing::Unknown => put_field(&mut buffer, "transfer-encoding", b"chunked"),
-        }
-        buffer.extend_from_slice(b"\r\n");
-
-        let chunked = framing == Framing::Unknown;
-        let repeatable = head.method.is_safe() && body.is_end_stream();
-        if let Some(whole) = body.take_if_one_piece(JOIN_UP_TO) {
-            buffer.extend_from_slice(&whole);
-        }
-        let body = (!body.is_end_stream()).then(|| Box::new(body));
-        Self { buffer, body, chunked, repeatable, ..Self::default() }
+        writer
     }
 
-    fn has_more(&self) -> bool {
-        self.sent < self.buffer.len() || !self.large.is_empty() || self.body.is_some()
+    fn has_bytes(&self) -> bool {
+        self.sent < self.buffer.len() || !self.queue.is_empty()
     }
 
-    pub fn is_writing(&self) -> bool {
-        !self.given_up && self.has_more()
+    pub(super) fn is_writing(&self) -> bool {
+        !self.given_up && (self.has_bytes() || self.body.is_some())
     }
 
-    pub fn is_whole(&self) -> bool {
-        !self.given_up && !self.has_more()
+    pub(super) fn is_whole(&self) -> bool {
+        !self.given_up && !self.is_writing()
     }
 
-    pub fn give_up(&mut self) {
+    /// Stops writing, and lets go of the caller's body unless the request can still be sent again.
+    pub(super) fn give_up(&mut self) {
         self.given_up = true;
+        if self.started {
+            (self.queue, self.permit, self.body) = Default::default();
+        }
     }
 
     /// Goes back to the start, and says so, if the service cannot be harmed by that.
-    pub fn rewind(&mut self) -> bool {
+    pub(super) fn rewind(&mut self) -> bool {
         let may = self.repeatable || !self.started;
         if may {
             (self.sent, self.given_up) = (0, false);
@@ -99,12 +87,12 @@ impl Writer {
         may
     }
 
-    /// Ready once the request is written or given up. A failure is reported once.
-    pub fn poll(
+    /// Ready once the request is written or given up. An error is reported once.
+    pub(super) fn poll(
         &mut self,
         cx: &mut Context<'_>,
         socket: &mut (impl AsyncWrite + Unpin),
-    ) -> Poll<Result<(), Failure>> {
+    ) -> Poll<Result<(), Error>> {
         while self.is_writing() {
             ready!(self.poll_step(cx, socket)).inspect_err(|_| self.give_up())?;
         }
@@ -115,86 +103,116 @@ impl Writer {
         &mut self,
         cx: &mut Context<'_>,
         socket: &mut (impl AsyncWrite + Unpin),
-    ) -> Poll<Result<(), Failure>> {
-        while self.large.is_empty()
-            && self.buffer.len() < JOIN_UP_TO
+    ) -> Poll<Result<(), Error>> {
+        while self.queue.is_empty()
             && let Some(body) = &mut self.body
-            && let Poll::Ready(frame) = Pin::new(body).poll_frame(cx)
+            && let Poll::Ready(data) = body.poll_unread(cx)?
         {
-            self.put_frame(frame.transpose()?);
-        }
-        let unsent = &self.buffer[self.sent..];
-        let written = match (unsent.is_empty(), self.large.is_empty()) {
-            (true, true) if self.body.is_some() => return Poll::Pending,
-            (true, true) => return Poll::Ready(Ok(())),
-            (_, true) => Pin::new(socket).poll_write(cx, unsent),
-            (_, false) => Pin::new(socket)
-                .poll_write_vectored(cx, &[IoSlice::new(unsent), IoSlice::new(&self.large)]),
-        };
-        let written = ready!(written).map_err(|error| match error.kind() {
-            io::ErrorKind::TimedOut => Failure::not_reading(),
-            _ => Failure::upstream(Fault::Closed, error),
-        })?;
-
-        let of_buffer = written.min(unsent.len());
-        (self.sent, self.started) = (self.sent + of_buffer, true);
-        if self.sent == self.buffer.len() && !self.repeatable {
-            self.buffer.clear();
-            self.sent = 0;
-        }
-        if written > of_buffer {
-            self.large.advance(written - of_buffer);
-            if self.large.is_empty() {
-                self.end_chunk();
+            self.put_data(data.unwrap_or_default());
+            if let Some(ended) = self.body.take_if(|body| body.unread.is_none()) {
+                self.put_end(ended.trailers.as_deref());
             }
         }
+        if !self.has_bytes() {
+            return if self.body.is_some() { Poll::Pending } else { Poll::Ready(Ok(())) };
+        }
+        let unsent = &self.buffer[self.sent..];
+        let written = if self.queue.is_empty() {
+            Pin::new(socket).poll_write(cx, unsent)
+        } else {
+            let slices = [unsent].into_iter().chain(self.queue.iter().map(|piece| &piece[..]));
+            let slices: SmallVec<[_; 8]> = slices.take(8).map(IoSlice::new).collect();
+            Pin::new(socket).poll_write_vectored(cx, &slices)
+        };
+        self.advance(ready!(written).map_err(|error| match error.kind() {
+            io::ErrorKind::TimedOut => Error::not_reading(),
+            _ => ErrorKind::Closed.because(error),
+        })?);
         Poll::Ready(Ok(()))
     }
 
-    fn put_frame(&mut self, frame: Option<Frame<Bytes>>) {
-        let data = match frame.map(Frame::into_data) {
-            Some(Ok(data)) => data,
-            Some(Err(trailers)) => return self.finish(trailers.trailers_ref()),
-            None => return self.finish(None),
-        };
-        // An empty chunk would end the body.
-        if data.is_empty() {
-            return;
+    fn advance(&mut self, mut written: usize) {
+        let of_buffer = written.min(self.buffer.len() - self.sent);
+        (self.sent, self.started) = (self.sent + of_buffer, true);
+        written -= of_buffer;
+        if self.sent == self.buffer.len() && !self.repeatable {
+            (self.buffer, self.sent) = (Vec::new(), 0);
         }
-        if self.chunked {
-            self.buffer.extend_from_slice(format!("{:x}\r\n", data.len()).as_bytes());
+        while let Some(piece) = self.queue.pop_front_if(|piece| piece.len() <= written) {
+            written -= piece.len();
         }
-        if data.len() > JOIN_UP_TO {
-            self.large = data;
+        match self.queue.front_mut() {
+            Some(piece) => piece.advance(written),
+            None => self.permit = None,
+        }
+    }
+
+    fn put(&mut self, bytes: Bytes) {
+        if self.queue.is_empty() && self.buffer.len() + bytes.len() <= JOIN_UP_TO {
+            self.buffer.extend_from_slice(&bytes);
         } else {
-            self.buffer.extend_from_slice(&data);
-            self.end_chunk();
+            self.queue.push_back(bytes);
         }
     }
 
-    fn end_chunk(&mut self) {
-        if self.chunked {
-            self.buffer.extend_from_slice(b"\r\n");
+    fn put_data(&mut self, data: Bytes) {
+        match data.len() {
+            // An empty chunk would end the body.
+            0 => {}
+            length if self.chunked => {
+                self.put(format!("{length:x}\r\n").into());
+                self.put(data);
+                self.put(Bytes::from_static(b"\r\n"));
+            }
+            _ => self.put(data),
         }
     }
 
-    fn finish(&mut self, trailers: Option<&HeaderMap>) {
-        self.body = None;
+    fn put_end(&mut self, trailers: Option<&HeaderMap>) {
         if !self.chunked {
             return;
         }
-        self.buffer.extend_from_slice(b"0\r\n");
+        let mut end = b"0\r\n".to_vec();
         for (name, value) in trailers.into_iter().flatten() {
             // A service that merges trailers into the head must not find framing among them.
             if ![CONTENT_LENGTH, TRANSFER_ENCODING, HOST].contains(name) {
-                put_field(&mut self.buffer, name.as_str(), value.as_bytes());
+                put_field(&mut end, name.as_str(), value.as_bytes());
             }
         }
-        self.buffer.extend_from_slice(b"\r\n");
+        end.extend_from_slice(b"\r\n");
+        self.put(end.into());
     }
 }
 
-/// Neither the `http` types nor the words of a verdict can hold a line break.
+fn head(Request { head, more_headers, .. }: &Request, framing: Framing) -> Vec<u8> {
+    let mut buffer = Vec::with_capacity(1024);
+    buffer.extend_from_slice(head.method.as_str().as_bytes());
+    buffer.push(b' ');
+    match head.uri.path_and_query().filter(|_| head.uri.authority().is_none()) {
+        Some(target) => buffer.extend_from_slice(target.as_str().as_bytes()),
+        None => buffer.extend_from_slice(head.uri.to_string().as_bytes()),
+    }
+    buffer.extend_from_slice(b" HTTP/1.1\r\n");
+    for (name, value) in &head.headers {
+        if framing == Framing::AsItCame || name != CONTENT_LENGTH {
+            put_field(&mut buffer, name.as_str(), value.as_bytes());
+        }
+    }
+    for (name, value) in more_headers {
+        put_field(&mut buffer, name, value.as_bytes());
+    }
+    match framing {
+        Framing::AsItCame => {}
+        Framing::Length(length) => {
+            put_field(&mut buffer, "content-length", itoa::Buffer::new().format(length).as_bytes())
+        }
+        Framing::Unknown => put_field(&mut buffer, "transfer-encoding", b"chunked"),
+    }
+    buffer.extend_from_slice(b"\r\n");
+    buffer
+}
+
+/// Neither the `http` types nor `more_headers` can hold a line break.
 #[inline]
 fn put_field(buffer: &mut Vec<u8>, name: &str, value: &[u8]) {
     buffer.reserve(name.len() + value.len() + 4);

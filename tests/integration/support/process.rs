@@ -221,6 +221,8 @@ impl Sordino {
     }
 
     /// The series of `sordino_{name}` that have each of `labels`, written as `key=value`.
+    /// It fails if there is no metric of that name.
+    #[track_caller]
     pub fn series(&self, name: &str, labels: &[&str]) -> Vec<String> {
         let labels: Vec<_> =
             labels.iter().map(|label| label.replacen('=', "=\"", 1) + "\"").collect();
@@ -229,10 +231,14 @@ impl Sordino {
             line.split(['{', ' ']).next() == Some(&name)
                 && labels.iter().all(|label| line.contains(label))
         };
-        self.get("/metrics").text().lines().filter(wanted).map(str::to_owned).collect()
+        let page = self.get("/metrics");
+        let family = name.trim_end_matches("_bucket").trim_end_matches("_count");
+        assert!(page.text().contains(&format!("# TYPE {family} ")), "there is no metric {name}");
+        page.text().lines().filter(wanted).map(str::to_owned).collect()
     }
 
     /// The sum of those series.
+    #[track_caller]
     pub fn metric(&self, name: &str, labels: &[&str]) -> u64 {
         let value = |line: &String| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap();
         self.series(name, labels).iter().map(value).sum()

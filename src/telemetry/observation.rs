@@ -13,56 +13,45 @@ use http::{HeaderMap, Method, StatusCode, Uri, Version};
 use super::log::AnomalyLine;
 use super::trace::{Context, Judged, Outcome, Record};
 use super::variants::NONE;
-use super::{CallerError, Fault, Origin, Telemetry, VariantCounts, clipped, timestamp};
+use super::{CallerFault, Fault, Origin, Telemetry, VariantCounts, clipped, timestamp};
 use crate::config::Config;
 use crate::policy::{Anomaly, Uninspected, Verdict};
 
-pub struct Exchange {
-    telemetry: Arc<Telemetry>,
-    config: Arc<Config>,
+pub struct Observation {
     started: Instant,
     method: Method,
     uri: Uri,
     version: Version,
-    peer: IpAddr,
     context: Context,
     variant: Option<Arc<VariantCounts>>,
     outcome: Outcome,
 }
 
-impl Exchange {
-    pub fn begin(
-        telemetry: Arc<Telemetry>,
-        config: Arc<Config>,
-        head: &Parts,
-        peer: IpAddr,
-    ) -> Self {
+impl Observation {
+    pub fn begin(telemetry: &Telemetry, config: &Config, head: &Parts) -> Self {
         let sampling = telemetry.tracer.as_ref().map(|_| &config.tracing);
         Self {
             started: Instant::now(),
             method: head.method.clone(),
             uri: head.uri.clone(),
             version: head.version,
-            peer,
             context: Context::of(&head.headers, sampling),
             variant: None,
             outcome: Outcome::default(),
-            telemetry,
-            config,
         }
     }
 
-    pub fn uninspected(&mut self, reason: Uninspected) {
-        self.telemetry.counters.uninspected[reason as usize].increment();
+    pub fn uninspected(&mut self, telemetry: &Telemetry, reason: Uninspected) {
+        telemetry.counters.uninspected[reason as usize].increment();
         self.outcome.uninspected = Some(reason);
     }
 
     /// Counts the request, and logs its anomalies as far as the limits allow.
-    pub fn judged(&mut self, verdict: &Verdict<'_>) {
-        let variant = self.telemetry.variants.count(verdict);
+    pub fn judged(&mut self, telemetry: &Telemetry, verdict: &Verdict<'_>) {
+        let variant = telemetry.variants.count(verdict);
         for kind in verdict.anomalies.iter() {
             let line = || anomaly_line(kind, verdict, self.context.keep());
-            self.telemetry.anomaly(&variant, kind, line);
+            telemetry.anomaly(&variant, kind, line);
         }
         self.variant = Some(variant);
         self.outcome.judged = Some(Judged::of(verdict));
@@ -75,43 +64,40 @@ impl Exchange {
     }
 
     /// The head of the response is ready.
-    pub fn answered(&mut self, status: StatusCode, origin: Origin) {
+    pub fn answered(&mut self, telemetry: &Telemetry, status: StatusCode, origin: Origin) {
         let treatment = self.outcome.judged.as_ref().map(|judged| judged.treatment);
-        self.telemetry.counters.responses.count(status, treatment, origin);
+        telemetry.counters.responses.count(status, treatment, origin);
         if let Some(variant) = &self.variant {
             variant.latency.observe(self.started.elapsed());
         }
         self.outcome.response = Some((status, origin));
     }
 
-    pub fn failed(&mut self, fault: Fault, error: &dyn Error) {
-        self.telemetry.fault_in_trace(fault, error, || self.context.keep());
+    pub fn failed(&mut self, telemetry: &Telemetry, fault: Fault, error: &dyn Error) {
+        telemetry.fault_in_trace(fault, error, || self.context.keep());
         self.outcome.fault = Some(fault);
     }
 
-    pub fn failed_through_caller(&self, error: CallerError) {
-        self.telemetry.counters.caller_errors[error as usize].increment();
-    }
-}
-
-/// Dropping ends the request, also when its caller has gone away.
-impl Drop for Exchange {
-    fn drop(&mut self) {
-        let Some(tracer) = &self.telemetry.tracer else { return };
+    /// Call it once, when nothing more will happen to the request.
+    pub fn end(&mut self, telemetry: &Telemetry, config: &Arc<Config>, peer: IpAddr) {
+        if self.outcome.response.is_none() {
+            telemetry.counters.caller_errors[CallerFault::Left as usize].increment();
+        }
+        let Some(tracer) = &telemetry.tracer else { return };
         let Some(identity) = self.context.take_recorded() else { return };
         let record = Record {
             identity,
-            config: self.config.clone(),
+            config: config.clone(),
             started: self.started,
             ended: Instant::now(),
             method: std::mem::take(&mut self.method),
             path: clipped(self.uri.path()),
             version: self.version,
-            peer: self.peer,
+            peer,
             outcome: std::mem::take(&mut self.outcome).clipped(),
         };
         if let Err(spans) = tracer.offer(record) {
-            self.telemetry.counters.spans_dropped.add(spans);
+            telemetry.counters.spans_dropped.add(spans);
         }
     }
 }

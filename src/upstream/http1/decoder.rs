@@ -5,11 +5,11 @@ use http_body::Frame;
 use httparse::{EMPTY_HEADER, Status};
 
 use super::head::field;
-use crate::config::file::Limits;
+use crate::config::settings::HeadLimits;
 
 /// What comes next. Each count is of the bytes that are left, and is not zero.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Decoder {
+pub(super) enum Decoder {
     Length(u64),
     UntilClosed,
     ChunkSize,
@@ -19,16 +19,20 @@ pub enum Decoder {
     Done,
 }
 
-pub enum Step {
+pub(super) enum Step {
     Frame(Frame<Bytes>),
     NeedsMore,
     End,
 }
 
 impl Decoder {
-    pub fn step(&mut self, unread: &mut BytesMut, limits: &Limits) -> Result<Step, &'static str> {
+    pub(super) fn step(
+        &mut self,
+        unread: &mut BytesMut,
+        limits: HeadLimits,
+    ) -> Result<Step, &'static str> {
         // Only a chunk's first line, or the trailers, can pile up.
-        let partial = |unread: &BytesMut| match unread.len() <= limits.max_header_bytes.0 {
+        let partial = |unread: &BytesMut| match unread.len() <= limits.bytes {
             true => Ok(Step::NeedsMore),
             false => Err("chunk framing larger than limits.max_header_bytes"),
         };
@@ -61,7 +65,7 @@ impl Decoder {
                 Self::ChunkEnd if unread[..] == *b"\r" => return Ok(Step::NeedsMore),
                 Self::ChunkEnd => return Err("a chunk longer than its size"),
                 Self::Trailers => {
-                    let mut room = vec![EMPTY_HEADER; limits.max_headers];
+                    let mut room = vec![EMPTY_HEADER; limits.lines];
                     let parsed = httparse::parse_headers(unread, &mut room)
                         .map_err(|_| "invalid trailers")?;
                     let Status::Complete((length, fields)) = parsed else { return partial(unread) };
@@ -90,6 +94,7 @@ impl Decoder {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::upstream::http1::oracle::LIMITS;
 
     /// Feeds `wire` in parts of `size`. Gives the data, the trailers' count and what is left over.
     fn decode(wire: &[u8], size: usize) -> Result<(Vec<u8>, usize, usize), &'static str> {
@@ -97,7 +102,7 @@ mod tests {
             (Decoder::ChunkSize, BytesMut::new(), wire.chunks(size));
         let (mut data, mut trailers) = (Vec::new(), 0);
         loop {
-            match decoder.step(&mut unread, &Limits::default())? {
+            match decoder.step(&mut unread, LIMITS)? {
                 Step::Frame(frame) => {
                     data.extend(frame.data_ref().into_iter().flatten());
                     trailers += frame.trailers_ref().map_or(0, http::HeaderMap::len);

@@ -1,0 +1,78 @@
+//! Reads a decision request's body into one piece, or as much of it as the limits allow.
+
+use std::future::poll_fn;
+
+use super::layer::Inner;
+use super::{Error, Exchange, Request};
+use crate::net::{Need, SMALL_BYTES};
+use crate::policy::Uninspected;
+use crate::upstream::{self, RequestBody, Response};
+
+/// Larger bodies leave a quarter of `limits.max_buffered_bytes` to those up to this size.
+const MEDIUM_BYTES: usize = 128 << 10;
+
+pub(super) async fn buffer(mut request: Request, mut inner: impl Inner) -> Result<Response, Error> {
+    if request.to_inspect {
+        let Request { message, exchange, .. } = &mut request;
+        let read = read(message, exchange).await;
+        if let Some(reason) = read.map_err(|error| Error::of_upstream(error, exchange))? {
+            exchange.observation.lock().uninspected(exchange.telemetry(), reason);
+            request.to_inspect = false;
+        }
+    }
+    inner.call(request).await
+}
+
+/// Gives the reason if the body cannot be inspected. What has been read of it is then sent first,
+/// and the rest is streamed.
+async fn read(
+    upstream::Request { head, body, .. }: &mut upstream::Request,
+    exchange: &Exchange,
+) -> Result<Option<Uninspected>, upstream::Error> {
+    let route = &exchange.config.judge.route;
+    let declared = body.unread.as_ref().and_then(|unread| unread.size_hint().exact());
+    if let Err(reason) = route.admit(&head.headers, declared.unwrap_or(0)) {
+        return Ok(Some(reason));
+    }
+    let mut gathered = Vec::new();
+    while let Some(chunk) = poll_fn(|cx| body.poll_unread(cx)).await? {
+        let length = gathered.len() + chunk.len();
+        // A body that comes in one chunk is already in memory, so it needs no more.
+        if gathered.is_empty() && body.unread.is_none() {
+            body.pieces.push(chunk);
+            return Ok(None);
+        }
+        let capacity = match declared {
+            _ if length <= gathered.capacity() => gathered.capacity(),
+            // A declared length is believed only in proportion to what has arrived.
+            Some(declared) => (length * 16).min(declared as usize).max(length),
+            None if length <= SMALL_BYTES => (length * 2).min(SMALL_BYTES),
+            None => (length * 2).min(route.max_body_bytes),
+        };
+        let refusal = match length > route.max_body_bytes {
+            true => Some(Uninspected::TooLarge),
+            false => (!reserve(body, capacity, exchange)).then_some(Uninspected::BufferFull),
+        };
+        if refusal.is_some() {
+            body.pieces.extend([gathered.into(), chunk]);
+            return Ok(refusal);
+        }
+        gathered.reserve_exact(capacity - gathered.len());
+        gathered.extend_from_slice(&chunk);
+    }
+    body.pieces.push(gathered.into());
+    Ok(None)
+}
+
+/// Says whether the body may take `capacity` bytes. A small one may for as long as any request is
+/// admitted, so that large or slow bodies cannot keep it from being judged.
+fn reserve(body: &mut RequestBody, capacity: usize, exchange: &Exchange) -> bool {
+    let (shared, config) = (exchange.shared(), &exchange.config);
+    if capacity <= SMALL_BYTES {
+        return shared.memory.allows(Need::Request);
+    }
+    let total = config.proxy.max_buffered_bytes;
+    let limit = if capacity <= MEDIUM_BYTES { total } else { (total / 4 * 3).max(capacity) };
+    let permit = body.permit.get_or_insert_with(|| shared.buffered.empty());
+    shared.memory.allows(Need::Large) && permit.grow_to(capacity, limit)
+}

@@ -1,0 +1,148 @@
+//! The one error type of the request path. It says whose fault it is, and what the caller is told.
+
+use std::io;
+
+use http::StatusCode;
+use serde_json::json;
+
+use super::exchange::{Exchange, Upload};
+use crate::policy::{State, Verdict};
+use crate::protocol::Refusal;
+use crate::protocol::grpc::Code;
+use crate::telemetry::{CallerFault, Fault};
+use crate::upstream::{self, ErrorKind};
+
+#[derive(Debug)]
+pub struct Error {
+    pub(super) blame: Blame,
+    pub refusal: Box<Refusal>,
+}
+
+#[derive(Debug)]
+pub(super) enum Blame {
+    /// It is counted, and never logged.
+    Caller(CallerFault),
+    /// It is counted, and logged with its cause at a limited rate.
+    Service(Fault, io::Error),
+    /// sordino is at one of its limits. It is reported like a fault of the service.
+    Overload(Fault, io::Error),
+    /// The panic hook has already reported it.
+    Bug,
+    /// A rule rejects the request, and its verdict has already been counted.
+    Rule,
+}
+
+impl Error {
+    fn new(blame: Blame, status: u16, code: Code, detail: impl Into<String>) -> Self {
+        let status = StatusCode::from_u16(status).expect("each status here is valid");
+        Self { blame, refusal: Refusal::new(status, code, detail.into()).into() }
+    }
+
+    pub(super) fn bad_request(detail: &str) -> Self {
+        Self::new(Blame::Caller(CallerFault::BadRequest), 400, Code::Internal, detail)
+    }
+
+    pub(super) fn unsupported(detail: &str) -> Self {
+        Self::new(Blame::Caller(CallerFault::BadRequest), 501, Code::Unimplemented, detail)
+    }
+
+    fn of_caller(fault: CallerFault) -> Self {
+        let (status, code, detail) = match fault {
+            CallerFault::BodyTimeout => {
+                (408, Code::DeadlineExceeded, "The request's body did not arrive in time.")
+            }
+            // nginx's status for this. Only a caller that has merely half-closed can read it.
+            CallerFault::Left => (499, Code::Canceled, "The service took the close for leaving."),
+            _ => (400, Code::Internal, "The request's body is cut short or badly framed."),
+        };
+        Self::new(Blame::Caller(fault), status, code, detail)
+    }
+
+    pub(super) fn timeout(cause: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
+        let blame = Blame::Service(Fault::Timeout, io::Error::other(cause));
+        Self::new(blame, 504, Code::DeadlineExceeded, "The service did not answer in time.")
+    }
+
+    /// `fault` names the limit.
+    pub fn overloaded(fault: Fault, cause: impl Into<String>) -> Self {
+        let detail = match fault {
+            Fault::ConnectionLimit => "Too many connections are open.",
+            _ => "sordino is overloaded. The service did not get the request.",
+        };
+        let blame = Blame::Overload(fault, io::Error::other(cause.into()));
+        Self::new(blame, 503, Code::Unavailable, detail)
+    }
+
+    pub fn out_of_memory() -> Self {
+        Self::overloaded(Fault::MemoryLimit, "limits.max_memory_bytes is nearly used up")
+    }
+
+    pub(super) fn panicked() -> Self {
+        Self::new(Blame::Bug, 500, Code::Internal, "sordino has a bug.")
+    }
+
+    pub(super) fn rejected(verdict: &Verdict<'_>) -> Self {
+        let detail = match verdict.state {
+            State::Malformed => "The posteriors are malformed.".into(),
+            _ => format!("The posteriors lack these actions: {}.", verdict.missing),
+        };
+        let mut error = Self::new(Blame::Rule, 422, Code::InvalidArgument, detail);
+        error.refusal.more.insert("posteriors".into(), json!(verdict.state));
+        error.refusal.more.insert("missing".into(), verdict.missing_actions().collect());
+        error
+    }
+
+    /// When the caller's body has failed, the service is not to blame for what follows.
+    pub(super) fn of_upstream(error: upstream::Error, exchange: &Exchange) -> Self {
+        if let Some(&Upload::Failed(fault)) = exchange.upload.get() {
+            return Self::of_caller(fault);
+        }
+        let no_answer = "The service gave no valid answer. It may have got the request.";
+        let (fault, code, detail) = match error.kind {
+            ErrorKind::RequestBody => return Self::of_caller(CallerFault::BodyBroken),
+            ErrorKind::CallerLeft => return Self::of_caller(CallerFault::Left),
+            ErrorKind::InvalidRequest => return Self::bad_request("The Host header is not valid."),
+            ErrorKind::NotReading => return Self::timeout(error),
+            ErrorKind::NoDescriptor => {
+                return Self::overloaded(Fault::DescriptorLimit, error.to_string());
+            }
+            ErrorKind::Connect => (
+                Fault::Connect,
+                Code::Unavailable,
+                "The service could not be reached. It did not get the request.",
+            ),
+            ErrorKind::Closed => (Fault::Closed, Code::Unavailable, no_answer),
+            ErrorKind::Reset(reason) => (Fault::Closed, Code::of_reset(reason), no_answer),
+            ErrorKind::Protocol => (Fault::Protocol, Code::Unavailable, no_answer),
+        };
+        Self::new(Blame::Service(fault, io::Error::other(error)), 502, code, detail)
+    }
+
+    /// The same error, met after the response's head has been passed on.
+    pub(super) fn within_response(mut self) -> Self {
+        if let Blame::Service(fault, _) = &mut self.blame {
+            *fault = Fault::Body;
+        }
+        self
+    }
+
+    /// Counts and logs an error that ends a connection before it has a request.
+    pub fn report_alone(&self, telemetry: &crate::telemetry::Telemetry) {
+        if let Blame::Service(fault, cause) | Blame::Overload(fault, cause) = &self.blame {
+            telemetry.fault(*fault, cause);
+        }
+        let origin = crate::telemetry::Origin::Sordino;
+        telemetry.counters.responses.count(self.refusal.status, None, origin);
+    }
+
+    pub(super) fn report(&self, exchange: &Exchange) {
+        let (telemetry, mut observation) = (exchange.telemetry(), exchange.observation.lock());
+        match &self.blame {
+            Blame::Caller(fault) => telemetry.counters.caller_errors[*fault as usize].increment(),
+            Blame::Service(fault, cause) | Blame::Overload(fault, cause) => {
+                observation.failed(telemetry, *fault, cause);
+            }
+            Blame::Bug | Blame::Rule => {}
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! One request and its response, from the request's head until both bodies have ended.
+
+use std::sync::{Arc, OnceLock};
+
+use http::{Version, request};
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::{Caller, Shared};
+use crate::config::Config;
+use crate::net::Permit;
+use crate::protocol::{Protocol, grpc};
+use crate::telemetry::{CallerFault, Observation, Telemetry};
+
+pub(super) struct Exchange {
+    pub(super) caller: Arc<Caller>,
+    pub(super) config: Arc<Config>,
+    pub(super) protocol: Protocol,
+    pub(super) version: Version,
+    /// When a gRPC caller stops waiting, if it has said.
+    pub(super) deadline: Option<Instant>,
+    /// Absent if the request is past the limit on requests in flight.
+    pub(super) permit: Option<Permit>,
+    pub(super) observation: Mutex<Observation>,
+    /// Unset while the caller's body is still being read.
+    pub(super) upload: OnceLock<Upload>,
+}
+
+/// How the caller's body ended.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Upload {
+    Whole,
+    Failed(CallerFault),
+    /// Nobody wanted the rest.
+    Abandoned,
+}
+
+impl Exchange {
+    pub(super) fn begin(caller: &Arc<Caller>, head: &request::Parts) -> Arc<Self> {
+        let Shared { config, telemetry, requests, .. } = &*caller.shared;
+        let config = config.load_full();
+        let protocol = Protocol::of(&head.headers);
+        let timeout = (protocol == Protocol::Grpc).then(|| grpc::timeout(&head.headers)).flatten();
+        // Further streams get only half, so that a few callers cannot shut out all the others.
+        let limit = config.proxy.max_requests;
+        let limit = if caller.begin_request() { limit } else { limit.div_ceil(2) };
+        Arc::new(Self {
+            caller: caller.clone(),
+            protocol,
+            version: head.version,
+            deadline: timeout.and_then(|timeout| Instant::now().checked_add(timeout)),
+            permit: requests.acquire(1, limit),
+            observation: Observation::begin(telemetry, &config, head).into(),
+            upload: OnceLock::new(),
+            config,
+        })
+    }
+
+    pub(super) fn shared(&self) -> &Shared {
+        &self.caller.shared
+    }
+
+    pub(super) fn telemetry(&self) -> &Telemetry {
+        &self.shared().telemetry
+    }
+}
+
+/// This also runs when the caller has gone away.
+impl Drop for Exchange {
+    fn drop(&mut self) {
+        let Self { caller, config, observation, .. } = self;
+        observation.get_mut().end(&caller.shared.telemetry, config, caller.address);
+        caller.end_request();
+    }
+}

@@ -1,0 +1,80 @@
+//! Finds a decision request's route, has its body judged, and applies the verdict.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use http::Method;
+use http::header::{CONNECTION, TRAILER, UPGRADE};
+
+use super::layer::Inner;
+use super::{Error, Exchange, Request};
+use crate::config::Mode;
+use crate::policy::{Treatment, Uninspected};
+use crate::upstream::{self, Response};
+
+pub(super) fn route<S: Inner>(mut request: Request, mut inner: S) -> S::Future {
+    let head = &mut request.message.head;
+    let paths = &request.exchange.config.judge.paths;
+    request.to_inspect = head.method == Method::POST && paths.find(head.uri.path()).is_some();
+    // Inside a tunnel, further decision requests would pass uninspected.
+    if request.to_inspect && head.headers.remove(UPGRADE).is_some() {
+        head.headers.remove(CONNECTION);
+    }
+    inner.call(request)
+}
+
+pub(super) async fn inspect(
+    mut request: Request,
+    mut inner: impl Inner,
+) -> Result<Response, Error> {
+    if request.to_inspect {
+        treat(&mut request.message, &request.exchange)?;
+    }
+    inner.call(request).await
+}
+
+/// The body is in one piece.
+fn treat(message: &mut upstream::Request, exchange: &Exchange) -> Result<(), Error> {
+    let upstream::Request { head, body, more_headers, .. } = message;
+    // Unless the trailers are announced, a digest among them would go unseen.
+    if let Some(trailers) = body.trailers.as_ref().filter(|_| !head.headers.contains_key(TRAILER)) {
+        for name in trailers.keys() {
+            head.headers.append(TRAILER, name.clone().into());
+        }
+    }
+    let enforcing = exchange.config.proxy.mode == Mode::Enforce;
+    let inspected = unless_it_panics(|| {
+        let mut inspection = exchange.config.judge.route.inspect(&head.headers, &body.pieces[0])?;
+        if let Some(edit) = inspection.edit.take().filter(|_| enforcing) {
+            body.pieces = edit.into_pieces();
+        }
+        Ok(inspection)
+    });
+    let (telemetry, mut observation) = (exchange.telemetry(), exchange.observation.lock());
+    match inspected {
+        Ok(inspection) => {
+            observation.judged(telemetry, &inspection.verdict);
+            if enforcing && inspection.treatment == Treatment::Reject {
+                return Err(Error::rejected(&inspection.verdict));
+            } else if enforcing {
+                *more_headers = inspection.annotations();
+            }
+        }
+        Err(reason) => observation.uninspected(telemetry, reason),
+    }
+    Ok(())
+}
+
+/// The body is replaced only once the whole edit is made, so a panic leaves the request intact.
+fn unless_it_panics<T>(inspect: impl FnOnce() -> Result<T, Uninspected>) -> Result<T, Uninspected> {
+    catch_unwind(AssertUnwindSafe(inspect)).unwrap_or(Err(Uninspected::Panic))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_panic_in_inspection_leaves_the_request_uninspected() {
+        assert_eq!(unless_it_panics::<()>(|| panic!("a bug")), Err(Uninspected::Panic));
+    }
+}

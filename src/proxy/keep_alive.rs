@@ -1,0 +1,35 @@
+//! Tells an HTTP/1 caller when its connection will close behind the response.
+
+use std::convert::Infallible;
+
+use http::header::{CONNECTION, UPGRADE};
+use http::{HeaderValue, Version};
+
+use super::exchange::Upload;
+use super::layer::Inner;
+use super::{Exchange, Request, Response};
+
+pub(super) async fn keep_alive(
+    request: Request,
+    mut inner: impl Inner<Response, Infallible>,
+) -> Result<Response, Infallible> {
+    let Ok(mut response) = inner.call(request).await;
+    let exchange = &response.body().exchange;
+    let version = exchange.version;
+    if version != Version::HTTP_2 && must_close(exchange) && !response.status().is_informational() {
+        exchange.caller.close_after_response();
+        let offers_upgrade = response.headers().contains_key(UPGRADE);
+        let options = if offers_upgrade { "upgrade, close" } else { "close" };
+        response.headers_mut().insert(CONNECTION, HeaderValue::from_static(options));
+        // Otherwise hyper adds `keep-alive` for an HTTP/1.0 caller that asked for it.
+        *response.version_mut() = version;
+    }
+    Ok(response)
+}
+
+/// With part of the request unread, nothing can follow it on the connection.
+fn must_close(exchange: &Exchange) -> bool {
+    exchange.upload.get() != Some(&Upload::Whole)
+        || exchange.caller.is_closing()
+        || !exchange.shared().lifecycle.is_serving()
+}

@@ -1,0 +1,34 @@
+//! The outermost layer: it opens a request's exchange, and counts the response.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+
+use hyper::body::Incoming;
+
+use super::caller_body::CallerBody;
+use super::layer::Inner;
+use super::{Caller, Exchange, Request, Response};
+use crate::telemetry::Origin;
+use crate::upstream;
+
+pub(super) fn observe<S: Inner<Response, Infallible>>(
+    caller: &Arc<Caller>,
+    request: http::Request<Incoming>,
+    mut inner: S,
+) -> impl Future<Output = Result<Response, Infallible>> + use<S> {
+    let (head, body) = request.into_parts();
+    let exchange = Exchange::begin(caller, &head);
+    let body = CallerBody::wrap(body, &exchange);
+    let message = upstream::Request::new(head, body, exchange.config.upstream.clone());
+    async move {
+        let Ok(response) = inner.call(Request { message, exchange, to_inspect: false }).await;
+        let (status, origin) = match response.body().refusal_status() {
+            Some(status) => (status, Origin::Sordino),
+            None => (response.status(), Origin::Service),
+        };
+        let exchange = &response.body().exchange;
+        exchange.observation.lock().answered(exchange.telemetry(), status, origin);
+        exchange.caller.begin_response();
+        Ok(response)
+    }
+}

@@ -1,0 +1,32 @@
+//! The one layer that turns an error into a response.
+
+use std::convert::Infallible;
+use std::panic::AssertUnwindSafe;
+
+use futures_util::FutureExt;
+use tracing::debug;
+
+use super::error::Blame;
+use super::layer::Inner;
+use super::{Error, Request, Response, ResponseBody};
+use crate::telemetry::Fault;
+
+pub(super) async fn rescue(
+    request: Request,
+    mut inner: impl Inner,
+) -> Result<Response, Infallible> {
+    let exchange = request.exchange.clone();
+    let outcome = AssertUnwindSafe(inner.call(request)).catch_unwind().await;
+    let error = match outcome.unwrap_or_else(|_| Err(Error::panicked())) {
+        Ok(response) => return Ok(ResponseBody::of_service(response, exchange)),
+        Err(error) => error,
+    };
+    debug!(caller = %exchange.caller.address, blame = ?error.blame, "a request has failed");
+    error.report(&exchange);
+    // Directly, this caller would have lost its connection. It may reconnect to a healthy pod.
+    if let Blame::Service(Fault::Connect | Fault::Closed, _) = error.blame {
+        exchange.caller.close_after_response();
+    }
+    let response = error.refusal.to_response(exchange.protocol);
+    Ok(response.map(|body| ResponseBody::of_refusal(error.refusal.status, body, exchange)))
+}

@@ -1,0 +1,262 @@
+//! Serves an HTTP/1 caller.
+//!
+//! hyper keeps a connection's buffers at their largest size for as long as it has the connection.
+//! So an idle connection is parked: it is taken out of hyper, and handed to a new instance when its
+//! next request comes.
+
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::Poll;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::StatusCode;
+use hyper::server::conn::http1::Builder;
+use hyper_util::rt::TokioIo;
+use tokio::io::AsyncWriteExt;
+use tokio::time::{Instant, Sleep, sleep};
+use tracing::debug;
+
+use super::connection::service;
+use super::events::{Event, Events};
+use super::socket::{CallerSocket, Link, Reading, linger};
+use super::tunnel;
+use crate::config::settings;
+use crate::net::Need;
+use crate::proxy::{Caller, Error};
+use crate::telemetry::{CallerFault, Origin};
+
+/// How far hyper's buffers for one connection may grow, unless a head may be larger.
+const BUFFER_BYTES: usize = 128 * 1024;
+/// How often a connection that is in use is looked after. One timer serves all its requests.
+const TICK: Duration = Duration::from_millis(200);
+/// How long an idle connection keeps its buffers while there is memory to spare.
+const PARK_AFTER: Duration = Duration::from_secs(1);
+/// A caller that closed in the middle of a response is given up once that has stood still so long.
+const GONE_AFTER: Duration = Duration::from_secs(2);
+
+pub(super) async fn serve(
+    mut socket: CallerSocket,
+    caller: &Arc<Caller>,
+    events: Events,
+    settings: &settings::Server,
+) {
+    socket.reading = Reading::Http1 { head_bytes: 0, after: 0 };
+    let mut watch = Watch::new(caller, socket.link.clone(), events, settings.idle_timeout);
+    let ended = loop {
+        match Box::pin(serve_until_parked(&mut socket, &mut watch, settings)).await {
+            Stop::Parked => {}
+            Stop::Ended(ended) => break ended,
+            Stop::Dropped => return,
+        }
+        // If it were parked again at once, the start of a head would go round in a circle.
+        watch.stays_until_request = (!socket.unread.is_empty()).then(|| caller.requests_begun());
+        loop {
+            tokio::select! {
+                biased;
+                () = socket.readable() => break,
+                order = watch.next_order(true) => {
+                    if matches!(order, Order::Finish | Order::Drop) {
+                        return;
+                    }
+                }
+            }
+        }
+        watch.tick_soon();
+    };
+    caller.client.close_idle();
+    Box::pin(finish(socket, caller, ended, settings)).await;
+}
+
+/// Why hyper no longer has the connection.
+enum Stop {
+    Parked,
+    Ended(hyper::Result<()>),
+    /// It is to be closed at once.
+    Dropped,
+}
+
+async fn serve_until_parked(
+    socket: &mut CallerSocket,
+    watch: &mut Watch<'_>,
+    settings: &settings::Server,
+) -> Stop {
+    let caller = watch.caller;
+    let mut connection = Builder::new()
+        .header_read_timeout(None)
+        .half_close(true)
+        .max_headers(settings.head.lines)
+        .max_header_size(settings.head.bytes)
+        .max_buf_size(settings.head.bytes.max(BUFFER_BYTES))
+        .serve_connection(TokioIo::new(socket), service(caller));
+    let stop = loop {
+        let stays = watch.stays_until_request;
+        let may_park = || caller.is_idle() && stays != Some(caller.requests_begun());
+        let served = poll_fn(|cx| match connection.poll_without_shutdown(cx) {
+            Poll::Pending if may_park() && !caller.shared.memory.allows(Need::Speed) => {
+                Poll::Ready(Stop::Parked)
+            }
+            served => served.map(Stop::Ended),
+        });
+        let order = tokio::select! {
+            biased;
+            stop = served => break stop,
+            order = watch.next_order(false) => order,
+        };
+        match order {
+            Order::Park if may_park() => break Stop::Parked,
+            Order::GoOn | Order::Park => {}
+            Order::Finish => {
+                caller.close_after_response();
+                Pin::new(&mut connection).graceful_shutdown();
+            }
+            Order::Drop => return Stop::Dropped,
+        }
+    };
+    let parts = connection.into_parts();
+    let socket = parts.io.into_inner();
+    // A copy lets go of hyper's buffer.
+    socket.unread = Bytes::from([&parts.read_buf[..], &socket.unread[..]].concat());
+    stop
+}
+
+async fn finish(
+    mut socket: CallerSocket,
+    caller: &Caller,
+    ended: hyper::Result<()>,
+    settings: &settings::Server,
+) {
+    let telemetry = &caller.shared.telemetry;
+    match (ended, caller.take_tunnel()) {
+        _ if matches!(socket.reading, Reading::Refused) && caller.is_idle() => {
+            let error = Error::out_of_memory();
+            error.report_alone(telemetry);
+            let _ = socket.write_all(error.refusal.to_closing_http1().as_bytes()).await;
+        }
+        (Ok(()), Some(service)) => {
+            return Box::pin(tunnel::run(socket, *service, settings.stream_timeout)).await;
+        }
+        (Ok(()), None) => {}
+        // hyper has already answered these.
+        (Err(error), _) if error.is_parse() => {
+            let (fault, status) = match error.is_parse_too_large() {
+                true => (CallerFault::HeadTooLarge, StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE),
+                false => (CallerFault::BadRequest, StatusCode::BAD_REQUEST),
+            };
+            telemetry.counters.caller_errors[fault as usize].increment();
+            telemetry.counters.responses.count(status, None, Origin::Sordino);
+        }
+        (Err(error), _) => return debug!(%error, "a caller's connection has failed"),
+    }
+    socket.unread = Bytes::new();
+    if socket.shutdown().await.is_ok() {
+        linger(socket.link.stream()).await;
+    }
+}
+
+/// What is to be done with the connection.
+enum Order {
+    GoOn,
+    Park,
+    /// Close it once its request, if it has one, is answered.
+    Finish,
+    /// Close it now, and with it whatever its request holds.
+    Drop,
+}
+
+/// Looks after what hyper does not: time-outs, the caller's leaving, and being sent away.
+struct Watch<'c> {
+    caller: &'c Arc<Caller>,
+    link: Arc<Link>,
+    events: Events,
+    timer: Pin<Box<Sleep>>,
+    idle_timeout: Duration,
+    /// The latest tick that found the connection in use, and the requests begun by then.
+    last_used: (Instant, usize),
+    /// It is not parked while this many requests have begun.
+    stays_until_request: Option<usize>,
+    closed: Option<Closed>,
+}
+
+/// What is known once the caller has sent its FIN.
+struct Closed {
+    late: bool,
+    /// A byte has been written that a caller that has left will answer with a reset.
+    probed: bool,
+    last_moved: Instant,
+}
+
+impl<'c> Watch<'c> {
+    fn new(caller: &'c Arc<Caller>, link: Arc<Link>, events: Events, idle: Duration) -> Self {
+        Self {
+            caller,
+            link,
+            events,
+            timer: Box::pin(sleep(TICK)),
+            idle_timeout: idle,
+            last_used: (Instant::now(), 0),
+            stays_until_request: None,
+            closed: None,
+        }
+    }
+
+    fn tick_soon(&mut self) {
+        let soon = Instant::now() + TICK;
+        if self.timer.deadline() > soon {
+            self.timer.as_mut().reset(soon);
+        }
+    }
+
+    async fn next_order(&mut self, parked: bool) -> Order {
+        let event = tokio::select! {
+            biased;
+            event = self.events.next() => event,
+            () = &mut self.timer => return self.tick(parked),
+        };
+        debug!(?event, "something has happened to a caller's connection");
+        match event {
+            Event::SendAway => Order::Finish,
+            Event::Reset | Event::Abandoned => Order::Drop,
+            Event::Closed => {
+                let late = self.caller.has_requests() && self.link.closed_late();
+                if late {
+                    self.caller.client.pass_on_close();
+                }
+                self.closed = Some(Closed { late, probed: false, last_moved: Instant::now() });
+                self.follow_close()
+            }
+        }
+    }
+
+    fn follow_close(&mut self) -> Order {
+        let Some(closed) = &mut self.closed else { return Order::GoOn };
+        if !closed.probed && self.caller.awaits_response() {
+            closed.probed = self.link.write_ahead();
+        }
+        if self.link.has_moved() {
+            closed.last_moved = Instant::now();
+        }
+        // In the middle of a response there is no byte to probe with.
+        match closed.late && !closed.probed && closed.last_moved.elapsed() > GONE_AFTER {
+            true => Order::Drop,
+            false => Order::GoOn,
+        }
+    }
+
+    fn tick(&mut self, parked: bool) -> Order {
+        let (now, begun) = (Instant::now(), self.caller.requests_begun());
+        let is_busy = self.caller.has_requests() || self.caller.has_unflushed_bytes();
+        if is_busy || begun != self.last_used.1 {
+            self.last_used = (now, begun);
+        }
+        let (idle_since, has_upstream) = (self.last_used.0, self.caller.client.sweep());
+        let idle_end = idle_since + self.idle_timeout;
+        self.timer.as_mut().reset(if parked && !has_upstream { idle_end } else { now + TICK });
+        match self.follow_close() {
+            Order::GoOn if now >= idle_end => Order::Drop,
+            Order::GoOn if now >= idle_since + PARK_AFTER => Order::Park,
+            order => order,
+        }
+    }
+}

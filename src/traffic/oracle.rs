@@ -1,0 +1,43 @@
+//! What must hold of the traffic reader on any bytes. The unit test and the fuzz target share it.
+
+use super::body_field;
+use super::records::Records;
+
+/// Panics if the reader panics, stands still, or holds more than a few times its input.
+pub fn check(input: &[u8]) {
+    let mut records = Records::new(input);
+    let (mut count, mut last_line) = (0, 0);
+    while let Some((line, record)) = records.next() {
+        count += 1;
+        assert!(count <= input.len(), "each record takes at least one byte");
+        assert!(line >= last_line, "lines only go up");
+        last_line = line;
+        if let Ok(record) = record {
+            assert!(matches!(record, [b'{', .., b'}']), "a record is an object");
+            let body = body_field::extract(record, "a.b").unwrap_or_default();
+            assert!(body.len() <= record.len());
+        }
+    }
+    assert!(records.buffered() <= 4 * input.len() + 4096);
+
+    // Wherever the input is JSON Lines, each line has to come out as it is.
+    let lines = || input.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii);
+    let is_object = |line| serde_json::from_slice::<serde_json::Map<_, _>>(line).is_ok();
+    if lines().all(is_object) {
+        let mut records = Records::new(input);
+        for (number, line) in (1..).zip(lines()) {
+            assert_eq!(records.next(), Some((number, Ok(line))));
+        }
+    }
+}
+
+#[test]
+fn the_reader_survives_any_mixture_of_json_and_junk() {
+    let parts =
+        ["{", "}", "[", "]", ",", "\n", "\r\n", "  ", "\"", "\\", "{\"a\":{\"b\":{}}}", "x"];
+    let mut random = fastrand::Rng::with_seed(48);
+    for _ in 0..20_000 {
+        let input: String = (0..random.usize(..12)).filter_map(|_| random.choice(parts)).collect();
+        check(input.as_bytes());
+    }
+}

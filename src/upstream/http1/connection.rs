@@ -1,0 +1,172 @@
+//! One connection to the service: it writes a request, and reads the response meanwhile.
+
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use bytes::{Bytes, BytesMut};
+use http::{HeaderMap, Response, StatusCode};
+use http_body::Frame;
+use tokio::io::{AsyncRead, AsyncWrite};
+
+use super::decoder::{Decoder, Step};
+use super::head;
+use super::writer::Writer;
+use crate::config::settings::HeadLimits;
+use crate::upstream::{Error, ErrorKind};
+
+/// The room for a read doubles from the least to the most while reads fill it.
+const LEAST_READ: usize = 1024;
+const MOST_READ: usize = 128 * 1024;
+/// The most while memory is short.
+const NARROW_READ: usize = 8 * 1024;
+
+/// What may change outside the connection between two polls.
+#[derive(Clone, Copy)]
+pub(super) struct Conditions {
+    pub(super) caller_has_closed: bool,
+    /// There is memory to spare for large reads.
+    pub(super) may_grow: bool,
+}
+
+pub(super) struct Connection<S> {
+    pub(super) socket: S,
+    pub(super) writer: Writer,
+    limits: HeadLimits,
+    unread: BytesMut,
+    read_size: usize,
+    decoder: Decoder,
+    keeps_alive: bool,
+    sent_fin: bool,
+}
+
+impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
+    pub(super) fn over(socket: S, limits: HeadLimits) -> Self {
+        Self {
+            socket,
+            writer: Writer::default(),
+            limits,
+            unread: BytesMut::new(),
+            read_size: LEAST_READ,
+            decoder: Decoder::Done,
+            keeps_alive: false,
+            sent_fin: false,
+        }
+    }
+
+    /// The socket, and what has been read from it and not used.
+    pub(super) fn into_parts(self) -> (S, Bytes) {
+        (self.socket, self.unread.freeze())
+    }
+
+    pub(super) fn poll_upload(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        self.writer.poll(cx, &mut self.socket)
+    }
+
+    /// Writes what it can. It fails only for a reason that also ends the wait for a response:
+    /// after a failed write, an early answer may still be there to read.
+    fn write(&mut self, cx: &mut Context<'_>, conditions: Conditions) -> Result<(), Error> {
+        match self.poll_upload(cx) {
+            Poll::Ready(Err(error)) if error.kind != ErrorKind::Closed => return Err(error),
+            Poll::Ready(_) if conditions.caller_has_closed && !self.sent_fin => {
+                self.sent_fin = Pin::new(&mut self.socket).poll_shutdown(cx).is_ready();
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Says whether anything came before the end of the stream.
+    fn poll_fill(&mut self, cx: &mut Context<'_>, may_grow: bool) -> Poll<Result<bool, Error>> {
+        let most = if may_grow { MOST_READ } else { NARROW_READ };
+        self.read_size = self.read_size.min(most);
+        self.unread.reserve(self.read_size);
+        let read = tokio_util::io::poll_read_buf(Pin::new(&mut self.socket), cx, &mut self.unread);
+        let read = ready!(read).map_err(|error| self.closed().because(error))?;
+        if read >= self.read_size {
+            self.read_size *= 2;
+        }
+        Poll::Ready(Ok(read > 0))
+    }
+
+    fn closed(&self) -> ErrorKind {
+        if self.sent_fin { ErrorKind::CallerLeft } else { ErrorKind::Closed }
+    }
+
+    /// The service may answer before it has the whole request. The response takes `spare`'s map.
+    pub(super) fn poll_head(
+        &mut self,
+        cx: &mut Context<'_>,
+        spare: &mut Option<HeaderMap>,
+        is_head: bool,
+        conditions: Conditions,
+    ) -> Poll<Result<Response<()>, Error>> {
+        self.write(cx, conditions)?;
+        loop {
+            if !ready!(self.poll_fill(cx, conditions.may_grow))? {
+                return Poll::Ready(Err(self.closed().because("closed without an answer")));
+            }
+            if let Some(head) = head::parse(&mut self.unread, spare, is_head, self.limits)? {
+                let status = head.response.status();
+                // uvicorn closes the connection after an unhandled error, and does not say so.
+                self.keeps_alive = head.keeps_alive && status != StatusCode::INTERNAL_SERVER_ERROR;
+                self.decoder = head.decoder;
+                if status.as_u16() >= 400 && !head.keeps_alive {
+                    self.writer.give_up();
+                }
+                return Poll::Ready(Ok(head.response));
+            }
+        }
+    }
+
+    pub(super) fn poll_frame(
+        &mut self,
+        cx: &mut Context<'_>,
+        conditions: Conditions,
+    ) -> Poll<Option<Result<Frame<Bytes>, Error>>> {
+        // The service may have stopped reading, and that takes nothing from its response.
+        if let Err(error) = self.write(cx, conditions)
+            && error.kind == ErrorKind::RequestBody
+        {
+            return Poll::Ready(Some(Err(error)));
+        }
+        loop {
+            let step = self.decoder.step(&mut self.unread, self.limits);
+            match step.map_err(|cause| ErrorKind::Protocol.because(cause))? {
+                Step::Frame(frame) => return Poll::Ready(Some(Ok(frame))),
+                Step::End => return Poll::Ready(None),
+                Step::NeedsMore => {}
+            }
+            match ready!(self.poll_fill(cx, conditions.may_grow))? {
+                true => {}
+                false if self.decoder == Decoder::UntilClosed => self.decoder = Decoder::Done,
+                false => {
+                    let error = self.closed().because("closed in the middle of the response");
+                    return Poll::Ready(Some(Err(error)));
+                }
+            }
+        }
+    }
+
+    pub(super) fn has_whole_response(&self) -> bool {
+        self.decoder == Decoder::Done
+    }
+
+    pub(super) fn body_bytes_left(&self) -> Option<u64> {
+        match self.decoder {
+            Decoder::Done => Some(0),
+            Decoder::Length(left) => Some(left),
+            _ => None,
+        }
+    }
+
+    /// Frees the buffers of a whole exchange, and says whether another may follow it.
+    pub(super) fn make_idle(&mut self) -> bool {
+        let reusable =
+            self.keeps_alive && !self.sent_fin && self.writer.is_whole() && self.unread.is_empty();
+        self.writer = Writer::default();
+        if self.read_size > LEAST_READ {
+            (self.unread, self.read_size) = (BytesMut::new(), LEAST_READ);
+        }
+        reusable
+    }
+}
