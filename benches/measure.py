@@ -49,11 +49,15 @@ def upstream_stats(port: int) -> dict[str, int]:
     return dict(HTTP.get(f"http://127.0.0.1:{port}/stats").json())
 
 
-def load(port: int, bodies: Path, *flags: str, **options: float) -> dict[str, float]:
-    """Fails unless every response is a 200."""
+def try_load(port: int, bodies: Path, *flags: str, **options: float) -> dict[str, float]:
     arguments = [f"--{name}={value}" for name, value in options.items()]
     command = [RIG, "load", f"--port={port}", f"--bodies={bodies}", *flags, *arguments]
-    result = dict(json.loads(output(pinned(command, OTHER_CORE))))
+    return dict(json.loads(output(pinned(command, OTHER_CORE))))
+
+
+def load(port: int, bodies: Path, *flags: str, **options: float) -> dict[str, float]:
+    """Fails unless every response is a 200."""
+    result = try_load(port, bodies, *flags, **options)
     require(result["failed"] == 0 and result["ok"] > 0, f"requests failed: {result}")
     return result
 

@@ -2,7 +2,7 @@
 
 Half of the requests have a variant and a segment never seen before. It exits with 1 unless no
 request fails or is delivered twice, every anomaly is counted and accounted for, and memory and
-the size of /metrics stay flat.
+the size of /metrics stay flat. Shorter runs then add trouble: see trouble.py.
 """
 
 import argparse
@@ -16,6 +16,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import measure
+import trouble
 from harness import EXAMPLE, HTTP, Sidecar, eventually, free_port, sidecar
 from measure import body, load, require, table
 
@@ -102,6 +103,7 @@ def main() -> None:
         ("peak RSS, MiB", f"{early_rss:.1f} → {late_rss:.1f}", late_rss <= early_rss * FLAT),
         ("lines of /metrics", f"{early_lines:,} → {late_lines:,}", late_lines <= early_lines + 10),
     ]
+    checks += trouble.leaving_and_restarts(requests // 10) + trouble.goaways(requests // 20)
     print(f"{result['seconds']:.0f} s. Sizes are after a fifth of the run, and at its end.")
     table(
         ["", "", ""], [[what, value, "ok" if holds else "WRONG"] for what, value, holds in checks]

@@ -38,6 +38,12 @@ pub struct Load {
     /// Number the requests, in an x-id header and in place of each @ID@ in a body
     #[arg(long)]
     ids: bool,
+    /// Open a new connection for each request
+    #[arg(long)]
+    reconnect: bool,
+    /// Close the connection right behind each request, and count the request as ok
+    #[arg(long)]
+    leave: bool,
 }
 
 struct Run {
@@ -150,8 +156,11 @@ impl Run {
                 stream
                     .write_all(numbered.as_ref().unwrap_or(&self.requests[turn]).as_bytes())
                     .await?;
+                if self.load.leave {
+                    return Ok(true);
+                }
                 let response = message::read(&mut stream, &mut buffer).await?;
-                open = (!response.closes).then_some(stream);
+                open = (!response.closes && !self.load.reconnect).then_some(stream);
                 io::Result::Ok(response.first_line.starts_with(b"HTTP/1.1 200"))
             };
             if exchange.await.unwrap_or(false) {

@@ -8,6 +8,7 @@ use std::rc::Rc;
 
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpSocket, UnixListener};
+use tokio::sync::Notify;
 use tokio::task::spawn_local;
 
 use crate::message::{self, Message};
@@ -16,7 +17,11 @@ use crate::message::{self, Message};
 const SEARCHED: usize = 600;
 const MAX_ID: usize = 1 << 26;
 
-/// `GET /stats` gives the counts and resets them. `/v1/traces` is answered as a collector would.
+static RESTART: Notify = Notify::const_new();
+
+/// `GET /stats` gives the counts and resets them, and `GET /count` only the requests so far.
+/// `GET /restart` drops every other connection with no warning, as a worker's restart does.
+/// `/v1/traces` is answered as a collector would.
 #[derive(clap::Args)]
 pub struct Upstream {
     #[arg(long)]
@@ -71,7 +76,14 @@ impl Upstream {
         loop {
             let (stream, _) = listener.accept().await?;
             stream.set_nodelay(true)?;
-            spawn_local(serve(stream, stats.clone()));
+            let stats = stats.clone();
+            spawn_local(async move {
+                tokio::select! {
+                    biased;
+                    _ = serve(stream, stats) => {}
+                    () = RESTART.notified() => {}
+                }
+            });
         }
     }
 }
@@ -93,6 +105,11 @@ async fn serve(
         let request = message::read(&mut stream, &mut buffer).await?;
         let other = if request.first_line.starts_with(b"GET /stats") {
             Some(response("application/json", &serde_json::to_string(&stats.take())?))
+        } else if request.first_line.starts_with(b"GET /restart") {
+            RESTART.notify_waiters();
+            Some(response("text/plain", ""))
+        } else if request.first_line.starts_with(b"GET /count") {
+            Some(response("text/plain", &stats.borrow().requests.to_string()))
         } else if request.first_line.starts_with(b"POST /v1/traces") {
             Some(response("application/x-protobuf", ""))
         } else {

@@ -17,7 +17,9 @@ pub type Heap = fn() -> usize;
 pub enum Need {
     /// Large reads, and buffers that an idle connection keeps. Doing without fails no request.
     Speed = 2,
-    /// A large head, a large body to inspect, or HTTP/2 data that the other side has not taken.
+    /// A large body to inspect. Without it, the body is streamed.
+    Inspection = 3,
+    /// A large head, or HTTP/2 data that the other side has not taken.
     Large = 4,
     /// A new request or connection.
     Request = 7,

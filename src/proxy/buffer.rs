@@ -45,7 +45,7 @@ async fn read(
         let capacity = match declared {
             _ if length <= gathered.capacity() => gathered.capacity(),
             // A declared length is believed only in proportion to what has arrived.
-            Some(declared) => (length * 16).min(declared as usize).max(length),
+            Some(declared) => (length * 16).max(2 * SMALL_BYTES).min(declared as usize).max(length),
             None if length <= SMALL_BYTES => (length * 2).min(SMALL_BYTES),
             None => (length * 2).min(route.max_body_bytes),
         };
@@ -74,5 +74,5 @@ fn reserve(body: &mut RequestBody, capacity: usize, exchange: &Exchange) -> bool
     let total = config.proxy.max_buffered_bytes;
     let limit = if capacity <= MEDIUM_BYTES { total } else { (total / 4 * 3).max(capacity) };
     let permit = body.permit.get_or_insert_with(|| shared.buffered.empty());
-    shared.memory.allows(Need::Large) && permit.grow_to(capacity, limit)
+    shared.memory.allows(Need::Inspection) && permit.grow_to(capacity, limit)
 }

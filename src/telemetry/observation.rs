@@ -7,8 +7,9 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::{Instant, SystemTime};
 
+use compact_str::CompactString;
 use http::request::Parts;
-use http::{HeaderMap, Method, StatusCode, Uri, Version};
+use http::{HeaderMap, Method, StatusCode, Version};
 
 use super::log::AnomalyLine;
 use super::trace::{Context, Judged, Outcome, Record};
@@ -20,7 +21,8 @@ use crate::policy::{Anomaly, Uninspected, Verdict};
 pub struct Observation {
     started: Instant,
     method: Method,
-    uri: Uri,
+    /// A copy, because the URI would keep hyper's whole buffer alive. It is empty without tracing.
+    path: CompactString,
     version: Version,
     context: Context,
     variant: Option<Arc<VariantCounts>>,
@@ -33,7 +35,7 @@ impl Observation {
         Self {
             started: Instant::now(),
             method: head.method.clone(),
-            uri: head.uri.clone(),
+            path: sampling.map_or("", |_| head.uri.path()).into(),
             version: head.version,
             context: Context::of(&head.headers, sampling),
             variant: None,
@@ -91,7 +93,7 @@ impl Observation {
             started: self.started,
             ended: Instant::now(),
             method: std::mem::take(&mut self.method),
-            path: clipped(self.uri.path()),
+            path: clipped(&self.path),
             version: self.version,
             peer,
             outcome: std::mem::take(&mut self.outcome).clipped(),

@@ -10,7 +10,7 @@ import httpx
 import pytest
 import yaml
 
-from harness import EXAMPLE, free_port, log_lines, running, sidecar, uvicorn
+from harness import EXAMPLE, SORDINO, free_port, log_lines, running, sidecar, uvicorn
 
 sys.path.append(str(EXAMPLE))
 
@@ -61,9 +61,11 @@ def config(tmp_path):
 def proxy(stack, config, tmp_path):
     """Its log is `sordino.log` in `tmp_path`."""
 
-    def start(upstream, env=None, **sections):
+    def start(service, /, env=None, program=(SORDINO,), **sections):
         stdout = stack.enter_context((tmp_path / "sordino.log").open("ab"))
-        return stack.enter_context(sidecar(config(**sections), upstream, stdout=stdout, env=env))
+        return stack.enter_context(
+            sidecar(config(**sections), service, program, stdout=stdout, env=env)
+        )
 
     return start
 

@@ -123,11 +123,13 @@ class Sidecar:
 
 
 @contextmanager
-def sidecar(config: Path, upstream: int | str, **options: Any) -> Iterator[Sidecar]:
+def sidecar(
+    config: Path, upstream: int | str, program: Command = (SORDINO,), **options: Any
+) -> Iterator[Sidecar]:
     port, admin = free_port(), free_port()
     url = f"http://127.0.0.1:{upstream}" if isinstance(upstream, int) else upstream
     addresses = [f"--listen=127.0.0.1:{port}", f"--admin-listen=127.0.0.1:{admin}"]
-    command = [SORDINO, "run", f"--config={config}", f"--upstream={url}", *addresses]
+    command = [*program, "run", f"--config={config}", f"--upstream={url}", *addresses]
     with running(command, admin, **options) as process:
         yield Sidecar(process, port, admin)
 

@@ -89,3 +89,18 @@ def test_the_values_schema_and_the_versions_follow_the_binary():
 def test_before_kubernetes_1_30_the_app_sleeps_by_a_command():
     app = containers(render({}, "--kube-version=1.29.0"))["app"]
     assert app["lifecycle"] == {"preStop": {"exec": {"command": ["sleep", "10"]}}}
+
+
+@pytest.mark.parametrize("version", HELMS)
+def test_the_released_values_still_render_and_their_config_loads(version, tmp_path):
+    defaults, example = (
+        yaml.safe_load((ROOT / f"tests/released/{name}-values.yaml").read_text())
+        for name in ["chart", "example"]
+    )
+    values = defaults | example["sordino"] | {"liveReload": True}
+    manifests = render(values, version=version)
+    [config] = manifests["ConfigMap"]["data"].values()
+    assert yaml.safe_load(config)["decision"] == example["sordino"]["config"]["decision"]
+    (tmp_path / "config.yaml").write_text(config)
+    output([SORDINO, "check", "--config", tmp_path / "config.yaml"])
+    assert containers(manifests)["sordino"]["resources"] == defaults["resources"]

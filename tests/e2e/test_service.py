@@ -57,8 +57,9 @@ def test_callers_that_pause_around_the_servers_keep_alive_lose_nothing(
         app = [f"--keep-alive={keep_alive}", f"--pythonpath={EXAMPLE.parents[1]}/tests/e2e"]
         stack.enter_context(running([*gunicorn, *app, "wsgi_ok:app"], port))
 
-    # Each caller has a proxy of its own, or the others would keep the pool's connections warm.
-    def call(sordino, pause):
+    sordino = proxy(port)
+
+    def call(pause):
         connection, statuses = HTTPConnection("127.0.0.1", sordino.port), []
         for wait in [pause] * (10 // keep_alive) + [0]:
             connection.request("POST", "/v1/decide", FIXED, {"content-type": "application/json"})
@@ -69,7 +70,7 @@ def test_callers_that_pause_around_the_servers_keep_alive_lose_nothing(
 
     pauses = [keep_alive + offset / 2000 for offset in range(-12, 12)]
     with ThreadPoolExecutor(len(pauses)) as callers:
-        assert set().union(*callers.map(call, [proxy(port) for _ in pauses], pauses)) == {200}
+        assert set().union(*callers.map(call, pauses)) == {200}
 
 
 def test_a_restarted_service_on_a_unix_socket_is_found_again(proxy, decide, tmp_path):

@@ -154,3 +154,39 @@ fn several_workers_share_the_connections_and_the_counts() {
     assert_eq!(sordino.metric("anomalies_total", &[]), 300);
     sordino.stop();
 }
+
+#[test]
+fn a_reload_that_leaves_the_upstream_alone_keeps_its_connections() {
+    let upstream = Upstream::start();
+    let sordino = Sordino::with(upstream.address, json!({"upstream": {"idle_timeout": "1h"}}));
+    let mut wire = sordino.connect();
+    for (changes, connections) in [
+        (json!({}), 1),
+        (json!({"mode": "observe", "decision": {"actions": ["a"]}}), 1),
+        (json!({"upstream": {"connect_timeout": "9s"}}), 2),
+    ] {
+        sordino.reload(changes);
+        assert_eq!((wire.call(post("", FIXED)).status(), upstream.accepted()), (200, connections));
+    }
+}
+
+#[test]
+fn a_reload_that_would_make_sordino_its_own_upstream_fails() {
+    let upstream = Upstream::start();
+    let sordino = Sordino::before(upstream.address);
+    let (listen, url) = (upstream.address, format!("http://{}", sordino.address));
+    sordino.reload(json!({"listen": listen, "upstream": {"url": url}}));
+    let problem = sordino.logged("reload_failed")["problems"][0].to_string();
+    assert!(problem.contains("upstream.url: is sordino's own `listen` address"), "{problem}");
+    assert_eq!((sordino.decide(FIXED).status(), upstream.one().text()), (200, FILLED));
+}
+
+#[test]
+fn a_name_that_leads_back_to_sordino_gives_one_502_and_no_loop() {
+    let sordino = Sordino::before(unused_address().0);
+    // The resolver reads this as 127.0.0.1, and the config's check does not.
+    sordino
+        .reload(json!({"upstream": {"url": format!("http://127.1:{}", sordino.address.port())}}));
+    assert_eq!((sordino.decide(FIXED).status(), sordino.metric("requests_total", &[])), (502, 1));
+    assert!(sordino.logged("upstream_error")["error"].to_string().contains("sordino's own"));
+}

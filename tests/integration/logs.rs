@@ -123,3 +123,44 @@ fn a_closed_stdout_costs_only_its_lines() {
     assert_eq!(sordino.metric("anomalies_total", &[]), 20);
     sordino.stop();
 }
+
+#[test]
+fn the_level_shows_sordinos_workings_and_is_reloaded_and_rust_log_beats_it() {
+    let upstream = Upstream::start();
+    let connected = |log: &[Value]| {
+        let lines = events(log, "diagnostic");
+        assert!(lines.iter().all(|line| line["target"].as_str().unwrap().starts_with("sordino")));
+        lines.iter().filter(|line| line["message"] == "connected to the service").count()
+    };
+    let sordino = Sordino::before(upstream.address);
+    for level in ["info", "debug", "error"] {
+        sordino.reload(json!({"log": {"level": level}}));
+        sordino.decide(LOST);
+    }
+    let log = sordino.stop();
+    assert_eq!((connected(&log), events(&log, "anomaly").len()), (1, 3));
+    assert!(events(&log, "restart_required").is_empty());
+
+    for (variable, lines) in [("trace", 1), ("sordino::upstream=debug", 1), ("warn", 0), ("a=b", 0)]
+    {
+        let environment = [("RUST_LOG", variable)];
+        let sordino = Sordino::with_environment(upstream.address, json!({}), &environment);
+        sordino.decide(FIXED);
+        let log = sordino.stop();
+        assert_eq!(connected(&log), lines, "{variable}");
+        assert_eq!(json!(log).to_string().contains("RUST_LOG is not"), variable == "a=b");
+    }
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn diagnostics_hold_up_no_request_and_leave_room_for_an_anomaly() {
+    let upstream = Upstream::start();
+    let mut sordino = Sordino::unread(upstream.address, json!({"log": {"level": "debug"}}), &[]);
+    sordino.fill_stdout();
+    (0..300).for_each(|_| sordino.decide_all([FIXED]));
+    sordino.decide_all([LOST]);
+    assert!(sordino.metric("log_lines_dropped_total", &[]) > 0);
+    sordino.read_stdout();
+    assert_eq!(events(&sordino.stop(), "anomaly").len(), 1);
+}

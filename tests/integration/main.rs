@@ -5,15 +5,20 @@
 mod support;
 
 mod bounds;
+mod callers;
 mod commands;
+mod compatibility;
 mod configuration;
 mod differential;
 mod faithful;
 mod faults;
+mod forwarding;
+mod grpc;
 mod http2;
 mod lifecycle;
 mod logs;
 mod metrics;
+mod overload;
 mod properties;
 mod replay;
 mod responses;

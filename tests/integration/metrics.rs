@@ -126,3 +126,32 @@ fn the_status_has_variants_findings_and_trace_links_but_no_secret() {
     );
     assert_eq!(status["upstream"]["health"], "healthy");
 }
+
+#[test]
+fn many_actions_and_variants_stay_near_max_series_and_a_scrape_holds_up_no_probe() {
+    let upstream = Upstream::start();
+    let actions: Vec<_> = (0..256).map(|n| format!("action_{n}")).collect();
+    let rules = (0..40).map(|n| (format!("p{n}_*"), json!({"policy": "fixed"})));
+    let decision = json!({"actions": actions, "variants": serde_json::Map::from_iter(rules)});
+    let sordino = Sordino::with(upstream.address, json!({"decision": decision}));
+    let body = |n: u32| format!(r#"{{"policy_variant":"p{}_{}"}}"#, n / 40, n % 40);
+    sordino.decide_all((0..1600).map(body));
+    assert!(sordino.series("missing_posteriors_total", &[]).len() <= 10_000 + 1024 + 256);
+    assert_eq!(sordino.metric("missing_posteriors_total", &["action=action_255"]), 1600);
+
+    // Scrapers that never read take every page's place, and the probes still answer.
+    let mut scrapers: Vec<_> = (0..8).map(|_| Wire::to(sordino.admin)).collect();
+    for scraper in &mut scrapers {
+        scraper.send("GET /metrics HTTP/1.1\r\nhost: t\r\n\r\n");
+    }
+    assert_eq!(sordino.get("/healthz").status(), 200);
+    let last = scrapers[7].stream();
+    last.set_nonblocking(true).unwrap();
+    assert!(last.peek(&mut [0]).is_err(), "the probe has overtaken the last scrape");
+}
+
+#[test]
+#[should_panic(expected = "there is no metric sordino_anomaly_total")]
+fn a_test_cannot_read_a_metric_that_does_not_exist() {
+    Sordino::before(unused_address().0).metric("anomaly_total", &[]);
+}

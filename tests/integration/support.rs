@@ -1,6 +1,7 @@
 //! Starts the binary and its peers on free loopback ports.
 
 mod collector;
+mod frames;
 mod http2;
 mod process;
 mod upstream;
@@ -9,7 +10,8 @@ mod wire;
 use std::time::{Duration, Instant};
 
 pub use collector::{Collector, attribute, hex};
-pub use http2::{Http2Client, Http2Server, RUNTIME, StreamBody, stream_body};
+pub use frames::GoingAway;
+pub use http2::{Called, Http2Client, Http2Server, RUNTIME, StreamBody, grpc_request, stream_body};
 pub use process::{Ran, Sordino, cli, cli_with, config, events, file, merged};
 pub use upstream::{OK, Upstream, unused_address};
 pub use wire::{Message, Wire, gunzip, gzip, post};

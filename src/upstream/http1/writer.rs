@@ -16,7 +16,7 @@ use crate::upstream::request::Framing;
 use crate::upstream::{Error, ErrorKind, Request, RequestBody};
 
 /// Data is copied behind the head up to this size, so that a small request is one plain write.
-const JOIN_UP_TO: usize = 8 * 1024;
+const JOIN_UP_TO: usize = 6 * 1024;
 
 /// What goes out is `buffer` from `sent` on, then `queue`, then what `body` has yet to give.
 #[derive(Default)]

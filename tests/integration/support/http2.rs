@@ -2,17 +2,18 @@
 
 use std::io;
 use std::net::SocketAddr;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use bytes::Bytes;
 use futures_util::stream::{self, BoxStream, StreamExt};
-use http::{Request, Response};
+use http::{HeaderMap, Request, Response};
 use http_body::Frame;
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 use hyper::client::conn::http2::SendRequest;
 use hyper_util::rt::{TokioExecutor, TokioIo};
+use parking_lot::Mutex;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::runtime::Runtime;
 use tokio::sync::mpsc::{self, UnboundedSender};
@@ -37,19 +38,64 @@ pub struct Http2Client {
 
 impl Http2Client {
     pub async fn connect(address: SocketAddr) -> Self {
-        let stream = TokioIo::new(TcpStream::connect(address).await.unwrap());
-        let handshake = hyper::client::conn::http2::handshake(TokioExecutor::new(), stream);
+        let stream = TcpStream::connect(address).await.unwrap();
+        stream.set_nodelay(true).unwrap();
+        let stream = TokioIo::new(stream);
+        let handshake = hyper::client::conn::http2::Builder::new(TokioExecutor::new())
+            // As in gRPC's clients, a stream that is not read holds up no other.
+            .initial_connection_window_size(1 << 30)
+            .initial_stream_window_size(64 << 10)
+            .handshake(stream);
         let (sender, connection) = handshake.await.unwrap();
         Self { sender, connection: tokio::spawn(connection) }
     }
 
-    pub fn full(body: &'static str) -> StreamBody {
-        Full::from(body).map_err(io::Error::other).boxed_unsync()
+    pub fn full(body: impl Into<Bytes>) -> StreamBody {
+        Full::new(body.into()).map_err(io::Error::other).boxed_unsync()
     }
+
+    /// Sends a request, and reads its whole response.
+    pub fn call(&self, request: Request<StreamBody>) -> impl Future<Output = Called> + use<> {
+        let response = self.sender.clone().send_request(request);
+        async {
+            let read = async {
+                let (head, body) = response.await.unwrap().into_parts();
+                let (body, mut fields) = (body.collect().await.unwrap(), head.headers);
+                fields.extend(body.trailers().cloned().unwrap_or_default());
+                Called { status: head.status.as_u16(), fields, body: body.to_bytes() }
+            };
+            tokio::time::timeout(super::PATIENCE, read).await.unwrap()
+        }
+    }
+}
+
+#[derive(Debug)]
+pub struct Called {
+    pub status: u16,
+    /// The headers and the trailers.
+    pub fields: HeaderMap,
+    pub body: Bytes,
+}
+
+impl Called {
+    #[track_caller]
+    pub fn grpc_status(&self) -> u8 {
+        assert_eq!(
+            (self.status, &self.fields["content-type"]),
+            (200, &"application/grpc".parse().unwrap())
+        );
+        self.fields["grpc-status"].to_str().unwrap().parse().unwrap()
+    }
+}
+
+pub fn grpc_request(path: &str) -> http::request::Builder {
+    let request = Request::post(format!("http://ads.test{path}"));
+    request.header("content-type", "application/grpc").header("te", "trailers")
 }
 
 pub struct Http2Server {
     pub address: SocketAddr,
+    connections: Arc<Mutex<Vec<JoinHandle<hyper::Result<()>>>>>,
 }
 
 impl Http2Server {
@@ -60,14 +106,33 @@ impl Http2Server {
         let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
         listener.set_nonblocking(true).unwrap();
         let address = listener.local_addr().unwrap();
+        let connections = Arc::<Mutex<Vec<_>>>::default();
+        let served = connections.clone();
         RUNTIME.spawn(async move {
             let listener = TcpListener::from_std(listener).unwrap();
             while let Ok((stream, _)) = listener.accept().await {
-                let builder = hyper::server::conn::http2::Builder::new(TokioExecutor::new());
+                stream.set_nodelay(true).unwrap();
+                let mut builder = hyper::server::conn::http2::Builder::new(TokioExecutor::new());
+                builder.max_concurrent_streams(100);
                 let service = hyper::service::service_fn(answer.clone());
-                tokio::spawn(builder.serve_connection(TokioIo::new(stream), service));
+                served
+                    .lock()
+                    .push(tokio::spawn(builder.serve_connection(TokioIo::new(stream), service)));
             }
         });
-        Self { address }
+        Self { address, connections }
+    }
+
+    pub fn accepted(&self) -> usize {
+        self.connections.lock().len()
+    }
+
+    pub fn open(&self) -> usize {
+        self.connections.lock().iter().filter(|connection| !connection.is_finished()).count()
+    }
+
+    /// Drops every connection with no GOAWAY, as a crash would.
+    pub fn crash(&self) {
+        self.connections.lock().iter().for_each(JoinHandle::abort);
     }
 }

@@ -15,8 +15,10 @@ use tempfile::{NamedTempFile, TempDir};
 
 use super::{Message, Wire, eventually, post};
 
+/// `SORDINO_UNDER_TEST` names another build to test.
 fn command(environment: &[(&str, &str)]) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_sordino"));
+    let binary = std::env::var("SORDINO_UNDER_TEST");
+    let mut command = Command::new(binary.as_deref().unwrap_or(env!("CARGO_BIN_EXE_sordino")));
     command.env_clear().envs(environment.iter().copied());
     command
 }

@@ -1,6 +1,7 @@
 //! A service that records what it gets and answers as a test tells it to.
 
-use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::collections::HashMap;
+use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 
@@ -24,6 +25,7 @@ struct State {
     accepted: AtomicUsize,
     open: AtomicUsize,
     stopped: AtomicBool,
+    streams: Mutex<HashMap<usize, TcpStream>>,
 }
 
 pub struct Upstream {
@@ -75,10 +77,12 @@ impl Upstream {
         std::thread::spawn(move || {
             for stream in listener.incoming().take_while(|_| !state.stopped.load(SeqCst)) {
                 let (state, serve) = (state.clone(), serve.clone());
-                state.accepted.fetch_add(1, SeqCst);
+                let (stream, number) = (stream.unwrap(), state.accepted.fetch_add(1, SeqCst));
+                state.streams.lock().insert(number, stream.try_clone().unwrap());
                 state.open.fetch_add(1, SeqCst);
                 std::thread::spawn(move || {
-                    serve(Wire::over(stream.unwrap()), &state);
+                    serve(Wire::over(stream), &state);
+                    state.streams.lock().remove(&number);
                     state.open.fetch_sub(1, SeqCst);
                 });
             }
@@ -98,6 +102,14 @@ impl Upstream {
             eventually("a request arrives", || Some(self.take()).filter(|r| !r.is_empty()));
         assert_eq!(received.len(), 1, "{received:?}");
         received.remove(0)
+    }
+
+    /// Closes the port and then every connection, as the end of a process does.
+    pub fn die(self) {
+        let (address, state) = (self.address, self.state.clone());
+        drop(self);
+        super::until("the port closes", || TcpStream::connect(address).is_err());
+        state.streams.lock().values().for_each(|stream| _ = stream.shutdown(Shutdown::Both));
     }
 
     pub fn accepted(&self) -> usize {

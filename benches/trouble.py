@@ -1,0 +1,96 @@
+"""The soak's runs with trouble in them. Each is made straight to the upstream too."""
+
+import re
+import tempfile
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+
+import measure
+from harness import EXAMPLE, HTTP, eventually, free_port, output, running, sidecar
+from measure import body, try_load, upstream_stats
+
+# What is checked, the figure, and whether it holds.
+Check = tuple[str, str, bool]
+
+RESTARTS = 20
+# It ends each HTTP/2 connection after 1,000 requests, and refuses the streams that follow.
+NGINX = """daemon off; pid {directory}/pid; events {{}}
+http {{
+  access_log off; keepalive_requests 1000; client_body_temp_path {directory};
+  upstream rig {{ server 127.0.0.1:{upstream}; keepalive 256; }}
+  server {{
+    listen 127.0.0.1:{port} http2;
+    location / {{ proxy_pass http://rig; proxy_http_version 1.1; proxy_set_header Connection ""; }}
+  }}
+}}"""
+
+
+@contextmanager
+def workspace() -> Iterator[tuple[Path, int]]:
+    """A directory with a file of bodies, and an upstream."""
+    with tempfile.TemporaryDirectory() as name, measure.rig_upstream() as upstream:
+        Path(name, "bodies").write_text(body("fixed_v1"))
+        yield Path(name), upstream
+
+
+def through_restarts(port: int, upstream: int, bodies: Path, requests: int) -> tuple[int, int]:
+    """The failures of callers that stay, beside callers that leave, and the duplicates."""
+
+    def reached(count: float) -> bool:
+        return int(HTTP.get(f"http://127.0.0.1:{upstream}/count").text) >= count
+
+    with ThreadPoolExecutor() as threads:
+        staying = threads.submit(
+            try_load, port, bodies, "--ids", requests=requests, seconds=300, rate=10_000
+        )
+        leaving = threads.submit(
+            try_load, port, bodies, "--leave", requests=requests // 50, seconds=300, rate=200
+        )
+        for number in range(1, RESTARTS + 1):
+            count = 0.8 * requests * number / RESTARTS
+            eventually("the load gets on", lambda: reached(count))  # noqa: B023
+            HTTP.get(f"http://127.0.0.1:{upstream}/restart")
+        leaving.result()
+        return int(staying.result()["failed"]), upstream_stats(upstream)["duplicates"]
+
+
+def leaving_and_restarts(requests: int) -> list[Check]:
+    with workspace() as (directory, upstream):
+        direct, _ = through_restarts(upstream, upstream, directory / "bodies", requests)
+        with sidecar(EXAMPLE / "sordino.yaml", upstream) as started:
+            failed, twice = through_restarts(started.port, upstream, directory / "bodies", requests)
+            eventually("nothing is left in flight", lambda: not started.metric("connections"))
+    return [
+        (f"failed in {RESTARTS} restarts, and direct", f"{failed}, {direct}", failed <= direct),
+        ("delivered twice in those", f"{twice}", twice == 0),
+    ]
+
+
+def goaways(requests: int) -> list[Check]:
+    def answered(port: int, path: str) -> int:
+        load = ["h2load", f"--requests={requests}", "--clients=4", "--max-concurrent-streams=32"]
+        report = output([*load, f"--data={directory}/bodies", f"http://127.0.0.1:{port}{path}"])
+        return int(re.findall(r"(\d+) 2xx", report)[0])
+
+    checks = []
+    with workspace() as (directory, upstream):
+        port, config = free_port(), directory / "sordino.yaml"
+        settings = NGINX.format(directory=directory, upstream=upstream, port=port)
+        (directory / "nginx.conf").write_text(settings)
+        text = (EXAMPLE / "sordino.yaml").read_text()
+        config.write_text(text.replace("upstream:\n", "upstream:\n  protocol: http2\n"))
+        with (
+            running(["nginx", "-e", "stderr", "-c", directory / "nginx.conf"], port),
+            sidecar(config, port) as started,
+        ):
+            for path in ["/v1/decide", "/other"]:
+                direct = answered(port, path)
+                upstream_stats(upstream)
+                ok, delivered = answered(started.port, path), upstream_stats(upstream)["requests"]
+                what = f"through GOAWAYs to {path}: answered, delivered, and answered direct"
+                checks.append(
+                    (what, f"{ok:,}, {delivered:,}, {direct:,}", ok == delivered == requests)
+                )
+    return checks

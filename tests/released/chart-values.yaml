@@ -1,0 +1,103 @@
+# In your chart, these go under `sordino:`.
+
+# The `condition` of the dependency.
+enabled: true
+
+# The config file, verbatim. It is empty here because Helm would merge any example into yours.
+# `listen` and `admin.listen` are overridden by `ports`.
+config: {}
+
+# false: the config is an annotation of the pod, so it rolls out and back with the app, and a bad
+# one stops at the first pod. true: it is a ConfigMap, which old and new pods all reload.
+liveReload: false
+
+# true: an init container with `restartPolicy: Always`, which needs Kubernetes 1.29.
+# false: an ordinary container. Include `sordino.container` in the matching list.
+nativeSidecar: true
+
+# How long a terminating pod goes on serving, while its endpoints are withdrawn.
+drainSeconds: 10
+
+image:
+  repository: sordino
+  # The chart's appVersion if empty.
+  tag: ""
+  # Wins over the tag.
+  digest: ""
+  pullPolicy: IfNotPresent
+
+ports:
+  # The port that your Service targets. sordino takes it over, and the app moves.
+  proxy: 8080
+  proxyName: sordino
+  # Probes, metrics and the status page.
+  admin: 9464
+
+# docs/performance.md derives these. There is no CPU limit: throttling shows in p99.
+resources:
+  requests:
+    cpu: 100m
+    memory: 32Mi
+  limits:
+    memory: 256Mi
+
+securityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities:
+    drop: [ALL]
+  seccompProfile:
+    type: RuntimeDefault
+
+# The timing of the probes. None of them depends on the app.
+startupProbe:
+  periodSeconds: 1
+  failureThreshold: 30
+livenessProbe:
+  periodSeconds: 10
+  timeoutSeconds: 3
+  failureThreshold: 3
+readinessProbe:
+  periodSeconds: 5
+  timeoutSeconds: 3
+  failureThreshold: 2
+
+extraEnv: []
+# For a Unix socket or certificates. Add the volumes to your pod yourself.
+extraVolumeMounts: []
+
+# Each that is set beats `config.tracing`.
+otlp:
+  # The base URL. $(K8S_NODE_IP) names a collector on the pod's node.
+  endpoint: ""
+  # grpc or http/protobuf
+  protocol: ""
+  # A Secret whose key holds `name=value,name=value`.
+  headersSecret:
+    name: ""
+    key: headers
+
+podMonitor:
+  enabled: false
+  labels: {}
+  # The labels of your pods; app.kubernetes.io/instance: RELEASE if empty.
+  selector: {}
+  interval: 30s
+
+prometheusRule:
+  enabled: false
+  labels: {}
+  # The label matchers that pick these pods' series. If empty: the PodMonitor's job, or without
+  # one, the namespace.
+  selector: ""
+
+# A ConfigMap for Grafana's dashboard sidecar.
+dashboard:
+  enabled: false
+  labels:
+    grafana_dashboard: "1"
+
+fullnameOverride: ""

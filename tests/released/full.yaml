@@ -1,0 +1,78 @@
+# yaml-language-server: $schema=./schema.json
+# Every key. Outside `decision` and `upstream.url`, the values are the defaults.
+listen: 127.0.0.1:8080              # or :8080 for every address
+mode: enforce                       # `observe` judges and reports, but changes no request
+workers: 1
+
+admin:
+  listen: 127.0.0.1:9464
+  stall_timeout: 5s                 # a worker that is silent this long fails the health checks
+
+upstream:
+  url: http://127.0.0.1:8000        # or unix:/path/to/socket
+  protocol: http1                   # or http2, without TLS
+  connect_timeout: 5s
+  timeout: 60s                      # from the request's end to the response's head
+  idle_timeout: 900ms               # keep it below the service's keep-alive time-out
+
+decision:
+  paths: [/v1/decide]
+  fields:                           # a dotted path, header:NAME, or a list of these
+    variant: policy_variant
+    posteriors: posteriors
+    segment: segment_id
+    request_id: request_id
+  actions: [no_ad, pod_1, pod_2, pod_3]
+  optional_actions: [pod_4]         # recognised, but never required or filled
+  shape: map                        # or list
+  action_key: action                # for a list
+  # default_variant: fixed_v1       # names an absent or null variant
+  # default_action: no_ad           # names a list entry that gives no action
+  prior: {alpha: 1, beta: 1}
+  priors:
+    pod_3: {alpha: 1, beta: 4}      # in place of `prior`, for this action
+  signature_headers: [x-signature]  # a body sent with one is never edited
+  variants:                         # an exact name first, then the longest prefix
+    fixed_*: {policy: fixed, treatment: fill}
+    holdout: {policy: fixed, treatment: strip, ignore: [unexpected_posteriors]}
+    thompson_v2: {policy: learned, treatment: reject}
+    thompson_*: {policy: learned}
+  unknown_variant: {treatment: annotate, ignore: []}
+
+limits:
+  max_body_bytes: 1MiB              # a larger body is forwarded unjudged
+  max_buffered_bytes: 32MiB         # past this total, so is every body
+  max_connections: 4096
+  max_header_bytes: 128KiB
+  max_headers: 1000
+  idle_timeout: 75s                 # longer than a load balancer's 60 s
+  caller_timeout: 60s
+  stream_timeout: 1h
+
+shutdown:
+  delay: 0s                         # how long new connections are accepted after SIGTERM
+  timeout: 20s                      # how long requests in flight then have
+
+log:
+  format: auto                      # text on a terminal, else json
+  burst: 3                          # lines for each anomaly kind and variant,
+  interval: 10s                     # and then one in this time
+  summary_interval: 10s
+
+metrics:
+  max_variants: 32                  # for each prefix rule, and for unknown variants
+  max_segments: 256
+  max_series: 10000
+
+tracing:                            # off until an endpoint is set
+  # endpoint: http://collector:4318
+  protocol: http/protobuf           # or grpc
+  headers: {}                       # put secrets in OTEL_EXPORTER_OTLP_HEADERS instead
+  sample_ratio: 0.01
+  parent_based: true
+  service_name: sordino
+  timeout: 10s
+  # ca_file: /etc/sordino/ca.pem
+  # client_cert_file: /etc/sordino/client.pem
+  # client_key_file: /etc/sordino/client.key
+  # trace_url: https://jaeger.example/trace/{trace_id}
