@@ -62,7 +62,7 @@ function reloadCard(reload) {
 
 function healthCards({ upstream, exporter, last_reload, uninspected, window_seconds }) {
   const lastError = (last) => last && `Last error, ${clock(last.timestamp)} UTC: ${last.error}`;
-  const uninspected = Object.values(uninspected).reduce((sum, number) => sum + number, 0);
+  const total = Object.values(uninspected).reduce((sum, number) => sum + number, 0);
   return [
     card("Upstream", state(upstream.health), upstream.url,
       `${count(upstream.responses)} responses, ${count(upstream.errors)} errors in ${window_seconds} s`,
@@ -72,7 +72,7 @@ function healthCards({ upstream, exporter, last_reload, uninspected, window_seco
         : `${count(exporter.spans_exported)} spans sent, ${count(exporter.spans_dropped)} dropped`,
       lastError(exporter.last_error)),
     reloadCard(last_reload),
-    card("Forwarded uninspected", element("span", uninspected ? "warn" : "dim", count(uninspected)),
+    card("Forwarded uninspected", element("span", total ? "warn" : "dim", count(total)),
       Object.entries(uninspected).map(([reason, number]) => `${count(number)} ${reason}`)),
   ];
 }
