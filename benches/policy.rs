@@ -1,15 +1,17 @@
-//! The scan and the splice, beside the same fill on a `serde_json` tree.
+//! The scan and the splice: beside the same fill on a `serde_json` tree, and as bodies and batches
+//! grow. Each case also shows the most memory that it had allocated.
 
 use bytes::Bytes;
 use divan::counter::BytesCount;
-use divan::{Bencher, black_box};
-use http::HeaderMap;
+use divan::{AllocProfiler, Bencher, black_box};
+use http::header::CONTENT_TYPE;
+use http::{HeaderMap, HeaderValue};
 use serde_json::{Value, json};
 use sordino::config::{Config, Overrides};
 use sordino::policy::Edit;
 
 #[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+static ALLOCATOR: AllocProfiler<mimalloc::MiMalloc> = AllocProfiler::new(mimalloc::MiMalloc);
 
 const SIZES: [usize; 4] = [250, 4 << 10, 64 << 10, 640 << 10];
 
@@ -30,13 +32,67 @@ fn config() -> Config {
         .expect("a valid example")
 }
 
-#[divan::bench(args = SIZES)]
-fn scan_and_splice(bencher: Bencher<'_, '_>, size: usize) {
-    let (config, headers, body) = (config(), HeaderMap::new(), body(size));
+/// The example's routes, with limits that let every size here be inspected.
+fn rpc_config(method: &str, each: Option<&str>) -> Config {
+    let schema = json!({"source": include_str!("../examples/decision-service/adload.proto"), "method": method});
+    let mut file = json!({"decision": config().file.decision, "upstream": {"url": "http://a"}});
+    file["limits"] = json!({"max_body_bytes": "16MiB", "max_batch_items": 10_000});
+    let decision = file["decision"].as_object_mut().expect("it is a section");
+    decision.retain(|key, _| ["prior", "variants"].contains(&key.as_str()));
+    decision.insert("actions".into(), json!(["NO_AD", "POD_1", "POD_2", "POD_3"]));
+    decision.extend([("protobuf".into(), schema), ("each".into(), json!(each))]);
+    Config::parse(file.to_string().as_bytes(), &Overrides::default()).expect("a valid config")
+}
+
+fn field(number: u32, content: &[u8]) -> Vec<u8> {
+    let mut wire = Vec::new();
+    prost::encoding::bytes::encode(number, &content.to_vec(), &mut wire);
+    wire
+}
+
+/// A fixed variant's request, brought to about `size` bytes by small fields that the schema lacks.
+fn message(size: usize) -> Vec<u8> {
+    let history = field(9, &[7; 18]).repeat((size - 20) / 20);
+    [field(1, b"r-17"), field(2, b"de"), history, field(3, b"fixed_v1")].concat()
+}
+
+fn fill(bencher: Bencher<'_, '_>, config: &Config, content_type: &'static str, body: Bytes) {
+    let headers = HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static(content_type))]);
     bencher.counter(BytesCount::new(body.len())).bench(|| {
-        let verdict = config.judge.inspect(&headers, black_box(&body)).expect("the body is JSON");
+        let verdict = config.judge.inspect(&headers, black_box(&body)).expect("the body is read");
         verdict.edit.map(Edit::into_pieces).expect("a fixed variant is filled")
     });
+}
+
+#[divan::bench(args = SIZES)]
+fn scan_and_splice(bencher: Bencher<'_, '_>, size: usize) {
+    fill(bencher, &config(), "application/json", body(size));
+}
+
+#[divan::bench(args = [250, 2_500, 100_000, 1_000_000, 10_000_000])]
+fn protobuf_by_size(bencher: Bencher<'_, '_>, size: usize) {
+    let config = rpc_config("ads.v1.AdLoad/Decide", None);
+    fill(bencher, &config, "application/proto", message(size).into());
+}
+
+const BATCHES: [usize; 4] = [20, 200, 1_000, 10_000];
+
+#[divan::bench(args = BATCHES)]
+fn protobuf_batch(bencher: Bencher<'_, '_>, items: usize) {
+    let config = rpc_config("ads.v1.AdLoad/DecideBatch", Some("requests"));
+    fill(bencher, &config, "application/proto", field(1, &message(250)).repeat(items).into());
+}
+
+#[divan::bench(args = BATCHES)]
+fn json_batch(bencher: Bencher<'_, '_>, items: usize) {
+    let config = rpc_config("ads.v1.AdLoad/DecideBatch", Some("requests"));
+    let items = vec![body(250); items].join(&b","[..]);
+    fill(
+        bencher,
+        &config,
+        "application/json",
+        [br#"{"requests":["#, &items[..], b"]}"].concat().into(),
+    );
 }
 
 #[divan::bench(args = SIZES)]

@@ -17,8 +17,12 @@ upstream:
   share_connections: false          # true suits callers that connect for each request
 
 decision:
-  paths: [/v1/decide]
-  fields:                           # a dotted path, header:NAME, or a list of these
+  paths: [/v1/decide]               # or templates, such as "/v1/models/{model}:predict"
+  # each: instances                 # the array whose items are decision requests
+  # protobuf:                       # makes `paths` optional
+  #   method: ads.v1.AdLoad/Decide
+  #   file: adload.proto            # or a descriptor set; or `source:` with the text itself
+  fields:                           # a dotted path, header:NAME, path:NAME, query:NAME, or a list
     variant: policy_variant
     posteriors: posteriors
     segment: segment_id
@@ -37,8 +41,11 @@ decision:
     fixed_*: {policy: fixed, treatment: fill}
     holdout: {policy: fixed, treatment: strip, ignore: [unexpected_posteriors]}
     thompson_v2: {policy: learned, treatment: reject}
+    thompson_short: {policy: learned, actions: [no_ad, pod_1]}
     thompson_*: {policy: learned}
   unknown_variant: {treatment: annotate, ignore: []}
+
+routes: {}                          # more routes by name, with the keys of `decision`: see routes.yaml
 
 forwarded:
   # trusted: [10.0.0.0/8]           # peers whose X-Forwarded-* headers pass as they came
@@ -46,6 +53,7 @@ forwarded:
 limits:
   max_body_bytes: 1MiB              # a larger body is forwarded uninspected
   max_buffered_bytes: 32MiB         # past this total, so is every body over 16KiB
+  max_batch_items: 1000
   max_connections: 4096
   # max_requests: 8192              # these two defaults grow with the two limits above
   # max_memory_bytes: 192MiB

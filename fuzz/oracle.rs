@@ -21,6 +21,8 @@ const RULES: &str = "
 
 pub struct Layout {
     config: Config,
+    /// The same, for the items of an array at `i`.
+    of_batches: Config,
     spellings: &'static [&'static [&'static str]],
     is_list: bool,
 }
@@ -39,12 +41,32 @@ impl Layout {
              fields: {{variant: v, posteriors: {paths}}}\n  action_key: k\n  actions: [a, 1]\n  \
              optional_actions: [{OPTIONAL}]\n  prior: {{z: 0}}\n  variants:{RULES}"
         );
-        let config = Config::parse(yaml.as_bytes(), &Overrides::default()).expect("a valid config");
-        Self { config, spellings, is_list }
+        let parse = |yaml: &str| {
+            Config::parse(yaml.as_bytes(), &Overrides::default()).expect("a valid config")
+        };
+        Self {
+            config: parse(&yaml),
+            of_batches: parse(&format!("{yaml}\n  each: i")),
+            spellings,
+            is_list,
+        }
     }
 
-    /// Panics if the policy and the model disagree. Gives the edited body, if there is one.
+    /// Panics if the policy and the model disagree, or if the body fares otherwise in a batch.
+    /// Gives the edited body, if there is one.
     pub fn check(&self, body: &[u8]) -> Option<Bytes> {
+        let edited = self.check_alone(body)?;
+        let batch = |item: &[u8]| {
+            let item = item.strip_prefix("\u{feff}".as_bytes()).unwrap_or(item);
+            Bytes::from([br#"{"i":["#, item, b",7,", item, b"]}"].concat())
+        };
+        let inspected = self.of_batches.judge.inspect(&HeaderMap::new(), &batch(body));
+        let edit = inspected.expect("a batch of it is read too").edit;
+        assert_eq!(edit.map(|edit| edit.into_bytes()), Some(batch(&edited)));
+        Some(edited)
+    }
+
+    fn check_alone(&self, body: &[u8]) -> Option<Bytes> {
         let inspect = |body: &[u8]| {
             self.config.judge.inspect(&HeaderMap::new(), &Bytes::copy_from_slice(body))
         };
@@ -78,6 +100,7 @@ impl Layout {
             (_, State::Complete) if variant != "s" => Treatment::Annotate,
             ("r", _) => Treatment::Reject,
             (_, State::Malformed) => Treatment::Annotate,
+            ("l", State::Partial) if self.may_be_mistyped(&tree, &missing) => Treatment::Annotate,
             ("f" | "l", _) => Treatment::Fill,
             // A member in a parent that a later duplicate replaces is not in the tree.
             ("s", State::Absent) if verdict.treatment == Treatment::Strip => Treatment::Strip,
@@ -106,6 +129,17 @@ impl Layout {
             "a second edit changes nothing"
         );
         Some(edited)
+    }
+
+    /// Whether a list names an unknown action by the other type than a missing one has.
+    fn may_be_mistyped(&self, tree: &Value, missing: &[&str]) -> bool {
+        let entries = self.winner(tree).and_then(|keys| at(tree, keys)?.as_array());
+        entries.into_iter().flatten().any(|entry| match &entry["k"] {
+            Value::String(name) => {
+                ![ACTIONS[0], ACTIONS[1], OPTIONAL].contains(&&**name) && missing.contains(&"1")
+            }
+            number => number != 1 && missing.contains(&"a"),
+        })
     }
 
     fn winner(&self, tree: &Value) -> Option<&'static [&'static str]> {

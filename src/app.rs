@@ -58,7 +58,7 @@ impl App {
             telemetry
                 .emit(Event::ConnectionsCapped { max_connections: descriptors / 2, open_files });
         }
-        diagnostics::set_level(config.log.level);
+        announce(&config, &telemetry);
         let shared = Arc::new(Shared {
             config: ArcSwap::from_pointee(config),
             telemetry: telemetry.clone(),
@@ -139,7 +139,7 @@ impl App {
                 reload.restart_required = waiting;
                 let mode = new.proxy.mode;
                 memory.set_limit(new.server.max_memory_bytes);
-                diagnostics::set_level(new.log.level);
+                announce(&new, telemetry);
                 config.store(Arc::new(new));
                 telemetry.counters.reloads_applied.increment();
                 telemetry.emit(Event::Reloaded { mode });
@@ -177,6 +177,16 @@ impl App {
         telemetry.emit(Event::Stopped { connections_cut });
         let telemetry = telemetry.clone();
         let _ = spawn_blocking(move || telemetry.finish()).await;
+    }
+}
+
+/// Has the log follow a config that is about to be in force.
+fn announce(config: &Config, telemetry: &Telemetry) {
+    diagnostics::set_level(config.log.level);
+    let mut warnings = config.warnings();
+    warnings.truncate(PROBLEMS_LOGGED);
+    if !warnings.is_empty() {
+        telemetry.emit(Event::ConfigWarning { warnings });
     }
 }
 

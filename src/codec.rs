@@ -1,35 +1,27 @@
 //! Reads facts out of a body, and turns the policy's plan into splices of that body.
 //!
-//! A codec makes one pass over the bytes and builds no tree. Every byte outside a splice is passed
-//! on as it came.
+//! A codec makes one pass over the bytes and builds no tree of them. Every byte outside a splice is
+//! passed on as it came. JSON and protobuf differ only in that pass, and in how they write an edit.
 
+mod fields;
+mod findings;
 pub mod json;
+mod layout;
+pub mod protobuf;
 
 use std::ops::Range;
 
 use compact_str::CompactString;
 use smallvec::SmallVec;
 
-/// One place where a field may be.
-#[derive(Debug, Clone, PartialEq)]
-pub enum Location {
-    /// The keys that lead to it.
-    Body(Vec<String>),
-    /// Outside the body. The index is for an [`Envelope`].
-    Envelope(usize),
-}
+pub use layout::{EnumNames, Field, Layout, Location, Shape, Step};
 
-/// The places of each field. The first that is present wins.
-#[derive(Debug)]
-pub struct Locations {
-    pub variant: Vec<Location>,
-    /// At least one. No other path leads through, to or into one of these.
-    pub posteriors: Vec<Vec<String>>,
-    pub segment: Vec<Location>,
-    pub request_id: Vec<Location>,
-}
+use crate::policy::{Actions, Facts, Given, Plan, Uninspected};
+use fields::Fields;
+use findings::{Findings, Found, Scanned};
+use protobuf::WireField;
 
-/// Gives the value of a field that the request carries outside its body.
+/// Gives the value of a field that the request carries outside its body, by its index.
 pub type Envelope<'e> = &'e dyn Fn(usize) -> Option<CompactString>;
 
 /// Replaces a range of a body's bytes.
@@ -41,3 +33,128 @@ pub struct Splice {
 
 /// In ascending order, and disjoint.
 pub type Splices = SmallVec<[Splice; 1]>;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Format {
+    /// With a schema, this is ProtoJSON.
+    Json,
+    /// Only a codec with a schema reads this.
+    Protobuf,
+}
+
+/// What `fill` writes for one action, in each format. It is empty where nothing fills.
+#[derive(Debug, Default)]
+pub struct Entry {
+    pub json: String,
+    pub protobuf: Vec<u8>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Bounds {
+    pub items: usize,
+    /// The bytes that the edits of one body may add.
+    pub growth: usize,
+}
+
+#[derive(Debug)]
+pub struct Codec {
+    fields: Fields,
+    shape: Shape,
+    /// With a schema: the field that names an entry's action, and the rest of its `oneof`.
+    action_field: Option<(WireField, Vec<WireField>)>,
+    /// By the index of the action.
+    entries: Vec<Entry>,
+    bounds: Bounds,
+}
+
+impl Codec {
+    pub fn new(layout: &Layout, shape: Shape, entries: Vec<Entry>, bounds: Bounds) -> Self {
+        let rivals = shape.action.rivals().iter().map(WireField::of).collect();
+        let action_field = shape.action.field.as_ref().map(|key| (WireField::of(key), rivals));
+        Self { fields: Fields::new(layout), shape, action_field, entries, bounds }
+    }
+
+    pub fn is_batch(&self) -> bool {
+        self.fields.batch.is_some()
+    }
+
+    /// Whether the body is itself the array of a batch.
+    pub fn reads_an_array(&self) -> bool {
+        self.fields.batch.as_ref().is_some_and(|batch| batch.items == fields::ROOT)
+    }
+
+    /// Gives `judge` the facts of each decision request in `body`, or `None` for an item that is no
+    /// object. Returns the splices that carry out its plans.
+    pub fn read<'p>(
+        &self,
+        format: Format,
+        body: &[u8],
+        envelope: Envelope<'_>,
+        actions: &Actions,
+        mut judge: impl FnMut(Option<Facts>) -> Plan<'p>,
+    ) -> Result<Splices, Uninspected> {
+        let Scanned { mut root, mut items, mut frames } = match format {
+            Format::Json => json::scan(self, body, actions)?,
+            Format::Protobuf => protobuf::scan(self, body, actions)?,
+        };
+        let (batch, requests) = match &self.fields.batch {
+            None => (None, std::slice::from_mut(&mut root)),
+            Some(batch) => match root.found[batch.items] {
+                Found::Items { count } if count > self.bounds.items => {
+                    return Err(Uninspected::TooManyItems);
+                }
+                Found::Items { count: 1.. } => (Some(&root), &mut items[..]),
+                _ => return Err(Uninspected::NoItems),
+            },
+        };
+        let (mut splices, mut growth) = (Splices::new(), 0);
+        for findings in requests {
+            if !findings.is_object() {
+                judge(None);
+                continue;
+            }
+            let (given, target) = findings.take_posteriors(&self.fields);
+            match judge(Some(self.facts(findings, batch, envelope, given))) {
+                Plan::Keep => {}
+                Plan::Strip => {
+                    for copy in findings.copies.drain(..) {
+                        frames.resize(copy.frame, 0, copy.range.len());
+                        splices.push(Splice { remove: copy.range, insert: Vec::new() });
+                    }
+                }
+                Plan::Fill(missing) => {
+                    let entries = missing.iter().map(|&action| &self.entries[action]);
+                    let splice = match format {
+                        Format::Json => json::fill(findings, &target, &self.shape, entries),
+                        Format::Protobuf => protobuf::fill(findings, &target, entries, &mut frames),
+                    };
+                    growth += splice.insert.len();
+                    if growth > self.bounds.growth {
+                        return Err(Uninspected::TooLarge);
+                    }
+                    splices.push(splice);
+                }
+            }
+        }
+        frames.mend_lengths(&mut splices);
+        Ok(splices)
+    }
+
+    /// `batch` is what the body has outside its items.
+    fn facts(
+        &self,
+        findings: &Findings<'_>,
+        batch: Option<&Findings<'_>>,
+        envelope: Envelope<'_>,
+        given: Given,
+    ) -> Facts {
+        let name = |field| findings.name(field, batch, envelope);
+        Facts {
+            variant: name(&self.fields.variant),
+            segment: name(&self.fields.segment),
+            request_id: name(&self.fields.request_id),
+            given,
+            has_posteriors_field: !findings.copies.is_empty(),
+        }
+    }
+}

@@ -1,16 +1,17 @@
 //! The config file: its shape, its validation into types that cannot be wrong, and its changes.
 //!
-//! Loading goes YAML → overrides → shape → meaning. Each step drops what it finds wrong and goes
+//! Loading goes YAML → overrides → shape → inheritance → meaning. Each step drops what it finds wrong and goes
 //! on, so that one run reports every problem.
 
 mod address;
-mod decision;
 mod environment;
 pub mod file;
 mod problem;
 mod restart;
+mod routes;
 pub mod settings;
 mod shape;
+mod text;
 mod tracing;
 mod units;
 mod watch;
@@ -29,6 +30,9 @@ pub use watch::Watch;
 use crate::route::Judge;
 use problem::Problems;
 
+/// As large as a ConfigMap can be.
+const MAX_FILE_MIB: u64 = 1;
+
 /// A valid configuration.
 #[derive(Debug)]
 pub struct Config {
@@ -43,6 +47,8 @@ pub struct Config {
     pub log: settings::Log,
     pub metrics: settings::Metrics,
     pub tracing: Tracing,
+    /// Its warnings, and the schema files that it is made from.
+    remarks: Invalid,
 }
 
 /// Where a configuration comes from.
@@ -59,13 +65,15 @@ impl Source {
     }
 
     pub fn read(&self) -> Result<Vec<u8>, Invalid> {
-        yaml::read(&self.path)
+        text::read(&self.path, MAX_FILE_MIB)
             .map_err(|error| self.blame(Invalid::whole(format!("cannot be read: {error}"))))
     }
 
     pub fn parse(&self, text: &[u8]) -> Result<Config, Invalid> {
         let invalid = |invalid| self.blame(yaml::with_invisible_causes(invalid, text));
-        Config::parse(text, &self.overrides).map_err(invalid)
+        let directory = self.path.parent().unwrap_or(Path::new(""));
+        let config = Config::parse_in(directory, text, &self.overrides).map_err(invalid)?;
+        Ok(Config { remarks: self.blame(config.remarks), ..config })
     }
 
     pub fn load(&self) -> Result<Config, Invalid> {
@@ -78,14 +86,26 @@ impl Source {
 }
 
 impl Config {
+    /// Schema files are looked for in the working directory.
     pub fn parse(text: &[u8], overrides: &Overrides) -> Result<Self, Invalid> {
+        Self::parse_in(Path::new(""), text, overrides)
+    }
+
+    /// What is probably a mistake, one line for each.
+    pub fn warnings(&self) -> Vec<String> {
+        self.remarks.lines()
+    }
+
+    fn parse_in(directory: &Path, text: &[u8], overrides: &Overrides) -> Result<Self, Invalid> {
         let (mut document, lines) = yaml::parse(text)?;
         let mut problems = Problems::new(lines);
         overrides.apply(&mut document, &mut problems);
         shape::check(&mut document, &mut problems);
+        let written = document.clone();
+        routes::inherit(&mut document);
         match serde_json::from_value(document) {
             Ok(file) => {
-                let judge = decision::judge(&file, &mut problems);
+                let judge = routes::judge(&file, &written, directory, &mut problems);
                 Self::with_settings(file, judge, problems)
             }
             Err(error) => Err(problems.or_whole(error.to_string())),
@@ -119,6 +139,7 @@ impl Config {
                     metrics: file.metrics.clone(),
                     tracing,
                     file,
+                    remarks: problems.into_remarks(),
                 })
             }
             _ => Err(problems.or_whole("is not valid".into())),

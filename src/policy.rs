@@ -22,6 +22,7 @@ impl Rules {
         let Facts { variant, segment, request_id, given, has_posteriors_field } = facts;
         let rule = self.find(variant.as_deref());
         let required = &*rule.required;
+        let mut may_overwrite = false;
         let (state, missing, unknown_action) = match given {
             Given::Absent => (State::Absent, required.indices().into(), None),
             Given::Empty => (State::Empty, required.indices().into(), None),
@@ -29,7 +30,12 @@ impl Rules {
             Given::Entries(entries) => {
                 let missing = required.lacking_in(&entries);
                 let state = if missing.is_empty() { State::Complete } else { State::Partial };
-                (state, missing.into(), entries.unknown)
+                // A prior for an action that is really there would replace a learned policy's state.
+                may_overwrite = rule.policy != Policy::Fixed
+                    && missing
+                        .iter()
+                        .any(|&index| entries.may_stand_for(&self.actions.names()[index]));
+                (state, missing.into(), required.unknown_in(entries, &self.actions))
             }
         };
         let missing: std::borrow::Cow<'_, [usize]> = missing;
@@ -38,7 +44,9 @@ impl Rules {
         let (treatment, plan) = match rule.treatment {
             Treatment::Reject if state != State::Complete => (Treatment::Reject, Plan::Keep),
             _ if signed || state == State::Malformed => (Treatment::Annotate, Plan::Keep),
-            Treatment::Fill if state != State::Complete => (Treatment::Fill, Plan::Fill(missing)),
+            Treatment::Fill if state != State::Complete && !may_overwrite => {
+                (Treatment::Fill, Plan::Fill(missing))
+            }
             Treatment::Strip
                 if has_posteriors_field
                     && (rule.policy == Policy::Fixed || state == State::Empty) =>

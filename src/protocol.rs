@@ -1,14 +1,18 @@
-//! What differs between plain HTTP and gRPC: encodings, deadlines, and the form of an error.
+//! What differs between HTTP, gRPC, Twirp and Connect: framing, encodings, deadlines, and the form
+//! of an error.
 
 mod encoding;
+mod framing;
 pub mod grpc;
 mod header_list;
 mod refusal;
 
+use std::time::Duration;
+
 use http::HeaderMap;
 use http::header::CONTENT_TYPE;
 
-pub use encoding::Encoding;
+pub use framing::Framing;
 pub use header_list::{fold_lines, has_other_coding, header_list, lists};
 pub use refusal::Refusal;
 
@@ -18,17 +22,49 @@ pub enum Protocol {
     Http,
     /// gRPC proper. gRPC-Web is plain HTTP.
     Grpc,
+    Twirp,
+    Connect,
 }
 
 impl Protocol {
+    /// Tells gRPC from the rest.
     pub fn of(headers: &HeaderMap) -> Self {
         const GRPC: &[u8] = b"application/grpc";
-        let content_type = headers.get(CONTENT_TYPE).map_or(&[][..], |value| value.as_bytes());
-        match content_type.split_at_checked(GRPC.len()) {
-            Some((name, [] | [b'+' | b';' | b' ', ..])) if name.eq_ignore_ascii_case(GRPC) => {
-                Self::Grpc
-            }
+        match media_type(headers).split_at_checked(GRPC.len()) {
+            Some((name, [] | [b'+', ..])) if name.eq_ignore_ascii_case(GRPC) => Self::Grpc,
             _ => Self::Http,
         }
     }
+
+    /// Tells Twirp from Connect, for a request that is not gRPC and shows that it is one of them.
+    pub fn of_rpc(headers: &HeaderMap, path: &str) -> Option<Self> {
+        let is = |name: &str| media_type(headers).eq_ignore_ascii_case(name.as_bytes());
+        if is("application/proto") {
+            Some(Self::Connect)
+        } else if is("application/protobuf") || path.contains("/twirp/") {
+            Some(Self::Twirp)
+        } else if headers.contains_key("connect-protocol-version") {
+            Some(Self::Connect)
+        } else {
+            headers.contains_key("twirp-version").then_some(Self::Twirp)
+        }
+    }
+
+    /// How long the caller gives the whole call. A value that is not valid is the service's to judge.
+    pub fn timeout(self, headers: &HeaderMap) -> Option<Duration> {
+        match self {
+            Self::Grpc => grpc::parse_timeout(headers.get("grpc-timeout")?.as_bytes()),
+            Self::Connect => {
+                let millis = headers.get("connect-timeout-ms")?.to_str().ok()?.parse().ok()?;
+                Some(Duration::from_millis(millis))
+            }
+            Self::Http | Self::Twirp => None,
+        }
+    }
+}
+
+/// The `Content-Type` without its parameters.
+fn media_type(headers: &HeaderMap) -> &[u8] {
+    let value = headers.get(CONTENT_TYPE).map_or(&[][..], |value| value.as_bytes());
+    value.split(|byte| matches!(byte, b';' | b' ')).next().unwrap_or_default()
 }

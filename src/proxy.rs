@@ -19,6 +19,7 @@ mod layer;
 mod observe;
 mod rescue;
 mod response_body;
+mod route;
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -34,6 +35,7 @@ pub use response_body::ResponseBody;
 use crate::config::Config;
 use crate::lifecycle::Lifecycle;
 use crate::net::{Memory, Permits};
+use crate::route::Match;
 use crate::telemetry::Telemetry;
 use crate::upstream;
 use exchange::Exchange;
@@ -52,13 +54,13 @@ pub fn stack(
         .layer(around(keep_alive::keep_alive))
         // Turns every error, and a panic, into a response in the caller's protocol.
         .layer(around(rescue::rescue))
+        // Finds the route of a decision request, and with it the form of sordino's own errors.
+        .layer(around(route::route))
         // Refuses what is past the limits on requests and on memory.
         .layer(around(admit::admit))
         // Removes what ends at this hop, in both directions, and says who the caller is.
         .layer(around(headers::headers))
-        // Finds the route of a decision request. The next two layers pass any other request on.
-        .layer(around(inspect::route))
-        // Reads the body into memory, if the limits allow it.
+        // Reads a decision request's body into memory, if the limits allow it.
         .layer(around(buffer::buffer))
         // Judges the body, and edits or rejects it.
         .layer(around(inspect::inspect))
@@ -74,8 +76,8 @@ pub type Response = http::Response<ResponseBody>;
 struct Request {
     message: Box<upstream::Request>,
     exchange: Arc<Exchange>,
-    /// Whether it is a decision request that is still to be inspected.
-    to_inspect: bool,
+    /// Present while it is a decision request that is still to be inspected.
+    found: Option<Match>,
 }
 
 /// What all callers share.

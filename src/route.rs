@@ -4,122 +4,135 @@
 //! disagree.
 
 mod edit;
+mod inspection;
+#[cfg(any(test, fuzzing))]
+pub mod oracle;
 mod paths;
+mod single;
+
+use std::sync::Arc;
 
 use bytes::Bytes;
 use compact_str::CompactString;
 use http::header::TRAILER;
 use http::{HeaderMap, HeaderName};
+use prost_reflect::MethodDescriptor;
+use smallvec::SmallVec;
 
 pub use edit::Edit;
-pub use paths::Paths;
+pub use inspection::Inspection;
+pub use paths::{Match, Paths, Unfit};
 
-use crate::codec::json::Json;
-use crate::policy::{Rules, Uninspected, Verdict};
-use crate::protocol::{Encoding, Protocol, header_list};
+use crate::codec::Codec;
+use crate::policy::{Plan, Rules, Uninspected};
+use crate::protocol::{Framing, header_list};
 
 /// Headers that always mean that the body is signed.
 pub const DIGEST_HEADERS: [&str; 4] = ["content-digest", "repr-digest", "digest", "content-md5"];
 
 /// Everything that is needed to judge decision requests, already validated.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Judge {
     pub paths: Paths,
-    pub route: Route,
+    /// In config order. With none, sordino only forwards.
+    pub routes: Vec<Route>,
 }
 
 impl Judge {
-    /// Judges one body, whatever its path.
-    pub fn inspect(
-        &self,
-        headers: &HeaderMap,
-        body: &Bytes,
-    ) -> Result<Inspection<'_>, Uninspected> {
-        self.route.inspect(headers, body)
+    /// The route of this name. The route of `decision` has none.
+    pub fn route(&self, name: Option<&str>) -> Option<&Route> {
+        self.routes.iter().find(|route| route.name.as_deref() == name)
     }
 }
 
 #[derive(Debug)]
 pub struct Route {
+    pub name: Option<Arc<str>>,
+    /// As the config has them.
+    pub paths: Vec<String>,
+    /// The RPC whose request is the body, if the route has a schema.
+    pub method: Option<MethodDescriptor>,
     pub rules: Rules,
-    pub json: Json,
-    /// The headers that fields are read from, in the order of their indices in the codec.
-    pub envelope: Vec<HeaderName>,
+    pub codec: Codec,
+    /// Where the fields outside the body are, in the order of their indices in the codec.
+    pub envelope: Vec<Outside>,
     /// A body sent with one of these is never edited.
     pub signature_headers: Vec<HeaderName>,
     /// The largest body that is inspected, as sent and once inflated.
     pub max_body_bytes: usize,
 }
 
-/// What sordino makes of one request.
+/// A place for a field outside the body.
 #[derive(Debug)]
-pub struct Inspection<'r> {
-    pub verdict: Verdict<'r>,
-    /// Present when the treatment changes the body.
-    pub edit: Option<Edit>,
+pub enum Outside {
+    Header(HeaderName),
+    /// A name in the path's template.
+    Path(String),
+    Query(String),
 }
 
-impl<'r> std::ops::Deref for Inspection<'r> {
-    type Target = Verdict<'r>;
-
-    fn deref(&self) -> &Verdict<'r> {
-        &self.verdict
-    }
+/// What a request has besides its body.
+pub struct Head<'h> {
+    pub headers: &'h HeaderMap,
+    pub found: &'h Match,
+    pub query: Option<&'h str>,
 }
 
-/// The `sordino-*` headers of a request. No value comes from the caller.
-pub type Annotations = smallvec::SmallVec<[(&'static str, CompactString); 4]>;
-
-impl Inspection<'_> {
-    pub fn annotations(&self) -> Annotations {
-        let Verdict { rule, state, missing, treatment, .. } = &self.verdict;
-        let word = CompactString::const_new;
-        let mut headers = Annotations::new();
-        headers.push(("sordino-policy", word(rule.policy.into())));
-        headers.push(("sordino-posteriors", word(state.into())));
-        if !missing.is_empty() {
-            headers.push(("sordino-missing", missing.as_ref().into()));
+impl Head<'_> {
+    /// Of several values, the first counts.
+    fn value(&self, place: &Outside) -> Option<CompactString> {
+        match place {
+            Outside::Header(name) => {
+                Some(CompactString::from_utf8_lossy(self.headers.get(name)?.as_bytes()))
+            }
+            Outside::Path(name) => self
+                .found
+                .values
+                .iter()
+                .find(|(key, _)| key == name)
+                .map(|(_, value)| value.clone()),
+            Outside::Query(name) => {
+                let mut pairs = form_urlencoded::parse(self.query?.as_bytes());
+                pairs.find(|(key, _)| key == name).map(|(_, value)| value.into())
+            }
         }
-        headers.push(("sordino-treatment", word(treatment.into())));
-        headers
     }
 }
 
 impl Route {
     /// Judges one body, or says why it has to be forwarded uninspected.
-    pub fn inspect(
-        &self,
-        headers: &HeaderMap,
-        body: &Bytes,
-    ) -> Result<Inspection<'_>, Uninspected> {
-        let encoding = self.admit(headers, body.len() as u64)?;
-        let message = encoding.decode(body, self.max_body_bytes)?;
-        let signed = self.is_signed(headers);
-        let envelope = |index: usize| {
-            let value = headers.get(&self.envelope[index])?;
-            Some(CompactString::from_utf8_lossy(value.as_bytes()))
+    pub fn inspect(&self, head: &Head<'_>, body: &Bytes) -> Result<Inspection<'_>, Uninspected> {
+        let mut framing = self.admit(head.headers, body.len() as u64)?;
+        let message = framing.unwrap(head.headers, body, self.max_body_bytes)?;
+        let signed = self.is_signed(head.headers);
+        let envelope = |index: usize| head.value(&self.envelope[index]);
+        let mut items = SmallVec::new();
+        let judge = |facts: Option<_>| {
+            let (verdict, plan) = facts.map(|facts| self.rules.judge(facts, signed)).unzip();
+            items.push(verdict);
+            plan.unwrap_or(Plan::Keep)
         };
-        let mut verdict = None;
-        let splices = self.json.read(&message, &envelope, &self.rules.actions, |facts| {
-            let (judged, plan) = self.rules.judge(facts, signed);
-            verdict = Some(judged);
-            plan
-        })?;
-        Ok(Inspection {
-            verdict: verdict.expect("a codec that succeeds has reported its facts"),
-            edit: (!splices.is_empty()).then_some(Edit { message, splices, encoding }),
-        })
+        let splices =
+            self.codec.read(framing.format, &message, &envelope, &self.rules.actions, judge)?;
+        let edit = (!splices.is_empty()).then_some(Edit { message, splices, framing });
+        Ok(Inspection { route: self, items, edit })
+    }
+
+    /// What its bodies are, for people.
+    pub fn reads(&self) -> String {
+        let body =
+            self.method.as_ref().map_or("JSON".into(), |it| it.input().full_name().to_owned());
+        if self.codec.is_batch() { format!("batches in {body}") } else { body }
     }
 
     /// Says from the head alone whether a body of at least `length` bytes is worth reading.
-    pub fn admit(&self, headers: &HeaderMap, length: u64) -> Result<Encoding, Uninspected> {
-        if Protocol::of(headers) == Protocol::Grpc {
-            return Err(Uninspected::Grpc);
+    pub fn admit(&self, headers: &HeaderMap, length: u64) -> Result<Framing, Uninspected> {
+        match Framing::of(headers, self.method.is_some()) {
+            Ok(_) | Err(Uninspected::Encoding) if length > self.max_body_bytes as u64 => {
+                Err(Uninspected::TooLarge)
+            }
+            framing => framing,
         }
-        if length > self.max_body_bytes as u64 {
-            return Err(Uninspected::TooLarge);
-        }
-        Encoding::of(headers)
     }
 
     /// A signature announced as a trailer covers the body just as one in the head does.

@@ -22,7 +22,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 pub use activity::{Activity, Finding, WINDOW};
-pub use counters::{CallerFault, Counters, Origin};
+pub use counters::{CallerFault, Counters, Origin, RouteCounters};
 pub use exposition::Format;
 pub use fault::Fault;
 pub use log::{Event, Log, diagnostics, timestamp};

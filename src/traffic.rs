@@ -59,6 +59,8 @@ pub struct Traffic {
     name: String,
     file: File,
     body_field: Option<String>,
+    /// Each body is an array, so a `[` in the file does not open a list of records.
+    bodies_are_arrays: bool,
 }
 
 impl Traffic {
@@ -72,7 +74,11 @@ impl Traffic {
             _ => (path.display().to_string(), File::open(path)),
         };
         let file = file.map_err(|error| Error::Usage(format!("cannot read {name}: {error}")))?;
-        Ok(Self { name, file, body_field })
+        Ok(Self { name, file, body_field, bodies_are_arrays: false })
+    }
+
+    fn with_arrays(self, bodies_are_arrays: bool) -> Self {
+        Self { bodies_are_arrays, ..self }
     }
 
     fn unreadable(&self, error: io::Error) -> Error {
@@ -101,6 +107,9 @@ impl Traffic {
         mut visit: impl FnMut(u64, &[u8]) -> Result<(), Skip>,
     ) -> Result<Reading, Error> {
         let mut records = Records::new(self.decoded().map_err(|error| self.unreadable(error))?);
+        if self.bodies_are_arrays && self.body_field.is_none() {
+            records.read_arrays();
+        }
         let mut reading = Reading::default();
         while let Some((line, record)) = records.next() {
             reading.records += 1;

@@ -64,6 +64,10 @@ class DecisionRequest(BaseModel):
     posteriors: dict[str, Posterior] | None = None
 
 
+class Batch(BaseModel):
+    requests: list[DecisionRequest]
+
+
 class Decision(BaseModel):
     request_id: str
     action: Action
@@ -97,15 +101,8 @@ def thompson(body: DecisionRequest) -> Action:
     return max(COOLDOWN_SECONDS, key=draw)
 
 
-app = FastAPI()
-
-
-@app.post("/v1/decide")
-async def decide(body: DecisionRequest, request: Request) -> Decision:
-    if RECORD_TO and random.random() < RECORD_SHARE:
-        record(await request.body(), RECORD_TO)
-
-    if GUARD == "original" or (GUARD == "trusting" and "sordino-posteriors" not in request.headers):
+def guard_and_decide(body: DecisionRequest, annotated: bool) -> Decision:
+    if GUARD == "original" or (GUARD == "trusting" and not annotated):
         guard(body)
 
     if body.policy_variant.startswith("thompson_"):
@@ -115,6 +112,22 @@ async def decide(body: DecisionRequest, request: Request) -> Decision:
     return Decision(
         request_id=body.request_id, action=action, cooldown_seconds=COOLDOWN_SECONDS[action]
     )
+
+
+app = FastAPI()
+
+
+@app.post("/v1/decide")
+async def decide(body: DecisionRequest, request: Request) -> Decision:
+    if RECORD_TO and random.random() < RECORD_SHARE:
+        record(await request.body(), RECORD_TO)
+    return guard_and_decide(body, GUARD == "trusting" and "sordino-posteriors" in request.headers)
+
+
+@app.post("/v1/decide-batch")
+async def decide_batch(batch: Batch, request: Request) -> list[Decision]:
+    annotated = "sordino-posteriors" in request.headers
+    return [guard_and_decide(body, annotated) for body in batch.requests]
 
 
 def record(body: bytes, path: str) -> None:

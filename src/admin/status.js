@@ -45,10 +45,13 @@ function card(title, headline, ...lines) {
   return element("div", "card", element("h3", "", `${title}: `, headline), details);
 }
 
-function finding({ kind, variant, anomalies, requests, cause }) {
+/** The route of `decision` has no name. */
+const inRoute = (route) => (route ? element("div", "dim", `route ${route}`) : null);
+
+function finding({ kind, route, variant, anomalies, requests, cause }) {
   return element("div", "notice",
     element("h3", "bad", `Always firing: ${kind} in `, element("span", "name", variant),
-      `, ${count(anomalies)} of ${count(requests)} requests`),
+      route ? ` of route ${route}` : "", `, ${count(anomalies)} of ${count(requests)} requests`),
     element("p", "", cause));
 }
 
@@ -88,11 +91,12 @@ function draw(status) {
   show("summary", state(status.state), " · mode ", element("strong", "", status.mode),
     observing ? " (no request is changed)" : "",
     element("span", "dim", ` · v${status.version} · up since ${clock(status.started)} UTC`));
-  show("findings", status.always_firing.map(finding));
+  show("findings", status.always_firing.map(finding),
+    status.config_warnings.map((text) => element("p", "notice warn", `Config warning: ${text}`)));
   show("health", healthCards(status));
   show("variants", table(status.variants.sort((a, b) => b.requests - a.requests),
     "No decision request has been judged yet.", [
-      ["Variant", "name", (row) => row.variant],
+      ["Variant", "name", (row) => [row.variant, inRoute(row.route)]],
       ["Rule", "", (row) => row.rule === null ? "several" : [
         element("code", "", row.rule), element("div", "dim", `${row.policy}, ${row.treatment}`)]],
       ["Req/s", "number", (row) => decimal(row.requests_per_second)],
@@ -103,13 +107,20 @@ function draw(status) {
       [observing ? "Enforce would avoid" : "Warnings avoided", "number",
         (row) => count(row.warnings_avoided)],
     ]));
+  show("routes", table(status.routes, "There is none, so sordino only forwards.", [
+    ["Route", "name", (row) => row.route ?? "decision"],
+    ["Paths", "name", (row) => row.paths.map((path) => element("div", "", path))],
+    ["Reads", "name", (row) => row.reads],
+    ["Uninspected", "", (row) => tally(row.uninspected, "warn")],
+  ]));
   show("legend", `Rate and p99 cover the last ${status.window_seconds} s; counts run from the start. `,
     "A warning is avoided when fill or reject keeps an unmodified guard quiet.");
   show("anomalies", table(status.recent_anomalies, "None.", [
     ["Time, UTC", "", (row) => clock(row.timestamp)],
     ["Kind", "warn", (row) => row.kind],
-    ["Variant", "name", (row) => row.variant],
-    ["Request", "name", (row) => row.request_id ?? "–"],
+    ["Variant", "name", (row) => [row.variant, inRoute(row.route)]],
+    ["Request", "name", (row) => [
+      row.request_id ?? "–", row.item === undefined ? null : element("div", "dim", `item ${row.item}`)]],
     ["Missing", "name", (row) => row.missing.join(", ") || "–"],
     ["Trace", "", traceLink],
   ]));

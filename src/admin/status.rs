@@ -1,6 +1,7 @@
 //! The data of the status page, as served at `/status.json`.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -8,8 +9,9 @@ use strum::VariantArray;
 
 use super::Admin;
 use crate::config::{Config, File};
-use crate::policy::{Anomaly, State};
-use crate::telemetry::{Activity, Fault, VariantCounts, WINDOW, timestamp};
+use crate::policy::{Anomaly, State, Uninspected};
+use crate::route::Route;
+use crate::telemetry::{Activity, Fault, RouteCounters, VariantCounts, WINDOW, timestamp};
 
 const REDACTED: &str = "<redacted>";
 
@@ -36,8 +38,11 @@ impl Admin {
             line["trace_url"] = json!(link.map(|(url, id)| url.replace("{trace_id}", id)));
             line
         });
-        let uninspected = crate::policy::Uninspected::VARIANTS.iter();
-        let uninspected = uninspected.zip(telemetry.counters.uninspected.iter().map(|n| n.get()));
+        let routes = telemetry.counters.routes();
+        let total =
+            |reason: usize| routes.iter().map(|route| route.uninspected[reason].get()).sum();
+        let uninspected =
+            Uninspected::VARIANTS.iter().map(|&reason| (reason, total(reason as usize)));
         json!({
             "version": env!("CARGO_PKG_VERSION"),
             "started": timestamp(self.started),
@@ -49,6 +54,8 @@ impl Admin {
             "mode": config.proxy.mode,
             "window_seconds": WINDOW.as_secs(),
             "always_firing": activity.findings(),
+            "routes": config.judge.routes.iter().map(|route| describe(route, &routes)).collect::<Value>(),
+            "config_warnings": config.warnings(),
             "variants": variants.collect::<Value>(),
             "uninspected": without_zeros(uninspected),
             "recent_anomalies": recent.collect::<Value>(),
@@ -98,6 +105,17 @@ impl Admin {
     }
 }
 
+fn describe(route: &Route, counters: &[Arc<RouteCounters>]) -> Value {
+    let counters = counters.iter().find(|counters| counters.name == route.name);
+    let counts = counters.into_iter().flat_map(|it| it.uninspected.iter().map(|count| count.get()));
+    json!({
+        "route": route.name,
+        "paths": route.paths,
+        "reads": route.reads(),
+        "uninspected": without_zeros(Uninspected::VARIANTS.iter().zip(counts)),
+    })
+}
+
 /// Gives nothing for a variant with no request.
 fn row(variant: &VariantCounts, config: &Config, activity: &Activity) -> Option<Value> {
     let mut states = BTreeMap::<State, u64>::new();
@@ -109,10 +127,12 @@ fn row(variant: &VariantCounts, config: &Config, activity: &Activity) -> Option<
         }
     }
     let requests = Some(states.values().sum::<u64>()).filter(|&requests| requests > 0)?;
-    let rule = variant.stands_for_one().then(|| config.judge.route.rules.find(variant.name()));
+    let route = config.judge.route(variant.route.as_deref()).filter(|_| variant.stands_for_one());
+    let rule = route.map(|route| route.rules.find(variant.name()));
     let anomalies = variant.anomalies.iter().map(|tally| tally.total.get());
-    let (rate, p99) = activity.rate_and_p99(&variant.label);
+    let (rate, p99) = activity.rate_and_p99(variant);
     Some(json!({
+        "route": variant.route,
         "variant": variant.label,
         "rule": rule.map(|rule| &rule.pattern),
         "policy": rule.map(|rule| rule.policy),

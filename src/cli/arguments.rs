@@ -3,10 +3,14 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use http::{HeaderMap, HeaderName, HeaderValue};
+use http::{HeaderMap, HeaderName, HeaderValue, Uri};
 
 use super::Error;
+use super::text::list;
+use crate::codec::Format;
 use crate::config::{Config, Overrides, Source};
+use crate::protocol::Framing;
+use crate::route::{Head, Judge, Match, Route};
 use crate::traffic::{self, Traffic};
 
 #[derive(Args)]
@@ -30,15 +34,53 @@ impl ConfigFile {
 }
 
 #[derive(Args)]
-pub(super) struct Headers {
+pub(super) struct RequestHead {
+    /// The path, and any query, that the request is sent to; it chooses the route [default: the first route]
+    #[arg(long = "path", value_name = "PATH")]
+    target: Option<Uri>,
     /// A header that the request is sent with; repeatable
     #[arg(short = 'H', long = "header", value_name = "NAME:VALUE", value_parser = header)]
     headers: Vec<(HeaderName, HeaderValue)>,
 }
 
-impl Headers {
-    pub(super) fn to_map(&self) -> HeaderMap {
-        self.headers.iter().cloned().collect()
+/// A request's head, and the route that it leads to.
+pub(super) struct Routed<'j> {
+    pub(super) route: &'j Route,
+    /// Absent if no path was given and the route's first is a template.
+    pub(super) target: Option<String>,
+    headers: HeaderMap,
+    found: Match,
+    query: Option<String>,
+}
+
+impl Routed<'_> {
+    pub(super) fn head(&self) -> Head<'_> {
+        Head { headers: &self.headers, found: &self.found, query: self.query.as_deref() }
+    }
+}
+
+impl RequestHead {
+    pub(super) fn route<'j>(&self, judge: &'j Judge) -> Result<Routed<'j>, Error> {
+        let headers: HeaderMap = self.headers.iter().cloned().collect();
+        if judge.routes.is_empty() {
+            return Err(Error::Usage("the config has no route, so sordino only forwards".into()));
+        }
+        let Some(uri) = &self.target else {
+            // A binary body can be meant only for a route with a schema.
+            let is_binary =
+                Framing::of(&headers, true).is_ok_and(|it| it.format == Format::Protobuf);
+            let with_schema = judge.routes.iter().find(|route| is_binary && route.method.is_some());
+            let route = with_schema.unwrap_or(&judge.routes[0]);
+            let target = Some(route.paths[0].clone()).filter(|path| !path.contains('{'));
+            return Ok(Routed { route, target, headers, found: Match::default(), query: None });
+        };
+        let (found, _) = judge.paths.find(uri.path()).ok_or_else(|| {
+            let paths = list(judge.routes.iter().flat_map(|route| &route.paths));
+            Error::Usage(format!("--path: no route has {}; the paths are {paths}", uri.path()))
+        })?;
+        let (target, query) =
+            (uri.path_and_query().map(ToString::to_string), uri.query().map(Into::into));
+        Ok(Routed { route: &judge.routes[found.route], target, headers, found, query })
     }
 }
 

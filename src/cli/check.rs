@@ -7,6 +7,7 @@ use super::text::{inert, list, table};
 use super::{Error, print};
 use crate::config::{Config, Mode, closest};
 use crate::policy::{Policy, Rule, Treatment};
+use crate::route::Route;
 
 /// Validate a config, and say when an unmodified guard would still warn
 #[derive(Args)]
@@ -22,29 +23,41 @@ pub(super) struct Check {
 impl Check {
     pub(super) fn run(self) -> Result<(), Error> {
         let config = self.config.with_environment().load()?;
-        let rules = &config.judge.route.rules;
-        let mut report =
-            format!("{} is valid.\n\n{}\n", self.config.path.display(), overview(&config));
-
-        let row = |rule: &Rule| {
-            let (pattern, treatment) = (inert(&rule.pattern), rule.treatment);
-            format!("{pattern}\t{}\t{treatment}\t{}", rule.policy, guard(rule))
-        };
-        let heading = "RULE\tPOLICY\tTREATMENT\tAN UNMODIFIED GUARD".to_owned();
-        report += &table([heading].into_iter().chain(rules.iter().map(row)));
+        let (routes, warnings) = (&config.judge.routes, config.warnings());
+        let validity = if warnings.is_empty() { "valid" } else { "valid, but see the warnings" };
+        let mut report = format!("{} is {validity}.\n\n", self.config.path.display());
+        for warning in &warnings {
+            report += &format!("warning: {}\n\n", inert(warning));
+        }
+        report += &overview(&config);
+        if routes.is_empty() {
+            report += "\nThere is no route, so sordino only forwards.\n";
+        }
+        for route in routes {
+            report += &describe(route, warnings.is_empty());
+        }
         for note in notes(&config) {
             report += &format!("\n{note}\n");
         }
 
         let mut unknown = Vec::new();
         for name in &self.variants {
-            let rule = rules.find(Some(name));
-            let (name, pattern) = (inert(name), inert(&rule.pattern));
-            if rule.policy != Policy::Unknown {
-                report += &format!("\n`{name}` falls under the rule `{pattern}`.\n");
+            let rules = routes.iter().map(|route| (route, route.rules.find(Some(name))));
+            let rules: Vec<_> = rules.filter(|(_, rule)| rule.policy != Policy::Unknown).collect();
+            let name = inert(name);
+            for (route, rule) in &rules {
+                let of = route
+                    .name
+                    .as_ref()
+                    .map(|it| format!(" of the route `{it}`"))
+                    .unwrap_or_default();
+                report +=
+                    &format!("\n`{name}` falls under the rule `{}`{of}.\n", inert(&rule.pattern));
+            }
+            if !rules.is_empty() {
                 continue;
             }
-            let meant = closest(&name, config.file.decision.variants.keys().map(String::as_str));
+            let meant = closest(&name, all_rules(&config).map(|rule| rule.pattern.as_str()));
             let hint = meant.map(|meant| format!(" (did you mean `{meant}`?)")).unwrap_or_default();
             unknown.push(format!("`{name}`{hint}"));
         }
@@ -67,16 +80,43 @@ fn overview(config: &Config) -> String {
     table([
         format!("mode\t{}", file.mode),
         format!("proxy\t{} -> {}", config.server.listen, file.upstream.url),
-        format!("paths\t{}", list(&file.decision.paths)),
-        format!("actions\t{}", list(&file.decision.actions)),
         format!("tracing\t{tracing}"),
     ])
+}
+
+/// With a warning, `is_sound` is false and no quiet is promised.
+fn describe(route: &Route, is_sound: bool) -> String {
+    let actions = |rule: &Rule| {
+        list(rule.required.indices().iter().map(|&index| &route.rules.actions.names()[index]))
+    };
+    let usual = actions(route.rules.find(None));
+    let facts = table([
+        format!("route\t{}", route.name.as_deref().unwrap_or("decision")),
+        format!("paths\t{}", list(&route.paths)),
+        format!("reads\t{}", route.reads()),
+        format!("actions\t{usual}"),
+    ]);
+    let row = |rule: &Rule| {
+        let guard = match rule.treatment {
+            Treatment::Fill | Treatment::Reject if !is_sound => "may still warn; see the warnings",
+            _ => guard(rule),
+        };
+        let own = Some(actions(rule)).filter(|own| *own != usual);
+        let own = own.map(|own| format!("; its actions are {own}")).unwrap_or_default();
+        format!("{}\t{}\t{}\t{guard}{own}", inert(&rule.pattern), rule.policy, rule.treatment)
+    };
+    let heading = "RULE\tPOLICY\tTREATMENT\tAN UNMODIFIED GUARD".to_owned();
+    format!("\n{facts}\n{}", table([heading].into_iter().chain(route.rules.iter().map(row))))
+}
+
+fn all_rules(config: &Config) -> impl Iterator<Item = &Rule> {
+    config.judge.routes.iter().flat_map(|route| route.rules.iter())
 }
 
 fn guard(rule: &Rule) -> &'static str {
     match (rule.treatment, rule.policy) {
         (Treatment::Fill, _) => "stays quiet, unless the body is signed or malformed",
-        (Treatment::Reject, _) => "stays quiet: incomplete requests get 422",
+        (Treatment::Reject, _) => "stays quiet: incomplete requests are refused",
         (Treatment::Strip, Policy::Fixed) => "still warns on every request",
         (Treatment::Annotate, Policy::Fixed) => {
             "still warns on every request that sends none, as all should"
@@ -86,7 +126,7 @@ fn guard(rule: &Rule) -> &'static str {
 }
 
 fn notes(config: &Config) -> Vec<String> {
-    let rules = || config.judge.route.rules.iter();
+    let rules = || all_rules(config);
     let fills = |rule: &&Rule| rule.treatment == Treatment::Fill;
     let mut notes = Vec::new();
     if config.file.mode == Mode::Observe {
@@ -112,7 +152,7 @@ fn notes(config: &Config) -> Vec<String> {
              - The prior must pass the service's schema. `sordino replay --against URL` tests both.\n\
              - A service that stores requests for training should store sordino-missing with them,\n  \
              or it will take the prior for real state.",
-            list(at_risk.map(|rule| inert(&rule.pattern)))
+            list(at_risk.map(|rule| inert(&rule.pattern)).collect::<indexmap::IndexSet<_>>())
         ));
     }
     notes

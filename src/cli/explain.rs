@@ -3,21 +3,26 @@
 use std::io::{self, Read};
 use std::path::PathBuf;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use clap::Args;
+use prost_reflect::text_format::FormatOptions;
+use prost_reflect::{DynamicMessage, SerializeOptions};
 use serde_json::{Value, json};
 
-use super::arguments::{ConfigFile, Headers};
+use super::arguments::{ConfigFile, RequestHead, Routed};
 use super::text::{inert, list, table};
 use super::{Error, print};
+use crate::codec::Format;
 use crate::config::Mode;
-use crate::policy::{Treatment, Uninspected, Verdict};
+use crate::policy::{Uninspected, Verdict};
 use crate::route::{Edit, Inspection};
 
 /// Show one body's verdict, and the bytes that enforce mode would forward
 #[derive(Args)]
-#[command(after_help = r#"Example:
-  echo '{"policy_variant": "fixed_v1"}' | sordino explain --config sordino.yaml"#)]
+#[command(after_help = r#"Examples:
+  echo '{"policy_variant": "fixed_v1"}' | sordino explain --config sordino.yaml
+  sordino explain --config sordino.yaml -H content-type:application/protobuf request.bin"#)]
 pub(super) struct Explain {
     #[command(flatten)]
     config: ConfigFile,
@@ -25,7 +30,7 @@ pub(super) struct Explain {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    headers: Headers,
+    head: RequestHead,
     /// The request's body; stdin if it is - or left out
     #[arg(value_name = "BODY_FILE")]
     body: Option<PathBuf>,
@@ -34,35 +39,46 @@ pub(super) struct Explain {
 impl Explain {
     pub(super) fn run(self) -> Result<(), Error> {
         let config = self.config.load()?;
+        let routed = self.head.route(&config.judge)?;
         let body = self.read_body()?;
-        let mut verdict = config.judge.inspect(&self.headers.to_map(), &body);
-        let forwarded = match &mut verdict {
-            Ok(verdict) if verdict.treatment == Treatment::Reject => None,
-            Ok(verdict) => Some(verdict.edit.take().map_or(body, Edit::into_bytes)),
-            Err(_) => Some(body),
+        let mut inspected = routed.route.inspect(&routed.head(), &body);
+        let forwarded = match &mut inspected {
+            Ok(inspection) if inspection.rejection().is_some() => None,
+            Ok(inspection) => Some(inspection.edit.take().map_or(body.clone(), Edit::into_bytes)),
+            Err(_) => Some(body.clone()),
         };
-        let forwarded = forwarded.as_deref().map(String::from_utf8_lossy);
         if self.json {
-            return print(format!("{}\n", as_json(&verdict, forwarded.as_deref())));
+            return print(format!("{}\n", as_json(&routed, &inspected, forwarded)));
         }
-        let mut report = match &verdict {
-            Ok(verdict) => as_text(verdict),
+        let mut report = match &inspected {
+            Ok(inspection) => as_text(inspection),
             Err(reason) => format!("Not inspected ({reason}): {}.\n", reason.describe()),
         };
-        if config.file.mode == Mode::Observe {
+        if config.proxy.mode == Mode::Observe {
             report +=
                 "\nThe mode is observe, which changes nothing. This is what enforce would do.\n";
         }
+        let sent = decoded(&routed, &body).map(|message| readable(&message));
         let Some(forwarded) = forwarded else {
-            return print(report + "\nThe service gets nothing. The caller gets 422.\n");
+            let (sent, refusal) = match sent {
+                Some(sent) => (format!("\nThe caller sends:\n{sent}\n"), "invalid_argument"),
+                None if routed.route.method.is_some() => (String::new(), "invalid_argument"),
+                None => (String::new(), "422"),
+            };
+            return print(format!(
+                "{report}{sent}\nThe service gets nothing. The caller gets {refusal}.\n"
+            ));
         };
         report += "\nThe service gets:\n";
-        if let Ok(verdict) = &verdict {
-            for (name, value) in verdict.annotations() {
-                report += &format!("{name}: {value}\n");
-            }
+        for (name, value) in inspected.iter().flat_map(Inspection::annotations) {
+            report += &format!("{name}: {value}\n");
         }
-        print(format!("{report}\n{}\n", forwarded.strip_suffix('\n').unwrap_or(&forwarded)))
+        let shown = match sent.zip(decoded(&routed, &forwarded)) {
+            Some((sent, message)) => marked_changes(&sent, &readable(&message)),
+            None if is_binary(&routed) => format!("the same {} bytes", forwarded.len()),
+            None => String::from_utf8_lossy(&forwarded).into_owned(),
+        };
+        print(format!("{report}\n{}\n", shown.strip_suffix('\n').unwrap_or(&shown)))
     }
 
     fn read_body(&self) -> Result<Bytes, Error> {
@@ -76,8 +92,85 @@ impl Explain {
     }
 }
 
-fn as_json(verdict: &Result<Inspection<'_>, Uninspected>, forwarded: Option<&str>) -> Value {
-    let (reason, verdict) = (verdict.as_ref().err(), verdict.as_ref().ok());
+fn is_binary(routed: &Routed<'_>) -> bool {
+    routed.route.admit(routed.head().headers, 0).is_ok_and(|it| it.format == Format::Protobuf)
+}
+
+/// The message in a binary body, if it parses.
+fn decoded(routed: &Routed<'_>, body: &Bytes) -> Option<DynamicMessage> {
+    let headers = routed.head().headers;
+    let mut framing = routed.route.admit(headers, 0).ok().filter(|_| is_binary(routed))?;
+    let message =
+        framing.unwrap(headers, body, 4 * routed.route.max_body_bytes.max(1 << 20)).ok()?;
+    DynamicMessage::decode(routed.route.method.as_ref()?.input(), message).ok()
+}
+
+/// Protobuf's text format, with the fields that the schema lacks shown by number.
+fn readable(message: &DynamicMessage) -> String {
+    message
+        .to_text_format_with_options(&FormatOptions::new().pretty(true).skip_unknown_fields(false))
+}
+
+/// The edited message, with `+` before each line that is added and `-` before each that is removed.
+fn marked_changes(sent: &str, edited: &str) -> String {
+    let (sent, edited) = (format!("{sent}\n"), format!("{edited}\n"));
+    let lines = similar::TextDiff::from_lines(&sent, &edited);
+    lines.iter_all_changes().map(|change| format!("{} {}", change.tag(), change.value())).collect()
+}
+
+fn as_json(
+    routed: &Routed<'_>,
+    inspected: &Result<Inspection<'_>, Uninspected>,
+    forwarded: Option<Bytes>,
+) -> Value {
+    let mut report = match inspected {
+        Err(reason) => verdict_as_json(Err(*reason)),
+        Ok(inspection) => {
+            let item = |item: &Option<Verdict<'_>>| {
+                verdict_as_json(item.as_ref().ok_or(Uninspected::NotAnObject))
+            };
+            match routed.route.codec.is_batch() {
+                true => batch_as_json(inspection, inspection.items.iter().map(item).collect()),
+                false => item(&inspection.items[0]),
+            }
+        }
+    };
+    report["route"] = json!(routed.route.name);
+    report["body"] = json!(forwarded.as_deref().map(String::from_utf8_lossy));
+    if let Some(forwarded) = forwarded.filter(|_| is_binary(routed)) {
+        let options = SerializeOptions::new().use_proto_field_name(true);
+        let as_json = |it: DynamicMessage| {
+            it.serialize_with_options(serde_json::value::Serializer, &options).ok()
+        };
+        if let Some(message) = decoded(routed, &forwarded).and_then(as_json) {
+            report["body"] = message.to_string().into();
+        }
+        report["body_base64"] = BASE64_STANDARD.encode(forwarded).into();
+    }
+    report
+}
+
+/// The top level has what the headers say, and `items` has each verdict.
+fn batch_as_json(inspection: &Inspection<'_>, items: Value) -> Value {
+    let anomalies = inspection.verdicts().flat_map(|(_, verdict)| verdict.anomalies.iter());
+    let word = |at: usize| inspection.words().map(|words| words[at]);
+    json!({
+        "inspected": true,
+        "reason": null,
+        "variant": null,
+        "rule": null,
+        "policy": word(0),
+        "posteriors": word(1),
+        "missing": inspection.missing().split_terminator(',').collect::<Vec<_>>(),
+        "anomalies": anomalies.collect::<std::collections::BTreeSet<_>>(),
+        "signed": inspection.verdicts().next().map(|(_, verdict)| verdict.signed),
+        "treatment": inspection.rejection().map_or(word(2), |_| Some("reject")),
+        "items": items,
+    })
+}
+
+fn verdict_as_json(verdict: Result<&Verdict<'_>, Uninspected>) -> Value {
+    let (reason, verdict) = (verdict.err(), verdict.ok());
     json!({
         "inspected": verdict.is_some(),
         "reason": reason,
@@ -89,11 +182,20 @@ fn as_json(verdict: &Result<Inspection<'_>, Uninspected>, forwarded: Option<&str
         "anomalies": verdict.iter().flat_map(|verdict| verdict.anomalies.iter()).collect::<Vec<_>>(),
         "signed": verdict.map(|verdict| verdict.signed),
         "treatment": verdict.map(|verdict| verdict.treatment),
-        "body": forwarded,
     })
 }
 
-fn as_text(verdict: &Verdict<'_>) -> String {
+fn as_text(inspection: &Inspection<'_>) -> String {
+    let route = inspection.route.name.iter().map(|name| format!("Route {name}\n"));
+    let items = inspection.items.iter().enumerate().map(|(index, item)| match item {
+        Some(verdict) if !inspection.route.codec.is_batch() => verdict_as_text(verdict),
+        Some(verdict) => format!("Item {index}\n{}", verdict_as_text(verdict)),
+        None => format!("Item {index} is no object, and is left alone.\n"),
+    });
+    route.chain(items).collect::<Vec<_>>().join("\n")
+}
+
+fn verdict_as_text(verdict: &Verdict<'_>) -> String {
     let asked = verdict.rule.treatment;
     let why = match verdict.treatment {
         done if done == asked => String::new(),

@@ -6,7 +6,7 @@ use std::num::NonZeroU32;
 
 use clap::Args;
 
-use super::arguments::{ConfigFile, Headers, TrafficFile};
+use super::arguments::{ConfigFile, RequestHead, TrafficFile};
 use super::text::{inert, list, table};
 use super::{Error, print};
 use crate::traffic::compare::{Against, Comparison, Outcome};
@@ -32,10 +32,10 @@ pub(super) struct Replay {
     #[arg(long)]
     fail_on_anomaly: bool,
     #[command(flatten)]
-    headers: Headers,
+    head: RequestHead,
     /// Makes real calls to the service at this URL: each body that the treatment changes is sent
     /// twice as it was and once as treated, so use an instance whose decisions are not recorded.
-    /// Without a path, the first of decision.paths is used
+    /// Without a path, --path or the route's first path is used
     #[arg(long, value_name = "URL")]
     against: Option<String>,
     /// A dotted path in the answers that may differ, such as a timestamp or an id; repeatable
@@ -59,7 +59,15 @@ impl Replay {
             concurrency: self.concurrency.into(),
             rate: self.rate,
         });
-        let report = replay::replay(config, self.traffic.open()?, &self.headers.to_map(), against)?;
+        let routed = self.head.route(&config.judge)?;
+        let comparer =
+            against.map(|against| against.start(&config.upstream, routed.target.as_deref()));
+        let report = replay::replay(
+            routed.route,
+            &routed.head(),
+            self.traffic.open()?,
+            comparer.transpose()?,
+        )?;
         print(if self.json {
             format!("{:#}\n", serde_json::json!(report))
         } else {
@@ -110,6 +118,12 @@ fn as_text(report: &Report) -> String {
         grouped(report.warnings_after),
         counts(&report.anomalies),
     );
+    if report.uninspected_items > 0 {
+        text += &format!(
+            "{} items are no objects, and would be left alone.\n",
+            grouped(report.uninspected_items)
+        );
+    }
     if report.rejected > 0 {
         text += &format!("{} requests would be rejected with 422.\n", grouped(report.rejected));
     }

@@ -66,8 +66,11 @@ sections! {
         pub admin: Admin,
         #[schemars(extend("x-required" = true))]
         pub upstream: Upstream,
-        #[schemars(extend("x-required" = true))]
+        /// The first route, and what the others inherit. With no route, sordino only forwards.
         pub decision: Decision,
+        /// More routes, by name. Each inherits the keys of `decision` that it omits, except `paths`, `each` and `protobuf`.
+        #[schemars(extend("maxProperties" = 64))]
+        pub routes: IndexMap<String, Decision>,
         pub forwarded: Forwarded,
         pub limits: Limits,
         pub shutdown: Shutdown,
@@ -115,12 +118,17 @@ sections! {
 
     /// Which requests are judged, and how.
     pub struct Decision {
-        /// A POST to one of these is a decision request.
-        #[schemars(length(min = 1), extend("x-required" = true))]
+        /// A POST to one of these is a decision request. `{name}` matches within one segment.
+        #[schemars(length(min = 1), extend("default" = null))]
         pub paths: Vec<String>,
+        /// The dotted path of an array whose items are decision requests, or `.` for a body that is the array.
+        #[schemars(with = "String")]
+        pub each: Option<String>,
+        #[schemars(with = "Protobuf")]
+        pub protobuf: Option<Protobuf>,
         pub fields: Fields,
         /// Every action that complete posteriors have.
-        #[schemars(length(min = 1, max = 256), extend("x-required" = true))]
+        #[schemars(length(min = 1, max = 256), extend("default" = null))]
         pub actions: Vec<Name>,
         /// Recognised, but never required or filled: for adding or retiring an action.
         pub optional_actions: Vec<Name>,
@@ -143,12 +151,25 @@ sections! {
         /// A body sent with one of these headers, or a standard digest header, is never edited.
         pub signature_headers: Vec<String>,
         /// Rules by exact name or `prefix*`.
-        #[schemars(extend("x-required" = true, "minProperties" = 1))]
+        #[schemars(extend("minProperties" = 1))]
         pub variants: IndexMap<String, VariantRule>,
         pub unknown_variant: UnknownVariant,
     }
 
-    /// Each is a dotted path, `header:NAME`, or a list of these of which the first present wins.
+    /// The RPC whose requests are judged, and its schema.
+    pub struct Protobuf {
+        /// `PACKAGE.SERVICE/METHOD`.
+        #[schemars(extend("x-required" = true))]
+        pub method: String,
+        /// A `.proto` file or a binary descriptor set, relative to the config file.
+        #[schemars(with = "String")]
+        pub file: Option<String>,
+        /// `.proto` text, in place of `file`. It need declare only the fields that sordino reads.
+        #[schemars(with = "String")]
+        pub source: Option<String>,
+    }
+
+    /// Each is a dotted path, `header:NAME`, `path:NAME`, `query:NAME`, or a list of these of which the first present wins.
     pub struct Fields {
         /// The policy variant.
         #[default(Spellings::One("policy_variant".into()))]
@@ -174,6 +195,9 @@ sections! {
         pub treatment: Treatment,
         /// Anomaly kinds that are not reported.
         pub ignore: Vec<Anomaly>,
+        /// The actions that this variant's complete posteriors have, in place of the route's.
+        #[schemars(with = "Vec<Name>", length(min = 1, max = 256))]
+        pub actions: Option<Vec<Name>>,
     }
 
     /// The rule of a variant that has none, and of a request with no variant.
@@ -193,6 +217,10 @@ sections! {
         /// The total of buffered bodies. Past it, those over 16KiB are forwarded uninspected.
         #[default(Size(32 << 20))]
         pub max_buffered_bytes: Size,
+        /// A batch with more items is forwarded uninspected.
+        #[default = 1000]
+        #[schemars(range(min = 1, max = 100_000))]
+        pub max_batch_items: usize,
         /// Further connections are answered with 503.
         #[default = 4096]
         #[schemars(range(min = 1, max = 1_000_000))]

@@ -3,14 +3,19 @@
 use std::collections::HashMap;
 use std::fmt;
 
+use super::watch::Stamp;
+use super::yaml::Outline;
+
+/// The most problems, and the most warnings, that are kept of one config.
+const MAX_PROBLEMS: usize = 100;
+const MAX_KEY_BYTES: usize = 256;
+const MAX_MESSAGE_BYTES: usize = 2048;
+
 /// The keys, or list positions, that lead to a value.
-pub(super) type KeyPath = Vec<String>;
+type KeyPath = Vec<String>;
 
-/// The line of each value in the file.
-pub(super) type Lines = HashMap<KeyPath, u64>;
-
-pub(super) fn key_path(keys: &[&str]) -> KeyPath {
-    keys.iter().map(|&key| key.to_owned()).collect()
+fn key_path(keys: &[&str]) -> KeyPath {
+    keys.iter().map(|key| key[..key.floor_char_boundary(MAX_KEY_BYTES)].to_owned()).collect()
 }
 
 #[derive(Debug)]
@@ -20,19 +25,24 @@ struct Problem {
     /// The flag or variable that the value came from, if not from the file.
     origin: Option<String>,
     message: String,
+    /// The route for which an inherited key is wrong.
+    inheritor: Option<String>,
 }
 
-/// Every problem of one config.
+/// Every problem of one config, or every warning.
 #[derive(Debug)]
 pub struct Invalid {
     file: String,
     problems: Vec<Problem>,
+    /// The other files that were read, a change to which may mend it.
+    pub(super) stamps: Vec<Stamp>,
 }
 
 impl Invalid {
     pub(super) fn at_line(line: Option<u64>, message: String) -> Self {
-        let problem = Problem { path: KeyPath::new(), line, origin: None, message };
-        Self { file: "config".into(), problems: vec![problem] }
+        let problem =
+            Problem { path: KeyPath::new(), line, origin: None, message, inheritor: None };
+        Self { file: "config".into(), problems: vec![problem], stamps: Vec::new() }
     }
 
     pub(super) fn whole(message: String) -> Self {
@@ -41,6 +51,7 @@ impl Invalid {
 
     pub(super) fn followed_by(mut self, other: Self) -> Self {
         self.problems.extend(other.problems);
+        self.stamps.extend(other.stamps);
         self
     }
 
@@ -58,7 +69,13 @@ impl Invalid {
             };
             match problem.path.join(".") {
                 key if key.is_empty() => format!("{place}: {}", problem.message),
-                key => format!("{place}: {key}: {}", problem.message),
+                key => {
+                    let route = problem
+                        .inheritor
+                        .as_ref()
+                        .map(|name| format!(", as routes.{name} inherits it"));
+                    format!("{place}: {key}{}: {}", route.unwrap_or_default(), problem.message)
+                }
             }
         };
         self.problems.iter().map(describe).collect()
@@ -81,13 +98,15 @@ impl std::error::Error for Invalid {}
 /// Collects problems while a config is checked.
 #[derive(Debug, Default)]
 pub(super) struct Problems {
-    lines: Lines,
+    lines: Outline,
     origins: HashMap<KeyPath, String>,
     found: Vec<Problem>,
+    warnings: Vec<Problem>,
+    stamps: Vec<Stamp>,
 }
 
 impl Problems {
-    pub(super) fn new(lines: Lines) -> Self {
+    pub(super) fn new(lines: Outline) -> Self {
         Self { lines, ..Self::default() }
     }
 
@@ -114,10 +133,43 @@ impl Problems {
 
     /// Notes a problem of a value that may have several.
     pub(super) fn add_another(&mut self, path: &[&str], message: impl Into<String>) {
-        let path = key_path(path);
-        let line = (1..=path.len()).rev().find_map(|depth| self.lines.get(&path[..depth])).copied();
+        self.add_for(None, path, message.into());
+    }
+
+    /// `inheritor` is a route that inherits the key.
+    pub(super) fn add_for(&mut self, inheritor: Option<&str>, path: &[&str], message: String) {
+        let problem = self.problem(inheritor, path, message);
+        keep(&mut self.found, problem);
+    }
+
+    /// Notes what is probably a mistake, but does not keep the config from loading.
+    pub(super) fn warn_for(&mut self, inheritor: Option<&str>, path: &[&str], message: String) {
+        let problem = self.problem(inheritor, path, message);
+        keep(&mut self.warnings, problem);
+    }
+
+    fn problem(&self, inheritor: Option<&str>, path: &[&str], mut message: String) -> Problem {
+        message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));
+        message.shrink_to_fit();
+        let (line, path) = (self.lines.line(path), key_path(path));
         let origin = self.origins.get(&path).cloned();
-        self.found.push(Problem { path, line, origin, message: message.into() });
+        Problem { path, line, origin, message, inheritor: inheritor.map(str::to_owned) }
+    }
+
+    /// Notes other files that the config is made from.
+    pub(super) fn depends_on(&mut self, stamps: Vec<Stamp>) {
+        self.stamps.extend(stamps);
+    }
+
+    /// The warnings of a config that has no problem, with the files that it is made from.
+    pub(super) fn into_remarks(mut self) -> Invalid {
+        self.found = std::mem::take(&mut self.warnings);
+        self.into_invalid()
+    }
+
+    fn into_invalid(mut self) -> Invalid {
+        self.found.sort_by_key(|problem| problem.line);
+        Invalid { file: "config".into(), problems: self.found, stamps: self.stamps }
     }
 
     pub(super) fn take<T>(&mut self, path: &[&str], result: Result<T, String>) -> Option<T> {
@@ -125,18 +177,25 @@ impl Problems {
     }
 
     /// The problems in file order, or `message` if there is none more exact.
-    pub(super) fn or_whole(mut self, message: String) -> Invalid {
+    pub(super) fn or_whole(self, message: String) -> Invalid {
         if self.found.is_empty() {
             return Invalid::whole(message);
         }
-        self.found.sort_by_key(|problem| problem.line);
-        Invalid { file: "config".into(), problems: self.found }
+        self.into_invalid()
+    }
+}
+
+/// Several routes may inherit one mistake, and it is listed once.
+fn keep(list: &mut Vec<Problem>, problem: Problem) {
+    let is_same = |other: &Problem| other.path == problem.path && other.message == problem.message;
+    if list.len() < MAX_PROBLEMS && !list.iter().any(is_same) {
+        list.push(problem);
     }
 }
 
 /// The one of `valid` that `typed` is most likely a slip for.
 pub fn closest<'a>(typed: &str, valid: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    let typed = typed.to_lowercase();
+    let typed = Some(typed).filter(|typed| typed.len() <= MAX_KEY_BYTES)?.to_lowercase();
     let distance = |word: &str| strsim::damerau_levenshtein(&typed, &word.to_lowercase());
     let best = valid.into_iter().min_by_key(|word| distance(word))?;
     (distance(best) <= (best.len() / 3).max(1)).then_some(best)

@@ -40,6 +40,7 @@ impl Config {
         let mut problems = Problems::default();
         refuse_loop(Listen::At(bound), &self.upstream.target, &mut problems);
         let mut applied = Self::with_settings(file, Some(self.judge), problems)?;
+        applied.remarks = self.remarks;
         // Connections to the service last for as long as the settings that they point to.
         if applied.upstream == running.upstream {
             applied.upstream = running.upstream.clone();

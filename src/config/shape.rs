@@ -99,7 +99,9 @@ fn check_alone(value: &Value, schema: &Value) -> Result<(), String> {
     let (size, least, most, unit) = match value {
         Value::Number(number) => (number.as_f64().unwrap_or(0.0), "minimum", "maximum", ""),
         Value::Array(items) => (items.len() as f64, "minItems", "maxItems", " entries"),
-        Value::Object(members) => (members.len() as f64, "minProperties", "", " entries"),
+        Value::Object(members) => {
+            (members.len() as f64, "minProperties", "maxProperties", " entries")
+        }
         _ => return Ok(()),
     };
     match (schema[least].as_f64(), schema[most].as_f64()) {

@@ -1,12 +1,36 @@
-//! Notices when the config file has new contents.
+//! Notices when the config file, or a schema that it names, has changed.
 //!
-//! It compares contents, not times or inodes, so an editor's rename and the kubelet's symlink swap
+//! It compares the config's contents, not times or inodes, so an editor's rename and the kubelet's symlink swap
 //! look alike, on any file system.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 
 use super::{Config, Invalid, Source};
 
-/// A file's bytes, or why it could not be read.
-type Contents = Result<Vec<u8>, String>;
+/// Tells one state of a schema's file from another. A schema may be too large to read at each look.
+#[derive(Debug, Clone, PartialEq)]
+pub(super) struct Stamp {
+    path: PathBuf,
+    /// Its inode, its size and the time of its last change. Absent while there is no such file.
+    state: Option<(u64, u64, i64, i64)>,
+}
+
+impl Stamp {
+    /// Take it before the file is read.
+    pub(super) fn of(path: &Path) -> Self {
+        let state =
+            path.metadata().ok().map(|it| (it.ino(), it.len(), it.ctime(), it.ctime_nsec()));
+        Self { path: path.to_owned(), state }
+    }
+}
+
+#[derive(Debug, PartialEq)]
+struct Contents {
+    /// The config file's bytes, or why it could not be read.
+    config: Result<Vec<u8>, String>,
+    schemas: Vec<Stamp>,
+}
 
 #[derive(Debug)]
 pub struct Watch {
@@ -20,9 +44,9 @@ pub struct Watch {
 impl Watch {
     /// Loads the config, and remembers the very bytes that it came from.
     pub fn open(source: Source) -> Result<(Self, Config), Invalid> {
-        let text = source.read()?;
-        let config = source.parse(&text)?;
-        Ok((Self { source, handled: Ok(text), candidate: None }, config))
+        let handled = Contents { config: Ok(Vec::new()), schemas: Vec::new() };
+        let mut watch = Self { source, handled, candidate: None };
+        watch.load().map(|config| (watch, config))
     }
 
     /// Loads the file if it has changed, and has then been the same for two looks: half of a file
@@ -33,7 +57,8 @@ impl Watch {
             return None;
         }
         let read = self.source.read();
-        let contents = contents(&read);
+        let schemas = self.handled.schemas.iter().map(|stamp| Stamp::of(&stamp.path)).collect();
+        let contents = Contents { config: bytes(&read), schemas };
         let previous = self.candidate.take();
         if contents == self.handled {
             return None;
@@ -51,11 +76,15 @@ impl Watch {
     }
 
     fn handle(&mut self, read: Result<Vec<u8>, Invalid>) -> Result<Config, Invalid> {
-        self.handled = contents(&read);
-        self.source.parse(&read?)
+        let config = bytes(&read);
+        let loaded = read.and_then(|text| self.source.parse(&text));
+        let schemas =
+            loaded.as_ref().map_or_else(|invalid| &invalid.stamps, |it| &it.remarks.stamps);
+        self.handled = Contents { config, schemas: schemas.clone() };
+        loaded
     }
 }
 
-fn contents(read: &Result<Vec<u8>, Invalid>) -> Contents {
+fn bytes(read: &Result<Vec<u8>, Invalid>) -> Result<Vec<u8>, String> {
     read.as_ref().cloned().map_err(Invalid::to_string)
 }

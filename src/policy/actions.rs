@@ -81,6 +81,13 @@ impl ActionSet {
         self.0[index / 64] |= 1 << (index % 64);
     }
 
+    fn first_outside(&self, other: &Self) -> Option<usize> {
+        self.0.iter().enumerate().find_map(|(word, bits)| {
+            let outside = bits & !other.0.get(word).unwrap_or(&0);
+            (outside != 0).then(|| word * 64 + outside.trailing_zeros() as usize)
+        })
+    }
+
     fn contains(&self, index: usize) -> bool {
         self.0.get(index / 64).is_some_and(|bits| bits & (1 << (index % 64)) != 0)
     }
@@ -92,12 +99,22 @@ pub struct Required {
     indices: Vec<usize>,
     /// Their names joined by commas, made once because most requests lack them all.
     all: String,
+    /// These, and the optional ones.
+    known: ActionSet,
 }
 
 impl Required {
-    pub fn new(names: &[Name], actions: &mut Actions) -> Self {
+    pub fn new(names: &[Name], optional: &[Name], actions: &mut Actions) -> Self {
         let indices: Vec<usize> = names.iter().map(|name| actions.insert(name)).collect();
-        Self { all: join(&indices, actions), indices }
+        let mut known = ActionSet::default();
+        names.iter().chain(optional).for_each(|name| known.insert(actions.insert(name)));
+        Self { all: join(&indices, actions), indices, known }
+    }
+
+    /// The first action of `entries` that the route does not know, or else only another rule does.
+    pub(super) fn unknown_in(&self, entries: Entries, actions: &Actions) -> Option<String> {
+        let of_another = || entries.named.first_outside(&self.known);
+        entries.unknown.or_else(|| Some(actions.names[of_another()?].to_string()))
     }
 
     pub fn indices(&self) -> &[usize] {

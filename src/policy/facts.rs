@@ -2,8 +2,8 @@
 
 use compact_str::CompactString;
 
-use super::Actions;
 use super::actions::ActionSet;
+use super::{Actions, Name};
 
 #[derive(Debug)]
 pub struct Facts {
@@ -31,6 +31,8 @@ pub struct Entries {
     pub(super) named: ActionSet,
     /// The first action that the route does not know.
     pub(super) unknown: Option<String>,
+    /// Whether such an action is named by a string, and whether one is named by an integer.
+    unknown_types: [bool; 2],
 }
 
 impl Entries {
@@ -40,5 +42,15 @@ impl Entries {
             None if self.unknown.is_none() => self.unknown = Some(name.to_owned()),
             None => {}
         }
+    }
+
+    /// Call it for an entry whose JSON has a type for its action's name, and no schema to go by.
+    pub fn note_type(&mut self, name: &str, is_integer: bool, actions: &Actions) {
+        self.unknown_types[usize::from(is_integer)] |= actions.index_of(name).is_none();
+    }
+
+    /// Whether an entry may be this action in its other form: `1` for `POD_1`, or the reverse.
+    pub(super) fn may_stand_for(&self, action: &Name) -> bool {
+        self.unknown_types[usize::from(matches!(action, Name::Text(_)))]
     }
 }

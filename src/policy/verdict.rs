@@ -114,6 +114,9 @@ words! {
         Grpc,
         BufferFull,
         Panic,
+        InvalidProtobuf,
+        NoItems,
+        TooManyItems,
     }
 }
 
@@ -126,12 +129,20 @@ impl Uninspected {
             Self::NotAnObject => "the body is JSON, but not an object",
             Self::NotUtf8 => "the body is not UTF-8",
             Self::TooDeep => "the body is nested more than about 200 deep",
-            Self::TooLarge => "the body is larger than limits.max_body_bytes",
+            Self::TooLarge => "the body or its edit is larger than limits.max_body_bytes",
             Self::Encoding => "the Content-Encoding is unknown, or the gzip data is damaged",
-            Self::Grpc => "the request is gRPC",
+            Self::Grpc => "the request is gRPC, and its route has no schema or it is not protobuf",
             Self::BufferFull => "limits.max_buffered_bytes is used up",
             Self::Panic => "sordino has a bug",
+            Self::InvalidProtobuf => "the body is not one valid protobuf message",
+            Self::NoItems => "the body has no items where `each` says",
+            Self::TooManyItems => "the batch has more than limits.max_batch_items items",
         }
+    }
+
+    /// Whether only a route with a schema or with batches can give it.
+    pub fn is_of_a_feature(self) -> bool {
+        self > Self::Panic
     }
 }
 
@@ -151,6 +162,10 @@ impl Anomalies {
         let of_variant = (policy == Policy::Unknown).then_some(Anomaly::UnknownVariant);
         let of_action = unknown_action.then_some(Anomaly::UnknownAction);
         [of_variant, of_state, of_action].into_iter().flatten().collect()
+    }
+
+    pub fn with(self, other: Self) -> Self {
+        Self(self.0 | other.0)
     }
 
     pub(super) fn without(self, other: Self) -> Self {

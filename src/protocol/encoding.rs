@@ -6,21 +6,20 @@ use bytes::Bytes;
 use flate2::Compression;
 use flate2::bufread::MultiGzDecoder;
 use flate2::write::GzEncoder;
-use http::HeaderMap;
-use http::header::CONTENT_ENCODING;
+use http::{HeaderMap, HeaderName};
 
 use super::header_list;
 use crate::policy::Uninspected;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Encoding {
+pub(super) enum Encoding {
     Identity,
     Gzip,
 }
 
 impl Encoding {
-    pub fn of(headers: &HeaderMap) -> Result<Self, Uninspected> {
-        let codings = header_list(headers, &CONTENT_ENCODING);
+    pub(super) fn of(headers: &HeaderMap, name: &HeaderName) -> Result<Self, Uninspected> {
+        let codings = header_list(headers, name);
         let mut codings = codings.filter(|coding| !coding.eq_ignore_ascii_case(b"identity"));
         let is_gzip = |coding: &[u8]| {
             coding.eq_ignore_ascii_case(b"gzip") || coding.eq_ignore_ascii_case(b"x-gzip")
@@ -33,7 +32,7 @@ impl Encoding {
     }
 
     /// Inflates no more than `limit` bytes, however well the body compresses.
-    pub fn decode(self, body: &Bytes, limit: usize) -> Result<Bytes, Uninspected> {
+    pub(super) fn decode(self, body: &Bytes, limit: usize) -> Result<Bytes, Uninspected> {
         if self == Self::Identity {
             return Ok(body.clone());
         }
@@ -45,13 +44,11 @@ impl Encoding {
         }
     }
 
-    pub fn encode(self, text: Vec<u8>) -> Bytes {
-        if self == Self::Identity {
-            return text.into();
-        }
+    /// Appends the compressed `text` to `start`.
+    pub(super) fn gzip(text: &[u8], start: Vec<u8>) -> Vec<u8> {
         // The next hop is loopback, so time matters and size does not.
-        let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
-        let written = encoder.write_all(&text).and_then(|()| encoder.finish());
-        written.expect("writing to memory cannot fail").into()
+        let mut encoder = GzEncoder::new(start, Compression::fast());
+        let written = encoder.write_all(text).and_then(|()| encoder.finish());
+        written.expect("writing to memory cannot fail")
     }
 }

@@ -5,10 +5,10 @@ use std::time::Duration;
 use http::{HeaderMap, HeaderName, HeaderValue};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
-static TIMEOUT: HeaderName = HeaderName::from_static("grpc-timeout");
-
-/// The status codes that sordino gives, by their numbers in gRPC.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+/// The status codes that sordino gives, by their numbers in gRPC. Twirp and Connect have the same
+/// ones, by name.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 pub enum Code {
     Canceled = 1,
     InvalidArgument = 3,
@@ -43,12 +43,7 @@ pub(super) fn status(code: Code, message: &str) -> HeaderMap {
     ])
 }
 
-/// How long the caller gives the whole call. A value that is not valid is the service's to judge.
-pub fn timeout(headers: &HeaderMap) -> Option<Duration> {
-    parse_timeout(headers.get(&TIMEOUT)?.as_bytes())
-}
-
-/// At most eight digits, and then a unit.
+/// Reads a `grpc-timeout`: at most eight digits, and then a unit.
 pub fn parse_timeout(value: &[u8]) -> Option<Duration> {
     let (unit, digits) = value.split_last()?;
     let is_plain = digits.len() <= 8 && digits.iter().all(u8::is_ascii_digit);

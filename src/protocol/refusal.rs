@@ -32,6 +32,13 @@ impl Refusal {
         let (status, content_type, body) = match protocol {
             Protocol::Http => (self.status, PROBLEM_JSON, self.problem().to_string()),
             Protocol::Grpc => (StatusCode::OK, "application/grpc", String::new()),
+            Protocol::Twirp => {
+                (self.rpc_status(protocol), "application/json", self.twirp().to_string())
+            }
+            Protocol::Connect => {
+                let error = json!({"code": <&str>::from(self.code), "message": self.message()});
+                (self.rpc_status(protocol), "application/json", error.to_string())
+            }
         };
         let mut response = Response::new(body.into());
         *response.status_mut() = status;
@@ -46,7 +53,43 @@ impl Refusal {
     }
 
     pub fn to_grpc_trailers(&self) -> HeaderMap {
-        grpc::status(self.code, &format!("sordino: {}", self.detail))
+        grpc::status(self.code, &self.message())
+    }
+
+    fn message(&self) -> String {
+        format!("sordino: {}", self.detail)
+    }
+
+    /// The HTTP status that Twirp's or Connect's specification gives the code.
+    fn rpc_status(&self, protocol: Protocol) -> StatusCode {
+        match (self.code, protocol) {
+            (Code::Canceled | Code::DeadlineExceeded, Protocol::Twirp) => {
+                StatusCode::REQUEST_TIMEOUT
+            }
+            (Code::Canceled, _) => StatusCode::from_u16(499).expect("it has three digits"),
+            (Code::DeadlineExceeded, _) => StatusCode::GATEWAY_TIMEOUT,
+            (Code::InvalidArgument, _) => StatusCode::BAD_REQUEST,
+            (Code::PermissionDenied, _) => StatusCode::FORBIDDEN,
+            (Code::ResourceExhausted, _) => StatusCode::TOO_MANY_REQUESTS,
+            (Code::Unimplemented, _) => StatusCode::NOT_IMPLEMENTED,
+            (Code::Internal, _) => StatusCode::INTERNAL_SERVER_ERROR,
+            (Code::Unavailable, _) => StatusCode::SERVICE_UNAVAILABLE,
+        }
+    }
+
+    /// Twirp's metadata holds only strings.
+    fn twirp(&self) -> Value {
+        let mut meta = json!({"origin": "sordino"});
+        for (key, value) in &self.more {
+            meta[key] = match value {
+                Value::String(_) => value.clone(),
+                Value::Array(items) => {
+                    items.iter().filter_map(Value::as_str).collect::<Vec<_>>().join(",").into()
+                }
+                other => other.to_string().into(),
+            };
+        }
+        json!({"code": <&str>::from(self.code), "msg": self.message(), "meta": meta})
     }
 
     /// A whole HTTP/1.1 response, for a connection that is closed before its request is read.

@@ -6,18 +6,18 @@ use super::layer::Inner;
 use super::{Error, Exchange, Request};
 use crate::net::{Need, SMALL_BYTES};
 use crate::policy::Uninspected;
+use crate::route::Route;
 use crate::upstream::{self, RequestBody, Response};
 
 /// Larger bodies leave a quarter of `limits.max_buffered_bytes` to those up to this size.
 const MEDIUM_BYTES: usize = 128 << 10;
 
 pub(super) async fn buffer(mut request: Request, mut inner: impl Inner) -> Result<Response, Error> {
-    if request.to_inspect {
-        let Request { message, exchange, .. } = &mut request;
-        let read = read(message, exchange).await;
+    if let Request { message, exchange, found: Some(found) } = &mut request {
+        let read = read(message, &exchange.config.judge.routes[found.route], exchange).await;
         if let Some(reason) = read.map_err(|error| Error::of_upstream(error, exchange))? {
             exchange.observation.lock().uninspected(exchange.telemetry(), reason);
-            request.to_inspect = false;
+            request.found = None;
         }
     }
     inner.call(request).await
@@ -27,9 +27,9 @@ pub(super) async fn buffer(mut request: Request, mut inner: impl Inner) -> Resul
 /// and the rest is streamed.
 async fn read(
     upstream::Request { head, body, .. }: &mut upstream::Request,
+    route: &Route,
     exchange: &Exchange,
 ) -> Result<Option<Uninspected>, upstream::Error> {
-    let route = &exchange.config.judge.route;
     let declared = body.unread.as_ref().and_then(|unread| unread.size_hint().exact());
     if let Err(reason) = route.admit(&head.headers, declared.unwrap_or(0)) {
         return Ok(Some(reason));

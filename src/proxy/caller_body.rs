@@ -19,7 +19,8 @@ use crate::upstream::{self, ErrorKind, RequestBody};
 /// It tells its exchange how it ended.
 pub(super) struct CallerBody {
     incoming: Incoming,
-    stall: Stall,
+    /// Made at the first read, by when the protocol is known.
+    stall: Option<Stall>,
     exchange: Arc<Exchange>,
 }
 
@@ -29,14 +30,19 @@ impl CallerBody {
             let _ = exchange.upload.set(Upload::Whole);
             return RequestBody::default();
         }
-        let settings = &exchange.config.proxy;
-        let longest_pause = match exchange.protocol {
-            Protocol::Grpc => settings.stream_timeout,
-            _ => settings.caller_timeout,
-        };
-        let stall = Stall::after(longest_pause).or_at(exchange.deadline);
-        let unread = Box::pin(Self { incoming, stall, exchange: exchange.clone() });
+        let unread = Box::pin(Self { incoming, stall: None, exchange: exchange.clone() });
         RequestBody { unread: Some(unread), ..RequestBody::default() }
+    }
+
+    fn stall(&mut self) -> &mut Stall {
+        self.stall.get_or_insert_with(|| {
+            let settings = &self.exchange.config.proxy;
+            let longest_pause = match self.exchange.protocol() {
+                Protocol::Grpc => settings.stream_timeout,
+                _ => settings.caller_timeout,
+            };
+            Stall::after(longest_pause).or_at(self.exchange.deadline())
+        })
     }
 
     fn end(&self, upload: Upload) {
@@ -53,7 +59,7 @@ impl Body for CallerBody {
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, upstream::Error>>> {
         let frame = Pin::new(&mut self.incoming).poll_frame(cx);
-        let fault = match ready!(self.stall.watch(cx, frame)) {
+        let fault = match ready!(self.stall().watch(cx, frame)) {
             Some(Some(Ok(mut frame))) => {
                 frame.trailers_mut().map(headers::remove_own);
                 if self.exchange.version == Version::HTTP_2 {

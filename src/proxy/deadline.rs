@@ -16,13 +16,13 @@ pub(super) async fn deadline(
 ) -> Result<Response, Error> {
     let exchange = request.exchange.clone();
     let settings = &exchange.config.proxy;
-    // A gRPC caller that states its own limit would retry a call that was cut short before it.
-    let (limit, cause) = match exchange.deadline {
+    // A caller that states its own limit would retry a call that was cut short before it.
+    let (limit, cause) = match exchange.deadline() {
         Some(_) => (settings.stream_timeout, "no response within limits.stream_timeout"),
         None => (settings.upstream_timeout, "no response within upstream.timeout"),
     };
     request.message.window_timeout = limit;
-    let mut callers_deadline = exchange.deadline.map(|deadline| Box::pin(sleep_until(deadline)));
+    let mut callers_deadline = exchange.deadline().map(|deadline| Box::pin(sleep_until(deadline)));
     let callers_deadline = poll_fn(|cx| match &mut callers_deadline {
         Some(timer) => timer.as_mut().poll(cx),
         None => Poll::Pending,
@@ -31,7 +31,7 @@ pub(super) async fn deadline(
         biased;
         outcome = inner.call(request) => outcome,
         () = after_upload(&exchange, limit) => Err(Error::timeout(cause)),
-        () = callers_deadline => Err(Error::timeout("no response within the call's grpc-timeout")),
+        () = callers_deadline => Err(Error::timeout("no response within the call's own deadline")),
     }
 }
 

@@ -81,14 +81,17 @@ impl Error {
         Self::new(Blame::Bug, 500, Code::Internal, "sordino has a bug.")
     }
 
-    pub(super) fn rejected(verdict: &Verdict<'_>) -> Self {
+    /// `item` is its index in a batch.
+    pub(super) fn rejected(item: Option<usize>, verdict: &Verdict<'_>) -> Self {
+        let whose = item.map(|index| format!(" of item {index}")).unwrap_or_default();
         let detail = match verdict.state {
-            State::Malformed => "The posteriors are malformed.".into(),
-            _ => format!("The posteriors lack these actions: {}.", verdict.missing),
+            State::Malformed => format!("The posteriors{whose} are malformed."),
+            _ => format!("The posteriors{whose} lack these actions: {}.", verdict.missing),
         };
         let mut error = Self::new(Blame::Rule, 422, Code::InvalidArgument, detail);
         error.refusal.more.insert("posteriors".into(), json!(verdict.state));
         error.refusal.more.insert("missing".into(), verdict.missing_actions().collect());
+        error.refusal.more.extend(item.map(|index| ("item".into(), index.into())));
         error
     }
 
@@ -132,7 +135,7 @@ impl Error {
             telemetry.fault(*fault, cause);
         }
         let origin = crate::telemetry::Origin::Sordino;
-        telemetry.counters.responses.count(self.refusal.status, None, origin);
+        telemetry.counters.unnamed.responses.count(self.refusal.status, None, origin);
     }
 
     pub(super) fn report(&self, exchange: &Exchange) {

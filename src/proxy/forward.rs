@@ -11,7 +11,7 @@ use crate::upstream::{ErrorKind, Response};
 pub(super) async fn forward(
     Request { mut message, exchange, .. }: Request,
 ) -> Result<Response, Error> {
-    message.needs_http2 = exchange.protocol == Protocol::Grpc;
+    message.needs_http2 = exchange.protocol() == Protocol::Grpc;
     exchange.observation.lock().forwarding(&mut message.head.headers);
     let may_switch = message.head.headers.contains_key(UPGRADE);
     let outcome = match exchange.caller.client.clone().call(message).await {

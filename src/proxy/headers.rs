@@ -14,8 +14,9 @@ pub(super) async fn headers(
     mut request: Request,
     mut inner: impl Inner,
 ) -> Result<Response, Error> {
-    let Request { message, exchange, .. } = &mut request;
-    let upgrade = take_from_caller(&mut message.head)?;
+    let Request { message, exchange, found } = &mut request;
+    // Inside a tunnel, further decision requests would pass uninspected.
+    let upgrade = take_from_caller(&mut message.head)?.filter(|_| found.is_none());
     let trusted = exchange.config.proxy.trusted.as_deref();
     forwarded::name_the_peer(&mut message.head.headers, &exchange.caller, trusted);
     let upgrading = upgrade.map(|protocols| {

@@ -1,39 +1,28 @@
-//! Finds a decision request's route, has its body judged, and applies the verdict.
+//! Has a decision request's body judged, and applies the verdict.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use http::Method;
-use http::header::{CONNECTION, TRAILER, UPGRADE};
+use http::header::TRAILER;
 
 use super::layer::Inner;
 use super::{Error, Exchange, Request};
 use crate::config::Mode;
-use crate::policy::{Treatment, Uninspected};
+use crate::policy::Uninspected;
+use crate::route::{Head, Match};
 use crate::upstream::{self, Response};
-
-pub(super) fn route<S: Inner>(mut request: Request, mut inner: S) -> S::Future {
-    let head = &mut request.message.head;
-    let paths = &request.exchange.config.judge.paths;
-    request.to_inspect = head.method == Method::POST && paths.find(head.uri.path()).is_some();
-    // Inside a tunnel, further decision requests would pass uninspected.
-    if request.to_inspect && head.headers.remove(UPGRADE).is_some() {
-        head.headers.remove(CONNECTION);
-    }
-    inner.call(request)
-}
 
 pub(super) async fn inspect(
     mut request: Request,
     mut inner: impl Inner,
 ) -> Result<Response, Error> {
-    if request.to_inspect {
-        treat(&mut request.message, &request.exchange)?;
+    if let Some(found) = request.found.take() {
+        treat(&mut request.message, &found, &request.exchange)?;
     }
     inner.call(request).await
 }
 
 /// The body is in one piece.
-fn treat(message: &mut upstream::Request, exchange: &Exchange) -> Result<(), Error> {
+fn treat(message: &mut upstream::Request, found: &Match, exchange: &Exchange) -> Result<(), Error> {
     let upstream::Request { head, body, more_headers, .. } = message;
     // Unless the trailers are announced, a digest among them would go unseen.
     if let Some(trailers) = body.trailers.as_ref().filter(|_| !head.headers.contains_key(TRAILER)) {
@@ -43,7 +32,9 @@ fn treat(message: &mut upstream::Request, exchange: &Exchange) -> Result<(), Err
     }
     let enforcing = exchange.config.proxy.mode == Mode::Enforce;
     let inspected = unless_it_panics(|| {
-        let mut inspection = exchange.config.judge.route.inspect(&head.headers, &body.pieces[0])?;
+        let head = Head { headers: &head.headers, found, query: head.uri.query() };
+        let mut inspection =
+            exchange.config.judge.routes[found.route].inspect(&head, &body.pieces[0])?;
         if let Some(edit) = inspection.edit.take().filter(|_| enforcing) {
             body.pieces = edit.into_pieces();
         }
@@ -52,9 +43,9 @@ fn treat(message: &mut upstream::Request, exchange: &Exchange) -> Result<(), Err
     let (telemetry, mut observation) = (exchange.telemetry(), exchange.observation.lock());
     match inspected {
         Ok(inspection) => {
-            observation.judged(telemetry, &inspection.verdict);
-            if enforcing && inspection.treatment == Treatment::Reject {
-                return Err(Error::rejected(&inspection.verdict));
+            observation.judged(telemetry, &inspection);
+            if enforcing && let Some((item, verdict)) = inspection.rejection() {
+                return Err(Error::rejected(item, verdict));
             } else if enforcing {
                 *more_headers = inspection.annotations();
             }

@@ -27,6 +27,6 @@ pub(super) async fn rescue(
     if let Blame::Service(Fault::Connect | Fault::Closed, _) = error.blame {
         exchange.caller.close_after_response();
     }
-    let response = error.refusal.to_response(exchange.protocol);
+    let response = error.refusal.to_response(exchange.protocol());
     Ok(response.map(|body| ResponseBody::of_refusal(error.refusal.status, body, exchange)))
 }

@@ -56,7 +56,7 @@ impl ResponseBody {
     pub(super) fn of_service(response: upstream::Response, exchange: Arc<Exchange>) -> Response {
         let hides_length = response.status() == StatusCode::NOT_MODIFIED
             && response.headers().contains_key(CONTENT_LENGTH);
-        let stall = Stall::after(exchange.config.proxy.stream_timeout).or_at(exchange.deadline);
+        let stall = Stall::after(exchange.config.proxy.stream_timeout).or_at(exchange.deadline());
         response.map(|body| {
             let relay = Relay { body, stall, hides_length, written: None };
             Self { source: Source::Service(relay), exchange }
@@ -128,7 +128,7 @@ impl Body for ResponseBody {
         error.report(exchange);
         *source = Source::Broken;
         match exchange.version {
-            Version::HTTP_2 if exchange.protocol == Protocol::Grpc => {
+            Version::HTTP_2 if exchange.protocol() == Protocol::Grpc => {
                 return Poll::Ready(Some(Ok(Frame::trailers(error.refusal.to_grpc_trailers()))));
             }
             // This caller knows no chunks, so a plain close would look like the response's end.

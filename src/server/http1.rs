@@ -145,7 +145,7 @@ async fn finish(
                 false => (CallerFault::BadRequest, StatusCode::BAD_REQUEST),
             };
             telemetry.counters.caller_errors[fault as usize].increment();
-            telemetry.counters.responses.count(status, None, Origin::Sordino);
+            telemetry.counters.unnamed.responses.count(status, None, Origin::Sordino);
         }
         (Err(error), _) => return debug!(%error, "a caller's connection has failed"),
     }

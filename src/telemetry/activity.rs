@@ -1,6 +1,7 @@
 //! The last ten seconds of traffic, and the checks that fire on nearly all of it.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use serde::Serialize;
@@ -21,6 +22,8 @@ const REARMS_BELOW_PERCENT: u64 = 50;
 #[derive(Debug, Clone, Serialize)]
 pub struct Finding {
     pub kind: Anomaly,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub route: Option<Arc<str>>,
     pub variant: String,
     pub requests: u64,
     pub anomalies: u64,
@@ -96,6 +99,9 @@ impl<T> Samples<T> {
     }
 }
 
+/// A variant's route and label.
+type Key = (Option<Arc<str>>, String);
+
 #[derive(Debug, Default)]
 struct Track {
     samples: Samples<Totals>,
@@ -104,7 +110,7 @@ struct Track {
 }
 
 impl Track {
-    fn update(&mut self, label: &str, totals: Totals) {
+    fn update(&mut self, key: &Key, totals: Totals) {
         self.samples.push(totals);
         let (then, now) = self.samples.ends();
         let requests = now.requests - then.requests;
@@ -114,8 +120,9 @@ impl Track {
                 *firing = None;
             } else if requests >= MIN_REQUESTS && anomalies * 100 >= requests * FIRES_AT_PERCENT {
                 let logged = firing.as_ref().is_some_and(|(_, logged)| *logged);
-                let (variant, cause) = (label.to_owned(), likely_cause(kind));
-                *firing = Some((Finding { kind, variant, requests, anomalies, cause }, logged));
+                let ((route, variant), cause) = (key.clone(), likely_cause(kind));
+                *firing =
+                    Some((Finding { kind, route, variant, requests, anomalies, cause }, logged));
             }
         }
     }
@@ -123,7 +130,7 @@ impl Track {
 
 #[derive(Debug)]
 pub struct Activity {
-    tracks: BTreeMap<String, Track>,
+    tracks: BTreeMap<Key, Track>,
     /// Responses from the service, and upstream errors.
     upstream: Samples<(u64, u64)>,
     times: Samples<Instant>,
@@ -140,10 +147,11 @@ impl Activity {
     pub(super) fn sample(&mut self, telemetry: &Telemetry) {
         self.times.push(Instant::now());
         for variant in telemetry.variants.all() {
-            let track = self.tracks.entry(variant.label.clone()).or_default();
-            track.update(&variant.label, Totals::of(&variant));
+            let key = (variant.route.clone(), variant.label.clone());
+            self.tracks.entry(key.clone()).or_default().update(&key, Totals::of(&variant));
         }
-        let responses = telemetry.counters.responses.seen().into_iter();
+        let responses =
+            telemetry.counters.routes().into_iter().flat_map(|route| route.responses.seen());
         let answers = responses.filter(|(.., origin, _)| *origin == Origin::Service);
         let errors = Fault::UPSTREAM.iter().map(|&fault| telemetry.faults.of(fault).total.get());
         self.upstream.push((answers.map(|(.., count)| count).sum(), errors.sum()));
@@ -165,8 +173,9 @@ impl Activity {
     }
 
     /// A variant's requests a second and its p99 in milliseconds, within the window.
-    pub fn rate_and_p99(&self, label: &str) -> (f64, Option<f64>) {
-        let Some(track) = self.tracks.get(label) else { return (0.0, None) };
+    pub fn rate_and_p99(&self, variant: &VariantCounts) -> (f64, Option<f64>) {
+        let key = (variant.route.clone(), variant.label.clone());
+        let Some(track) = self.tracks.get(&key) else { return (0.0, None) };
         let ((then, now), (start, end)) = (track.samples.ends(), self.times.ends());
         let seconds = end.duration_since(*start).as_secs_f64().max(1.0);
         ((now.requests - then.requests) as f64 / seconds, now.latency.since(&then.latency).p99_ms())
@@ -191,7 +200,7 @@ mod tests {
             let mut totals = *track.samples.ends().1;
             totals.requests += requests;
             totals.anomalies[KIND] += anomalies;
-            track.update("thompson_v1", totals);
+            track.update(&(None, "thompson_v1".into()), totals);
         }
         track.firing[KIND].is_some()
     }

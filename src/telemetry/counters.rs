@@ -1,8 +1,11 @@
 //! The counters whose labels are known in advance.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use http::StatusCode;
+use parking_lot::RwLock;
 use strum::{EnumCount, IntoStaticStr, VariantArray};
 
 use crate::policy::{Treatment, Uninspected};
@@ -49,15 +52,45 @@ pub enum CallerFault {
 }
 
 #[derive(Debug, Default)]
-pub struct Counters {
+pub struct RouteCounters {
+    /// The label `route`. Requests of `decision`, and those of no route, have none.
+    pub name: Option<Arc<str>>,
     pub uninspected: [Count; Uninspected::COUNT],
-    pub caller_errors: [Count; CallerFault::COUNT],
     pub responses: Responses,
+}
+
+/// The names of routes over all reloads. Further ones are counted with no label.
+const MAX_ROUTES: usize = 256;
+
+#[derive(Debug, Default)]
+pub struct Counters {
+    pub unnamed: Arc<RouteCounters>,
+    named: RwLock<BTreeMap<Arc<str>, Arc<RouteCounters>>>,
+    pub caller_errors: [Count; CallerFault::COUNT],
     pub reloads_applied: Count,
     pub reloads_failed: Count,
     pub log_lines_dropped: Count,
     pub spans_exported: Count,
     pub spans_dropped: Count,
+}
+
+impl Counters {
+    pub(super) fn of_route(&self, name: &Arc<str>) -> Arc<RouteCounters> {
+        if let Some(counters) = self.named.read().get(name) {
+            return counters.clone();
+        }
+        let mut named = self.named.write();
+        if named.len() >= MAX_ROUTES {
+            return self.unnamed.clone();
+        }
+        let new = || RouteCounters { name: Some(name.clone()), ..Default::default() }.into();
+        named.entry(name.clone()).or_insert_with(new).clone()
+    }
+
+    /// The unnamed ones first.
+    pub fn routes(&self) -> Vec<Arc<RouteCounters>> {
+        [&self.unnamed].into_iter().chain(self.named.read().values()).cloned().collect()
+    }
 }
 
 /// Statuses run from 100 to 999.

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::fmt;
+use std::sync::Arc;
 
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet, text};
@@ -53,6 +54,7 @@ impl Telemetry {
 
         let family = scrape.family("requests", "Inspected requests, by what was done to them.");
         for (variant, label) in each() {
+            family.of_route(&variant.route);
             for (policy, state, treatment, count) in variant.requests() {
                 let (policy, state) = (word("policy", policy), word("posteriors", state));
                 family.count([label.clone(), policy, state, word("treatment", treatment)], count);
@@ -60,12 +62,14 @@ impl Telemetry {
         }
         let family = scrape.family("anomalies", "Anomalies, whether logged or suppressed.");
         for (variant, label) in each() {
+            family.of_route(&variant.route);
             for (&kind, tally) in Anomaly::VARIANTS.iter().zip(&variant.anomalies) {
                 family.count_if_any([word("kind", kind), label.clone()], tally.total.get());
             }
         }
         let family = scrape.family("missing_posteriors", "Actions that callers left out.");
         for (variant, label) in each() {
+            family.of_route(&variant.route);
             for ((segment, action, expected), count) in variant.missing.by_action() {
                 let segment = ("segment", segment.to_string().into());
                 let expected = word("expected", if expected { "true" } else { "false" });
@@ -74,11 +78,13 @@ impl Telemetry {
         }
         let family = scrape.family("signed_bodies", "Signed bodies, which are never edited.");
         for (variant, label) in each() {
+            family.of_route(&variant.route);
             family.count_if_any([label], variant.signed.get());
         }
         let help = "Time from the head of an inspected request to the head of its response.";
         let family = scrape.family_of(MetricType::Histogram, "request_duration_seconds", help);
         for (variant, label) in each() {
+            family.of_route(&variant.route);
             let buckets = variant.latency.buckets();
             if buckets.count() > 0 {
                 family.add([label], Sample::Histogram(variant.latency.seconds(), buckets.into()));
@@ -90,15 +96,24 @@ impl Telemetry {
         let counters = &self.counters;
         let faults = |fault| self.faults.of(fault).total.get();
 
+        let routes = counters.routes();
         let family = scrape.family("uninspected", "Decision requests forwarded uninspected.");
-        for (&reason, count) in Uninspected::VARIANTS.iter().zip(&counters.uninspected) {
-            family.count([word("reason", reason)], count.get());
+        for route in &routes {
+            family.of_route(&route.name);
+            for (&reason, count) in Uninspected::VARIANTS.iter().zip(&route.uninspected) {
+                if count.get() > 0 || route.name.is_some() || !reason.is_of_a_feature() {
+                    family.count([word("reason", reason)], count.get());
+                }
+            }
         }
         let family = scrape.family("responses", "Responses, by who wrote them.");
-        for (status, treatment, origin, count) in counters.responses.seen() {
-            let treatment = word("treatment", treatment.map_or("_none", <&str>::from));
-            let status = ("status", status.to_string().into());
-            family.count([status, treatment, word("origin", origin)], count);
+        for route in &routes {
+            family.of_route(&route.name);
+            for (status, treatment, origin, count) in route.responses.seen() {
+                let treatment = word("treatment", treatment.map_or("_none", <&str>::from));
+                let status = ("status", status.to_string().into());
+                family.count([status, treatment, word("origin", origin)], count);
+            }
         }
         let family = scrape.family("upstream_errors", "Exchanges with the service that failed.");
         for fault in Fault::UPSTREAM {
@@ -161,11 +176,17 @@ struct Family {
     help: &'static str,
     kind: MetricType,
     series: Vec<(Vec<Label>, Sample)>,
+    route: Option<Label>,
 }
 
 impl Family {
+    /// The series that follow are this route's.
+    fn of_route(&mut self, name: &Option<Arc<str>>) {
+        self.route = name.as_ref().map(|name| ("route", name.to_string().into()));
+    }
+
     fn add<const N: usize>(&mut self, labels: [Label; N], sample: Sample) {
-        self.series.push((labels.into(), sample));
+        self.series.push((self.route.clone().into_iter().chain(labels).collect(), sample));
     }
 
     fn count<const N: usize>(&mut self, labels: [Label; N], count: u64) {
@@ -196,13 +217,13 @@ impl Scrape {
         name: &'static str,
         help: &'static str,
     ) -> &mut Family {
-        self.0.push_mut(Family { name, help, kind, series: Vec::new() })
+        self.0.push_mut(Family { name, help, kind, series: Vec::new(), route: None })
     }
 }
 
 impl Collector for Scrape {
     fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
-        for Family { name, help, kind, series } in &self.0 {
+        for Family { name, help, kind, series, .. } in &self.0 {
             let mut family = encoder.encode_descriptor(name, help, None, *kind)?;
             for (labels, sample) in series {
                 let encode = |series: &mut prometheus_client::encoding::MetricEncoder| match sample

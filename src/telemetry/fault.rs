@@ -1,6 +1,7 @@
 //! Failures that are not the caller's doing. Each is counted exactly and logged at a limited rate.
 
 use std::error::Error;
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use parking_lot::Mutex;
@@ -76,7 +77,7 @@ impl Faults {
 impl Telemetry {
     /// Reports a fault that belongs to no request.
     pub fn fault(&self, fault: Fault, error: &dyn Error) {
-        self.fault_in_trace(fault, error, || None);
+        self.fault_in_trace(fault, error, None, || None);
     }
 
     /// `trace_id` is called only if the fault is going to be logged.
@@ -84,6 +85,7 @@ impl Telemetry {
         &self,
         fault: Fault,
         error: &dyn Error,
+        route: Option<Arc<str>>,
         trace_id: impl FnOnce() -> Option<String>,
     ) {
         let tally = self.faults.of(fault);
@@ -93,7 +95,7 @@ impl Telemetry {
         }
         let error = with_causes(error);
         self.faults.latest.lock()[fault as usize] = Some((SystemTime::now(), error.clone()));
-        self.emit(Event::Fault { fault, error, trace_id: trace_id() });
+        self.emit(Event::Fault { fault, error, route, trace_id: trace_id() });
     }
 }
 

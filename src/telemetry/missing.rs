@@ -9,7 +9,7 @@ use hashbrown::{Equivalent, HashMap, HashSet};
 use parking_lot::RwLock;
 
 use super::counters::Count;
-use super::variants::{NONE, OTHER, fits_a_label};
+use super::variants::{NONE, OTHER, VariantCounts, fits_a_label};
 use crate::config::settings;
 use crate::policy::{Policy, Verdict};
 
@@ -82,8 +82,13 @@ fn take(left: &AtomicUsize, amount: usize) -> bool {
 pub(super) struct MissingCounts(RwLock<HashMap<Key<Arc<str>>, Count>>);
 
 impl MissingCounts {
-    /// `other` has the counts of the variant `_other`, which takes what is past every cap.
-    pub(super) fn count(&self, verdict: &Verdict<'_>, budget: &MissingBudget, other: &Self) {
+    /// `other` gives the variant `_other`, which takes what is past every cap.
+    pub(super) fn count(
+        &self,
+        verdict: &Verdict<'_>,
+        budget: &MissingBudget,
+        other: impl Fn() -> Arc<VariantCounts>,
+    ) {
         if verdict.missing.is_empty() {
             return;
         }
@@ -110,8 +115,8 @@ impl MissingCounts {
             }
             if take(&budget.series_without_segment, 1) {
                 self.add(key);
-            } else if !other.add_to_existing(key) {
-                other.add(key);
+            } else if !other().missing.add_to_existing(key) {
+                other().missing.add(key);
             }
         }
     }

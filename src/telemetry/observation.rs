@@ -10,13 +10,16 @@ use std::time::{Instant, SystemTime};
 use compact_str::CompactString;
 use http::request::Parts;
 use http::{HeaderMap, Method, StatusCode, Version};
+use smallvec::SmallVec;
 
+use super::counters::RouteCounters;
 use super::log::AnomalyLine;
 use super::trace::{Context, Judged, Outcome, Record};
 use super::variants::NONE;
 use super::{CallerFault, Fault, Origin, Telemetry, VariantCounts, clipped, timestamp};
 use crate::config::Config;
 use crate::policy::{Anomaly, Uninspected, Verdict};
+use crate::route::Inspection;
 
 pub struct Observation {
     started: Instant,
@@ -25,7 +28,10 @@ pub struct Observation {
     path: CompactString,
     version: Version,
     context: Context,
-    variant: Option<Arc<VariantCounts>>,
+    /// Present for a named route.
+    route: Option<Arc<RouteCounters>>,
+    /// One for each item that was judged.
+    variants: SmallVec<[Arc<VariantCounts>; 1]>,
     outcome: Outcome,
 }
 
@@ -38,25 +44,40 @@ impl Observation {
             path: sampling.map_or("", |_| head.uri.path()).into(),
             version: head.version,
             context: Context::of(&head.headers, sampling),
-            variant: None,
+            route: None,
+            variants: SmallVec::new(),
             outcome: Outcome::default(),
         }
     }
 
+    pub fn routed(&mut self, telemetry: &Telemetry, name: &Arc<str>) {
+        self.route = Some(telemetry.counters.of_route(name));
+    }
+
+    fn counters<'t>(&'t self, telemetry: &'t Telemetry) -> &'t RouteCounters {
+        self.route.as_ref().unwrap_or(&telemetry.counters.unnamed)
+    }
+
     pub fn uninspected(&mut self, telemetry: &Telemetry, reason: Uninspected) {
-        telemetry.counters.uninspected[reason as usize].increment();
+        self.counters(telemetry).uninspected[reason as usize].increment();
         self.outcome.uninspected = Some(reason);
     }
 
-    /// Counts the request, and logs its anomalies as far as the limits allow.
-    pub fn judged(&mut self, telemetry: &Telemetry, verdict: &Verdict<'_>) {
-        let variant = telemetry.variants.count(verdict);
-        for kind in verdict.anomalies.iter() {
-            let line = || anomaly_line(kind, verdict, self.context.keep());
-            telemetry.anomaly(&variant, kind, line);
+    /// Counts each item, and logs its anomalies as far as the limits allow.
+    pub fn judged(&mut self, telemetry: &Telemetry, inspection: &Inspection<'_>) {
+        let route = self.route.as_ref().and_then(|counters| counters.name.as_ref());
+        for (item, verdict) in inspection.verdicts() {
+            let variant = telemetry.variants.count(route, verdict);
+            for kind in verdict.anomalies.iter() {
+                let line = || anomaly_line(kind, route, item, verdict, self.context.keep());
+                telemetry.anomaly(&variant, kind, line);
+            }
+            self.variants.push(variant);
         }
-        self.variant = Some(variant);
-        self.outcome.judged = Some(Judged::of(verdict));
+        for _ in self.variants.len()..inspection.items.len() {
+            self.uninspected(telemetry, Uninspected::NotAnObject);
+        }
+        self.outcome.judged = Judged::of(inspection);
     }
 
     /// The request is about to go to the service with these headers.
@@ -68,15 +89,17 @@ impl Observation {
     /// The head of the response is ready.
     pub fn answered(&mut self, telemetry: &Telemetry, status: StatusCode, origin: Origin) {
         let treatment = self.outcome.judged.as_ref().map(|judged| judged.treatment);
-        telemetry.counters.responses.count(status, treatment, origin);
-        if let Some(variant) = &self.variant {
-            variant.latency.observe(self.started.elapsed());
+        self.counters(telemetry).responses.count(status, treatment, origin);
+        let latency = self.started.elapsed();
+        for variant in &self.variants {
+            variant.latency.observe(latency);
         }
         self.outcome.response = Some((status, origin));
     }
 
     pub fn failed(&mut self, telemetry: &Telemetry, fault: Fault, error: &dyn Error) {
-        telemetry.fault_in_trace(fault, error, || self.context.keep());
+        let route = self.route.as_ref().and_then(|counters| counters.name.clone());
+        telemetry.fault_in_trace(fault, error, route, || self.context.keep());
         self.outcome.fault = Some(fault);
     }
 
@@ -104,10 +127,18 @@ impl Observation {
     }
 }
 
-fn anomaly_line(kind: Anomaly, verdict: &Verdict<'_>, trace_id: Option<String>) -> AnomalyLine {
+fn anomaly_line(
+    kind: Anomaly,
+    route: Option<&Arc<str>>,
+    item: Option<usize>,
+    verdict: &Verdict<'_>,
+    trace_id: Option<String>,
+) -> AnomalyLine {
     AnomalyLine {
         timestamp: timestamp(SystemTime::now()),
         kind,
+        route: route.cloned(),
+        item,
         variant: clipped(verdict.variant.as_deref().unwrap_or(NONE)),
         segment: verdict.segment.as_deref().map(clipped),
         request_id: verdict.request_id.as_deref().map(clipped),

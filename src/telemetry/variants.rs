@@ -19,7 +19,7 @@ pub(super) const NONE: &str = "_none";
 pub(super) const OTHER: &str = "_other";
 
 const MAX_LABEL_BYTES: usize = 128;
-/// Over all rules and all reloads.
+/// Over all routes, rules and all reloads.
 const MAX_VARIANTS: usize = 4096;
 
 /// Whether a caller's text may become a label value.
@@ -27,9 +27,10 @@ pub(super) fn fits_a_label(text: &str) -> bool {
     text.len() <= MAX_LABEL_BYTES && !text.contains(char::is_control)
 }
 
-/// Everything that is counted under one `variant` label.
+/// Everything that is counted under one `variant` label of one route.
 #[derive(Debug)]
 pub struct VariantCounts {
+    pub route: Option<Arc<str>>,
     pub label: String,
     requests: [[[Count; Treatment::COUNT]; State::COUNT]; Policy::COUNT],
     pub anomalies: [Tally; Anomaly::COUNT],
@@ -39,8 +40,9 @@ pub struct VariantCounts {
 }
 
 impl VariantCounts {
-    fn new(label: &str, log: &settings::Log) -> Arc<Self> {
+    fn new(route: Option<&Arc<str>>, label: &str, log: &settings::Log) -> Arc<Self> {
         Arc::new(Self {
+            route: route.cloned(),
             label: label.to_owned(),
             requests: Default::default(),
             anomalies: std::array::from_fn(|_| Tally::new(log)),
@@ -74,17 +76,40 @@ impl VariantCounts {
     }
 }
 
-#[derive(Debug, Default)]
+/// The labels of one route.
+#[derive(Debug)]
 struct Labels {
     variants: HashMap<String, Arc<VariantCounts>>,
+    other: Arc<VariantCounts>,
     /// How many labels each rule has taken.
     spent: HashMap<String, usize>,
 }
 
+impl Labels {
+    fn new(route: Option<&Arc<str>>, log: &settings::Log) -> Self {
+        let variants: HashMap<_, _> =
+            [OTHER, NONE].map(|label| (label.into(), VariantCounts::new(route, label, log))).into();
+        Self { other: variants[OTHER].clone(), variants, spent: HashMap::new() }
+    }
+}
+
+#[derive(Debug)]
+struct Routes {
+    unnamed: Labels,
+    named: HashMap<Arc<str>, Labels>,
+    /// The labels that callers and rules have added to all of them.
+    added: usize,
+}
+
+impl Routes {
+    fn get(&self, route: Option<&Arc<str>>) -> Option<&Labels> {
+        route.map_or(Some(&self.unnamed), |name| self.named.get(name))
+    }
+}
+
 #[derive(Debug)]
 pub struct Variants {
-    labels: RwLock<Labels>,
-    other: Arc<VariantCounts>,
+    routes: RwLock<Routes>,
     per_rule: usize,
     missing_budget: MissingBudget,
     log: settings::Log,
@@ -92,13 +117,9 @@ pub struct Variants {
 
 impl Variants {
     pub(super) fn new(metrics: &settings::Metrics, log: &settings::Log) -> Self {
-        let other = VariantCounts::new(OTHER, log);
-        let mut labels = Labels::default();
-        labels.variants.insert(OTHER.into(), other.clone());
-        labels.variants.insert(NONE.into(), VariantCounts::new(NONE, log));
+        let routes = Routes { unnamed: Labels::new(None, log), named: HashMap::new(), added: 0 };
         Self {
-            labels: RwLock::new(labels),
-            other,
+            routes: RwLock::new(routes),
             per_rule: metrics.max_variants,
             missing_budget: MissingBudget::new(metrics),
             log: *log,
@@ -106,43 +127,57 @@ impl Variants {
     }
 
     /// Counts a request, all but its anomalies and latency, and gives the variant it went under.
-    pub(super) fn count(&self, verdict: &Verdict<'_>) -> Arc<VariantCounts> {
+    pub(super) fn count(
+        &self,
+        route: Option<&Arc<str>>,
+        verdict: &Verdict<'_>,
+    ) -> Arc<VariantCounts> {
         let name = verdict.variant.as_deref().filter(|name| !name.is_empty());
-        let variant = self.labelled(name.unwrap_or(NONE), verdict.rule);
+        let variant = self.labelled(route, name.unwrap_or(NONE), verdict.rule);
         let by_state = &variant.requests[verdict.rule.policy as usize];
         by_state[verdict.state as usize][verdict.treatment as usize].increment();
         if verdict.signed {
             variant.signed.increment();
         }
-        variant.missing.count(verdict, &self.missing_budget, &self.other.missing);
+        let other = || self.labelled(route, OTHER, verdict.rule);
+        variant.missing.count(verdict, &self.missing_budget, other);
         variant
     }
 
-    fn labelled(&self, name: &str, rule: &Rule) -> Arc<VariantCounts> {
-        let settled = |labels: &Labels| {
+    fn labelled(&self, route: Option<&Arc<str>>, name: &str, rule: &Rule) -> Arc<VariantCounts> {
+        let settled = |labels: &Labels, added: usize| {
             labels.variants.get(name).cloned().or_else(|| {
-                let has_room = labels.variants.len() < MAX_VARIANTS
+                let has_room = added < MAX_VARIANTS
                     && labels.spent.get(&rule.pattern).is_none_or(|&spent| spent < self.per_rule)
                     && (rule.is_exact() || fits_a_label(name));
-                (!has_room).then(|| self.other.clone())
+                (!has_room).then(|| labels.other.clone())
             })
         };
-        if let Some(variant) = settled(&self.labels.read()) {
+        let routes = self.routes.read();
+        if let Some(variant) = routes.get(route).and_then(|labels| settled(labels, routes.added)) {
             return variant;
         }
-        let mut labels = self.labels.write();
-        settled(&labels).unwrap_or_else(|| {
+        drop(routes);
+        let Routes { unnamed, named, added } = &mut *self.routes.write();
+        let labels = route.map_or(unnamed, |name| {
+            named.entry(name.clone()).or_insert_with(|| Labels::new(route, &self.log))
+        });
+        settled(labels, *added).unwrap_or_else(|| {
+            *added += 1;
             *labels.spent.entry_ref(rule.pattern.as_str()).or_default() += 1;
-            let variant = VariantCounts::new(name, &self.log);
+            let variant = VariantCounts::new(route, name, &self.log);
             labels.variants.insert(name.to_owned(), variant.clone());
             variant
         })
     }
 
-    /// Sorted by label.
+    /// Sorted by route, and then by label.
     pub fn all(&self) -> Vec<Arc<VariantCounts>> {
-        let mut all: Vec<_> = self.labels.read().variants.values().cloned().collect();
-        all.sort_by(|a, b| a.label.cmp(&b.label));
+        let routes = self.routes.read();
+        let labels = routes.named.values().chain([&routes.unnamed]);
+        let mut all: Vec<_> = labels.flat_map(|labels| labels.variants.values().cloned()).collect();
+        drop(routes);
+        all.sort_by(|a, b| (&a.route, &a.label).cmp(&(&b.route, &b.label)));
         all
     }
 }

@@ -4,11 +4,11 @@ use std::borrow::Cow;
 
 use jiter::{Jiter, JiterError, Peek};
 
-/// The object at `path`, or the text of the string there.
+/// The object or array at `path`, or the text of the string there.
 pub(super) fn extract<'r>(record: &'r [u8], path: &str) -> Result<Cow<'r, [u8]>, String> {
     let invalid = |error: JiterError| format!("not valid JSON: {}", error.error_type);
     match find(record, path).map_err(invalid)? {
-        Some(object @ [b'{', ..]) => Ok(object.into()),
+        Some(object @ [b'{' | b'[', ..]) => Ok(object.into()),
         Some(string @ [b'"', ..]) => {
             Ok(Jiter::new(string).next_str().map_err(invalid)?.as_bytes().to_vec().into())
         }

@@ -17,7 +17,7 @@ use strum::Display;
 use tokio::sync::mpsc;
 
 use super::{Answer, Error, Sender, grouped};
-use crate::config::{Config, Target};
+use crate::config::{Target, settings};
 
 const EXAMPLES: usize = 3;
 const EXAMPLE_BYTES: usize = 400;
@@ -31,22 +31,25 @@ pub struct Against {
 }
 
 impl Against {
-    /// Makes the URL the upstream of `config`, and gives the target to post to.
-    pub(super) fn aim(&self, config: &mut Config) -> Result<String, Error> {
+    /// `usual` is how the proxy would connect, and `path` is the target for a URL that has none.
+    pub fn start(self, usual: &settings::Upstream, path: Option<&str>) -> Result<Comparer, Error> {
+        let wrong = |error: String| Error::Usage(format!("--against: {error}"));
         let url = self.url.parse::<Uri>().ok().filter(|_| !self.url.starts_with("unix:"));
-        let upstream = url.as_ref().map_or_else(|| self.url.parse(), Target::of_url);
-        let settings = Arc::make_mut(&mut config.upstream);
-        settings.target = upstream.map_err(|error| Error::Usage(format!("--against: {error}")))?;
-        settings.url.clone_from(&self.url);
         let target =
-            url.as_ref().and_then(Uri::path_and_query).filter(|target| target.path() != "/");
-        Ok(target.map_or_else(|| config.file.decision.paths[0].clone(), ToString::to_string))
+            url.as_ref().map_or_else(|| self.url.parse(), Target::of_url).map_err(wrong)?;
+        let settings = settings::Upstream { url: self.url.clone(), target, ..usual.clone() };
+        let own = url.as_ref().and_then(Uri::path_and_query).filter(|own| own.path() != "/");
+        let path = own.map(|own| own.as_str()).or(path);
+        let path =
+            path.ok_or_else(|| wrong("the route's path is a template; give --path".into()))?;
+        Ok(Comparer::start(path.to_owned(), settings.into(), self))
     }
 }
 
 /// One recorded request in its two forms.
 pub(super) struct Pair {
-    pub(super) row: usize,
+    /// The rows of the variants whose items were edited.
+    pub(super) rows: Vec<usize>,
     pub(super) line: u64,
     pub(super) original: (HeaderMap, Bytes),
     pub(super) treated: (HeaderMap, Bytes),
@@ -190,24 +193,21 @@ fn describe(answer: &io::Result<Answer>) -> String {
 type Comparisons = BTreeMap<usize, Comparison>;
 
 /// Makes the calls on a thread of its own, so that a slow file holds up none that is in flight.
-pub(super) struct Comparer {
+pub struct Comparer {
+    pub(super) url: String,
     pairs: mpsc::Sender<Pair>,
     thread: JoinHandle<io::Result<Comparisons>>,
 }
 
 impl Comparer {
-    pub(super) fn start(against: Against, target: String, config: Arc<Config>) -> Self {
+    fn start(target: String, settings: Arc<settings::Upstream>, against: Against) -> Self {
+        let url = against.url.clone();
         let (pairs, waiting) = mpsc::channel(against.concurrency);
         let thread = std::thread::spawn(move || {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-            runtime.block_on(compare(
-                waiting,
-                &against,
-                &target,
-                &Sender::new(config.upstream.clone()),
-            ))
+            runtime.block_on(compare(waiting, &against, &target, &Sender::new(settings)))
         });
-        Self { pairs, thread }
+        Self { url, pairs, thread }
     }
 
     /// Waits for room. If this fails, [`Comparer::finish`] says why.
@@ -240,17 +240,19 @@ async fn compare(
     let calls = stream::poll_fn(|cx| waiting.poll_recv(cx)).map(async |pair| {
         let answers =
             [call(&pair.original).await, call(&pair.treated).await, call(&pair.original).await];
-        (pair.row, pair.line, answers)
+        (pair.rows, pair.line, answers)
     });
     let mut calls = pin!(calls.buffer_unordered(against.concurrency));
     let mut comparisons = Comparisons::new();
-    while let Some((row, line, answers)) = calls.next().await {
+    while let Some((rows, line, answers)) = calls.next().await {
         if let [Err(error), Err(_), Err(_)] = &answers
             && error.kind() == io::ErrorKind::ConnectionRefused
         {
             return Err(io::Error::other(error.to_string()));
         }
-        comparisons.entry(row).or_default().add(line, &answers, &against.ignore_fields);
+        for row in rows {
+            comparisons.entry(row).or_default().add(line, &answers, &against.ignore_fields);
+        }
     }
     comparisons.values_mut().for_each(Comparison::conclude);
     Ok(comparisons)

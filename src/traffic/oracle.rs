@@ -21,12 +21,12 @@ pub fn check(input: &[u8]) {
     assert!(records.buffered() <= 4 * input.len() + 4096);
 
     // Wherever the input is JSON Lines, each line has to come out as it is.
-    let lines = || input.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii);
+    let lines = || input.split(|&byte| byte == b'\n');
     let is_object = |line| serde_json::from_slice::<serde_json::Map<_, _>>(line).is_ok();
     if lines().all(is_object) {
         let mut records = Records::new(input);
         for (number, line) in (1..).zip(lines()) {
-            assert_eq!(records.next(), Some((number, Ok(line))));
+            assert_eq!(records.next(), Some((number, Ok(line.trim_ascii()))));
         }
     }
 }

@@ -25,6 +25,8 @@ pub(super) struct Records<R> {
     in_array: bool,
     /// Whether a `[` here would open the file's array, rather than be a record of a wrong type.
     array_may_open: bool,
+    /// The byte with which a record begins.
+    opening: u8,
 }
 
 impl<R: Read> Records<R> {
@@ -39,7 +41,13 @@ impl<R: Read> Records<R> {
             indent: (0, true),
             in_array: false,
             array_may_open: true,
+            opening: b'{',
         }
+    }
+
+    /// Has each record be an array, in place of an object.
+    pub(super) fn read_arrays(&mut self) {
+        (self.opening, self.array_may_open) = (b'[', false);
     }
 
     /// The next record's first line, and its bytes or what is wrong with it.
@@ -49,7 +57,11 @@ impl<R: Read> Records<R> {
             return Some((self.line, Err(format!("the rest of the file cannot be read: {error}"))));
         };
         let line = self.line;
-        let measured = if first == b'{' { self.measure() } else { Err("not a JSON object".into()) };
+        let measured = match self.opening {
+            opening if opening == first => self.measure(),
+            b'[' => Err("not a JSON array".into()),
+            _ => Err("not a JSON object".into()),
+        };
         match measured {
             Ok(length) => {
                 let record = self.start..self.start + length;

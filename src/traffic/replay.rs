@@ -1,17 +1,15 @@
 //! Verdicts over recorded bodies, added up by variant.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use bytes::Bytes;
-use http::HeaderMap;
 use indexmap::IndexMap;
 use serde::Serialize;
 
-use super::compare::{Against, Comparer, Comparison, Pair};
+use super::compare::{Comparer, Comparison, Pair};
 use super::{Error, Reading, Skip, Traffic};
-use crate::config::Config;
 use crate::policy::{Anomaly, Policy, State, Treatment, Verdict};
+use crate::route::{Head, Route};
 
 /// Rows for the variants of one rule. Further ones share that rule's `_other`.
 const VARIANTS_PER_RULE: usize = 256;
@@ -21,7 +19,12 @@ const MAX_NAME_BYTES: usize = 256;
 pub struct Report {
     #[serde(flatten)]
     pub reading: Reading,
+    /// Absent for the route of `decision`.
+    pub route: Option<String>,
+    /// Each item of a batch is one.
     pub requests: u64,
+    /// Items of batches that are no objects.
+    pub uninspected_items: u64,
     pub anomalies: BTreeMap<Anomaly, u64>,
     pub rejected: u64,
     pub warnings_before: u64,
@@ -101,33 +104,37 @@ impl<'j> Rows<'j> {
 }
 
 pub fn replay(
-    mut config: Config,
+    route: &Route,
+    head: &Head<'_>,
     traffic: Traffic,
-    headers: &HeaderMap,
-    against: Option<Against>,
+    comparer: Option<Comparer>,
 ) -> Result<Report, Error> {
-    let target = against.as_ref().map(|against| against.aim(&mut config)).transpose()?;
-    let config = Arc::new(config);
-    let url = against.as_ref().map(|against| against.url.clone());
-    let comparer = against
-        .zip(target)
-        .map(|(against, target)| Comparer::start(against, target, config.clone()));
-
-    let mut rows = Rows::default();
-    let reading = traffic.each_body(|line, body| {
+    let url = comparer.as_ref().map(|comparer| comparer.url.clone());
+    let (mut rows, mut uninspected_items) = (Rows::default(), 0);
+    let reading = traffic.with_arrays(route.codec.reads_an_array()).each_body(|line, body| {
         let original = Bytes::copy_from_slice(body);
-        let verdict = config.judge.inspect(headers, &original);
-        let mut verdict = verdict.map_err(|reason| Skip::BadRecord(reason.describe().into()))?;
-        let row = rows.add(&verdict);
-        let Some((comparer, edit)) = comparer.as_ref().zip(verdict.edit.take()) else {
-            return Ok(());
-        };
-        let mut annotated = headers.clone();
-        for (name, value) in verdict.annotations() {
-            annotated.insert(name, value.parse().expect("action names have no control characters"));
+        let inspected = route.inspect(head, &original);
+        let mut inspection =
+            inspected.map_err(|reason| Skip::BadRecord(reason.describe().into()))?;
+        uninspected_items += inspection.items.iter().filter(|item| item.is_none()).count() as u64;
+        let mut edited = Vec::new();
+        for (_, verdict) in inspection.verdicts() {
+            let row = rows.add(verdict);
+            let is_edited = matches!(verdict.treatment, Treatment::Fill | Treatment::Strip);
+            if comparer.is_some() && is_edited && !edited.contains(&row) {
+                edited.push(row);
+            }
         }
-        let (original, treated) = ((headers.clone(), original), (annotated, edit.into_bytes()));
-        comparer.offer(Pair { row, line, original, treated }).map_err(Skip::Stop)
+        let edit = inspection.edit.take().filter(|_| inspection.rejection().is_none());
+        let Some((comparer, edit)) = comparer.as_ref().zip(edit) else { return Ok(()) };
+        let mut annotated = head.headers.clone();
+        for (name, value) in inspection.annotations() {
+            let value = value.as_bytes().try_into();
+            annotated.insert(name, value.expect("action names have no control characters"));
+        }
+        let (original, treated) =
+            ((head.headers.clone(), original), (annotated, edit.into_bytes()));
+        comparer.offer(Pair { rows: edited, line, original, treated }).map_err(Skip::Stop)
     });
     let mut variants = rows.rows;
     // If the comparison stopped the reading, its error says why.
@@ -143,6 +150,8 @@ pub fn replay(
     }
     Ok(Report {
         reading: reading?,
+        route: route.name.as_deref().map(Into::into),
+        uninspected_items,
         requests: total(|variant| variant.requests),
         anomalies,
         rejected: total(|variant| variant.treatments.get(&Treatment::Reject).copied().unwrap_or(0)),

@@ -93,10 +93,10 @@ def running(
             process.kill()
 
 
-def uvicorn(port: int, *arguments: str) -> Command:
+def uvicorn(port: int, *arguments: str, module: str = "service") -> Command:
     """The example service."""
     quiet = ["--no-access-log", "--log-level=warning"]
-    app = ["--app-dir", str(EXAMPLE), "service:app"]
+    app = ["--app-dir", str(EXAMPLE), f"{module}:app"]
     return [sys.executable, "-m", "uvicorn", *app, f"--port={port}", *quiet, *arguments]
 
 

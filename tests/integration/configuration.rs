@@ -109,7 +109,9 @@ fn settings_that_would_do_harm_together_are_refused() {
 
 #[test]
 fn a_file_that_is_no_config_names_the_cause() {
-    check("").exits(2).says("upstream.url: is required").says("decision.variants: is required");
+    check("").exits(2).says("upstream.url: is required");
+    let lacking = check("upstream: {url: 'http://a'}\ndecision: {actions: [a]}").exits(2);
+    lacking.says("decision.paths: is required").says("decision.variants: is required");
     check("a: [1\nb: 2\n").exits(2).says(":2: is not valid YAML");
     check(format!("{MINIMAL}upstream: {{}}\n")).exits(2).says("duplicate mapping key `upstream`");
     check(b"# a\n# K\xf6ln\n").exits(2).says(":2: is not UTF-8");
@@ -164,4 +166,44 @@ fn check_exits_1_for_a_variant_with_no_rule() {
     };
     check(&[]).exits(0).says("`fixed_v9` falls under the rule `fixed_*`");
     check(&["--variant", "holdot"]).exits(1).says("no rule for `holdot` (did you mean `holdout`?)");
+}
+
+#[test]
+fn a_path_into_an_array_or_a_placeholder_is_a_warning_and_no_quiet_is_promised() {
+    for (decision, expected) in [
+        (json!({"fields": {"posteriors": "instances[].posteriors"}}), "name it in `each`"),
+        (json!({"fields": {"variant": "instances.*.x"}}), "name it in `each`"),
+        (json!({"actions": ["REPLACE_ME"]}), "`REPLACE_ME` is a placeholder"),
+        (json!({"paths": ["/v1/{decide"]}), "is not a template"),
+    ] {
+        let changes = json!({"decision": decision});
+        let ran = check(config(changes.clone()).to_string()).exits(0).says(expected);
+        assert!(ran.stdout.contains("warning: ") && !ran.stdout.contains("stays quiet"));
+        let logged = Sordino::with(unused_address().0, changes).logged("config_warning");
+        assert!(logged["warnings"][0].as_str().unwrap().contains(expected));
+    }
+}
+
+#[test]
+fn many_rules_may_alias_one_anchor() {
+    let rules: String = (0..150).map(|n| format!("    v{n}: *fixed\n")).collect();
+    check(format!("{MINIMAL}    first: &fixed {{policy: fixed}}\n{rules}")).exits(0).says("v149");
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_huge_key_over_a_long_list_takes_memory_in_proportion_to_the_file() {
+    let upstream = Upstream::start();
+    let sordino = Sordino::before(upstream.address);
+    // The allocator reserves addresses by the gibibyte, and a copy of the key for each item is 8 GB.
+    let limit = Some((4 << 30, 4 << 30));
+    rlimit::prlimit(sordino.pid().as_raw(), rlimit::Resource::AS, limit, None).unwrap();
+    let (key, list) = ("k".repeat(400_000), json!(vec![1; 20_000]));
+    let with = |text: String| {
+        std::fs::write(&sordino.config_path, text.replace("KEY", &format!("? {key} "))).unwrap();
+    };
+    with(MINIMAL.replace("{alpha: 1, beta: 1}", &format!("{{KEY: {list}}}")));
+    sordino.logged("reloaded");
+    with(MINIMAL.replace("{policy: learned}", &format!("{{KEY: {list}, ignore: {list}}}")));
+    assert!(sordino.logged("reload_failed").to_string().len() < 10_000);
 }

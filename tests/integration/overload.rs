@@ -29,10 +29,10 @@ fn uploads_that_pause_use_up_the_buffers_for_large_bodies_only() {
     let upstream = holding();
     let sordino = Sordino::before(upstream.address);
     let request = post("", padded(1 << 20));
-    let mut paused: Vec<_> = (0..32).map(|_| sordino.connect()).collect();
+    let mut paused: Vec<_> = (0..64).map(|_| sordino.connect()).collect();
     paused.iter_mut().for_each(|wire| _ = wire.send(&request[..600_000]));
     until("a quarter of them are streamed", || {
-        sordino.metric("uninspected_total", &["reason=buffer_full"]) >= 8
+        sordino.metric("uninspected_total", &["reason=buffer_full"]) >= 16
     });
     assert_judged(&sordino, &upstream, 300);
     assert_judged(&sordino, &upstream, 100_000);

@@ -14,7 +14,7 @@ pub use frames::GoingAway;
 pub use http2::{Called, Http2Client, Http2Server, RUNTIME, StreamBody, grpc_request, stream_body};
 pub use process::{Ran, Sordino, cli, cli_with, config, events, file, merged};
 pub use upstream::{OK, Upstream, unused_address};
-pub use wire::{Message, Wire, gunzip, gzip, post};
+pub use wire::{Message, Wire, gunzip, gzip, post, post_to};
 
 /// How long a test waits for what should happen. It never decides a passing test.
 pub const PATIENCE: Duration = Duration::from_secs(30);

@@ -238,3 +238,35 @@ fn only_a_post_to_a_decision_path_is_judged_and_callers_cannot_forge_a_verdict()
         assert_eq!(got.all("sordino-posteriors"), if judged { vec!["absent"] } else { vec![] });
     }
 }
+
+#[test]
+fn fill_uses_the_spelling_of_a_parent_that_the_body_has() {
+    let fields = json!({"variant": "v", "posteriors": ["a_b.p", "aB.p"]});
+    let explain = explainer(json!({"actions": ["a"], "prior": 1, "fields": fields}));
+    for (rest, filled) in [
+        ("", r#","a_b":{"p":{"a":1}}"#),
+        (r#","aB":{"x":1}"#, r#","aB":{"x":1,"p":{"a":1}}"#),
+        (r#","aB":null"#, r#","aB":{"p":{"a":1}}"#),
+        (r#","aB":{},"a_b":{}"#, r#","aB":{},"a_b":{"p":{"a":1}}"#),
+    ] {
+        let found = explain(&format!(r#"{{"v":"fixed_1"{rest}}}"#), &[]);
+        assert_eq!(found["body"], format!(r#"{{"v":"fixed_1"{filled}}}"#));
+    }
+}
+
+#[test]
+fn fill_leaves_a_learned_list_alone_if_an_entry_may_be_a_missing_action_in_another_type() {
+    for (actions, action, variant, treatment) in [
+        (json!(["NO_AD", "POD_1"]), json!(1), "thompson_filled", "annotate"),
+        (json!([0, 1]), json!("POD_1"), "thompson_filled", "annotate"),
+        (json!(["NO_AD", "POD_1"]), json!("POD_9"), "thompson_filled", "fill"),
+        (json!(["NO_AD", "POD_1"]), json!(1), "fixed_v1", "fill"),
+    ] {
+        let explain = explainer(json!({"shape": "list", "actions": actions}));
+        let body =
+            json!({"policy_variant": variant, "posteriors": [{"action": action, "alpha": 3}]});
+        let found = explain(&body.to_string(), &[]);
+        assert_eq!(found["treatment"], treatment, "{body}");
+        assert_eq!(found["body"] == body.to_string(), treatment == "annotate");
+    }
+}

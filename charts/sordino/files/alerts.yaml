@@ -3,9 +3,9 @@ groups:
     rules:
       - alert: SordinoAnomalyRate
         expr: |
-          sum by (namespace, job, variant, kind) (rate(sordino_anomalies_total{SELECTOR}[5m]))
+          sum by (namespace, job, route, variant, kind) (rate(sordino_anomalies_total{SELECTOR}[5m]))
             / ignoring (kind) group_left
-          sum by (namespace, job, variant) (rate(sordino_requests_total{SELECTOR}[5m]))
+          sum by (namespace, job, route, variant) (rate(sordino_requests_total{SELECTOR}[5m]))
             > 0.01
         for: 15m
         labels:
@@ -18,9 +18,9 @@ groups:
 
       - alert: SordinoAlwaysFiring
         expr: |
-          sum by (namespace, job, variant, kind) (rate(sordino_anomalies_total{SELECTOR}[5m]))
+          sum by (namespace, job, route, variant, kind) (rate(sordino_anomalies_total{SELECTOR}[5m]))
             / ignoring (kind) group_left ()
-          (sum by (namespace, job, variant) (rate(sordino_requests_total{SELECTOR}[5m])) > 0.33)
+          (sum by (namespace, job, route, variant) (rate(sordino_requests_total{SELECTOR}[5m])) > 0.33)
             >= 0.95
         for: 2m
         labels:

@@ -1,102 +1,61 @@
-//! Turns a plan into splices of JSON text.
-
-use std::ops::Range;
+//! Writes `fill`'s entries as JSON text.
 
 use serde_json::{Map, Value};
 
-use super::Shape;
-use super::scan::{Found, Scan};
-use crate::codec::Splice;
+use crate::codec::findings::{Findings, Found, Target};
+use crate::codec::{Entry, Shape, Splice};
 use crate::policy::Name;
 
 /// The text of one action's entry. For a list, the prior is an object.
-pub(super) fn entry(shape: &Shape, action: &Name, prior: &Value) -> String {
-    match shape {
-        Shape::Map => format!("{}:{prior}", Value::from(action.to_string())),
-        Shape::List { action_key, .. } => {
-            let mut entry = Map::from_iter([(action_key.clone(), serde_json::json!(action))]);
-            entry.extend(prior.as_object().cloned().unwrap_or_default());
-            Value::Object(entry).to_string()
-        }
+pub fn entry(shape: &Shape, action: &Name, prior: &Value) -> String {
+    if !shape.is_list {
+        return format!("{}:{prior}", Value::from(action.to_string()));
     }
+    let mut entry = Map::from_iter([(shape.action.key.clone(), serde_json::json!(action))]);
+    entry.extend(prior.as_object().cloned().unwrap_or_default());
+    Value::Object(entry).to_string()
 }
 
-/// Removes every copy of the posteriors member.
-pub(super) fn strip(scan: &Scan<'_>) -> impl Iterator<Item = Splice> {
-    scan.copies.iter().map(|copy| Splice { remove: copy.clone(), insert: Vec::new() })
-}
-
-/// The entries that `fill` adds to one request.
-pub(super) struct Filling<'f> {
-    pub(super) shape: &'f Shape,
-    /// The text of each action's entry, by the action's index.
-    pub(super) entries: &'f [String],
-    pub(super) missing: &'f [usize],
-}
-
-impl Filling<'_> {
-    /// Room for the entries, and for a usual path to them.
-    fn buffer(&self) -> Vec<u8> {
-        let lengths = self.missing.iter().map(|&action| self.entries[action].len() + 1);
-        Vec::with_capacity(lengths.sum::<usize>() + 32)
-    }
-
-    /// Writes each entry with a comma before it.
-    fn write_entries(&self, text: &mut Vec<u8>) {
-        for &action in self.missing {
-            text.push(b',');
-            text.extend_from_slice(self.entries[action].as_bytes());
-        }
-    }
-
-    /// Writes a whole map or list. Its opening bracket takes the place of the first comma.
-    fn write_value(&self, text: &mut Vec<u8>) {
-        let [open, close] = if matches!(self.shape, Shape::Map) { *b"{}" } else { *b"[]" };
-        let start = text.len();
-        self.write_entries(text);
-        text[start] = open;
-        text.push(close);
-    }
-}
-
-/// Replaces an empty value at `place`, or adds to the entries that end there.
-pub(super) fn complete(place: Range<usize>, filling: &Filling<'_>) -> Splice {
-    let mut insert = filling.buffer();
-    match place.is_empty() {
-        true => filling.write_entries(&mut insert),
-        false => filling.write_value(&mut insert),
-    }
-    Splice { remove: place, insert }
-}
-
-/// Creates the posteriors member, and the parents that it lacks, in the deepest one that exists.
-pub(super) fn create(scan: &Scan<'_>, filling: &Filling<'_>) -> Splice {
-    let path = &scan.fields.fill_path;
-    let existing = path.iter().take_while(|&&node| !matches!(scan.found[node], Found::Nothing));
-    let (parents, new) = path.split_at(existing.count());
-
-    let mut insert = filling.buffer();
-    let (remove, mut unclosed) = match parents.last().map(|&node| &scan.found[node]) {
-        Some(&Found::Object { tail, empty }) => {
-            if !empty {
-                insert.push(b',');
+/// There is at least one entry.
+pub(in crate::codec) fn fill<'e>(
+    findings: &Findings<'_>,
+    target: &Target<'_>,
+    shape: &Shape,
+    entries: impl Iterator<Item = &'e Entry> + Clone,
+) -> Splice {
+    let length: usize = entries.clone().map(|entry| entry.json.len() + 1).sum();
+    let mut insert = Vec::with_capacity(length + 32);
+    // What comes before the entries, and what that leaves open.
+    let (remove, is_new_value, unclosed) = match target {
+        Target::Existing(_, site) => (site.range.clone(), !site.range.is_empty(), 0),
+        Target::New { parent, path } => {
+            let (remove, mut unclosed) = match &findings.found[*parent] {
+                Found::Object { tail, empty } => {
+                    insert.extend((!empty).then_some(b','));
+                    (tail.range.clone(), 0)
+                }
+                Found::Null(null) => {
+                    insert.push(b'{');
+                    (null.clone(), 1)
+                }
+                _ => unreachable!("posteriors under any other parent are malformed, not absent"),
+            };
+            for (depth, &node) in path.iter().enumerate() {
+                if depth > 0 {
+                    insert.push(b'{');
+                    unclosed += 1;
+                }
+                insert.extend_from_slice(findings.tree[node].label.as_bytes());
             }
-            (tail..tail, 0)
+            (remove, true, unclosed)
         }
-        Some(Found::Null(null)) => {
-            insert.push(b'{');
-            (null.clone(), 1)
-        }
-        _ => unreachable!("posteriors under any other parent are malformed, not absent"),
     };
-    for (depth, &node) in new.iter().enumerate() {
-        if depth > 0 {
-            insert.push(b'{');
-            unclosed += 1;
-        }
-        insert.extend_from_slice(scan.fields.nodes[node].label.as_bytes());
+    let [open, close] = if shape.is_list { *b"[]" } else { *b"{}" };
+    for (index, entry) in entries.enumerate() {
+        insert.push(if index == 0 && is_new_value { open } else { b',' });
+        insert.extend_from_slice(entry.json.as_bytes());
     }
-    filling.write_value(&mut insert);
+    insert.extend(is_new_value.then_some(close));
     insert.resize(insert.len() + unclosed, b'}');
     Splice { remove, insert }
 }

@@ -7,139 +7,70 @@ use std::ops::Range;
 
 use compact_str::CompactString;
 use jiter::{Jiter, JiterError, JiterErrorType, JsonErrorType, Peek};
-use smallvec::SmallVec;
 
-use super::Shape;
-use super::fields::{Fields, NodeId, Place, ROOT};
-use crate::codec::Envelope;
+use crate::codec::Codec;
+use crate::codec::fields::{NodeId, ROOT, Role};
+use crate::codec::findings::{Findings, Found, Scanned};
 use crate::policy::{Actions, Entries, Given, Uninspected};
 
 const BOM: &[u8] = b"\xEF\xBB\xBF";
 
-/// What the body has at one node of the field tree.
-#[derive(Debug)]
-pub(super) enum Found {
-    Nothing,
-    Null(Range<usize>),
-    /// A string or an integer, as text.
-    Name(CompactString),
-    /// `tail` is where a new last member goes.
-    Object {
-        tail: usize,
-        empty: bool,
-    },
-    /// The range is what `fill` replaces: an empty value, or nothing behind the last entry.
-    Posteriors(Given, Range<usize>),
-    Other,
-}
-
-/// The result of the pass. Positions are offsets into the whole body, BOM included.
-pub(super) struct Scan<'j> {
-    pub(super) fields: &'j Fields,
-    /// Indexed by [`NodeId`].
-    pub(super) found: SmallVec<[Found; 6]>,
-    /// Every posteriors member, shadowed ones too, each with the one comma that goes with it.
-    pub(super) copies: SmallVec<[Range<usize>; 2]>,
-}
-
-impl<'j> Scan<'j> {
-    pub(super) fn of(
-        body: &[u8],
-        fields: &'j Fields,
-        shape: &Shape,
-        actions: &Actions,
-    ) -> Result<Self, Uninspected> {
-        if body.is_empty() {
-            return Err(Uninspected::EmptyBody);
-        }
-        // jiter does not check the strings that it skips.
-        simdutf8::basic::from_utf8(body).map_err(|_| Uninspected::NotUtf8)?;
-
-        let json = body.strip_prefix(BOM).unwrap_or(body);
-        let found = fields.nodes.iter().map(|_| Found::Nothing).collect();
-        let mut scanner = Scanner {
-            body,
-            offset: body.len() - json.len(),
-            json: Jiter::new(json).with_allow_inf_nan(),
-            shape,
-            actions,
-            scan: Self { fields, found, copies: SmallVec::new() },
-        };
-        match scanner.value(ROOT).and_then(|()| scanner.json.finish()) {
-            Ok(()) if matches!(scanner.scan.found[ROOT], Found::Object { .. }) => Ok(scanner.scan),
-            Ok(()) => Err(Uninspected::NotAnObject),
-            Err(error) => Err(match error.error_type {
-                JiterErrorType::JsonError(JsonErrorType::RecursionLimitExceeded) => {
-                    Uninspected::TooDeep
-                }
-                _ => Uninspected::InvalidJson,
-            }),
-        }
+/// Positions in the result are offsets into the whole body, BOM included.
+pub(in crate::codec) fn scan<'c>(
+    codec: &'c Codec,
+    body: &[u8],
+    actions: &Actions,
+) -> Result<Scanned<'c>, Uninspected> {
+    if body.is_empty() {
+        return Err(Uninspected::EmptyBody);
     }
+    // jiter does not check the strings that it skips.
+    simdutf8::basic::from_utf8(body).map_err(|_| Uninspected::NotUtf8)?;
 
-    /// The first spelling that is present, as text. `default` names an absent or `null` one.
-    pub(super) fn name(
-        &self,
-        spellings: &[Place],
-        envelope: Envelope<'_>,
-        default: Option<&str>,
-    ) -> Option<CompactString> {
-        for place in spellings {
-            match place {
-                Place::Envelope(index) => {
-                    if let Some(value) = envelope(*index) {
-                        return Some(value);
-                    }
-                }
-                Place::Node(node) => match &self.found[*node] {
-                    Found::Nothing => {}
-                    Found::Null(_) => break,
-                    Found::Name(name) => return Some(name.clone()),
-                    _ => return None,
-                },
+    let text = body.strip_prefix(BOM).unwrap_or(body);
+    let (offset, json) = (body.len() - text.len(), Jiter::new(text).with_allow_inf_nan());
+    let mut scanner = Scanner { codec, body, offset, json, actions, items: Vec::new() };
+    let mut root = Findings::new(codec.fields.body());
+    match scanner.value(&mut root, ROOT).and_then(|()| scanner.json.finish()) {
+        Ok(()) if root.is_object() || root.tree[ROOT].role == Role::Items => {
+            Ok(Scanned { root, items: scanner.items, frames: Default::default() })
+        }
+        Ok(()) => Err(Uninspected::NotAnObject),
+        Err(error) => Err(match error.error_type {
+            JiterErrorType::JsonError(JsonErrorType::RecursionLimitExceeded) => {
+                Uninspected::TooDeep
             }
-        }
-        default.map(CompactString::from)
-    }
-
-    /// Takes the copy of the posteriors that the service will read. If there is one, the range
-    /// is where `fill` edits it.
-    pub(super) fn take_posteriors(&mut self) -> (Given, Range<usize>) {
-        for &node in &self.fields.posteriors {
-            if let Found::Posteriors(given, range) = &mut self.found[node] {
-                return (std::mem::take(given), range.clone());
-            }
-        }
-        let mut parents = self.fields.fill_path.iter().map(|&node| &self.found[node]);
-        let blocked = parents.any(|found| matches!(found, Found::Name(_) | Found::Other));
-        (if blocked { Given::Malformed } else { Given::Absent }, 0..0)
+            _ => Uninspected::InvalidJson,
+        }),
     }
 }
 
-struct Scanner<'b, 'j> {
+struct Scanner<'c, 'b> {
+    codec: &'c Codec,
     body: &'b [u8],
     /// The length of the BOM, which `json` does not see.
     offset: usize,
     json: Jiter<'b>,
-    shape: &'b Shape,
     actions: &'b Actions,
-    scan: Scan<'j>,
+    items: Vec<Findings<'c>>,
 }
 
-impl Scanner<'_, '_> {
+impl<'c> Scanner<'c, '_> {
     fn position(&self) -> usize {
         self.json.current_index() + self.offset
     }
 
     /// Reads the next value as that of `node`. Recursion is as deep as the config's longest path.
-    fn value(&mut self, node: NodeId) -> Result<(), JiterError> {
+    fn value(&mut self, findings: &mut Findings<'c>, node: NodeId) -> Result<(), JiterError> {
         let peek = self.json.peek()?;
         let start = self.position();
-        self.forget_below(node);
-        self.scan.found[node] = match peek {
-            _ if self.scan.fields.nodes[node].is_posteriors => self.posteriors(peek)?,
-            Peek::Object => self.object(node)?,
-            Peek::Null => {
+        // A repeated key replaces the earlier value whole, with all that was found inside it.
+        findings.forget(node);
+        findings.found[node] = match (findings.tree[node].role, peek) {
+            (Role::Posteriors, _) => self.posteriors(peek)?,
+            (Role::Items, Peek::Array) => self.items()?,
+            (_, Peek::Object) => self.object(findings, node)?,
+            (_, Peek::Null) => {
                 self.json.known_null()?;
                 Found::Null(start..self.position())
             }
@@ -148,19 +79,25 @@ impl Scanner<'_, '_> {
         Ok(())
     }
 
-    /// A repeated key replaces the earlier value whole, with all that was found inside it.
-    fn forget_below(&mut self, node: NodeId) {
-        if !matches!(self.scan.found[node], Found::Object { .. }) {
-            return;
+    fn items(&mut self) -> Result<Found, JiterError> {
+        self.items.clear();
+        let (mut count, mut next) = (0, self.json.known_array()?);
+        while let Some(peek) = next {
+            if count < self.codec.bounds.items {
+                let mut item = Findings::new(&self.codec.fields.request);
+                self.value(&mut item, ROOT)?;
+                self.items.push(item);
+            } else {
+                self.json.known_skip(peek)?;
+            }
+            count += 1;
+            next = self.json.array_step()?;
         }
-        for &(_, child) in &self.scan.fields.nodes[node].children {
-            self.forget_below(child);
-            self.scan.found[child] = Found::Nothing;
-        }
+        Ok(Found::Items { count })
     }
 
-    fn object(&mut self, node: NodeId) -> Result<Found, JiterError> {
-        let nodes = &self.scan.fields.nodes;
+    fn object(&mut self, findings: &mut Findings<'c>, node: NodeId) -> Result<Found, JiterError> {
+        let nodes = findings.tree;
         let child = |key: &str| {
             nodes[node].children.iter().find(|(name, _)| name == key).map(|(_, child)| *child)
         };
@@ -170,19 +107,18 @@ impl Scanner<'_, '_> {
         let mut any_kept = false;
         while let Some(known) = member {
             match known {
-                Some(child) => self.value(child)?,
+                Some(child) => self.value(findings, child)?,
                 None => self.json.next_skip()?,
             }
-            if known.is_some_and(|child| nodes[child].is_posteriors) {
-                let copy = self.member_range(tail, any_kept);
-                self.scan.copies.push(copy);
+            if known.is_some_and(|child| nodes[child].role == Role::Posteriors) {
+                findings.copies.push(self.member_range(tail, any_kept).into());
             } else {
                 any_kept = true;
             }
             tail = self.position();
             member = self.json.next_key()?.map(child);
         }
-        Ok(Found::Object { tail, empty })
+        Ok(Found::Object { tail: (tail..tail).into(), empty })
     }
 
     /// The member just read, which follows `previous_end`. It takes the comma before it, or the
@@ -201,11 +137,9 @@ impl Scanner<'_, '_> {
 
     fn posteriors(&mut self, peek: Peek) -> Result<Found, JiterError> {
         let start = self.position();
-        Ok(match (peek, self.shape) {
-            (Peek::Object, Shape::Map) => self.map(start)?,
-            (Peek::Array, Shape::List { action_key, default_action }) => {
-                self.list(start, action_key, default_action.as_deref())?
-            }
+        Ok(match (peek, self.codec.shape.is_list) {
+            (Peek::Object, false) => self.map(start)?,
+            (Peek::Array, true) => self.list(start)?,
             _ => {
                 self.json.known_skip(peek)?;
                 let value = start..self.position();
@@ -214,7 +148,7 @@ impl Scanner<'_, '_> {
                     [b'{' | b'[', inside @ .., _] if inside.trim_ascii().is_empty() => Given::Empty,
                     _ => Given::Malformed,
                 };
-                Found::Posteriors(given, value)
+                Found::Posteriors(given, value.into())
             }
         })
     }
@@ -223,7 +157,7 @@ impl Scanner<'_, '_> {
         let (mut entries, mut tail) = (Entries::default(), start);
         let mut key = self.json.known_object()?;
         if key.is_none() {
-            return Ok(Found::Posteriors(Given::Empty, start..self.position()));
+            return Ok(Found::Posteriors(Given::Empty, (start..self.position()).into()));
         }
         while let Some(action) = key {
             entries.add(action, self.actions);
@@ -231,55 +165,54 @@ impl Scanner<'_, '_> {
             tail = self.position();
             key = self.json.next_key()?;
         }
-        Ok(Found::Posteriors(Given::Entries(entries), tail..tail))
+        Ok(Found::Posteriors(Given::Entries(entries), (tail..tail).into()))
     }
 
-    fn list(
-        &mut self,
-        start: usize,
-        action_key: &str,
-        default_action: Option<&str>,
-    ) -> Result<Found, JiterError> {
+    fn list(&mut self, start: usize) -> Result<Found, JiterError> {
         let (mut entries, mut tail) = (Entries::default(), start);
         let mut malformed = false;
         let mut buffer = CompactString::default();
         let mut next = self.json.known_array()?;
         if next.is_none() {
-            return Ok(Found::Posteriors(Given::Empty, start..self.position()));
+            return Ok(Found::Posteriors(Given::Empty, (start..self.position()).into()));
         }
         while let Some(peek) = next {
-            match (self.list_entry(peek, action_key, &mut buffer)?, default_action) {
-                (Entry::Named, _) => entries.add(&buffer, self.actions),
-                (Entry::Unnamed, Some(action)) => entries.add(action, self.actions),
-                (Entry::Unnamed, None) | (Entry::Invalid, _) => malformed = true,
-            }
+            let shape = &self.codec.shape;
+            malformed |= match self.list_entry(peek, &mut buffer)? {
+                Entry::Named { is_integer } => {
+                    // With a schema, a number and a name are known to be the same action or not.
+                    if shape.action.field.is_none() {
+                        entries.note_type(&buffer, is_integer, self.actions);
+                    }
+                    !shape.add(Some(&buffer), &mut entries, self.actions)
+                }
+                Entry::Unnamed => !shape.add(None, &mut entries, self.actions),
+                Entry::Invalid => true,
+            };
             tail = self.position();
             next = self.json.array_step()?;
         }
         let given = if malformed { Given::Malformed } else { Given::Entries(entries) };
-        Ok(Found::Posteriors(given, tail..tail))
+        Ok(Found::Posteriors(given, (tail..tail).into()))
     }
 
     /// Reads one entry of a list, and leaves its action in `action` if it names one.
-    fn list_entry(
-        &mut self,
-        peek: Peek,
-        action_key: &str,
-        action: &mut CompactString,
-    ) -> Result<Entry, JiterError> {
+    fn list_entry(&mut self, peek: Peek, action: &mut CompactString) -> Result<Entry, JiterError> {
         if peek != Peek::Object {
             self.json.known_skip(peek)?;
             return Ok(Entry::Invalid);
         }
-        let mut entry = Entry::Unnamed;
+        let (mut entry, step) = (Entry::Unnamed, &self.codec.shape.action);
         let mut key = self.json.known_object()?;
-        while let Some(is_action) = key.map(|key| key == action_key) {
+        while let Some(is_action) =
+            key.map(|key| key == step.key || Some(key) == step.other_spelling())
+        {
             let peek = self.json.peek()?;
             if is_action {
                 entry = match name(&mut self.json, peek)? {
                     Some(name) => {
                         *action = name.into();
-                        Entry::Named
+                        Entry::Named { is_integer: peek != Peek::String }
                     }
                     None if peek == Peek::Null => Entry::Unnamed,
                     None => Entry::Invalid,
@@ -294,7 +227,7 @@ impl Scanner<'_, '_> {
 }
 
 enum Entry {
-    Named,
+    Named { is_integer: bool },
     Unnamed,
     Invalid,
 }

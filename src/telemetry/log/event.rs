@@ -24,6 +24,11 @@ pub fn timestamp(time: SystemTime) -> String {
 pub struct AnomalyLine {
     pub timestamp: String,
     pub kind: Anomaly,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub route: Option<Arc<str>>,
+    /// Its index in a batch.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub item: Option<usize>,
     pub variant: String,
     pub segment: Option<String>,
     pub request_id: Option<String>,
@@ -48,6 +53,7 @@ pub enum Event {
     Anomaly(Arc<AnomalyLine>, Arc<VariantCounts>),
     AnomalySummary {
         kind: Anomaly,
+        route: Option<Arc<str>>,
         variant: String,
         suppressed: u64,
     },
@@ -55,6 +61,7 @@ pub enum Event {
     Fault {
         fault: Fault,
         error: String,
+        route: Option<Arc<str>>,
         trace_id: Option<String>,
     },
     FaultSummary {
@@ -63,6 +70,9 @@ pub enum Event {
     },
     Reloaded {
         mode: Mode,
+    },
+    ConfigWarning {
+        warnings: Vec<String>,
     },
     RestartRequired {
         keys: Vec<String>,
@@ -102,16 +112,16 @@ impl Event {
                 fields["timestamp"].take();
                 (Level::WARN, "anomaly", fields)
             }
-            Self::AnomalySummary { kind, variant, suppressed } => (
+            Self::AnomalySummary { kind, route, variant, suppressed } => (
                 Level::WARN,
                 "anomaly_summary",
-                json!({"kind": kind, "variant": variant, "suppressed": suppressed}),
+                json!({"kind": kind, "route": route, "variant": variant, "suppressed": suppressed}),
             ),
             Self::AlwaysFiring(finding) => (Level::WARN, "always_firing", json!(finding)),
-            Self::Fault { fault, error, trace_id } => (
+            Self::Fault { fault, error, route, trace_id } => (
                 Level::ERROR,
                 fault.event(),
-                json!({"reason": <&str>::from(fault), "error": error, "trace_id": trace_id}),
+                json!({"reason": <&str>::from(fault), "error": error, "route": route, "trace_id": trace_id}),
             ),
             Self::FaultSummary { fault, suppressed } => (
                 Level::ERROR,
@@ -119,6 +129,9 @@ impl Event {
                 json!({"of": fault.event(), "reason": <&str>::from(fault), "suppressed": suppressed}),
             ),
             Self::Reloaded { mode } => (Level::INFO, "reloaded", json!({"mode": mode})),
+            Self::ConfigWarning { warnings } => {
+                (Level::WARN, "config_warning", json!({"warnings": warnings}))
+            }
             Self::RestartRequired { keys } => {
                 (Level::WARN, "restart_required", json!({"keys": keys}))
             }

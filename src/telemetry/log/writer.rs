@@ -10,6 +10,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::mpsc::{Receiver, Sender};
 use std::time::{Duration, Instant, SystemTime};
 
+use indexmap::IndexMap;
 use strum::VariantArray;
 
 use super::format::LineFormat;
@@ -21,7 +22,7 @@ use crate::telemetry::limiter::Tally;
 use crate::telemetry::variants::OTHER;
 use crate::telemetry::{Fault, Output, Telemetry};
 
-/// Variants that a kind's summary names. The rest are added up under `_other`.
+/// Variants that a kind's summary names. The rest are added up under their route's `_other`.
 const NAMED_IN_SUMMARY: usize = 5;
 
 pub struct Writer {
@@ -84,27 +85,33 @@ impl Writer {
     }
 
     fn summarise(&mut self, telemetry: &Telemetry) {
-        // Writes one line for `counts`, and hands their counts back if that fails.
-        let mut settle = |counts: &[(&str, &Tally, u64)], event: &dyn Fn(u64) -> Event| {
-            let suppressed = counts.iter().map(|(.., count)| count).sum();
+        // Writes one line for `counts`, and hands them back if that fails.
+        let mut settle = |counts: &[(&Tally, u64)], event: &dyn Fn(u64) -> Event| {
+            let suppressed = counts.iter().map(|(_, count)| count).sum();
             if suppressed > 0 && !self.write(SystemTime::now(), &event(suppressed)) {
                 telemetry.counters.log_lines_dropped.increment();
-                counts.iter().for_each(|(_, tally, count)| tally.unlogged.add(*count));
+                counts.iter().for_each(|(tally, count)| tally.unlogged.add(*count));
             }
         };
 
         let variants = telemetry.variants.all();
         for &kind in Anomaly::VARIANTS {
-            let tallies = variants.iter().map(|v| (v.label.as_str(), &v.anomalies[kind as usize]));
-            let mut counts: Vec<_> =
-                tallies.map(|(label, tally)| (label, tally, tally.unlogged.take())).collect();
-            counts.sort_by_key(|&(label, _, count)| (label == OTHER, Reverse(count)));
-            let (named, rest) = counts.split_at(NAMED_IN_SUMMARY.min(counts.len() - 1));
-            for (label, counts) in named.chunks(1).map(|one| (one[0].0, one)).chain([(OTHER, rest)])
-            {
-                let variant = || label.to_owned();
-                settle(counts, &|suppressed| Event::AnomalySummary {
+            let mut counts: Vec<_> = variants
+                .iter()
+                .map(|it| (it, it.anomalies[kind as usize].unlogged.take()))
+                .collect();
+            counts.sort_by_key(|(variant, count)| (variant.label == OTHER, Reverse(*count)));
+            let mut lines = IndexMap::<_, Vec<_>>::new();
+            for (rank, (variant, count)) in counts.into_iter().enumerate() {
+                let label = if rank < NAMED_IN_SUMMARY { &variant.label } else { OTHER };
+                let tally = &variant.anomalies[kind as usize];
+                lines.entry((&variant.route, label)).or_default().push((tally, count));
+            }
+            for ((route, label), counts) in lines {
+                let (route, variant) = (|| route.clone(), || label.to_owned());
+                settle(&counts, &|suppressed| Event::AnomalySummary {
                     kind,
+                    route: route(),
                     variant: variant(),
                     suppressed,
                 });
@@ -112,7 +119,7 @@ impl Writer {
         }
         for &fault in Fault::VARIANTS {
             let tally = telemetry.faults.of(fault);
-            let count = ("", tally, tally.unlogged.take());
+            let count = (tally, tally.unlogged.take());
             settle(&[count], &|suppressed| Event::FaultSummary { fault, suppressed });
         }
     }

@@ -15,31 +15,47 @@ use opentelemetry_sdk::trace::{SpanData, SpanEvents};
 
 use super::context::Identity;
 use crate::config::{Address, Config};
-use crate::policy::{Anomalies, Policy, State, Treatment, Uninspected, Verdict};
+use crate::policy::{Anomalies, Treatment, Uninspected};
+use crate::route::Inspection;
 use crate::telemetry::variants::NONE;
 use crate::telemetry::{Fault, MAX_TEXT, Origin, clipped};
 
 const KNOWN_METHODS: [&str; 9] =
     ["POST", "GET", "HEAD", "PUT", "DELETE", "CONNECT", "OPTIONS", "TRACE", "PATCH"];
 
-/// What spans tell of a verdict.
+/// What spans tell of a request's verdicts. Where the items of a batch differ, a value is `mixed`.
 pub struct Judged {
     variant: Option<CompactString>,
+    /// Of the first item with an anomaly, or else of the first.
     request_id: Option<CompactString>,
-    policy: Policy,
-    state: State,
+    /// The policy, the state and the treatment.
+    words: [&'static str; 3],
+    /// The furthest that any item's goes.
     pub treatment: Treatment,
     anomalies: Anomalies,
     /// Empty unless there is an anomaly.
-    missing: String,
+    missing: CompactString,
+    /// Present for a batch.
+    items: Option<usize>,
 }
 
 impl Judged {
-    pub fn of(verdict: &Verdict<'_>) -> Self {
-        let Verdict { rule, state, treatment, anomalies, .. } = *verdict;
-        let (variant, request_id) = (verdict.variant.clone(), verdict.request_id.clone());
-        let missing = if anomalies.is_empty() { "" } else { &verdict.missing }.to_owned();
-        Self { variant, request_id, policy: rule.policy, state, treatment, anomalies, missing }
+    /// Gives nothing if no item has a verdict.
+    pub fn of(inspection: &Inspection<'_>) -> Option<Self> {
+        let verdicts = || inspection.items.iter().flatten();
+        let anomalous = verdicts().find(|verdict| !verdict.anomalies.is_empty());
+        let first = anomalous.or(verdicts().next())?;
+        let shares_variant =
+            verdicts().all(|it| std::ptr::eq(it, first) || it.variant == first.variant);
+        Some(Self {
+            variant: if shares_variant { first.variant.clone() } else { Some("mixed".into()) },
+            request_id: first.request_id.clone(),
+            words: inspection.words()?,
+            treatment: verdicts().map(|verdict| verdict.treatment).max()?,
+            anomalies: verdicts().fold(first.anomalies, |all, it| all.with(it.anomalies)),
+            missing: anomalous.map(|_| inspection.missing()).unwrap_or_default(),
+            items: inspection.route.codec.is_batch().then_some(inspection.items.len()),
+        })
     }
 }
 
@@ -179,9 +195,11 @@ impl Record {
             span.parent_span_id = parent.into();
             span.parent_span_is_remote = true;
         }
-        if let Some(route) = self.config.judge.paths.find(&self.path) {
+        if let Some((found, route)) = self.config.judge.paths.find(&self.path) {
             span.name = [&span.name, " ", route].concat().into();
             span.attributes.push(KeyValue::new("http.route", route.clone()));
+            let name = self.config.judge.routes[found.route].name.clone();
+            span.attributes.extend(name.map(|name| KeyValue::new("sordino.route", name)));
         }
         let version = match self.version {
             Version::HTTP_10 => "1.0",
@@ -201,17 +219,19 @@ impl Record {
         let conventional = span.attributes.len();
         span.attributes.extend([
             KeyValue::new("sordino.variant", judged.variant.as_deref().unwrap_or(NONE).to_owned()),
-            word("sordino.policy", judged.policy),
-            word("sordino.posteriors", judged.state),
-            word("sordino.treatment", judged.treatment),
+            word("sordino.policy", judged.words[0]),
+            word("sordino.posteriors", judged.words[1]),
+            word("sordino.treatment", judged.words[2]),
         ]);
         span.attributes.extend(
             judged.request_id.map(|id| KeyValue::new("sordino.request_id", id.into_string())),
         );
+        span.attributes
+            .extend(judged.items.map(|count| KeyValue::new("sordino.items", count as i64)));
         // Backends list attributes in order, and these are what a reader has come for.
         span.attributes.rotate_left(conventional);
         for kind in judged.anomalies.iter() {
-            let missing = KeyValue::new("sordino.missing", judged.missing.clone());
+            let missing = KeyValue::new("sordino.missing", judged.missing.to_string());
             let attributes = vec![word("sordino.anomaly.kind", kind), missing];
             span.events.events.push(Event::new("anomaly", span.start_time, attributes, 0));
         }

@@ -58,9 +58,13 @@ impl Message {
 
 /// A decision request. Each of `headers` ends with CRLF.
 pub fn post(headers: &str, body: impl AsRef<[u8]>) -> Vec<u8> {
+    post_to(PATH, headers, body)
+}
+
+pub fn post_to(target: &str, headers: &str, body: impl AsRef<[u8]>) -> Vec<u8> {
     let body = body.as_ref();
     let head = format!(
-        "POST {PATH} HTTP/1.1\r\nhost: test\r\n{headers}content-length: {}\r\n\r\n",
+        "POST {target} HTTP/1.1\r\nhost: test\r\n{headers}content-length: {}\r\n\r\n",
         body.len()
     );
     [head.as_bytes(), body].concat()

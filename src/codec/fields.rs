@@ -1,0 +1,160 @@
+//! A layout's paths, merged into trees of keys so that a scan meets each member once.
+
+use compact_str::CompactString;
+
+use super::protobuf::WireField;
+use super::{EnumNames, Field, Layout, Location, Step};
+
+/// An index into a [`Tree`].
+pub(super) type NodeId = usize;
+pub(super) type Tree = Vec<Node>;
+
+/// The node of the body, or of the item, itself.
+pub(super) const ROOT: NodeId = 0;
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum Role {
+    /// It is on the way to a field, or is a field whose value is a name.
+    #[default]
+    Plain,
+    Posteriors,
+    Items,
+    /// Only its presence matters: it shares a `oneof` with a node of another role.
+    Rival,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Node {
+    pub(super) role: Role,
+    /// The key as JSON, with its colon.
+    pub(super) label: String,
+    /// A child with two spellings is here twice.
+    pub(super) children: Vec<(String, NodeId)>,
+    /// The other members of its `oneof`.
+    pub(super) rivals: Vec<NodeId>,
+    /// Present when the route has a schema.
+    pub(super) wire: Option<WireField>,
+}
+
+/// Where a name may be.
+#[derive(Debug)]
+pub(super) enum Place {
+    Request(Leaf),
+    Root(Leaf),
+    Envelope(usize),
+}
+
+#[derive(Debug)]
+pub(super) struct Leaf {
+    pub(super) node: NodeId,
+    /// ProtoJSON writes a wrapper such as `StringValue` as its bare value, so at this node.
+    pub(super) wrapper: Option<NodeId>,
+    pub(super) names: EnumNames,
+}
+
+#[derive(Debug)]
+pub(super) struct Places {
+    pub(super) in_order: Vec<Place>,
+    pub(super) default: Option<CompactString>,
+    /// By a schema, an empty string cannot be told from an absent one.
+    pub(super) empty_is_absent: bool,
+}
+
+#[derive(Debug)]
+pub(super) struct Batch {
+    /// What the body has outside its items.
+    pub(super) tree: Tree,
+    pub(super) items: NodeId,
+}
+
+#[derive(Debug)]
+pub(super) struct Fields {
+    /// What one decision request has.
+    pub(super) request: Tree,
+    pub(super) batch: Option<Batch>,
+    pub(super) variant: Places,
+    pub(super) segment: Places,
+    pub(super) request_id: Places,
+    /// For each spelling, the nodes from the root to the posteriors.
+    pub(super) posteriors: Vec<Vec<NodeId>>,
+}
+
+impl Fields {
+    pub(super) fn new(layout: &Layout) -> Self {
+        let (mut request, mut outer) = (vec![Node::default()], vec![Node::default()]);
+        let has_schema = layout.posteriors[0][0].field.is_some();
+        let mut places = |field: &Field| {
+            let place = |location: &Location| match location {
+                Location::Request(path) => Place::Request(leaf(&mut request, path, field)),
+                Location::Root(path) => Place::Root(leaf(&mut outer, path, field)),
+                Location::Envelope(index) => Place::Envelope(*index),
+            };
+            let in_order = field.locations.iter().map(place).collect();
+            Places { in_order, default: field.default.clone(), empty_is_absent: has_schema }
+        };
+        let [variant, segment, request_id] =
+            [&layout.variant, &layout.segment, &layout.request_id].map(&mut places);
+        let posteriors =
+            layout.posteriors.iter().map(|path| insert(&mut request, path, Role::Posteriors));
+        let posteriors = posteriors.collect();
+        let batch = layout.each.as_ref().map(|path| {
+            let items = insert(&mut outer, path, Role::Items)[path.len()];
+            Batch { tree: outer, items }
+        });
+        Self { request, batch, variant, segment, request_id, posteriors }
+    }
+
+    /// The tree of the whole body.
+    pub(super) fn body(&self) -> &Tree {
+        self.batch.as_ref().map_or(&self.request, |batch| &batch.tree)
+    }
+}
+
+fn leaf(tree: &mut Tree, path: &[Step], field: &Field) -> Leaf {
+    let (nodes, last) = (insert(tree, path, Role::Plain), &path[path.len() - 1]);
+    let is_wrapped = |field: &prost_reflect::FieldDescriptor| {
+        field.parent_message().package_name() == "google.protobuf"
+    };
+    Leaf {
+        node: nodes[path.len()],
+        wrapper: last.field.as_ref().is_some_and(is_wrapped).then(|| nodes[path.len() - 1]),
+        names: EnumNames::of(last, &field.preferred),
+    }
+}
+
+/// Adds a path to the tree, and returns its nodes, starting with the root.
+fn insert(tree: &mut Tree, path: &[Step], role: Role) -> Vec<NodeId> {
+    let mut nodes = vec![ROOT];
+    for step in path {
+        let parent = nodes[nodes.len() - 1];
+        let node = child(tree, parent, step);
+        if tree[node].role == Role::Rival {
+            tree[node].role = Role::Plain;
+        }
+        let rivals = step.rivals().into_iter().map(|rival| child(tree, parent, &Step::of(rival)));
+        let members: Vec<_> = rivals.chain([node]).collect();
+        for &member in &members {
+            tree[member].rivals = members.iter().copied().filter(|&it| it != member).collect();
+        }
+        nodes.push(node);
+    }
+    tree[nodes[path.len()]].role = role;
+    nodes
+}
+
+/// A new node is a rival until a path leads to it.
+fn child(tree: &mut Tree, parent: NodeId, step: &Step) -> NodeId {
+    if let Some((_, known)) = tree[parent].children.iter().find(|(key, _)| *key == step.key) {
+        return *known;
+    }
+    let node = tree.len();
+    tree.push(Node {
+        role: Role::Rival,
+        label: format!("{}:", serde_json::Value::from(step.key.as_str())),
+        wire: step.field.as_ref().map(WireField::of),
+        ..Node::default()
+    });
+    let spellings = [Some(step.key.as_str()), step.other_spelling()].into_iter().flatten();
+    tree[parent].children.extend(spellings.map(|key| (key.to_owned(), node)));
+    node
+}

@@ -1,0 +1,204 @@
+//! One pass over a message that builds no tree and notes where things are.
+//!
+//! It reads the wire as protobuf's own parsers do: the last scalar wins, messages merge, repeated
+//! fields concatenate, the last member of a `oneof` wins, and an unknown field is skipped. So is a
+//! known one of the wrong wire type. A message that no path leads into is not looked at.
+
+use std::ops::Range;
+
+use bytes::Buf;
+use compact_str::CompactString;
+use prost::encoding::{DecodeContext, WireType, decode_key, decode_varint, skip_field};
+
+use super::{FrameId, Frames, Scalar, WireField};
+use crate::codec::Codec;
+use crate::codec::fields::{NodeId, ROOT, Role};
+use crate::codec::findings::{Findings, Found, Scanned, Site};
+use crate::policy::{Actions, Entries, Given, Uninspected};
+
+/// The message does not parse.
+struct Invalid;
+
+impl From<prost::DecodeError> for Invalid {
+    fn from(_: prost::DecodeError) -> Self {
+        Self
+    }
+}
+
+pub(in crate::codec) fn scan<'c>(
+    codec: &'c Codec,
+    body: &[u8],
+    actions: &Actions,
+) -> Result<Scanned<'c>, Uninspected> {
+    let mut scanner =
+        Scanner { codec, body, actions, items: Vec::new(), frames: Frames::default() };
+    let mut root = Findings::new(codec.fields.body());
+    match scanner.message(&mut root, ROOT, 0..body.len(), None) {
+        Ok(()) => Ok(Scanned { root, items: scanner.items, frames: scanner.frames }),
+        Err(Invalid) => Err(Uninspected::InvalidProtobuf),
+    }
+}
+
+/// One field on the wire. The ranges are offsets into the whole body.
+struct Record {
+    number: u32,
+    wire_type: WireType,
+    whole: Range<usize>,
+    /// Where a length is written, if the field has one.
+    prefix: Range<usize>,
+    /// The bytes that the length covers.
+    content: Range<usize>,
+    /// The value of a number.
+    bits: u64,
+}
+
+impl Record {
+    /// Reads the field at the start of `within`, and moves that start behind it.
+    fn read(body: &[u8], within: &mut Range<usize>) -> Result<Self, Invalid> {
+        let mut rest = &body[within.clone()];
+        let position = |rest: &[u8]| within.end - rest.len();
+        let (number, wire_type) = decode_key(&mut rest)?;
+        let after_key = position(rest);
+        let bits = match wire_type {
+            WireType::Varint | WireType::LengthDelimited => decode_varint(&mut rest)?,
+            WireType::ThirtyTwoBit => rest.try_get_u32_le().map_err(|_| Invalid)?.into(),
+            WireType::SixtyFourBit => rest.try_get_u64_le().map_err(|_| Invalid)?,
+            // prost follows groups to a depth of 100.
+            WireType::StartGroup | WireType::EndGroup => {
+                skip_field(wire_type, number, &mut rest, DecodeContext::default()).map(|()| 0)?
+            }
+        };
+        let start = position(rest);
+        let length = match wire_type {
+            WireType::LengthDelimited if bits > rest.len() as u64 => return Err(Invalid),
+            WireType::LengthDelimited => bits as usize,
+            _ => 0,
+        };
+        let whole = std::mem::replace(&mut within.start, start + length)..start + length;
+        let (prefix, content) = (after_key..start, start..start + length);
+        Ok(Self { number, wire_type, whole, prefix, content, bits })
+    }
+
+    fn is(&self, field: &WireField) -> bool {
+        self.number == field.number && self.wire_type == field.wire_type
+    }
+
+    fn name(&self, scalar: Scalar, body: &[u8]) -> Result<CompactString, Invalid> {
+        match scalar {
+            Scalar::String => {
+                CompactString::from_utf8(&body[self.content.clone()]).or(Err(Invalid))
+            }
+            integer => Ok(integer.digits(self.bits)),
+        }
+    }
+}
+
+struct Scanner<'c, 'b> {
+    codec: &'c Codec,
+    body: &'b [u8],
+    actions: &'b Actions,
+    items: Vec<Findings<'c>>,
+    frames: Frames,
+}
+
+impl<'c> Scanner<'c, '_> {
+    /// Merges one occurrence of `node`'s message into `findings`. Recursion is only as deep as the
+    /// config's longest path.
+    fn message(
+        &mut self,
+        findings: &mut Findings<'c>,
+        node: NodeId,
+        mut content: Range<usize>,
+        frame: Option<FrameId>,
+    ) -> Result<(), Invalid> {
+        let tree = findings.tree;
+        let tail = Site { range: content.end..content.end, frame };
+        findings.found[node] = Found::Object { tail, empty: content.is_empty() };
+        while !content.is_empty() {
+            let record = Record::read(self.body, &mut content)?;
+            let mut children = tree[node].children.iter().map(|&(_, child)| child);
+            let is_it = |&child: &NodeId| tree[child].wire.is_some_and(|field| record.is(&field));
+            if let Some(child) = children.find(is_it) {
+                tree[child].rivals.iter().for_each(|&rival| findings.forget(rival));
+                self.field(findings, child, &record, frame)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn field(
+        &mut self,
+        findings: &mut Findings<'c>,
+        node: NodeId,
+        record: &Record,
+        frame: Option<FrameId>,
+    ) -> Result<(), Invalid> {
+        let (content, described) = (record.content.clone(), &findings.tree[node]);
+        let mut enter = || Some(self.frames.enter(record.prefix.clone(), content.len(), frame));
+        match (described.role, described.wire.and_then(|field| field.scalar)) {
+            (Role::Rival, _) => findings.found[node] = Found::Other,
+            (Role::Plain, Some(scalar)) => {
+                findings.found[node] = Found::Name(record.name(scalar, self.body)?);
+            }
+            (Role::Plain, None) => {
+                let frame = enter();
+                self.message(findings, node, content, frame)?;
+            }
+            (Role::Posteriors, _) => self.entry(findings, node, record, frame)?,
+            (Role::Items, _) => {
+                let earlier = match findings.found[node] {
+                    Found::Items { count } => count,
+                    _ => 0,
+                };
+                findings.found[node] = Found::Items { count: earlier + 1 };
+                self.items.truncate(earlier);
+                if earlier < self.codec.bounds.items {
+                    let (frame, mut item) = (enter(), Findings::new(&self.codec.fields.request));
+                    self.message(&mut item, ROOT, content, frame)?;
+                    self.items.push(item);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds one entry of the posteriors.
+    fn entry(
+        &self,
+        findings: &mut Findings<'c>,
+        node: NodeId,
+        record: &Record,
+        frame: Option<FrameId>,
+    ) -> Result<(), Invalid> {
+        let mut entries = match std::mem::replace(&mut findings.found[node], Found::Nothing) {
+            Found::Posteriors(Given::Entries(earlier), _) => earlier,
+            _ => Entries::default(),
+        };
+        let action = self.action(record.content.clone())?;
+        self.codec.shape.add(action.as_deref(), &mut entries, self.actions);
+        let behind = Site { range: record.whole.end..record.whole.end, frame };
+        findings.found[node] = Found::Posteriors(Given::Entries(entries), behind);
+        match findings.copies.last_mut() {
+            Some(last) if last.frame == frame && last.range.end == record.whole.start => {
+                last.range.end = record.whole.end;
+            }
+            _ => findings.copies.push(Site { range: record.whole.clone(), frame }),
+        }
+        Ok(())
+    }
+
+    /// The action that an entry names, unless it leaves that to the default.
+    fn action(&self, mut entry: Range<usize>) -> Result<Option<CompactString>, Invalid> {
+        let (key, rivals) = self.codec.action_field.as_ref().expect("the route has a schema");
+        let mut action = None;
+        while !entry.is_empty() {
+            let record = Record::read(self.body, &mut entry)?;
+            match key.scalar {
+                Some(scalar) if record.is(key) => action = Some(record.name(scalar, self.body)?),
+                _ if rivals.iter().any(|rival| record.is(rival)) => action = None,
+                _ => {}
+            }
+        }
+        Ok(action)
+    }
+}

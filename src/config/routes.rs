@@ -1,0 +1,132 @@
+//! Validates `decision` and `routes` into a [`Judge`].
+
+mod entries;
+mod fields;
+mod rules;
+mod schema;
+mod section;
+
+use std::path::Path;
+
+use serde_json::Value;
+
+pub(super) use section::inherit;
+
+use super::file::File;
+use super::problem::Problems;
+use crate::codec::{Bounds, Codec};
+use crate::route::{DIGEST_HEADERS, Judge, Route, Unfit};
+use section::Section;
+
+/// The edits of one body may add this much, or `limits.max_body_bytes` if that is more.
+const LEAST_GROWTH: usize = 1 << 20;
+/// What `fill` may have ready to write, over all actions and routes.
+const MAX_ENTRY_BYTES: usize = 64 << 20;
+
+/// `written` is the document before routes inherited anything, and `directory` is where it is.
+/// Gives nothing if the config has any problem.
+pub(super) fn judge(
+    file: &File,
+    written: &Value,
+    directory: &Path,
+    problems: &mut Problems,
+) -> Option<Judge> {
+    // Without paths, `decision` only holds what routes inherit. With no routes either, that is a
+    // mistake, which the check of its keys then names.
+    let has = |key: &str| written["decision"].get(key).is_some();
+    let is_filled_in = written["decision"].as_object().is_some_and(|keys| !keys.is_empty());
+    let is_route = has("paths") || has("protobuf") || is_filled_in && file.routes.is_empty();
+    let first = is_route.then_some((None, &file.decision));
+    let named = file.routes.iter().map(|(name, keys)| (Some(name.as_str()), keys));
+
+    let (mut judge, mut entry_room) = (Judge::default(), MAX_ENTRY_BYTES);
+    for (name, keys) in first.into_iter().chain(named) {
+        let mut section = Section { name, keys, written, problems };
+        if let Some(route) = route(&mut section, file, directory, &mut entry_room) {
+            add_paths(&mut judge, &route, &mut section);
+            judge.routes.push(route);
+        }
+    }
+    problems.is_empty().then_some(judge)
+}
+
+fn route(
+    section: &mut Section<'_>,
+    file: &File,
+    directory: &Path,
+    entry_room: &mut usize,
+) -> Option<Route> {
+    section.check_name_and_required_keys();
+    let keys = section.keys;
+    let method = match &keys.protobuf {
+        Some(protobuf) => Some(schema::method(section, protobuf, directory)?),
+        None => None,
+    };
+    let mut paths = keys.paths.clone();
+    if let Some(method) = method.as_ref().filter(|_| paths.is_empty()) {
+        let path = format!("/{}/{}", method.parent_service().full_name(), method.name());
+        paths = vec![path.clone(), format!("/twirp{path}")];
+    }
+    for path in paths.iter().filter(|path| !path.starts_with('/') || path.contains(['?', '#', '*']))
+    {
+        let advice = "must start with `/`, and have no query or wildcard";
+        section.error(&["paths"], format!("`{path}` {advice}"));
+    }
+    let mut signature_headers = DIGEST_HEADERS.map(http::HeaderName::from_static).to_vec();
+    for name in &keys.signature_headers {
+        match fields::header_name(name) {
+            Ok(name) => signature_headers.push(name),
+            Err(message) => section.error(&["signature_headers"], message),
+        }
+    }
+
+    let (layout, envelope) = fields::layout(section, method.as_ref().map(|it| it.input()), &paths);
+    // Without its posteriors, a schema has nothing to check the actions against.
+    let posteriors = layout.posteriors.first().and_then(|path| path.last()?.field.clone());
+    if method.is_some() && posteriors.is_none() {
+        return None;
+    }
+    let shape = entries::shape(section, posteriors.as_ref())?;
+    let rules = rules::rules(section, &layout, &shape);
+    let entries = entries::entries(section, &rules, &shape, posteriors.as_ref(), entry_room);
+    let max_body_bytes = file.limits.max_body_bytes.0;
+    let bounds =
+        Bounds { items: file.limits.max_batch_items, growth: max_body_bytes.max(LEAST_GROWTH) };
+    (!layout.posteriors.is_empty()).then(|| Route {
+        name: section.name.map(Into::into),
+        paths,
+        method,
+        rules,
+        codec: Codec::new(&layout, shape, entries, bounds),
+        envelope,
+        signature_headers,
+        max_body_bytes,
+    })
+}
+
+/// `route` is about to become the last of `judge`'s.
+fn add_paths(judge: &mut Judge, route: &Route, section: &mut Section<'_>) {
+    let index = judge.routes.len();
+    for path in &route.paths {
+        match judge.paths.insert(path, index) {
+            Ok(()) => {}
+            Err(Unfit::Ties(other, _)) if other == index => {
+                section.complain(&["paths"], format!("`{path}` ties with an earlier path here"));
+            }
+            Err(Unfit::Ties(other, theirs)) => {
+                let name = judge.routes[other].name.as_ref();
+                let name = name.map_or("decision".into(), |name| format!("routes.{name}"));
+                let advice = "so neither could be chosen";
+                section.error(
+                    &["paths"],
+                    format!("`{path}` ties with `{theirs}` of {name}, {advice}"),
+                );
+            }
+            Err(Unfit::Malformed) => {
+                let advice = "a segment may have one name in braces, as in /models/{model}:predict";
+                section.complain(&["paths"], format!("`{path}` is not a template: {advice}"));
+                let _ = judge.paths.insert_literal(path, index);
+            }
+        }
+    }
+}

@@ -1,0 +1,142 @@
+//! Validates a route's actions and variants into its [`Rules`].
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use prost_reflect::{FieldDescriptor, Kind};
+
+use super::fields::leaves;
+use super::section::{Section, advice};
+use crate::codec::protobuf::Scalar;
+use crate::codec::{Layout, Shape};
+use crate::config::file::VariantPolicy;
+use crate::policy::{Actions, Name, Policy, Required, Rule, Rules, Treatment};
+
+/// What `suggest` writes where traffic cannot tell.
+const PLACEHOLDER: &str = "REPLACE_ME";
+
+pub(super) fn rules(section: &mut Section<'_>, layout: &Layout, shape: &Shape) -> Rules {
+    let keys = section.keys;
+    let mut listed = HashSet::new();
+    check_actions(section, &["actions"], &keys.actions, shape, &mut listed);
+    // A route may require what it inherits as optional, and its schema need not know that.
+    let mut optional = keys.optional_actions.clone();
+    if section.inherits(&["optional_actions"]) {
+        optional.retain(|name| !listed.contains(&name.to_string()) && fits(shape, name).is_ok());
+    }
+    check_actions(section, &["optional_actions"], &optional, shape, &mut listed);
+
+    let mut actions = Actions::default();
+    let usual = Arc::new(Required::new(&keys.actions, &optional, &mut actions));
+    let mut rules = Vec::new();
+    for (pattern, rule) in &keys.variants {
+        check_pattern(section, pattern, layout);
+        let policy = match rule.policy {
+            VariantPolicy::Fixed => Policy::Fixed,
+            VariantPolicy::Learned => Policy::Learned,
+        };
+        if policy == Policy::Fixed && rule.treatment == Treatment::Reject {
+            let advice = "`reject` would refuse every request of a fixed variant, which sends \
+                          no posteriors; use `fill`, `strip` or `annotate`";
+            section.first_error(&["variants", pattern, "treatment"], advice);
+        }
+        let path = ["variants", pattern, "actions"];
+        let own = rule.actions.as_ref().filter(|own| {
+            let misfit = own.iter().find_map(|name| fits(shape, name).err());
+            let misfit = misfit.filter(|_| section.inherits(&path));
+            misfit
+                .inspect(|why| {
+                    section.warn(&path, format!("the route's own are used, because {why}"))
+                })
+                .is_none()
+        });
+        let required = own.map_or_else(
+            || usual.clone(),
+            |own| {
+                check_actions(section, &path, own, shape, &mut HashSet::new());
+                Arc::new(Required::new(own, &optional, &mut actions))
+            },
+        );
+        let (pattern, ignore) = (pattern.clone(), rule.ignore.iter().copied().collect());
+        rules.push(Rule { pattern, policy, treatment: rule.treatment, required, ignore });
+    }
+    let unknown = Rule {
+        pattern: "unknown_variant".into(),
+        policy: Policy::Unknown,
+        treatment: keys.unknown_variant.treatment,
+        required: usual,
+        ignore: keys.unknown_variant.ignore.iter().copied().collect(),
+    };
+    Rules::new(actions, rules, unknown)
+}
+
+fn check_actions(
+    section: &mut Section<'_>,
+    path: &[&str],
+    actions: &[Name],
+    shape: &Shape,
+    listed: &mut HashSet<String>,
+) {
+    for action in actions {
+        let name = action.to_string();
+        let is_first = listed.insert(shape.names.name(&name).to_owned());
+        if !Name::is_fit_for_action(&name) {
+            let advice = "cannot go into the sordino-missing header: a name has no comma, \
+                          control character or space at its ends";
+            section.error(path, format!("{name:?} {advice}"));
+        } else if let Err(message) = fits(shape, action) {
+            section.error(path, message);
+        } else if !is_first {
+            section.error(path, format!("`{name}` is listed twice"));
+        } else if name == PLACEHOLDER {
+            section
+                .warn(path, format!("`{name}` is a placeholder; list the service's own actions"));
+        }
+    }
+}
+
+/// Whether the schema, if there is one, has such an action.
+pub(super) fn fits(shape: &Shape, action: &Name) -> Result<(), String> {
+    shape.action.field.as_ref().map_or(Ok(()), |field| is_value_of(field, &action.to_string()))
+}
+
+fn is_value_of(field: &FieldDescriptor, name: &str) -> Result<(), String> {
+    let Kind::Enum(kind) = field.kind() else {
+        return match Scalar::of(&field.kind()).is_none_or(|scalar| scalar.holds(name)) {
+            true => Ok(()),
+            false => {
+                Err(format!("`{name}` is not an integer that `{}` can hold", field.full_name()))
+            }
+        };
+    };
+    let hint = match name.parse().ok().and_then(|number| kind.get_value(number)) {
+        _ if kind.get_value_by_name(name).is_some() => return Ok(()),
+        Some(value) => format!("; write its name, `{}`", value.name()),
+        None => advice(name, &kind.values().map(|it| it.name().to_owned()).collect::<Vec<_>>()),
+    };
+    Err(format!("`{name}` is not a value of {}{hint}", kind.full_name()))
+}
+
+fn check_pattern(section: &mut Section<'_>, pattern: &str, layout: &Layout) {
+    let (path, prefix) = (["variants", pattern], pattern.strip_suffix('*'));
+    if prefix.unwrap_or(pattern).contains('*') {
+        return section.first_error(&path, "`*` may only end a name, as in `fixed_*`");
+    }
+    let misfit = |field: &FieldDescriptor| match (prefix, field.kind()) {
+        (None, _) => is_value_of(field, pattern).err(),
+        (Some(prefix), Kind::Enum(kind))
+            if !kind.values().any(|it| it.name().starts_with(prefix)) =>
+        {
+            let start = |name: &str| format!("{}*", name.get(..prefix.len()).unwrap_or(name));
+            let starts: indexmap::IndexSet<_> = kind.values().map(|it| start(it.name())).collect();
+            let hint = advice(pattern, &Vec::from_iter(starts));
+            Some(format!("`{pattern}` matches no value of {}{hint}", kind.full_name()))
+        }
+        (Some(_), _) => None,
+    };
+    // A variant that may also come from outside the body can be any text.
+    let misfits: Vec<_> = leaves(&layout.variant).filter_map(misfit).collect();
+    if !misfits.is_empty() && misfits.len() == layout.variant.locations.len() {
+        section.misfit(&path, &misfits[0]);
+    }
+}

@@ -1,0 +1,156 @@
+//! One route's part of the file: what it inherits, and where its problems are reported.
+
+use serde_json::Value;
+
+use crate::config::file::Decision;
+use crate::config::problem::{Problems, closest};
+
+const NOT_INHERITED: [&str; 3] = ["paths", "each", "protobuf"];
+
+/// Gives each route the keys of `decision` that it omits.
+pub(in crate::config) fn inherit(document: &mut Value) {
+    let Some(decision) = document.get("decision").and_then(Value::as_object).cloned() else {
+        return;
+    };
+    let routes = document.get_mut("routes").and_then(Value::as_object_mut);
+    for route in routes.into_iter().flatten().filter_map(|(_, route)| route.as_object_mut()) {
+        for (key, value) in
+            decision.iter().filter(|(key, _)| !NOT_INHERITED.contains(&key.as_str()))
+        {
+            match (route.get_mut(key), value) {
+                (None, _) => drop(route.insert(key.clone(), value.clone())),
+                (Some(Value::Object(own)), Value::Object(fields)) if key == "fields" => {
+                    for (field, value) in fields {
+                        own.entry(field).or_insert_with(|| value.clone());
+                    }
+                }
+                (Some(_), _) => {}
+            }
+        }
+    }
+}
+
+pub(super) struct Section<'s> {
+    /// `decision` has none.
+    pub(super) name: Option<&'s str>,
+    /// With what it inherits.
+    pub(super) keys: &'s Decision,
+    /// The whole document, before any route inherited.
+    pub(super) written: &'s Value,
+    pub(super) problems: &'s mut Problems,
+}
+
+impl<'s> Section<'s> {
+    fn own_path(&self) -> Vec<&'s str> {
+        self.name.map_or(vec!["decision"], |name| vec!["routes", name])
+    }
+
+    /// Keys are inherited whole, but for `fields`.
+    fn is_written_under(&self, section: &[&str], path: &[&str]) -> bool {
+        let unit = &path[..if path[0] == "fields" { 2 } else { 1 }];
+        section.iter().chain(unit).try_fold(self.written, |value, key| value.get(key)).is_some()
+    }
+
+    /// Whether the route's own section has the key.
+    pub(super) fn has_own(&self, path: &[&str]) -> bool {
+        self.is_written_under(&self.own_path(), path)
+    }
+
+    pub(super) fn inherits(&self, path: &[&str]) -> bool {
+        !self.has_own(path)
+            && !NOT_INHERITED.contains(&path[0])
+            && self.is_written_under(&["decision"], path)
+    }
+
+    /// Whether the key is written anywhere, and so is not at its default.
+    pub(super) fn is_set(&self, path: &[&str]) -> bool {
+        self.has_own(path) || self.inherits(path)
+    }
+
+    /// Where the key is written, or would be.
+    fn place<'p>(&self, path: &[&'p str]) -> Vec<&'p str>
+    where
+        's: 'p,
+    {
+        let section = if self.inherits(path) { vec!["decision"] } else { self.own_path() };
+        [&section, path].concat()
+    }
+
+    /// What is wrong with an inherited key may be wrong only for this route.
+    fn inheritor(&self, path: &[&str]) -> Option<&'s str> {
+        self.name.filter(|_| self.inherits(path))
+    }
+
+    /// Whether the key, or a section that holds it, was already found wrong.
+    pub(super) fn is_wrong(&self, path: &[&str]) -> bool {
+        self.problems.covers(&[&self.own_path(), path].concat())
+            || self.problems.covers(&self.place(path))
+    }
+
+    pub(super) fn error(&mut self, path: &[&str], message: impl Into<String>) {
+        self.problems.add_for(self.inheritor(path), &self.place(path), message.into());
+    }
+
+    /// An error, unless it only follows from an earlier one.
+    pub(super) fn first_error(&mut self, path: &[&str], message: impl Into<String>) {
+        if !self.is_wrong(path) {
+            self.error(path, message);
+        }
+    }
+
+    pub(super) fn warn(&mut self, path: &[&str], message: impl Into<String>) {
+        self.problems.warn_for(self.inheritor(path), &self.place(path), message.into());
+    }
+
+    /// An error, but only a warning in a section that the first release would have loaded.
+    pub(super) fn complain(&mut self, path: &[&str], message: impl Into<String>) {
+        match self.name.is_none() && self.keys.each.is_none() && self.keys.protobuf.is_none() {
+            true => self.warn(path, message),
+            false => self.error(path, message),
+        }
+    }
+
+    /// An error, but only a warning for an inherited key, which may be meant for other routes.
+    pub(super) fn misfit(&mut self, path: &[&str], message: impl Into<String>) {
+        if self.inherits(path) { self.warn(path, message) } else { self.error(path, message) }
+    }
+
+    pub(super) fn check_name_and_required_keys(&mut self) {
+        let is_plain = |c: char| c.is_ascii_alphanumeric() || "_-.".contains(c);
+        if self
+            .name
+            .is_some_and(|name| !(1..=64).contains(&name.len()) || !name.chars().all(is_plain))
+        {
+            let advice = "a route's name is a label: up to 64 letters, digits, `_`, `-` and `.`";
+            self.problems.add(&self.own_path(), advice);
+        }
+        let Decision { paths, protobuf, actions, variants, .. } = self.keys;
+        for (key, is_lacking, meaning) in [
+            (
+                "paths",
+                paths.is_empty() && protobuf.is_none(),
+                "A POST to one of these is a decision request.",
+            ),
+            ("actions", actions.is_empty(), "Every action that complete posteriors have."),
+            ("variants", variants.is_empty(), "Rules by exact name or `prefix*`."),
+        ] {
+            if is_lacking && !self.is_wrong(&["protobuf"]) {
+                self.first_error(&[key], format!("is required. {meaning}"));
+            }
+        }
+    }
+}
+
+/// Ends a message about a name that is not among `valid`.
+pub(super) fn advice(name: &str, valid: &[String]) -> String {
+    const SHOWN: usize = 20;
+    // Enums are often spelled with their type in front, as in `ACTION_POD_1`.
+    let suffix = format!("_{}", name.to_lowercase());
+    let prefixed =
+        || valid.iter().map(String::as_str).find(|it| it.to_lowercase().ends_with(&suffix));
+    match closest(name, valid.iter().map(String::as_str)).or_else(prefixed) {
+        Some(meant) => format!("; did you mean `{meant}`?"),
+        None if valid.len() > SHOWN => format!(": {}, …", valid[..SHOWN].join(", ")),
+        None => format!(": {}", valid.join(", ")),
+    }
+}

@@ -1,0 +1,33 @@
+//! Finds a decision request's route, and the RPC protocol that a caller speaks.
+
+use http::Method;
+
+use super::Request;
+use super::layer::Inner;
+use crate::protocol::Protocol;
+
+pub(super) fn route<S: Inner>(mut request: Request, mut inner: S) -> S::Future {
+    let (head, exchange) = (&request.message.head, &request.exchange);
+    let judge = &exchange.config.judge;
+    let found = (head.method == Method::POST).then(|| judge.paths.find(head.uri.path())).flatten();
+    let route = found.as_ref().map(|(found, _)| &judge.routes[found.route]);
+    if let Some(name) = route.and_then(|route| route.name.as_ref()) {
+        exchange.observation.lock().routed(exchange.telemetry(), name);
+    }
+
+    let protocol = match (Protocol::of(&head.headers), route) {
+        (Protocol::Http, Some(route)) if route.method.is_some() => {
+            Protocol::of_rpc(&head.headers, head.uri.path()).unwrap_or(Protocol::Connect)
+        }
+        // The other methods of such a service have the same clients.
+        (Protocol::Http, None) if judge.routes.iter().any(|route| route.method.is_some()) => {
+            Protocol::of_rpc(&head.headers, head.uri.path()).unwrap_or(Protocol::Http)
+        }
+        (protocol, _) => protocol,
+    };
+    if protocol != Protocol::Http {
+        exchange.speaks(protocol, &head.headers);
+    }
+    request.found = found.map(|(found, _)| found);
+    inner.call(request)
+}

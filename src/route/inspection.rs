@@ -1,0 +1,70 @@
+//! What sordino makes of one HTTP request: a verdict for each decision request in it, and an edit.
+
+use compact_str::CompactString;
+use smallvec::SmallVec;
+
+use super::{Edit, Route};
+use crate::policy::{Treatment, Verdict};
+
+/// The `sordino-*` headers of a request. No value comes from the caller.
+pub type Annotations = SmallVec<[(&'static str, CompactString); 4]>;
+
+#[derive(Debug)]
+pub struct Inspection<'r> {
+    pub route: &'r Route,
+    /// A single request is a batch of one. An item that is no object has no verdict.
+    pub items: SmallVec<[Option<Verdict<'r>>; 1]>,
+    /// Present when the treatment changes the body.
+    pub edit: Option<Edit>,
+}
+
+impl<'r> Inspection<'r> {
+    /// Each with its index, if the route has batches.
+    pub fn verdicts(&self) -> impl Iterator<Item = (Option<usize>, &Verdict<'r>)> {
+        let is_batch = self.route.codec.is_batch();
+        let items = self.items.iter().enumerate();
+        items.filter_map(move |(index, item)| Some((is_batch.then_some(index), item.as_ref()?)))
+    }
+
+    /// The first item that is rejected. The whole request then is.
+    pub fn rejection(&self) -> Option<(Option<usize>, &Verdict<'r>)> {
+        self.verdicts().find(|(_, verdict)| verdict.treatment == Treatment::Reject)
+    }
+
+    /// The policy, the state and the treatment: each as all verdicts have it, or else `mixed`.
+    /// Gives nothing if there is no verdict.
+    pub fn words(&self) -> Option<[&'static str; 3]> {
+        let of = |it: &Verdict<'_>| [it.rule.policy.into(), it.state.into(), it.treatment.into()];
+        self.items.iter().flatten().map(of).reduce(|shared: [&str; 3], next| {
+            std::array::from_fn(|at| if shared[at] == next[at] { next[at] } else { "mixed" })
+        })
+    }
+
+    /// The actions that any item lacks, joined by commas.
+    pub fn missing(&self) -> CompactString {
+        let mut verdicts = self.items.iter().flatten().filter(|it| !it.missing.is_empty());
+        let Some(first) = verdicts.next() else { return CompactString::default() };
+        if verdicts.all(|other| other.missing == first.missing) {
+            return first.missing.as_ref().into();
+        }
+        let actions = &self.route.rules.actions;
+        let names = self.items.iter().flatten().flat_map(Verdict::missing_actions);
+        let union: std::collections::BTreeMap<_, _> =
+            names.map(|name| (actions.index_of(name), name)).collect();
+        union.into_values().collect::<Vec<_>>().join(",").into()
+    }
+
+    pub fn annotations(&self) -> Annotations {
+        let mut headers = Annotations::new();
+        if let Some([policy, state, treatment]) = self.words() {
+            headers.push(("sordino-policy", CompactString::const_new(policy)));
+            headers.push(("sordino-posteriors", CompactString::const_new(state)));
+            let missing = self.missing();
+            if !missing.is_empty() {
+                headers.push(("sordino-missing", missing));
+            }
+            headers.push(("sordino-treatment", CompactString::const_new(treatment)));
+        }
+        headers
+    }
+}
