@@ -93,17 +93,20 @@ impl Codec {
         actions: &Actions,
         mut judge: impl FnMut(Option<Facts>) -> Plan<'p>,
     ) -> Result<Splices, Uninspected> {
-        let Scanned { mut root, mut items, mut frames } = match format {
-            Format::Json => json::scan(self, body, actions)?,
-            Format::Protobuf => protobuf::scan(self, body, actions)?,
-        };
+        // The scan fills it in place, because it is large to move.
+        let mut scanned = Scanned::new(self.fields.body());
+        match format {
+            Format::Json => json::scan(self, body, actions, &mut scanned)?,
+            Format::Protobuf => protobuf::scan(self, body, actions, &mut scanned)?,
+        }
+        let Scanned { root, items, frames } = &mut scanned;
         let (batch, requests) = match &self.fields.batch {
-            None => (None, std::slice::from_mut(&mut root)),
+            None => (None, std::slice::from_mut(root)),
             Some(batch) => match root.found[batch.items] {
                 Found::Items { count } if count > self.bounds.items => {
                     return Err(Uninspected::TooManyItems);
                 }
-                Found::Items { count: 1.. } => (Some(&root), &mut items[..]),
+                Found::Items { count: 1.. } => (Some(&*root), &mut items[..]),
                 _ => return Err(Uninspected::NoItems),
             },
         };
@@ -126,7 +129,7 @@ impl Codec {
                     let entries = missing.iter().map(|&action| &self.entries[action]);
                     let splice = match format {
                         Format::Json => json::fill(findings, &target, &self.shape, entries),
-                        Format::Protobuf => protobuf::fill(findings, &target, entries, &mut frames),
+                        Format::Protobuf => protobuf::fill(findings, &target, entries, frames),
                     };
                     growth += splice.insert.len();
                     if growth > self.bounds.growth {

@@ -29,8 +29,12 @@ pub enum Protocol {
 impl Protocol {
     /// Tells gRPC from the rest.
     pub fn of(headers: &HeaderMap) -> Self {
+        Self::of_media_type(media_type(headers))
+    }
+
+    fn of_media_type(media_type: &[u8]) -> Self {
         const GRPC: &[u8] = b"application/grpc";
-        match media_type(headers).split_at_checked(GRPC.len()) {
+        match media_type.split_at_checked(GRPC.len()) {
             Some((name, [] | [b'+', ..])) if name.eq_ignore_ascii_case(GRPC) => Self::Grpc,
             _ => Self::Http,
         }
@@ -66,5 +70,5 @@ impl Protocol {
 /// The `Content-Type` without its parameters.
 fn media_type(headers: &HeaderMap) -> &[u8] {
     let value = headers.get(CONTENT_TYPE).map_or(&[][..], |value| value.as_bytes());
-    value.split(|byte| matches!(byte, b';' | b' ')).next().unwrap_or_default()
+    &value[..memchr::memchr2(b';', b' ', value).unwrap_or(value.len())]
 }

@@ -78,6 +78,8 @@ struct Request {
     exchange: Arc<Exchange>,
     /// Present while it is a decision request that is still to be inspected.
     found: Option<Match>,
+    /// The service is asked to switch protocols.
+    may_switch: bool,
 }
 
 /// What all callers share.

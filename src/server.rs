@@ -3,6 +3,7 @@
 mod accept;
 mod connection;
 mod events;
+mod gate;
 mod http1;
 mod http2;
 mod socket;

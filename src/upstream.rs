@@ -91,7 +91,7 @@ impl Client {
 }
 
 /// It sets no limit on the wait for a response.
-impl tower::Service<Box<Request>> for Client {
+impl tower::Service<Box<Request>> for &Client {
     type Response = Response;
     type Error = Error;
     type Future = BoxFuture<'static, Result<Response, Error>>;
@@ -105,7 +105,7 @@ impl tower::Service<Box<Request>> for Client {
             UpstreamProtocol::Http1 => request.needs_http2,
             UpstreamProtocol::Http2 => !request.head.headers.contains_key(UPGRADE),
         };
-        let client = self.clone();
+        let client = Client::clone(self);
         match over_http2 {
             false => http1::send(client, request).map_ok(|it| it.map(Either::Left)).boxed(),
             true => http2::send(client, request).map_ok(|it| it.map(Either::Right)).boxed(),

@@ -12,7 +12,7 @@ from typing import Any
 
 import grpc
 from connectrpc.compat import google_protobuf_codecs
-from connectrpc.method import IdempotencyLevel, MethodInfo
+from connectrpc.method import IdempotencyLevel, MethodInfo, StreamType
 from connectrpc.server import ConnectASGIApplication, Endpoint
 from fastapi import FastAPI
 from twirp.asgi import TwirpASGIApp
@@ -29,7 +29,9 @@ SERVICE = "ads.v1.AdLoad"
 def decide(message: Any) -> Any:
     actions = {number: name.lower() for name, number in adload.Action.items()}
     posteriors = {
-        actions.get(entry.action, str(entry.action)): service.Posterior(alpha=entry.alpha, beta=entry.beta)
+        actions.get(entry.action, str(entry.action)): service.Posterior(
+            alpha=entry.alpha, beta=entry.beta
+        )
         for entry in message.posteriors
     }
     request = service.DecisionRequest(
@@ -79,12 +81,25 @@ class ConnectApp(ConnectASGIApplication[None]):
         return f"/{SERVICE}"
 
 
+def connect_method(name: str) -> MethodInfo[Any, Any]:
+    _, request, response = METHODS[name]
+    return MethodInfo(
+        name=name,
+        service_name=SERVICE,
+        input=request,
+        output=response,
+        idempotency_level=IdempotencyLevel.UNKNOWN,
+        stream_type=StreamType.UNARY,
+    )
+
+
 def connect_app() -> Any:
     endpoints = {
         f"/{SERVICE}/{name}": Endpoint.unary(
-            MethodInfo(name, SERVICE, request, response, IdempotencyLevel.UNKNOWN), handler(function)
+            connect_method(name),
+            handler(function),
         )
-        for name, (function, request, response) in METHODS.items()
+        for name, (function, _, _) in METHODS.items()
     }
     return ConnectApp(service=None, endpoints=lambda _: endpoints, codecs=google_protobuf_codecs())
 

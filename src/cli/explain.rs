@@ -70,8 +70,8 @@ impl Explain {
             ));
         };
         report += "\nThe service gets:\n";
-        for (name, value) in inspected.iter().flat_map(Inspection::annotations) {
-            report += &format!("{name}: {value}\n");
+        if let Ok(inspection) = &inspected {
+            inspection.annotate(|name, value| report += &format!("{name}: {value}\n"));
         }
         let shown = match sent.zip(decoded(&routed, &forwarded)) {
             Some((sent, message)) => marked_changes(&sent, &readable(&message)),

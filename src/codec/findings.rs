@@ -53,6 +53,12 @@ pub(super) struct Scanned<'c> {
     pub(super) frames: Frames,
 }
 
+impl<'c> Scanned<'c> {
+    pub(super) fn new(tree: &'c Tree) -> Self {
+        Self { root: Findings::new(tree), items: Vec::new(), frames: Frames::default() }
+    }
+}
+
 /// What one body or one item has.
 pub(super) struct Findings<'c> {
     pub(super) tree: &'c Tree,

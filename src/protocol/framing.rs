@@ -24,8 +24,9 @@ pub struct Framing {
 impl Framing {
     /// What the head says. Without a schema, every body is taken for JSON.
     pub fn of(headers: &HeaderMap, has_schema: bool) -> Result<Self, Uninspected> {
-        let is = |name: &&str| media_type(headers).eq_ignore_ascii_case(name.as_bytes());
-        let is_grpc = Protocol::of(headers) == Protocol::Grpc;
+        let media_type = media_type(headers);
+        let is = |name: &&str| media_type.eq_ignore_ascii_case(name.as_bytes());
+        let is_grpc = Protocol::of_media_type(media_type) == Protocol::Grpc;
         let is_protobuf = has_schema
             && (BARE_PROTOBUF.iter().chain(&["application/grpc", "application/grpc+proto"]))
                 .any(is);

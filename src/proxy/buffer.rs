@@ -13,7 +13,7 @@ use crate::upstream::{self, RequestBody, Response};
 const MEDIUM_BYTES: usize = 128 << 10;
 
 pub(super) async fn buffer(mut request: Request, mut inner: impl Inner) -> Result<Response, Error> {
-    if let Request { message, exchange, found: Some(found) } = &mut request {
+    if let Request { message, exchange, found: Some(found), .. } = &mut request {
         let read = read(message, &exchange.config.judge.routes[found.route], exchange).await;
         if let Some(reason) = read.map_err(|error| Error::of_upstream(error, exchange))? {
             exchange.observation.lock().uninspected(exchange.telemetry(), reason);

@@ -1,11 +1,13 @@
 //! What the requests on one caller's connection share with each other, and with the server.
 
 use std::net::IpAddr;
+use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
-use http::HeaderValue;
+use compact_str::{CompactString, ToCompactString};
 use parking_lot::Mutex;
+use tokio::time::Sleep;
 
 use super::Shared;
 use crate::net::Backlog;
@@ -17,7 +19,7 @@ pub struct Caller {
     /// Only HTTP/2 uses it.
     pub backlog: Arc<Backlog>,
     pub(super) address: IpAddr,
-    pub(super) address_header: HeaderValue,
+    pub(super) address_text: CompactString,
     begun: AtomicUsize,
     in_flight: AtomicUsize,
     /// The latest request has its response's head.
@@ -27,18 +29,19 @@ pub struct Caller {
     closing: AtomicBool,
     resetting: AtomicBool,
     tunnel: Mutex<Option<Box<Tunnel>>>,
+    /// The timer of an earlier request. Moving one on costs far less than making one.
+    pub(super) spare_timer: Mutex<Option<Pin<Box<Sleep>>>>,
 }
 
 impl Caller {
     pub fn new(shared: Arc<Shared>, client: Client, address: IpAddr) -> Arc<Self> {
         let address = address.to_canonical();
-        let address_header = HeaderValue::try_from(address.to_string());
         Arc::new(Self {
             shared,
             client,
             backlog: Arc::default(),
             address,
-            address_header: address_header.expect("an IP address is a valid header value"),
+            address_text: address.to_compact_string(),
             begun: AtomicUsize::new(0),
             in_flight: AtomicUsize::new(0),
             answering: AtomicBool::new(false),
@@ -46,6 +49,7 @@ impl Caller {
             closing: AtomicBool::new(false),
             resetting: AtomicBool::new(false),
             tunnel: Mutex::default(),
+            spare_timer: Mutex::default(),
         })
     }
 

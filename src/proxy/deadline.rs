@@ -1,10 +1,11 @@
 //! Limits the wait for the head of the service's response.
 
 use std::future::poll_fn;
-use std::task::Poll;
+use std::pin::{Pin, pin};
+use std::task::{Context, Poll};
 use std::time::Duration;
 
-use tokio::time::{sleep, sleep_until};
+use tokio::time::{Instant, Sleep, sleep_until};
 
 use super::layer::Inner;
 use super::{Error, Exchange, Request};
@@ -18,26 +19,56 @@ pub(super) async fn deadline(
     let settings = &exchange.config.proxy;
     // A caller that states its own limit would retry a call that was cut short before it.
     let (limit, cause) = match exchange.deadline() {
-        Some(_) => (settings.stream_timeout, "no response within limits.stream_timeout"),
+        Some(_) => {
+            (settings.stream_timeout, "no response by its deadline or limits.stream_timeout")
+        }
         None => (settings.upstream_timeout, "no response within upstream.timeout"),
     };
     request.message.window_timeout = limit;
-    let mut callers_deadline = exchange.deadline().map(|deadline| Box::pin(sleep_until(deadline)));
-    let callers_deadline = poll_fn(|cx| match &mut callers_deadline {
-        Some(timer) => timer.as_mut().poll(cx),
-        None => Poll::Pending,
-    });
-    tokio::select! {
-        biased;
-        outcome = inner.call(request) => outcome,
-        () = after_upload(&exchange, limit) => Err(Error::timeout(cause)),
-        () = callers_deadline => Err(Error::timeout("no response within the call's own deadline")),
+    let mut wait = Wait { exchange: &exchange, limit, timer: None, after_upload: false };
+    let mut response = pin!(inner.call(request));
+    poll_fn(|cx| match response.as_mut().poll(cx) {
+        Poll::Pending => wait.poll_end(cx).map(|()| Err(Error::timeout(cause))),
+        answered => answered,
+    })
+    .await
+}
+
+/// Ends `limit` after the caller's body has, or at the caller's own deadline.
+struct Wait<'e> {
+    exchange: &'e Exchange,
+    limit: Duration,
+    timer: Option<Pin<Box<Sleep>>>,
+    /// The timer has been set for the end of the body.
+    after_upload: bool,
+}
+
+impl Wait<'_> {
+    /// The inner future reads the caller's body and is polled just before this, so the end of that
+    /// body needs no wake-up of its own.
+    fn poll_end(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        let deadline = self.exchange.deadline();
+        if !self.after_upload && self.exchange.upload.get().is_some() {
+            self.after_upload = true;
+            let end = Instant::now() + self.limit;
+            self.set(deadline.map_or(end, |deadline| deadline.min(end)));
+        } else if let Some(deadline) = deadline.filter(|_| self.timer.is_none()) {
+            self.set(deadline);
+        }
+        self.timer.as_mut().map_or(Poll::Pending, |timer| timer.as_mut().poll(cx))
+    }
+
+    fn set(&mut self, end: Instant) {
+        let timer = self.timer.take().or_else(|| self.exchange.caller.spare_timer.lock().take());
+        let timer = self.timer.insert(timer.unwrap_or_else(|| Box::pin(sleep_until(end))));
+        timer.as_mut().reset(end);
     }
 }
 
-/// Ends `limit` after the caller's body has. The inner future reads that body and is polled just
-/// before this one, so the end needs no wake-up of its own.
-async fn after_upload(exchange: &Exchange, limit: Duration) {
-    poll_fn(|_| exchange.upload.get().map_or(Poll::Pending, Poll::Ready)).await;
-    sleep(limit).await;
+impl Drop for Wait<'_> {
+    fn drop(&mut self) {
+        if self.timer.is_some() {
+            *self.exchange.caller.spare_timer.lock() = self.timer.take();
+        }
+    }
 }

@@ -6,18 +6,24 @@
 use std::net::IpAddr;
 
 use http::header::FORWARDED;
-use http::{HeaderMap, HeaderName, HeaderValue};
+use http::{HeaderName, HeaderValue};
 use ipnet::IpNet;
 
 use super::Caller;
 use super::headers::remove_where;
 use crate::protocol::fold_lines;
+use crate::upstream::Request;
 
 static X_FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 static X_REAL_IP: HeaderName = HeaderName::from_static("x-real-ip");
 
-pub(super) fn name_the_peer(headers: &mut HeaderMap, caller: &Caller, trusted: Option<&[IpNet]>) {
-    let peer = caller.address_header.clone();
+pub(super) fn name_the_peer(message: &mut Request, caller: &Caller, trusted: Option<&[IpNet]>) {
+    let headers = &mut message.head.headers;
+    if trusted.is_none() && !headers.keys().any(|name| name == X_FORWARDED_FOR) {
+        return message.more_headers.push(("x-forwarded-for", caller.address_text.clone()));
+    }
+    let peer = HeaderValue::from_str(&caller.address_text);
+    let peer = peer.expect("an IP address is a valid header value");
     let Some(trusted) = trusted else {
         if headers.append(&X_FORWARDED_FOR, peer) {
             fold_lines(headers, &X_FORWARDED_FOR, ", ");

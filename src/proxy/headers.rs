@@ -14,11 +14,12 @@ pub(super) async fn headers(
     mut request: Request,
     mut inner: impl Inner,
 ) -> Result<Response, Error> {
-    let Request { message, exchange, found } = &mut request;
+    let Request { message, exchange, found, may_switch } = &mut request;
     // Inside a tunnel, further decision requests would pass uninspected.
     let upgrade = take_from_caller(&mut message.head)?.filter(|_| found.is_none());
+    *may_switch = upgrade.is_some();
     let trusted = exchange.config.proxy.trusted.as_deref();
-    forwarded::name_the_peer(&mut message.head.headers, &exchange.caller, trusted);
+    forwarded::name_the_peer(message, &exchange.caller, trusted);
     let upgrading = upgrade.map(|protocols| {
         name_upgrade(&mut message.head.headers, protocols);
         exchange.clone()

@@ -43,12 +43,13 @@ fn treat(message: &mut upstream::Request, found: &Match, exchange: &Exchange) ->
     let (telemetry, mut observation) = (exchange.telemetry(), exchange.observation.lock());
     match inspected {
         Ok(inspection) => {
-            observation.judged(telemetry, &inspection);
-            if enforcing && let Some((item, verdict)) = inspection.rejection() {
-                return Err(Error::rejected(item, verdict));
-            } else if enforcing {
-                *more_headers = inspection.annotations();
+            let rejection = inspection.rejection().filter(|_| enforcing);
+            let rejection = rejection.map(|(item, verdict)| Error::rejected(item, verdict));
+            if enforcing {
+                inspection.annotate(|name, value| more_headers.push((name, value)));
             }
+            observation.judged(telemetry, inspection);
+            return rejection.map_or(Ok(()), Err);
         }
         Err(reason) => observation.uninspected(telemetry, reason),
     }

@@ -21,7 +21,8 @@ pub(super) fn observe<S: Inner<Response, Infallible>>(
     let body = CallerBody::wrap(body, &exchange);
     let message = upstream::Request::new(head, body, exchange.config.upstream.clone());
     async move {
-        let Ok(response) = inner.call(Request { message, exchange, found: None }).await;
+        let Ok(response) =
+            inner.call(Request { message, exchange, found: None, may_switch: false }).await;
         let (status, origin) = match response.body().refusal_status() {
             Some(status) => (status, Origin::Sordino),
             None => (response.status(), Origin::Service),

@@ -6,9 +6,6 @@ use smallvec::SmallVec;
 use super::{Edit, Route};
 use crate::policy::{Treatment, Verdict};
 
-/// The `sordino-*` headers of a request. No value comes from the caller.
-pub type Annotations = SmallVec<[(&'static str, CompactString); 4]>;
-
 #[derive(Debug)]
 pub struct Inspection<'r> {
     pub route: &'r Route,
@@ -54,17 +51,15 @@ impl<'r> Inspection<'r> {
         union.into_values().collect::<Vec<_>>().join(",").into()
     }
 
-    pub fn annotations(&self) -> Annotations {
-        let mut headers = Annotations::new();
-        if let Some([policy, state, treatment]) = self.words() {
-            headers.push(("sordino-policy", CompactString::const_new(policy)));
-            headers.push(("sordino-posteriors", CompactString::const_new(state)));
-            let missing = self.missing();
-            if !missing.is_empty() {
-                headers.push(("sordino-missing", missing));
-            }
-            headers.push(("sordino-treatment", CompactString::const_new(treatment)));
+    /// Calls `add` with each `sordino-*` header. No value comes from the caller.
+    pub fn annotate(&self, mut add: impl FnMut(&'static str, CompactString)) {
+        let Some([policy, state, treatment]) = self.words() else { return };
+        add("sordino-policy", CompactString::const_new(policy));
+        add("sordino-posteriors", CompactString::const_new(state));
+        let missing = self.missing();
+        if !missing.is_empty() {
+            add("sordino-missing", missing);
         }
-        headers
+        add("sordino-treatment", CompactString::const_new(treatment));
     }
 }

@@ -86,7 +86,8 @@ impl Paths {
 }
 
 fn normalised(path: &str) -> Cow<'_, [u8]> {
-    match Cow::from(percent_decode_str(path)) {
+    let is_escaped = path.as_bytes().contains(&b'%');
+    match if is_escaped { percent_decode_str(path).into() } else { Cow::from(path.as_bytes()) } {
         Cow::Borrowed(path) => path.strip_suffix(b"/").unwrap_or(path).into(),
         Cow::Owned(mut path) => {
             path.pop_if(|last| *last == b'/');

@@ -1,9 +1,7 @@
 //! The rare things that a caller's connection has to react to.
-//!
-//! They are kept in a `FuturesUnordered`, which polls only those that have been woken, so that a
-//! busy connection does not look at each of them for every request.
 
 use std::sync::Arc;
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
@@ -52,11 +50,12 @@ impl Events {
         self.0.push(wait.map(move |()| event).boxed());
     }
 
+    pub(super) fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Event> {
+        ready!(self.0.poll_next_unpin(cx)).map_or(Poll::Pending, Poll::Ready)
+    }
+
     pub(super) async fn next(&mut self) -> Event {
-        match self.0.next().await {
-            Some(event) => event,
-            None => std::future::pending().await,
-        }
+        std::future::poll_fn(|cx| self.poll_next(cx)).await
     }
 }
 

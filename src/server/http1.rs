@@ -7,7 +7,7 @@
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::Poll;
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -20,6 +20,7 @@ use tracing::debug;
 
 use super::connection::service;
 use super::events::{Event, Events};
+use super::gate::Gate;
 use super::socket::{CallerSocket, Link, Reading, linger};
 use super::tunnel;
 use crate::config::settings;
@@ -56,7 +57,7 @@ pub(super) async fn serve(
             tokio::select! {
                 biased;
                 () = socket.readable() => break,
-                order = watch.next_order(true) => {
+                order = poll_fn(|cx| watch.poll_order(cx, true)) => {
                     if matches!(order, Order::Finish | Order::Drop) {
                         return;
                     }
@@ -91,21 +92,19 @@ async fn serve_until_parked(
         .max_buf_size(settings.head.bytes.max(BUFFER_BYTES))
         .serve_connection(TokioIo::new(socket), service(caller));
     let stop = loop {
-        let stays = watch.stays_until_request;
-        let may_park = || caller.is_idle() && stays != Some(caller.requests_begun());
-        let served = poll_fn(|cx| match connection.poll_without_shutdown(cx) {
-            Poll::Pending if may_park() && !caller.shared.memory.allows(Need::Speed) => {
-                Poll::Ready(Stop::Parked)
+        let next = poll_fn(|cx| match connection.poll_without_shutdown(cx) {
+            Poll::Ready(ended) => Poll::Ready(Err(ended)),
+            Poll::Pending if !caller.shared.memory.allows(Need::Speed) && watch.may_park() => {
+                Poll::Ready(Ok(Order::Park))
             }
-            served => served.map(Stop::Ended),
+            Poll::Pending => watch.poll_order(cx, false).map(Ok),
         });
-        let order = tokio::select! {
-            biased;
-            stop = served => break stop,
-            order = watch.next_order(false) => order,
+        let order = match next.await {
+            Ok(order) => order,
+            Err(ended) => break Stop::Ended(ended),
         };
         match order {
-            Order::Park if may_park() => break Stop::Parked,
+            Order::Park if watch.may_park() => break Stop::Parked,
             Order::GoOn | Order::Park => {}
             Order::Finish => {
                 caller.close_after_response();
@@ -171,6 +170,8 @@ struct Watch<'c> {
     link: Arc<Link>,
     events: Events,
     timer: Pin<Box<Sleep>>,
+    /// The events and the timer are behind it.
+    gate: Gate,
     idle_timeout: Duration,
     /// The latest tick that found the connection in use, and the requests begun by then.
     last_used: (Instant, usize),
@@ -194,6 +195,7 @@ impl<'c> Watch<'c> {
             link,
             events,
             timer: Box::pin(sleep(TICK)),
+            gate: Gate::new(),
             idle_timeout: idle,
             last_used: (Instant::now(), 0),
             stays_until_request: None,
@@ -208,12 +210,22 @@ impl<'c> Watch<'c> {
         }
     }
 
-    async fn next_order(&mut self, parked: bool) -> Order {
-        let event = tokio::select! {
-            biased;
-            event = self.events.next() => event,
-            () = &mut self.timer => return self.tick(parked),
-        };
+    fn may_park(&self) -> bool {
+        self.caller.is_idle() && self.stays_until_request != Some(self.caller.requests_begun())
+    }
+
+    fn poll_order(&mut self, cx: &mut Context<'_>, parked: bool) -> Poll<Order> {
+        let event = ready!(self.gate.poll(cx, |cx| match self.events.poll_next(cx) {
+            Poll::Ready(event) => Poll::Ready(Some(event)),
+            Poll::Pending => self.timer.as_mut().poll(cx).map(|()| None),
+        }));
+        Poll::Ready(match event {
+            Some(event) => self.react(event),
+            None => self.tick(parked),
+        })
+    }
+
+    fn react(&mut self, event: Event) -> Order {
         debug!(?event, "something has happened to a caller's connection");
         match event {
             Event::SendAway => Order::Finish,

@@ -3,12 +3,11 @@
 use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use parking_lot::Mutex;
 use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, Interest, ReadBuf};
 use tokio::net::TcpStream;
@@ -24,7 +23,7 @@ const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 /// which the kernel routes through its file layer.
 const JOIN_UP_TO: usize = 2048;
 /// A FIN that follows a request's last byte within this time is a half-close.
-const RIGHT_BEHIND: Duration = Duration::from_millis(100);
+const RIGHT_BEHIND_MILLIS: u64 = 100;
 /// A closing connection is read until it has been quiet this long, and at most for `LINGER`.
 const LINGER_QUIET: Duration = Duration::from_millis(250);
 const LINGER: Duration = Duration::from_secs(10);
@@ -33,7 +32,9 @@ const LINGER: Duration = Duration::from_secs(10);
 pub(super) struct Link {
     /// Always there until the link is dropped.
     half: Option<OwnedWriteHalf>,
-    last_read: Mutex<Instant>,
+    opened: Instant,
+    /// In milliseconds since `opened`.
+    last_read: AtomicU64,
     /// A byte has been read or written since this was last cleared.
     moved: AtomicBool,
     /// The first byte of the next response has already been written.
@@ -43,6 +44,12 @@ pub(super) struct Link {
 impl Link {
     pub(super) fn stream(&self) -> &TcpStream {
         self.half.as_ref().expect("only dropping takes it").as_ref()
+    }
+
+    /// In milliseconds.
+    fn age(&self) -> u64 {
+        let age = self.opened.elapsed();
+        age.as_secs() * 1000 + u64::from(age.subsec_millis())
     }
 
     /// Ends on the caller's FIN, even if unread data comes before it. Of tokio's interests, only
@@ -58,7 +65,8 @@ impl Link {
     /// After the FIN: whether the caller sent its whole request, waited, and only then closed.
     pub(super) fn closed_late(&self) -> bool {
         let unread = SockRef::from(self.stream()).peek(&mut [std::mem::MaybeUninit::uninit()]);
-        self.last_read.lock().elapsed() > RIGHT_BEHIND && unread.is_ok_and(|length| length == 0)
+        self.age() - self.last_read.load(Relaxed) > RIGHT_BEHIND_MILLIS
+            && unread.is_ok_and(|length| length == 0)
     }
 
     /// Writes the `H` with which every HTTP/1 response begins. A FIN does not tell a caller that
@@ -138,9 +146,9 @@ pub(super) enum Reading {
 impl CallerSocket {
     pub(super) fn new(stream: TcpStream, caller: Arc<Caller>, write_timeout: Duration) -> Self {
         let (reader, half) = stream.into_split();
-        let (last_read, (moved, written_ahead)) = (Instant::now().into(), Default::default());
+        let (opened, (last_read, moved, written_ahead)) = (Instant::now(), Default::default());
         Self {
-            link: Arc::new(Link { half: Some(half), last_read, moved, written_ahead }),
+            link: Arc::new(Link { half: Some(half), opened, last_read, moved, written_ahead }),
             unread: Bytes::new(),
             reading: Reading::Bytes,
             reader,
@@ -206,7 +214,6 @@ impl CallerSocket {
         let Self { link, joined, .. } = self;
         let stream = link.stream();
         loop {
-            ready!(stream.poll_write_ready(cx))?;
             let written = match slices {
                 [only] => stream.try_write(only),
                 _ if slices.iter().map(|slice| slice.len()).sum::<usize>() <= JOIN_UP_TO => {
@@ -220,6 +227,7 @@ impl CallerSocket {
                 link.moved.store(true, Relaxed);
                 return Poll::Ready(written);
             }
+            ready!(stream.poll_write_ready(cx))?;
         }
     }
 }
@@ -246,7 +254,7 @@ impl AsyncRead for CallerSocket {
         let before = buf.filled().len();
         ready!(self.poll_socket(cx, buf))?;
         if buf.filled().len() > before {
-            *self.link.last_read.lock() = Instant::now();
+            self.link.last_read.store(self.link.age(), Relaxed);
             self.link.moved.store(true, Relaxed);
         }
         Poll::Ready(Ok(()))

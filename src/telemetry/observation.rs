@@ -64,7 +64,7 @@ impl Observation {
     }
 
     /// Counts each item, and logs its anomalies as far as the limits allow.
-    pub fn judged(&mut self, telemetry: &Telemetry, inspection: &Inspection<'_>) {
+    pub fn judged(&mut self, telemetry: &Telemetry, inspection: Inspection<'_>) {
         let route = self.route.as_ref().and_then(|counters| counters.name.as_ref());
         for (item, verdict) in inspection.verdicts() {
             let variant = telemetry.variants.count(route, verdict);
@@ -77,7 +77,10 @@ impl Observation {
         for _ in self.variants.len()..inspection.items.len() {
             self.uninspected(telemetry, Uninspected::NotAnObject);
         }
-        self.outcome.judged = Judged::of(inspection);
+        self.outcome.treatment = inspection.verdicts().map(|(_, it)| it.treatment).max();
+        if telemetry.tracer.is_some() {
+            self.outcome.judged = Judged::of(inspection);
+        }
     }
 
     /// The request is about to go to the service with these headers.
@@ -88,8 +91,7 @@ impl Observation {
 
     /// The head of the response is ready.
     pub fn answered(&mut self, telemetry: &Telemetry, status: StatusCode, origin: Origin) {
-        let treatment = self.outcome.judged.as_ref().map(|judged| judged.treatment);
-        self.counters(telemetry).responses.count(status, treatment, origin);
+        self.counters(telemetry).responses.count(status, self.outcome.treatment, origin);
         let latency = self.started.elapsed();
         for variant in &self.variants {
             variant.latency.observe(latency);

@@ -128,10 +128,10 @@ pub fn replay(
         let edit = inspection.edit.take().filter(|_| inspection.rejection().is_none());
         let Some((comparer, edit)) = comparer.as_ref().zip(edit) else { return Ok(()) };
         let mut annotated = head.headers.clone();
-        for (name, value) in inspection.annotations() {
+        inspection.annotate(|name, value| {
             let value = value.as_bytes().try_into();
             annotated.insert(name, value.expect("action names have no control characters"));
-        }
+        });
         let (original, treated) =
             ((head.headers.clone(), original), (annotated, edit.into_bytes()));
         comparer.offer(Pair { rows: edited, line, original, treated }).map_err(Skip::Stop)

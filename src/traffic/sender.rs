@@ -54,7 +54,7 @@ impl Sender {
 
         let call = async {
             let response =
-                self.client.clone().oneshot(request).await.map_err(|error| match error.kind {
+                (&self.client).oneshot(request).await.map_err(|error| match error.kind {
                     ErrorKind::Connect => io::Error::new(io::ErrorKind::ConnectionRefused, error),
                     _ => io::Error::other(error),
                 })?;

@@ -19,7 +19,7 @@ pub struct Request {
     pub head: request::Parts,
     /// Headers that follow those in the head. HTTP/1.1 writes them without hashing them into the
     /// map. They have no control characters.
-    pub more_headers: SmallVec<[(&'static str, CompactString); 4]>,
+    pub more_headers: SmallVec<[(&'static str, CompactString); 5]>,
     pub body: RequestBody,
     pub settings: Arc<settings::Upstream>,
     /// It goes as HTTP/2, whatever `upstream.protocol` says.

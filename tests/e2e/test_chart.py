@@ -104,3 +104,16 @@ def test_the_released_values_still_render_and_their_config_loads(version, tmp_pa
     (tmp_path / "config.yaml").write_text(config)
     output([SORDINO, "check", "--config", tmp_path / "config.yaml"])
     assert containers(manifests)["sordino"]["resources"] == defaults["resources"]
+
+
+@pytest.mark.parametrize("version", HELMS)
+def test_routes_with_an_inline_schema_pass_through_the_values(version, tmp_path):
+    routes = yaml.safe_load((ROOT / "config/routes.yaml").read_text())["routes"]
+    manifests = render({"config": {"routes": routes}}, version=version)
+    annotations = manifests["Deployment"]["spec"]["template"]["metadata"]["annotations"]
+    (tmp_path / "config.yaml").write_text(annotations["sordino/config"])
+    assert "/twirp/ads.v1.AdLoad/Decide" in output(
+        [SORDINO, "check", "-c", tmp_path / "config.yaml"]
+    )
+    with pytest.raises(RuntimeError, match="sorce"):
+        render({"config": {"routes": {"rpc": {"protobuf": {"method": "m", "sorce": ""}}}}})

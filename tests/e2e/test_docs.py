@@ -48,6 +48,22 @@ def test_the_readmes_demo_and_the_docs_configs_are_real(tmp_path):
     assert "YOUR_REGISTRY/sordino" in str(render(values["sordino"]))
 
 
+def test_the_snippets_for_routes_and_protobuf_are_parts_of_the_example_configs():
+    def holds(whole, part):
+        values = whole.values() if isinstance(whole, dict) else []
+        return matches(whole, part) or any(holds(value, part) for value in values)
+
+    def matches(whole, part):
+        if not (isinstance(whole, dict) and isinstance(part, dict)):
+            return whole == part
+        return all(matches(whole.get(key), value) for key, value in part.items())
+
+    files = ["config/routes.yaml", "examples/decision-service/sordino-rpc.yaml"]
+    examples = [yaml.safe_load((ROOT / file).read_text()) for file in files]
+    for snippet in blocks("docs/routes.md", "yaml") + blocks("docs/protobuf.md", "yaml"):
+        assert any(holds(example, yaml.safe_load(snippet)) for example in examples), snippet
+
+
 def test_each_metric_is_documented(service, proxy, decide):
     sordino = proxy(service().port)
     decide(sordino.port, ["{}"])

@@ -10,7 +10,7 @@ import yaml
 from connectrpc.client import ConnectClientSync
 from connectrpc.compat import google_protobuf_binary_codec, google_protobuf_json_codec
 from connectrpc.errors import ConnectError
-from connectrpc.method import IdempotencyLevel, MethodInfo
+from connectrpc.method import IdempotencyLevel, MethodInfo, StreamType
 from google.protobuf import json_format
 from twirp.client import TwirpClient
 from twirp.context import Context
@@ -38,11 +38,15 @@ class Refused(Exception):
 
 def over_grpc(compression):
     def client(port, stack):
-        channel = stack.enter_context(grpc.insecure_channel(f"127.0.0.1:{port}", compression=compression))
+        channel = stack.enter_context(
+            grpc.insecure_channel(f"127.0.0.1:{port}", compression=compression)
+        )
 
         def call(method, request):
             stub = channel.unary_unary(
-                f"/{SERVICE}/{method}", type(request).SerializeToString, RESPONSES[method].FromString
+                f"/{SERVICE}/{method}",
+                type(request).SerializeToString,
+                RESPONSES[method].FromString,
             )
             try:
                 return stub(request)
@@ -56,10 +60,19 @@ def over_grpc(compression):
 
 def over_connect(codec, **options):
     def client(port, stack):
-        connect = stack.enter_context(ConnectClientSync(f"http://127.0.0.1:{port}", codec=codec, **options))
+        connect = stack.enter_context(
+            ConnectClientSync(f"http://127.0.0.1:{port}", codec=codec, **options)
+        )
 
         def call(method, request):
-            info = MethodInfo(method, SERVICE, type(request), RESPONSES[method], IdempotencyLevel.UNKNOWN)
+            info = MethodInfo(
+                name=method,
+                service_name=SERVICE,
+                input=type(request),
+                output=RESPONSES[method],
+                idempotency_level=IdempotencyLevel.UNKNOWN,
+                stream_type=StreamType.UNARY,
+            )
             try:
                 return connect.execute_unary(request=request, method=info)
             except ConnectError as error:
@@ -76,7 +89,9 @@ def over_twirp(port, stack):
     def call(method, request):
         url, response = f"/twirp/{SERVICE}/{method}", RESPONSES[method]
         try:
-            return twirp._make_request(url=url, ctx=Context(), request=request, response_obj=response)
+            return twirp._make_request(
+                url=url, ctx=Context(), request=request, response_obj=response
+            )
         except TwirpServerException as error:
             raise Refused(error.code.value, error.message) from None
 
@@ -132,8 +147,14 @@ def assert_same_counts(service_port, sordino):
 def test_no_warning_no_other_answer_and_no_lost_count(rpc_service, stack, protocol):
     messages = list(map(message, BODIES))
     calls = [("Decide", request) for request in messages]
-    calls += [("DecideBatch", adload.DecideBatchRequest(requests=messages[n : n + 20])) for n in range(0, 400, 20)]
-    (alone_http, alone, alone_log), (_, behind, behind_log) = rpc_service(protocol), rpc_service(protocol)
+    calls += [
+        ("DecideBatch", adload.DecideBatchRequest(requests=messages[n : n + 20]))
+        for n in range(0, 400, 20)
+    ]
+    (alone_http, alone, alone_log), (_, behind, behind_log) = (
+        rpc_service(protocol),
+        rpc_service(protocol),
+    )
     sordino = stack.enter_context(sidecar(EXAMPLE / "sordino-rpc.yaml", behind))
 
     direct, through = (CLIENTS[protocol](port, stack) for port in [alone, sordino.port])
@@ -141,7 +162,10 @@ def test_no_warning_no_other_answer_and_no_lost_count(rpc_service, stack, protoc
     assert len(log_lines(alone_log, "posteriors missing")) > 1900
     assert log_lines(behind_log, "posteriors missing") == []
     assert_same_counts(alone_http, sordino)
-    assert [sordino.metric("requests_total", route=name) for name in ["rpc", "rpc_batch"]] == [2000, 400]
+    assert [sordino.metric("requests_total", route=name) for name in ["rpc", "rpc_batch"]] == [
+        2000,
+        400,
+    ]
 
 
 def test_batches_of_json_are_quieted_too(service, stack):
@@ -150,7 +174,8 @@ def test_batches_of_json_are_quieted_too(service, stack):
     for start in range(0, len(BODIES), 50):
         batch = {"requests": BODIES[start : start + 50]}
         direct, through = (
-            HTTP.post(f"http://127.0.0.1:{port}/v1/decide-batch", json=batch) for port in [alone.port, sordino.port]
+            HTTP.post(f"http://127.0.0.1:{port}/v1/decide-batch", json=batch)
+            for port in [alone.port, sordino.port]
         )
         assert (through.status_code, through.text) == (200, direct.text)
     assert behind.warnings() == 0
@@ -169,12 +194,17 @@ def test_each_client_knows_a_rejection_a_time_out_and_a_dead_service(stack, tmp_
 
     def refusal(variant):
         with pytest.raises(Refused) as refused:
-            CLIENTS[protocol](sordino.port, stack)("Decide", adload.DecideRequest(policy_variant=variant))
+            CLIENTS[protocol](sordino.port, stack)(
+                "Decide", adload.DecideRequest(policy_variant=variant)
+            )
         return refused.value.args
 
     lacking = "sordino: The posteriors lack these actions: NO_AD,POD_1,POD_2,POD_3."
     assert refusal("thompson_v1") == ("invalid_argument", lacking)
-    assert refusal("fixed_v1") == ("deadline_exceeded", "sordino: The service did not answer in time.")
+    assert refusal("fixed_v1") == (
+        "deadline_exceeded",
+        "sordino: The service did not answer in time.",
+    )
     silent.close()
     # A connection that was waiting in the listener's backlog may take the first call with it.
     assert [refusal("fixed_v1")[0] for _ in range(2)] == ["unavailable"] * 2

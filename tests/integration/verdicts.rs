@@ -267,6 +267,6 @@ fn fill_leaves_a_learned_list_alone_if_an_entry_may_be_a_missing_action_in_anoth
             json!({"policy_variant": variant, "posteriors": [{"action": action, "alpha": 3}]});
         let found = explain(&body.to_string(), &[]);
         assert_eq!(found["treatment"], treatment, "{body}");
-        assert_eq!(found["body"] == body.to_string(), treatment == "annotate");
+        assert_eq!(found["body"].as_str() == Some(&*body.to_string()), treatment == "annotate");
     }
 }

@@ -20,7 +20,8 @@ pub(in crate::codec) fn scan<'c>(
     codec: &'c Codec,
     body: &[u8],
     actions: &Actions,
-) -> Result<Scanned<'c>, Uninspected> {
+    Scanned { root, items, .. }: &mut Scanned<'c>,
+) -> Result<(), Uninspected> {
     if body.is_empty() {
         return Err(Uninspected::EmptyBody);
     }
@@ -29,12 +30,9 @@ pub(in crate::codec) fn scan<'c>(
 
     let text = body.strip_prefix(BOM).unwrap_or(body);
     let (offset, json) = (body.len() - text.len(), Jiter::new(text).with_allow_inf_nan());
-    let mut scanner = Scanner { codec, body, offset, json, actions, items: Vec::new() };
-    let mut root = Findings::new(codec.fields.body());
-    match scanner.value(&mut root, ROOT).and_then(|()| scanner.json.finish()) {
-        Ok(()) if root.is_object() || root.tree[ROOT].role == Role::Items => {
-            Ok(Scanned { root, items: scanner.items, frames: Default::default() })
-        }
+    let mut scanner = Scanner { codec, body, offset, json, actions, items };
+    match scanner.value(root, ROOT).and_then(|()| scanner.json.finish()) {
+        Ok(()) if root.is_object() || root.tree[ROOT].role == Role::Items => Ok(()),
         Ok(()) => Err(Uninspected::NotAnObject),
         Err(error) => Err(match error.error_type {
             JiterErrorType::JsonError(JsonErrorType::RecursionLimitExceeded) => {
@@ -52,7 +50,7 @@ struct Scanner<'c, 'b> {
     offset: usize,
     json: Jiter<'b>,
     actions: &'b Actions,
-    items: Vec<Findings<'c>>,
+    items: &'b mut Vec<Findings<'c>>,
 }
 
 impl<'c> Scanner<'c, '_> {

@@ -50,7 +50,7 @@ impl Frames {
     }
 
     /// Adds a splice for each length that has changed, and puts all of them in order.
-    pub(in crate::codec) fn mend_lengths(mut self, splices: &mut Splices) {
+    pub(in crate::codec) fn mend_lengths(&mut self, splices: &mut Splices) {
         let edits = splices.len();
         while let Some(Frame { prefix, length, new_length, parent }) = self.0.pop() {
             if new_length != length {

@@ -29,14 +29,10 @@ pub(in crate::codec) fn scan<'c>(
     codec: &'c Codec,
     body: &[u8],
     actions: &Actions,
-) -> Result<Scanned<'c>, Uninspected> {
-    let mut scanner =
-        Scanner { codec, body, actions, items: Vec::new(), frames: Frames::default() };
-    let mut root = Findings::new(codec.fields.body());
-    match scanner.message(&mut root, ROOT, 0..body.len(), None) {
-        Ok(()) => Ok(Scanned { root, items: scanner.items, frames: scanner.frames }),
-        Err(Invalid) => Err(Uninspected::InvalidProtobuf),
-    }
+    Scanned { root, items, frames }: &mut Scanned<'c>,
+) -> Result<(), Uninspected> {
+    let mut scanner = Scanner { codec, body, actions, items, frames };
+    scanner.message(root, ROOT, 0..body.len(), None).or(Err(Uninspected::InvalidProtobuf))
 }
 
 /// One field on the wire. The ranges are offsets into the whole body.
@@ -97,8 +93,8 @@ struct Scanner<'c, 'b> {
     codec: &'c Codec,
     body: &'b [u8],
     actions: &'b Actions,
-    items: Vec<Findings<'c>>,
-    frames: Frames,
+    items: &'b mut Vec<Findings<'c>>,
+    frames: &'b mut Frames,
 }
 
 impl<'c> Scanner<'c, '_> {

@@ -30,8 +30,6 @@ pub struct Judged {
     request_id: Option<CompactString>,
     /// The policy, the state and the treatment.
     words: [&'static str; 3],
-    /// The furthest that any item's goes.
-    pub treatment: Treatment,
     anomalies: Anomalies,
     /// Empty unless there is an anomaly.
     missing: CompactString,
@@ -41,20 +39,24 @@ pub struct Judged {
 
 impl Judged {
     /// Gives nothing if no item has a verdict.
-    pub fn of(inspection: &Inspection<'_>) -> Option<Self> {
-        let verdicts = || inspection.items.iter().flatten();
-        let anomalous = verdicts().find(|verdict| !verdict.anomalies.is_empty());
-        let first = anomalous.or(verdicts().next())?;
-        let shares_variant =
-            verdicts().all(|it| std::ptr::eq(it, first) || it.variant == first.variant);
+    pub fn of(inspection: Inspection<'_>) -> Option<Self> {
+        let anomalies =
+            inspection.verdicts().map(|(_, it)| it.anomalies).reduce(Anomalies::with)?;
+        let missing = if anomalies.is_empty() { "".into() } else { inspection.missing() };
+        let (words, is_batch) = (inspection.words()?, inspection.route.codec.is_batch());
+        let mut items = inspection.items;
+        let count = items.len();
+        let first = items.iter_mut().flatten().min_by_key(|it| it.anomalies.is_empty())?;
+        let (variant, request_id) = (first.variant.clone(), first.request_id.take());
+        let is_shared = count == 1 || items.iter().flatten().all(|it| it.variant == variant);
+        let variant = if is_shared { variant } else { Some("mixed".into()) };
         Some(Self {
-            variant: if shares_variant { first.variant.clone() } else { Some("mixed".into()) },
-            request_id: first.request_id.clone(),
-            words: inspection.words()?,
-            treatment: verdicts().map(|verdict| verdict.treatment).max()?,
-            anomalies: verdicts().fold(first.anomalies, |all, it| all.with(it.anomalies)),
-            missing: anomalous.map(|_| inspection.missing()).unwrap_or_default(),
-            items: inspection.route.codec.is_batch().then_some(inspection.items.len()),
+            variant,
+            request_id,
+            words,
+            anomalies,
+            missing,
+            items: is_batch.then_some(count),
         })
     }
 }
@@ -62,6 +64,8 @@ impl Judged {
 /// What became of a request.
 #[derive(Default)]
 pub struct Outcome {
+    /// The furthest that any item's treatment goes.
+    pub treatment: Option<Treatment>,
     pub judged: Option<Judged>,
     pub uninspected: Option<Uninspected>,
     pub forwarded: Option<Instant>,
