@@ -47,8 +47,7 @@ decision:
 
 routes: {}                          # more routes by name, with the keys of `decision`: see routes.yaml
 
-forwarded:
-  # trusted: [10.0.0.0/8]           # peers whose X-Forwarded-* headers pass as they came
+forwarded: {}                       # `trusted: [10.0.0.0/8]` lets those peers' X-Forwarded-* pass
 
 limits:
   max_body_bytes: 1MiB              # a larger body is forwarded uninspected

@@ -1,6 +1,8 @@
 //! The admin port: health checks, metrics and the status page. It is read-only, and runs on
 //! another thread than the requests.
 
+mod control;
+mod recording;
 mod status;
 
 use std::convert::Infallible;
@@ -25,6 +27,7 @@ use tokio::task::{AbortHandle, spawn_blocking};
 use tower::ServiceBuilder;
 use tower_http::set_header::SetResponseHeaderLayer;
 
+pub use control::ControlSocket;
 pub use status::Reload;
 
 use crate::config::Mode;

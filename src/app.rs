@@ -15,11 +15,12 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::{MissedTickBehavior, interval, sleep};
 
-use crate::admin::{self, Admin, Reload};
+use crate::admin::{self, Admin, ControlSocket, Reload};
 use crate::config::{Config, Invalid, Listen, Watch};
 use crate::lifecycle::{Lifecycle, Phase};
 use crate::net::{self, Heap, Memory, Permits};
 use crate::proxy::Shared;
+use crate::record::Recorder;
 use crate::server::{self, Workers};
 use crate::telemetry::{Event, Fault, Output, Telemetry, diagnostics, timestamp};
 
@@ -67,6 +68,7 @@ impl App {
             connections: Permits::default(),
             requests: Permits::default(),
             buffered: Permits::default(),
+            recorder: Recorder::default(),
         });
         let workers = Workers::start(shared.clone(), listener, descriptors)?;
 
@@ -82,6 +84,11 @@ impl App {
             }
         });
         Ok(Self { listen, admin_listen, admin, workers, _tasks: tasks })
+    }
+
+    /// Lets `sordino record` take samples through this socket.
+    pub fn take_orders(&self, socket: &ControlSocket) -> io::Result<()> {
+        socket.serve(self.admin.shared.clone())
     }
 
     /// Serves, and follows the config file, until a signal asks for the end.

@@ -5,6 +5,7 @@ mod check;
 mod demo;
 mod drain;
 mod explain;
+mod record;
 mod replay;
 mod run;
 mod suggest;
@@ -37,6 +38,7 @@ enum Command {
     Demo(demo::Demo),
     Check(check::Check),
     Explain(explain::Explain),
+    Record(record::Record),
     Suggest(suggest::Suggest),
     Replay(replay::Replay),
     Drain(drain::Drain),
@@ -89,6 +91,7 @@ pub fn main_with_heap(heap: fn() -> usize) -> ExitCode {
         Command::Demo(command) => command.run(heap),
         Command::Check(command) => command.run(),
         Command::Explain(command) => command.run(),
+        Command::Record(command) => command.run(),
         Command::Suggest(command) => command.run(),
         Command::Replay(command) => command.run(),
         Command::Drain(command) => command.run(),

@@ -161,3 +161,16 @@ impl Codec {
         }
     }
 }
+
+/// A path without case and separators, so that `policy_variant` and `policyVariant` are one field.
+pub fn fold(path: &str) -> String {
+    path.chars().filter(|c| !matches!(c, '_' | '-')).map(|c| c.to_ascii_lowercase()).collect()
+}
+
+/// What is left of a folded, dotted path below `key`; nothing is left if the path ends there.
+pub fn below<'p>(path: &'p str, key: &str) -> Option<&'p str> {
+    match path.strip_prefix(&fold(key))? {
+        "" => Some(""),
+        rest => rest.strip_prefix('.'),
+    }
+}

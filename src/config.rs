@@ -7,6 +7,7 @@ mod address;
 mod environment;
 pub mod file;
 mod problem;
+pub mod protobuf_schema;
 mod restart;
 mod routes;
 pub mod settings;
@@ -14,6 +15,7 @@ mod shape;
 mod text;
 mod tracing;
 mod units;
+mod values;
 mod watch;
 mod yaml;
 
@@ -97,8 +99,10 @@ impl Config {
     }
 
     fn parse_in(directory: &Path, text: &[u8], overrides: &Overrides) -> Result<Self, Invalid> {
-        let (mut document, lines) = yaml::parse(text)?;
+        let (mut document, mut lines) = yaml::parse(text)?;
+        let of_the_chart = values::unwrap(&mut document, &mut lines);
         let mut problems = Problems::new(lines);
+        of_the_chart.apply(&mut document, &mut problems);
         overrides.apply(&mut document, &mut problems);
         shape::check(&mut document, &mut problems);
         let written = document.clone();

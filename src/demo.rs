@@ -78,7 +78,10 @@ pub async fn measure(service: &Service, heap: Heap) -> io::Result<Findings> {
         .into_iter()
         .collect::<Result<Vec<Value>, _>>()?;
     let events = |name: &'static str| lines.iter().filter(move |line| line["event"] == name);
-    let differing = straight_answers.iter().zip(&proxied_answers).filter(|(a, b)| a != b);
+    let differing = straight_answers
+        .iter()
+        .zip(&proxied_answers)
+        .filter(|(a, b)| (a.status, &a.body) != (b.status, &b.body));
     Ok(Findings {
         requests: bodies.len() as u64,
         straight,

@@ -19,6 +19,8 @@ mod proxy;
 
 mod upstream;
 
+mod record;
+
 mod telemetry;
 
 #[doc(hidden)]
@@ -41,6 +43,7 @@ mod net;
 #[cfg(fuzzing)]
 pub mod fuzz {
     pub use crate::protocol::grpc::parse_timeout as grpc_timeout;
+    pub use crate::record::redact::oracle::check as redact;
     pub use crate::route::oracle::check as protobuf;
     pub use crate::traffic::oracle::check as traffic;
     pub use crate::upstream::http1::oracle::check as http1;

@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use http::HeaderMap;
 use http::header::CONTENT_TYPE;
+use prost_reflect::{DescriptorPool, MethodDescriptor};
 
 pub use framing::Framing;
 pub use header_list::{fold_lines, has_other_coding, header_list, lists};
@@ -65,6 +66,13 @@ impl Protocol {
             Self::Http | Self::Twirp => None,
         }
     }
+}
+
+/// The RPC that a path ends in. gRPC, Twirp and Connect all write it as `PACKAGE.SERVICE/METHOD`.
+pub fn method_at(schema: &DescriptorPool, path: &str) -> Option<MethodDescriptor> {
+    let mut segments = path.trim_end_matches('/').rsplit('/');
+    let (method, service) = (segments.next()?, schema.get_service_by_name(segments.next()?)?);
+    service.methods().find(|it| it.name() == method)
 }
 
 /// The `Content-Type` without its parameters.

@@ -17,6 +17,7 @@ mod inspect;
 mod keep_alive;
 mod layer;
 mod observe;
+mod record;
 mod rescue;
 mod response_body;
 mod route;
@@ -35,6 +36,7 @@ pub use response_body::ResponseBody;
 use crate::config::Config;
 use crate::lifecycle::Lifecycle;
 use crate::net::{Memory, Permits};
+use crate::record::Recorder;
 use crate::route::Match;
 use crate::telemetry::Telemetry;
 use crate::upstream;
@@ -60,6 +62,8 @@ pub fn stack(
         .layer(around(admit::admit))
         // Removes what ends at this hop, in both directions, and says who the caller is.
         .layer(around(headers::headers))
+        // Copies the body, while someone records.
+        .layer(around(record::record))
         // Reads a decision request's body into memory, if the limits allow it.
         .layer(around(buffer::buffer))
         // Judges the body, and edits or rejects it.
@@ -95,4 +99,5 @@ pub struct Shared {
     pub requests: Permits,
     /// The bytes of the large bodies that are held for inspection.
     pub buffered: Permits,
+    pub recorder: Recorder,
 }

@@ -2,6 +2,8 @@
 
 mod body_field;
 pub mod compare;
+mod decode;
+mod log_prefix;
 #[cfg(any(test, fuzzing))]
 pub mod oracle;
 mod records;
@@ -14,13 +16,16 @@ use std::io::{self, BufRead, BufReader, Read, Seek};
 use std::os::fd::AsFd;
 use std::path::Path;
 
+use bytes::Bytes;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::bufread::MultiGzDecoder;
+use http::{HeaderMap, Uri};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 
 pub use sender::{Answer, Sender};
 
+use crate::record::Record;
 use records::Records;
 
 /// Bad records that are shown with their line. The rest are only counted.
@@ -40,6 +45,11 @@ pub struct Reading {
     pub records: u64,
     pub bad_records: u64,
     pub first_bad_records: Vec<BadRecord>,
+    /// Records of requests to a path that has no route.
+    pub other_requests: u64,
+    /// The arrays that the records were in.
+    #[serde(skip)]
+    arrays: u64,
 }
 
 #[derive(Debug, Serialize)]
@@ -48,8 +58,19 @@ pub struct BadRecord {
     pub error: String,
 }
 
-/// Why a visitor does not take a body.
+/// One request of a traffic file.
+struct Recorded {
+    line: u64,
+    /// Absent, like all headers, for a bare body.
+    target: Option<Uri>,
+    headers: HeaderMap,
+    body: Bytes,
+}
+
+/// Why a visitor does not take a request.
 enum Skip {
+    /// It is no decision request.
+    Other,
     /// Counted, and the rest goes on.
     BadRecord(String),
     Stop(Error),
@@ -101,24 +122,26 @@ impl Traffic {
         Ok(())
     }
 
-    /// Calls `visit` with the line and bytes of each body. Fails if it takes none.
-    fn each_body(
+    /// Calls `visit` with each request. Fails if it takes none.
+    fn each_request(
         &self,
-        mut visit: impl FnMut(u64, &[u8]) -> Result<(), Skip>,
+        mut visit: impl FnMut(&Recorded) -> Result<(), Skip>,
     ) -> Result<Reading, Error> {
         let mut records = Records::new(self.decoded().map_err(|error| self.unreadable(error))?);
         if self.bodies_are_arrays && self.body_field.is_none() {
             records.read_arrays();
         }
-        let mut reading = Reading::default();
+        let (mut reading, mut other_path) = (Reading::default(), None);
         while let Some((line, record)) = records.next() {
             reading.records += 1;
-            let body = record.and_then(|record| match &self.body_field {
-                Some(path) => body_field::extract(record, path),
-                None => Ok(record.into()),
-            });
-            match body.map_err(Skip::BadRecord).and_then(|body| visit(line, &body)) {
+            let request = record.and_then(|record| self.request(line, record));
+            match request.as_ref().map_or_else(|why| Err(Skip::BadRecord(why.clone())), &mut visit)
+            {
                 Ok(()) => {}
+                Err(Skip::Other) => {
+                    reading.other_requests += 1;
+                    other_path = other_path.or(request.ok().and_then(|request| request.target));
+                }
                 Err(Skip::Stop(error)) => return Err(error),
                 Err(Skip::BadRecord(error)) => {
                     reading.bad_records += 1;
@@ -128,17 +151,35 @@ impl Traffic {
                 }
             }
         }
-        if reading.bad_records < reading.records {
+        reading.arrays = records.arrays;
+        if reading.bad_records + reading.other_requests < reading.records {
             return Ok(reading);
         }
-        Err(Error::Failed(match reading.first_bad_records.first() {
-            None => format!("{} has no records: it is empty", self.name),
-            Some(BadRecord { line, error }) => format!(
+        Err(Error::Failed(match (reading.first_bad_records.first(), other_path) {
+            (None, None) => format!("{} has no records: it is empty", self.name),
+            (None, Some(target)) => format!(
+                "no request in {} has the path of a route; the first is to {:?}",
+                self.name,
+                target.path()
+            ),
+            (Some(BadRecord { line, error }), _) => format!(
                 "{} has no usable record among {}; the first, on line {line}: {error}",
                 self.name,
                 grouped(reading.records),
             ),
         }))
+    }
+
+    fn request(&self, line: u64, record: &[u8]) -> Result<Recorded, String> {
+        let bare = |body| Recorded { line, target: None, headers: HeaderMap::new(), body };
+        if let Some(path) = &self.body_field {
+            return Ok(bare(body_field::extract(record, path)?.into_owned().into()));
+        }
+        let Some(record) = Record::parse(record) else {
+            return Ok(bare(Bytes::copy_from_slice(record)));
+        };
+        let (target, headers, body) = record.into_request()?;
+        Ok(Recorded { line, target: Some(target), headers, body: body.into() })
     }
 
     /// The file's text: inflated if it is gzip, and UTF-8 if it has a UTF-16 BOM.

@@ -25,7 +25,7 @@ use http_body_util::Either;
 pub use dial::{Descriptors, Dialer, Outages};
 pub use error::{Error, ErrorKind};
 pub use http1::Tunnel;
-pub use request::{Request, RequestBody};
+pub use request::{Request, RequestBody, Unread};
 
 use crate::config::file::UpstreamProtocol;
 use crate::config::settings;

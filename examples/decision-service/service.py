@@ -3,7 +3,7 @@
     uvicorn service:app --port 8000 --no-access-log
 
 GUARD picks the guard's form: `original` (the default), `removed`, or `trusting`, which leaves the
-judgement to sordino. RECORD_TO names a file that gets a sample of the request bodies.
+judgement to sordino.
 """
 
 import logging
@@ -20,8 +20,6 @@ from pydantic import BaseModel, PositiveFloat
 GUARD = os.environ.get("GUARD", "original")
 if GUARD not in ("original", "removed", "trusting"):
     sys.exit(f"GUARD is {GUARD!r}; it must be original, removed or trusting")
-RECORD_TO = os.environ.get("RECORD_TO")
-RECORD_SHARE = float(os.environ.get("RECORD_SHARE", "0.01"))
 
 Action = Literal["no_ad", "pod_1", "pod_2", "pod_3"]
 COOLDOWN_SECONDS: dict[Action, int] = {"no_ad": 0, "pod_1": 300, "pod_2": 600, "pod_3": 900}
@@ -119,8 +117,6 @@ app = FastAPI()
 
 @app.post("/v1/decide")
 async def decide(body: DecisionRequest, request: Request) -> Decision:
-    if RECORD_TO and random.random() < RECORD_SHARE:
-        record(await request.body(), RECORD_TO)
     return guard_and_decide(body, GUARD == "trusting" and "sordino-posteriors" in request.headers)
 
 
@@ -128,12 +124,6 @@ async def decide(body: DecisionRequest, request: Request) -> Decision:
 async def decide_batch(batch: Batch, request: Request) -> list[Decision]:
     annotated = "sordino-posteriors" in request.headers
     return [guard_and_decide(body, annotated) for body in batch.requests]
-
-
-def record(body: bytes, path: str) -> None:
-    """Keeps the bytes as they came. The parsed model no longer tells absent from null."""
-    with open(path, "ab") as sample:
-        sample.write(body + b"\n")
 
 
 @app.get("/healthz")

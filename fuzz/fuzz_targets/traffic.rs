@@ -1,4 +1,4 @@
-//! The reader of traffic files, on any bytes, for panics and memory.
+//! The readers of traffic files and of a page of metrics, on any bytes, for panics and memory.
 
 #![no_main]
 

@@ -15,7 +15,7 @@ use crate::traffic::{self, Traffic};
 
 #[derive(Args)]
 pub(super) struct ConfigFile {
-    /// The config file
+    /// The config file, or Helm values that hold it
     #[arg(short = 'c', long = "config", value_name = "FILE", env = "SORDINO_CONFIG")]
     pub(super) path: PathBuf,
 }
@@ -92,7 +92,7 @@ fn header(text: &str) -> Result<(HeaderName, HeaderValue), &'static str> {
 
 #[derive(Args)]
 pub(super) struct TrafficFile {
-    /// Recorded bodies: JSON Lines, a JSON array or concatenated objects, gzipped or not; - is stdin
+    /// What `record` wrote, or bodies as JSON Lines, a JSON array or a container log; - is stdin
     #[arg(value_name = "TRAFFIC")]
     traffic: PathBuf,
     /// Take each body, as an object or a JSON string, from this dotted path of a log record

@@ -9,17 +9,18 @@ use clap::Args;
 use super::arguments::{ConfigFile, RequestHead, TrafficFile};
 use super::text::{inert, list, table};
 use super::{Error, print};
-use crate::traffic::compare::{Against, Comparison, Outcome};
-use crate::traffic::replay::{self, Report, VariantReport};
+use crate::traffic::compare::{Against, Comparison, Moved, Outcome};
+use crate::traffic::replay::{self, Report, Usual, VariantReport};
 use crate::traffic::{Reading, grouped};
 
-/// Judge recorded bodies; with --against, prove that the treatment changes no answer
+/// Judge recorded requests; with --against, prove the treatment on the service itself
 ///
 /// Says what enforce mode would do, whatever the config's mode is.
 #[derive(Args)]
 #[command(after_help = "Examples:
   sordino replay --config sordino.yaml traffic.jsonl
-  sordino replay --config sordino.yaml --against http://127.0.0.1:8000 traffic.jsonl")]
+  sordino replay --config sordino.yaml --against http://127.0.0.1:8000 \\
+    --guard-metric posteriors_missing_total traffic.jsonl")]
 pub(super) struct Replay {
     #[command(flatten)]
     config: ConfigFile,
@@ -35,12 +36,25 @@ pub(super) struct Replay {
     head: RequestHead,
     /// Makes real calls to the service at this URL: each body that the treatment changes is sent
     /// twice as it was and once as treated, so use an instance whose decisions are not recorded.
-    /// Without a path, --path or the route's first path is used
+    /// Without a path, a record's own is used, or --path, or the route's first
     #[arg(long, value_name = "URL")]
     against: Option<String>,
     /// A dotted path in the answers that may differ, such as a timestamp or an id; repeatable
     #[arg(long = "ignore-field", value_name = "PATH", requires = "against")]
     ignore_fields: Vec<String>,
+    /// The service's counter of its guard's warnings, to measure them; every request is then sent
+    #[arg(long, value_name = "NAME", requires = "against")]
+    guard_metric: Option<String>,
+    /// The Prometheus page that has that counter [default: the service's /metrics]
+    #[arg(long, value_name = "URL", requires = "guard_metric")]
+    metrics_url: Option<String>,
+    /// For a random policy: the dotted path in the answers whose values' shares are compared
+    #[arg(long, value_name = "PATH", requires = "against")]
+    compare_field: Option<String>,
+    /// How far a share may move
+    #[arg(long, value_name = "SHARE", default_value_t = 0.05, requires = "compare_field")]
+    #[arg(value_parser = tolerance)]
+    tolerance: f64,
     /// The most calls in flight
     #[arg(long, value_name = "N", default_value_t = 4, requires = "against")]
     #[arg(value_parser = clap::value_parser!(u16).range(1..=256))]
@@ -50,24 +64,30 @@ pub(super) struct Replay {
     rate: NonZeroU32,
 }
 
+fn tolerance(text: &str) -> Result<f64, &'static str> {
+    let share = text.parse().ok().filter(|&share| share > 0.0 && share < 1.0);
+    share.ok_or("it is a share between 0 and 1, such as 0.05")
+}
+
 impl Replay {
     pub(super) fn run(self) -> Result<(), Error> {
         let config = self.config.load()?;
         let against = self.against.map(|url| Against {
             url,
             ignore_fields: self.ignore_fields,
+            compare_field: self.compare_field,
+            tolerance: self.tolerance,
+            guard_metric: self.guard_metric,
+            metrics_url: self.metrics_url,
             concurrency: self.concurrency.into(),
             rate: self.rate,
         });
         let routed = self.head.route(&config.judge)?;
-        let comparer =
-            against.map(|against| against.start(&config.upstream, routed.target.as_deref()));
-        let report = replay::replay(
-            routed.route,
-            &routed.head(),
-            self.traffic.open()?,
-            comparer.transpose()?,
-        )?;
+        let usual =
+            Usual { route: routed.route, head: routed.head(), target: routed.target.as_deref() };
+        let traffic = self.traffic.open()?;
+        let comparer = against.map(|against| against.start(&config.upstream)).transpose()?;
+        let report = replay::replay(&config.judge, &usual, traffic, comparer)?;
         print(if self.json {
             format!("{:#}\n", serde_json::json!(report))
         } else {
@@ -75,10 +95,13 @@ impl Replay {
         })?;
 
         let mut findings = Vec::new();
-        for outcome in [Outcome::Changed, Outcome::Inconclusive] {
+        for outcome in [Outcome::Changed, Outcome::Noisy, Outcome::Inconclusive] {
             let variants = compared(&report).filter(|(_, comparison)| comparison.result == outcome);
-            let names: Vec<_> = variants.map(|(variant, _)| inert(&variant.variant)).collect();
+            let names: Vec<_> = variants.map(|(variant, _)| name(&report, variant)).collect();
             findings.extend((!names.is_empty()).then(|| format!("{outcome}: {}", list(names))));
+        }
+        if report.guard.is_some_and(|moved| moved.originals == 0.0) && findings.is_empty() {
+            findings.push("inconclusive: no original moved --guard-metric".into());
         }
         if self.fail_on_anomaly && !report.anomalies.is_empty() {
             findings.push(format!("anomalies: {}", counts(&report.anomalies)));
@@ -91,6 +114,15 @@ fn compared(report: &Report) -> impl Iterator<Item = (&VariantReport, &Compariso
     report.variants.iter().filter_map(|variant| Some((variant, variant.comparison.as_ref()?)))
 }
 
+/// A variant, with its route where the report has several.
+fn name(report: &Report, variant: &VariantReport) -> String {
+    let has_others = report.variants.iter().any(|other| other.route != variant.route);
+    match variant.route.as_ref().filter(|_| has_others) {
+        Some(route) => format!("{} ({route})", inert(&variant.variant)),
+        None => inert(&variant.variant),
+    }
+}
+
 fn counts(counts: &BTreeMap<impl Display, u64>) -> String {
     list(counts.iter().map(|(name, count)| format!("{} {name}", grouped(*count))))
 }
@@ -99,7 +131,7 @@ fn as_text(report: &Report) -> String {
     let row = |v: &VariantReport| {
         format!(
             "{}\t{}\t{}\t{}\t{} -> {}\t{}",
-            inert(&v.variant),
+            name(report, v),
             v.policy,
             grouped(v.requests),
             counts(&v.posteriors),
@@ -111,7 +143,7 @@ fn as_text(report: &Report) -> String {
     let heading = "VARIANT\tPOLICY\tREQUESTS\tPOSTERIORS\tWARNINGS\tANOMALIES".to_owned();
     let mut text = table([heading].into_iter().chain(report.variants.iter().map(row)));
     text += &format!(
-        "\n{} requests. An unmodified guard writes {} warnings today, and {} behind sordino in \
+        "\n{} requests. Predicted: an unmodified guard writes {} warnings today, and {} behind sordino in \
          enforce mode.\nAnomalies: {}.\n",
         grouped(report.requests),
         grouped(report.warnings_before),
@@ -142,11 +174,18 @@ fn comparisons(report: &Report) -> String {
         return "The treatment changes no body, so no call was made.\n".into();
     }
     let mut text = table(compared(report).map(|(variant, comparison)| {
-        format!("{}\t{}\t{}", inert(&variant.variant), comparison.result, comparison.reason)
+        format!("{}\t{}\t{}", name(report, variant), comparison.result, inert(&comparison.reason))
     }));
+    text += &match report.guard {
+        Some(Moved { originals, treated }) => format!(
+            "\nMeasured: the guard's counter moved by {originals} for the originals, and by \
+             {treated} for the treated.\n"
+        ),
+        None => "\nThe warnings are only predicted. --guard-metric measures them.\n".into(),
+    };
     for (variant, comparison) in compared(report) {
         for example in &comparison.examples {
-            text += &format!("\n{}, line {}:\n", inert(&variant.variant), example.line);
+            text += &format!("\n{}, line {}:\n", name(report, variant), example.line);
             let answers = [
                 ("original", &example.original),
                 ("treated", &example.treated),
@@ -160,11 +199,15 @@ fn comparisons(report: &Report) -> String {
 
 /// Empty if every record was usable.
 pub(super) fn bad_records(reading: &Reading) -> String {
+    let mut text = match reading.other_requests {
+        0 => String::new(),
+        others => format!("{} requests are to other paths.\n", grouped(others)),
+    };
     if reading.bad_records == 0 {
-        return String::new();
+        return text;
     }
     let (bad, all) = (grouped(reading.bad_records), grouped(reading.records));
-    let mut text = format!("\n{bad} of {all} records were skipped:\n");
+    text += &format!("\n{bad} of {all} records were skipped:\n");
     for record in &reading.first_bad_records {
         text += &format!("  line {}: {}\n", record.line, inert(&record.error));
     }

@@ -9,6 +9,7 @@ use clap::Args;
 
 use super::arguments::ConfigFile;
 use super::{Error, drain};
+use crate::admin::ControlSocket;
 use crate::app::{App, Signals};
 use crate::config::Watch;
 use crate::net::Heap;
@@ -38,6 +39,9 @@ pub(super) struct Run {
     /// Start draining, and go on serving, once this file exists; see `sordino drain`
     #[arg(long, value_name = "FILE")]
     drain_file: Option<PathBuf>,
+    /// Open this Unix socket, with mode 0600, for `sordino record`
+    #[arg(long, value_name = "PATH")]
+    control_socket: Option<PathBuf>,
 }
 
 impl Run {
@@ -57,12 +61,16 @@ impl Run {
         if let Some(path) = &self.drain_file {
             drain::clear(path)?;
         }
+        let control = self.control_socket.as_ref().map(|path| {
+            let refused = |error| format!("--control-socket {}: {error}", path.display());
+            ControlSocket::bind(path).map_err(|error| Error::Usage(refused(error)))
+        });
+        let control = control.transpose()?;
         block_on(async {
             let signals = Signals::take()?;
-            match App::start(config, stdout()?, heap)?
-                .run(watch, self.drain_file.as_deref(), signals)
-                .await
-            {
+            let app = App::start(config, stdout()?, heap)?;
+            control.iter().try_for_each(|socket| app.take_orders(socket))?;
+            match app.run(watch, self.drain_file.as_deref(), signals).await {
                 true => Ok(()),
                 // No message: stderr may be the very pipe that is stalled.
                 false => std::process::exit(1),

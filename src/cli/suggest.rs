@@ -1,6 +1,7 @@
 //! `sordino suggest`
 
 use std::io::Write;
+use std::path::PathBuf;
 
 use clap::Args;
 
@@ -9,7 +10,7 @@ use super::replay::bad_records;
 use super::{Error, print};
 use crate::traffic::suggest::{self, Hints};
 
-/// Write a config from recorded bodies, with the evidence for each choice
+/// Write a config from recorded requests, with the evidence for each choice
 ///
 /// The config goes to stdout, in observe mode. What traffic cannot tell is marked ASSUMED.
 #[derive(Args)]
@@ -20,16 +21,22 @@ pub(super) struct Suggest {
     /// Write Helm values in place of a config file
     #[arg(long)]
     helm: bool,
-    /// The dotted path of the variant, if the guess is wrong
+    /// The variant, if the guess is wrong: a dotted path, header:NAME, query:NAME or path:NAME
     #[arg(long, value_name = "PATH")]
     variant_field: Option<String>,
     /// The dotted path of the posteriors, if the guess is wrong
     #[arg(long, value_name = "PATH")]
     posteriors_field: Option<String>,
+    /// The dotted path of a batch's items, or . for a body that is the array, if the guess is wrong
+    #[arg(long, value_name = "PATH")]
+    each: Option<String>,
+    /// The service's .proto file or descriptor set, for gRPC, Twirp and Connect
+    #[arg(long, value_name = "FILE")]
+    proto: Option<PathBuf>,
     /// The service's actions, for traffic that never names them
     #[arg(long, value_name = "A,B,...", value_delimiter = ',')]
     actions: Vec<String>,
-    /// The path of decision requests [default: /v1/decide]
+    /// The path of decision requests, or its template [default: the records' own, or /v1/decide]
     #[arg(long)]
     path: Option<String>,
     /// The service's URL [default: http://127.0.0.1:8000]
@@ -40,8 +47,19 @@ pub(super) struct Suggest {
 impl Suggest {
     pub(super) fn run(self) -> Result<(), Error> {
         let traffic = self.traffic.open()?;
-        let Self { helm, variant_field, posteriors_field, actions, path, upstream, .. } = self;
-        let hints = Hints { helm, variant_field, posteriors_field, actions, path, upstream };
+        let Self {
+            helm,
+            variant_field,
+            posteriors_field,
+            each,
+            actions,
+            path,
+            proto,
+            upstream,
+            ..
+        } = self;
+        let hints =
+            Hints { helm, variant_field, posteriors_field, each, actions, path, proto, upstream };
         let (yaml, read) = suggest::suggest(traffic, &hints)?;
         let _ = write!(std::io::stderr(), "{}", bad_records(&read));
         print(yaml)

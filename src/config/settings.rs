@@ -72,6 +72,7 @@ impl Server {
 pub struct Proxy {
     pub mode: Mode,
     pub max_requests: usize,
+    pub max_body_bytes: usize,
     pub max_buffered_bytes: usize,
     pub caller_timeout: Duration,
     pub stream_timeout: Duration,
@@ -100,6 +101,7 @@ impl Proxy {
             mode: file.mode,
             max_requests: (limits.max_requests)
                 .unwrap_or(2 * limits.max_connections.max(USUAL_CONNECTIONS)),
+            max_body_bytes: limits.max_body_bytes.0,
             max_buffered_bytes: limits.max_buffered_bytes.0,
             caller_timeout: limits.caller_timeout.0,
             stream_timeout: limits.stream_timeout.0,

@@ -52,6 +52,11 @@ fn from_yaml<T: de::DeserializeOwned>(text: &str) -> Result<T, Invalid> {
 pub(super) struct Outline(HashMap<String, (u64, Outline)>);
 
 impl Outline {
+    /// What is below `key`.
+    pub(super) fn take(&mut self, key: &str) -> Self {
+        self.0.remove(key).map(|(_, below)| below).unwrap_or_default()
+    }
+
     /// The line of the last key of `path` that the document has.
     pub(super) fn line(&self, path: &[&str]) -> Option<u64> {
         let (line, below) = self.0.get(*path.first()?)?;

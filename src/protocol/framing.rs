@@ -40,6 +40,15 @@ impl Framing {
         Ok(Self { format, is_grpc, encoding })
     }
 
+    /// The header that names the compression of a body with these headers.
+    pub fn encoding_header(headers: &HeaderMap) -> HeaderName {
+        if Protocol::of(headers) == Protocol::Grpc {
+            GRPC_ENCODING.clone()
+        } else {
+            CONTENT_ENCODING
+        }
+    }
+
     /// The message, inflated to at most `limit` bytes. [`Framing::wrap`] then undoes this.
     pub fn unwrap(
         &mut self,

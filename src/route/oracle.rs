@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use bytes::Bytes;
 use http::HeaderMap;
 use prost::encoding::{DecodeContext, WireType, decode_key, decode_varint, skip_field};
-use prost_reflect::{DynamicMessage, MapKey, ReflectMessage, Value};
+use prost_reflect::{DynamicMessage, MapKey, MessageDescriptor, ReflectMessage, Value};
 
 use super::{Head, Inspection, Match, Route};
 use crate::config::{Config, Overrides};
@@ -96,7 +96,7 @@ impl Layout {
     }
 
     fn check(&self, body: &[u8]) -> Vec<Treatment> {
-        let tree = self.decode(body);
+        let tree = self.decode(body).filter(|tree| !has_mistyped_map(body, &tree.descriptor()));
         let mut inspection = match self.inspect(body) {
             Ok(inspection) => inspection,
             Err(Uninspected::InvalidProtobuf) if tree.is_none() => return Vec::new(),
@@ -180,6 +180,28 @@ impl Layout {
         let are_kept = entries.iter().all(|entry| now.any(|kept| kept == entry));
         assert!(are_kept || treatments.contains(&Treatment::Strip));
     }
+}
+
+/// prost-reflect takes a map's field for an entry whatever its wire type. Protobuf's own parsers
+/// take it for an unknown field, as the scan does.
+fn has_mistyped_map(mut wire: &[u8], kind: &MessageDescriptor) -> bool {
+    while let Ok((number, wire_type)) = decode_key(&mut wire) {
+        let (field, mut content) = (kind.get_field(number), wire);
+        let is_delimited = wire_type == WireType::LengthDelimited;
+        if field.as_ref().is_some_and(|field| field.is_map() && !is_delimited)
+            || skip_field(wire_type, number, &mut wire, DecodeContext::default()).is_err()
+        {
+            return true;
+        }
+        if let Some(prost_reflect::Kind::Message(inner)) = field.map(|field| field.kind())
+            && is_delimited
+            && let Ok(length) = decode_varint(&mut content)
+            && has_mistyped_map(&content[..length as usize], &inner)
+        {
+            return true;
+        }
+    }
+    false
 }
 
 /// Sorts the fields of a message, and of those along `path`, into others and posteriors.
@@ -272,7 +294,7 @@ mod tests {
     }
 
     /// A message of `kind`, in which any field may come several times, among unknown ones.
-    fn message(random: &mut Rng, kind: &prost_reflect::MessageDescriptor, depth: u32) -> Vec<u8> {
+    fn message(random: &mut Rng, kind: &MessageDescriptor, depth: u32) -> Vec<u8> {
         let (fields, mut wire): (Vec<_>, _) = (kind.fields().collect(), Vec::new());
         for _ in 0..random.u32(..=depth.min(4)) {
             let field = &fields[random.usize(..fields.len())];

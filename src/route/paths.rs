@@ -28,7 +28,7 @@ struct Target {
 pub struct Match {
     /// An index into the routes.
     pub route: usize,
-    pub(super) values: Vec<(CompactString, CompactString)>,
+    pub values: Vec<(CompactString, CompactString)>,
 }
 
 /// Why a path cannot be added.

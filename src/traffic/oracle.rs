@@ -1,7 +1,9 @@
 //! What must hold of the traffic reader on any bytes. The unit test and the fuzz target share it.
 
 use super::body_field;
+use super::compare::guard;
 use super::records::Records;
+use crate::record::Record;
 
 /// Panics if the reader panics, stands still, or holds more than a few times its input.
 pub fn check(input: &[u8]) {
@@ -16,9 +18,16 @@ pub fn check(input: &[u8]) {
             assert!(matches!(record, [b'{', .., b'}']), "a record is an object");
             let body = body_field::extract(record, "a.b").unwrap_or_default();
             assert!(body.len() <= record.len());
+            Record::parse(record).map(Record::into_request);
         }
     }
     assert!(records.buffered() <= 4 * input.len() + 4096);
+
+    // A page of metrics keeps a series whatever its label holds.
+    let text = String::from_utf8_lossy(input);
+    guard::total(&text, "a");
+    let label = text.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n");
+    assert_eq!(guard::total(&format!("a{{b=\"{label}\"}} 2\na 3"), "a"), Some(5.0));
 
     // Wherever the input is JSON Lines, each line has to come out as it is.
     let lines = || input.split(|&byte| byte == b'\n');
@@ -33,8 +42,22 @@ pub fn check(input: &[u8]) {
 
 #[test]
 fn the_reader_survives_any_mixture_of_json_and_junk() {
-    let parts =
-        ["{", "}", "[", "]", ",", "\n", "\r\n", "  ", "\"", "\\", "{\"a\":{\"b\":{}}}", "x"];
+    let parts = [
+        "{",
+        "}",
+        "[",
+        "]",
+        ",",
+        "\n",
+        "\r\n",
+        "  ",
+        "\"",
+        "\\",
+        "{\"a\":{\"b\":{}}}",
+        "x",
+        "1 stdout F ",
+        "1 stdout P ",
+    ];
     let mut random = fastrand::Rng::with_seed(48);
     for _ in 0..20_000 {
         let input: String = (0..random.usize(..12)).filter_map(|_| random.choice(parts)).collect();

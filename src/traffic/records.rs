@@ -1,4 +1,4 @@
-//! Splits a stream into JSON objects: one to a line, run together, or in an array.
+//! Splits a stream into JSON objects: one to a line, run together, in an array, or in a log.
 //!
 //! A bad record costs only itself. The search for the next one starts from where the bad one
 //! began, not from where the parser gave up, which for a line cut short is in a later record.
@@ -6,6 +6,8 @@
 use std::io::{self, Read};
 
 use jiter::{Jiter, JiterErrorType, JsonErrorType};
+
+use super::log_prefix::{self, Runtime};
 
 const MAX_RECORD_BYTES: usize = 32 << 20;
 const READ_BYTES: usize = 256 << 10;
@@ -25,8 +27,12 @@ pub(super) struct Records<R> {
     in_array: bool,
     /// Whether a `[` here would open the file's array, rather than be a record of a wrong type.
     array_may_open: bool,
-    /// The byte with which a record begins.
-    opening: u8,
+    /// An array is a record too.
+    takes_arrays: bool,
+    /// How many arrays of records have been opened.
+    pub(super) arrays: u64,
+    /// The latest line of a log, without the runtime's prefixes.
+    log_line: Vec<u8>,
 }
 
 impl<R: Read> Records<R> {
@@ -41,13 +47,15 @@ impl<R: Read> Records<R> {
             indent: (0, true),
             in_array: false,
             array_may_open: true,
-            opening: b'{',
+            takes_arrays: false,
+            arrays: 0,
+            log_line: Vec::new(),
         }
     }
 
-    /// Has each record be an array, in place of an object.
+    /// Takes an array for one record, and not for a list of them.
     pub(super) fn read_arrays(&mut self) {
-        (self.opening, self.array_may_open) = (b'[', false);
+        (self.takes_arrays, self.array_may_open) = (true, false);
     }
 
     /// The next record's first line, and its bytes or what is wrong with it.
@@ -57,11 +65,8 @@ impl<R: Read> Records<R> {
             return Some((self.line, Err(format!("the rest of the file cannot be read: {error}"))));
         };
         let line = self.line;
-        let measured = match self.opening {
-            opening if opening == first => self.measure(),
-            b'[' => Err("not a JSON array".into()),
-            _ => Err("not a JSON object".into()),
-        };
+        let measured =
+            if self.opens_record(first) { self.measure() } else { Err(self.wrong_type()) };
         match measured {
             Ok(length) => {
                 let record = self.start..self.start + length;
@@ -70,6 +75,7 @@ impl<R: Read> Records<R> {
                 (self.start, self.indent.1, self.array_may_open) = (record.end, false, false);
                 Some((line, Ok(&self.buffer[record])))
             }
+            Err(_) if first != b'{' && self.is_at_log_line() => Some((line, self.log_record())),
             Err(error) => {
                 self.skip_bad_record(first);
                 Some((line, Err(error)))
@@ -77,9 +83,62 @@ impl<R: Read> Records<R> {
         }
     }
 
+    fn opens_record(&self, first: u8) -> bool {
+        first == b'{' || first == b'[' && self.takes_arrays
+    }
+
+    fn wrong_type(&self) -> String {
+        if self.takes_arrays { "not a JSON array" } else { "not a JSON object" }.into()
+    }
+
+    fn is_at_log_line(&mut self) -> bool {
+        let starts_line = self.indent.1 && !self.in_array;
+        let text = self.ahead(log_prefix::MAX_BYTES);
+        starts_line && (Runtime::of(text).is_some() || log_prefix::json_start(text).is_some())
+    }
+
+    /// The JSON that fills the rest of a log's line, joined with the lines that go on with it.
+    fn log_record(&mut self) -> Result<&[u8], String> {
+        self.log_line.clear();
+        let mut prefix = Runtime::of(self.ahead(log_prefix::MAX_BYTES));
+        loop {
+            self.start += prefix.map_or(0, |prefix| prefix.length);
+            self.take_line();
+            let Some(cut) = prefix.filter(|prefix| prefix.is_partial) else { break };
+            prefix = Runtime::of(self.ahead(log_prefix::MAX_BYTES));
+            if prefix.is_none_or(|next| next.is_stdout != cut.is_stdout) {
+                return Err("the rest of this partial line does not follow it".into());
+            }
+        }
+        if self.log_line.len() > MAX_RECORD_BYTES {
+            return Err("larger than 32 MiB".into());
+        }
+        let start = log_prefix::json_start(&self.log_line);
+        let start = start.filter(|&start| self.opens_record(self.log_line[start]));
+        let record = self.log_line[start.ok_or_else(|| self.wrong_type())?..].trim_ascii_end();
+        let mut json = Jiter::new(record).with_allow_inf_nan();
+        let whole = json.next_skip().and_then(|()| json.finish());
+        whole.map(|()| record).map_err(|error| format!("not valid JSON: {}", error.error_type))
+    }
+
+    /// Moves past this line's end, and adds its text to `log_line` until that is too large.
+    fn take_line(&mut self) {
+        while self.peek().is_some_and(|byte| !matches!(byte, b'\n' | b'\r')) {
+            let unread = &self.buffer[self.start..];
+            let length = memchr::memchr2(b'\n', b'\r', unread).unwrap_or(unread.len());
+            if self.log_line.len() <= MAX_RECORD_BYTES {
+                self.log_line.extend(&unread[..length]);
+            }
+            self.start += length;
+        }
+        while let Some(end @ (b'\n' | b'\r')) = self.peek() {
+            self.advance(end);
+        }
+    }
+
     #[cfg(any(test, fuzzing))]
     pub(super) fn buffered(&self) -> usize {
-        self.buffer.capacity()
+        self.buffer.capacity().max(self.log_line.capacity())
     }
 
     /// Reads more, and says whether there was any.
@@ -126,6 +185,7 @@ impl<R: Read> Records<R> {
                 0xEF if self.ahead(BOM.len()).starts_with(BOM) => self.start += BOM.len() - 1,
                 b'[' if self.array_may_open && self.opens_array_of_objects() => {
                     (self.in_array, self.array_may_open) = (true, false);
+                    self.arrays += 1;
                 }
                 b']' if self.in_array => (self.in_array, self.array_may_open) = (false, true),
                 _ => return Some(byte),

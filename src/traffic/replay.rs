@@ -2,14 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use bytes::Bytes;
+use http::HeaderMap;
 use indexmap::IndexMap;
 use serde::Serialize;
+use smallvec::SmallVec;
 
-use super::compare::{Comparer, Comparison, Pair};
-use super::{Error, Reading, Skip, Traffic};
+use super::compare::{Comparer, Comparison, Moved, Pair};
+use super::{Error, Reading, Recorded, Skip, Traffic};
 use crate::policy::{Anomaly, Policy, State, Treatment, Verdict};
-use crate::route::{Head, Route};
+use crate::route::{Edit, Head, Inspection, Judge, Route};
 
 /// Rows for the variants of one rule. Further ones share that rule's `_other`.
 const VARIANTS_PER_RULE: usize = 256;
@@ -19,7 +20,7 @@ const MAX_NAME_BYTES: usize = 256;
 pub struct Report {
     #[serde(flatten)]
     pub reading: Reading,
-    /// Absent for the route of `decision`.
+    /// The route of the bodies that have no path of their own. Absent for that of `decision`.
     pub route: Option<String>,
     /// Each item of a batch is one.
     pub requests: u64,
@@ -27,9 +28,12 @@ pub struct Report {
     pub uninspected_items: u64,
     pub anomalies: BTreeMap<Anomaly, u64>,
     pub rejected: u64,
+    /// Predicted from the config.
     pub warnings_before: u64,
     pub warnings_after: u64,
     pub against: Option<String>,
+    /// Measured on the service.
+    pub guard: Option<Moved>,
     /// Largest first.
     pub variants: Vec<VariantReport>,
 }
@@ -37,6 +41,8 @@ pub struct Report {
 #[derive(Debug, Serialize)]
 pub struct VariantReport {
     pub variant: String,
+    /// Absent for the route of `decision`.
+    pub route: Option<String>,
     pub rule: String,
     pub policy: Policy,
     pub requests: u64,
@@ -51,9 +57,10 @@ pub struct VariantReport {
 }
 
 impl VariantReport {
-    fn new(variant: &str, verdict: &Verdict<'_>) -> Self {
+    fn new(route: &Route, variant: &str, verdict: &Verdict<'_>) -> Self {
         Self {
             variant: variant.to_owned(),
+            route: route.name.as_deref().map(Into::into),
             rule: verdict.rule.pattern.clone(),
             policy: verdict.rule.policy,
             requests: 0,
@@ -76,17 +83,17 @@ impl VariantReport {
     }
 }
 
-/// The rows, and for each rule the positions of its variants among them.
+/// The rows, and for each route and rule the positions of its variants among them.
 #[derive(Default)]
 struct Rows<'j> {
     rows: Vec<VariantReport>,
-    by_rule: hashbrown::HashMap<&'j str, IndexMap<String, usize>>,
+    by_rule: hashbrown::HashMap<(Option<&'j str>, &'j str), IndexMap<String, usize>>,
 }
 
 impl<'j> Rows<'j> {
     /// Counts a verdict, and gives the position of its row.
-    fn add(&mut self, verdict: &Verdict<'j>) -> usize {
-        let names = self.by_rule.entry(&verdict.rule.pattern).or_default();
+    fn add(&mut self, route: &'j Route, verdict: &Verdict<'j>) -> usize {
+        let names = self.by_rule.entry((route.name.as_deref(), &verdict.rule.pattern)).or_default();
         let mut name = verdict.variant.as_deref().unwrap_or("_none");
         if name.len() > MAX_NAME_BYTES
             || names.len() >= VARIANTS_PER_RULE && !names.contains_key(name)
@@ -95,7 +102,7 @@ impl<'j> Rows<'j> {
         }
         let row = names.get(name).copied().unwrap_or_else(|| {
             names.insert(name.to_owned(), self.rows.len());
-            self.rows.push(VariantReport::new(name, verdict));
+            self.rows.push(VariantReport::new(route, name, verdict));
             self.rows.len() - 1
         });
         self.rows[row].add(verdict);
@@ -103,42 +110,95 @@ impl<'j> Rows<'j> {
     }
 }
 
-pub fn replay(
-    route: &Route,
-    head: &Head<'_>,
-    traffic: Traffic,
-    comparer: Option<Comparer>,
-) -> Result<Report, Error> {
-    let url = comparer.as_ref().map(|comparer| comparer.url.clone());
-    let (mut rows, mut uninspected_items) = (Rows::default(), 0);
-    let reading = traffic.with_arrays(route.codec.reads_an_array()).each_body(|line, body| {
-        let original = Bytes::copy_from_slice(body);
-        let inspected = route.inspect(head, &original);
-        let mut inspection =
-            inspected.map_err(|reason| Skip::BadRecord(reason.describe().into()))?;
-        uninspected_items += inspection.items.iter().filter(|item| item.is_none()).count() as u64;
-        let mut edited = Vec::new();
-        for (_, verdict) in inspection.verdicts() {
-            let row = rows.add(verdict);
-            let is_edited = matches!(verdict.treatment, Treatment::Fill | Treatment::Strip);
-            if comparer.is_some() && is_edited && !edited.contains(&row) {
-                edited.push(row);
-            }
+/// How a body is sent that has no path of its own. Its headers go with every request.
+pub struct Usual<'a> {
+    pub route: &'a Route,
+    pub head: Head<'a>,
+    /// Absent if no path was given and the route's first is a template.
+    pub target: Option<&'a str>,
+}
+
+impl Usual<'_> {
+    fn headers_with(&self, recorded: &HeaderMap) -> HeaderMap {
+        let mut headers = recorded.clone();
+        headers.extend(self.head.headers.clone());
+        headers
+    }
+
+    /// The request in both forms, if the comparison wants it. `items` has each item's row.
+    fn pair(
+        &self,
+        comparer: &Comparer,
+        request: &Recorded,
+        mut inspection: Inspection<'_>,
+        items: Vec<Option<usize>>,
+    ) -> Result<Option<Pair>, Error> {
+        let is_rejected = inspection.rejection().is_some();
+        let edit = inspection.edit.take().filter(|_| !is_rejected);
+        if edit.is_none() && !comparer.measures_guard {
+            return Ok(None);
         }
-        let edit = inspection.edit.take().filter(|_| inspection.rejection().is_none());
-        let Some((comparer, edit)) = comparer.as_ref().zip(edit) else { return Ok(()) };
-        let mut annotated = head.headers.clone();
+        let edits = |it: &Verdict<'_>| matches!(it.treatment, Treatment::Fill | Treatment::Strip);
+        let edited = (items.iter().zip(&inspection.items))
+            .filter_map(|(row, verdict)| {
+                row.filter(|_| edit.is_some() && verdict.as_ref().is_some_and(edits))
+            })
+            .collect();
+        let own =
+            request.target.as_ref().and_then(|target| Some(target.path_and_query()?.as_str()));
+        let target = comparer.path.as_deref().or(own).or(self.target).ok_or_else(|| {
+            Error::Usage("--against: the route's path is a template; give --path".into())
+        })?;
+        let headers = self.headers_with(&request.headers);
+        let mut annotated = headers.clone();
         inspection.annotate(|name, value| {
             let value = value.as_bytes().try_into();
             annotated.insert(name, value.expect("action names have no control characters"));
         });
-        let (original, treated) =
-            ((head.headers.clone(), original), (annotated, edit.into_bytes()));
-        comparer.offer(Pair { rows: edited, line, original, treated }).map_err(Skip::Stop)
+        let treated = edit.map_or_else(|| request.body.clone(), Edit::into_bytes);
+        Ok(Some(Pair {
+            line: request.line,
+            target: target.into(),
+            items,
+            edited,
+            original: (headers, request.body.clone()),
+            treated: (!is_rejected).then_some((annotated, treated)),
+            answer: inspection.route.method.as_ref().map(|method| method.output()),
+        }))
+    }
+}
+
+pub fn replay<'j>(
+    judge: &'j Judge,
+    usual: &Usual<'j>,
+    traffic: Traffic,
+    comparer: Option<Comparer>,
+) -> Result<Report, Error> {
+    let (url, route) = (comparer.as_ref().map(|comparer| comparer.url.clone()), usual.route);
+    let (mut rows, mut uninspected_items) = (Rows::default(), 0);
+    let reading = traffic.with_arrays(route.codec.reads_an_array()).each_request(|request| {
+        let inspected = match &request.target {
+            None => route.inspect(&usual.head, &request.body),
+            Some(target) => {
+                let (found, _) = judge.paths.find(target.path()).ok_or(Skip::Other)?;
+                let headers = usual.headers_with(&request.headers);
+                let head = Head { headers: &headers, found: &found, query: target.query() };
+                judge.routes[found.route].inspect(&head, &request.body)
+            }
+        };
+        let inspection = inspected.map_err(|reason| Skip::BadRecord(reason.describe().into()))?;
+        uninspected_items += inspection.items.iter().filter(|item| item.is_none()).count() as u64;
+        let items =
+            inspection.items.iter().map(|it| Some(rows.add(inspection.route, it.as_ref()?)));
+        let items: SmallVec<[_; 1]> = items.collect();
+        let Some(comparer) = &comparer else { return Ok(()) };
+        let pair = usual.pair(comparer, request, inspection, items.into_vec());
+        pair.and_then(|pair| pair.map_or(Ok(()), |pair| comparer.offer(pair))).map_err(Skip::Stop)
     });
     let mut variants = rows.rows;
     // If the comparison stopped the reading, its error says why.
-    for (row, comparison) in comparer.map(Comparer::finish).transpose()?.into_iter().flatten() {
+    let findings = comparer.map(Comparer::finish).transpose()?.unwrap_or_default();
+    for (row, comparison) in findings.rows {
         variants[row].comparison = Some(comparison);
     }
     variants.sort_by(|a, b| b.requests.cmp(&a.requests).then_with(|| a.variant.cmp(&b.variant)));
@@ -158,6 +218,7 @@ pub fn replay(
         warnings_before: total(|variant| variant.warnings_before),
         warnings_after: total(|variant| variant.warnings_after),
         against: url,
+        guard: findings.guard,
         variants,
     })
 }

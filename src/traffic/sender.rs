@@ -4,20 +4,23 @@ use std::io;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use http::header::{CONTENT_TYPE, HOST};
+use http::header::{CONTENT_LENGTH, CONTENT_TYPE, HOST, TE};
 use http::{HeaderMap, HeaderValue, Method, StatusCode};
 use http_body_util::{BodyExt, Limited};
 use tower::ServiceExt;
 
 use crate::config::settings;
 use crate::net::{Memory, Permits};
+use crate::protocol::Protocol;
 use crate::upstream::{Client, Descriptors, Dialer, ErrorKind, Outages, Request, RequestBody};
 
-const MAX_ANSWER_BYTES: usize = 4 << 20;
+const MAX_ANSWER_BYTES: usize = 16 << 20;
 
-#[derive(Debug, PartialEq)]
+#[derive(Debug)]
 pub struct Answer {
     pub status: StatusCode,
+    /// The headers and the trailers.
+    pub fields: HeaderMap,
     pub body: Bytes,
 }
 
@@ -47,10 +50,16 @@ impl Sender {
         let host = HeaderValue::from_str(self.settings.target.authority.as_str());
         headers.entry(HOST).or_insert(host.map_err(io::Error::other)?);
         headers.entry(CONTENT_TYPE).or_insert(HeaderValue::from_static("application/json"));
+        headers.remove(CONTENT_LENGTH);
+        let is_grpc = Protocol::of(&headers) == Protocol::Grpc;
+        if is_grpc {
+            headers.insert(TE, HeaderValue::from_static("trailers"));
+        }
         let request = http::Request::builder().method(method).uri(target).body(());
         let (mut head, ()) = request.map_err(io::Error::other)?.into_parts();
         head.headers = headers;
-        let request = Request::new(head, RequestBody::whole(body), self.settings.clone());
+        let mut request = Request::new(head, RequestBody::whole(body), self.settings.clone());
+        request.needs_http2 = is_grpc;
 
         let call = async {
             let response =
@@ -58,9 +67,12 @@ impl Sender {
                     ErrorKind::Connect => io::Error::new(io::ErrorKind::ConnectionRefused, error),
                     _ => io::Error::other(error),
                 })?;
-            let status = response.status();
-            let body = Limited::new(response.into_body(), MAX_ANSWER_BYTES).collect().await;
-            Ok(Answer { status, body: body.map_err(io::Error::other)?.to_bytes() })
+            let (head, body) = response.into_parts();
+            let body =
+                Limited::new(body, MAX_ANSWER_BYTES).collect().await.map_err(io::Error::other)?;
+            let mut fields = head.headers;
+            fields.extend(body.trailers().cloned().unwrap_or_default());
+            Ok(Answer { status: head.status, fields, body: body.to_bytes() })
         };
         tokio::time::timeout(self.settings.write_timeout, call).await?
     }

@@ -81,3 +81,17 @@ def decide():
         return [(response.status_code, response.text) for response in responses]
 
     return post
+
+
+@pytest.fixture
+def rpc_service(stack, tmp_path):
+    """Gives its HTTP port, the port that `protocol` uses, and its log."""
+
+    def start(protocol):
+        port, grpc_port = free_port(), free_port()
+        log, env = tmp_path / f"{port}.log", {"GRPC_ADDRESS": f"127.0.0.1:{grpc_port}"}
+        stdout = stack.enter_context(log.open("wb"))
+        stack.enter_context(running(uvicorn(port, module="rpc"), port, stdout, env))
+        return port, grpc_port if "grpc" in protocol else port, log
+
+    return start

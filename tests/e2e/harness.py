@@ -124,12 +124,16 @@ class Sidecar:
 
 @contextmanager
 def sidecar(
-    config: Path, upstream: int | str, program: Command = (SORDINO,), **options: Any
+    config: Path,
+    upstream: int | str,
+    program: Command = (SORDINO,),
+    flags: Command = (),
+    **options: Any,
 ) -> Iterator[Sidecar]:
     port, admin = free_port(), free_port()
     url = f"http://127.0.0.1:{upstream}" if isinstance(upstream, int) else upstream
     addresses = [f"--listen=127.0.0.1:{port}", f"--admin-listen=127.0.0.1:{admin}"]
-    command = [*program, "run", f"--config={config}", f"--upstream={url}", *addresses]
+    command = [*program, "run", f"--config={config}", f"--upstream={url}", *addresses, *flags]
     with running(command, admin, **options) as process:
         yield Sidecar(process, port, admin)
 

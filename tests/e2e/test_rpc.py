@@ -17,7 +17,7 @@ from twirp.context import Context
 from twirp.exceptions import TwirpServerException
 
 import traffic
-from harness import EXAMPLE, HTTP, free_port, log_lines, running, samples, sidecar, uvicorn
+from harness import EXAMPLE, HTTP, log_lines, samples, sidecar
 
 adload = grpc.protos("adload.proto")
 SERVICE = "ads.v1.AdLoad"
@@ -117,20 +117,6 @@ CLIENTS = {
     "twirp": over_twirp,
     "twirp-json": over_twirp_json,
 }
-
-
-@pytest.fixture
-def rpc_service(stack, tmp_path):
-    """Gives its HTTP port, the port that `protocol` uses, and its log."""
-
-    def start(protocol):
-        port, grpc_port = free_port(), free_port()
-        log, env = tmp_path / f"{port}.log", {"GRPC_ADDRESS": f"127.0.0.1:{grpc_port}"}
-        stdout = stack.enter_context(log.open("wb"))
-        stack.enter_context(running(uvicorn(port, module="rpc"), port, stdout, env))
-        return port, grpc_port if "grpc" in protocol else port, log
-
-    return start
 
 
 def assert_same_counts(service_port, sordino):

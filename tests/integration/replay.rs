@@ -71,6 +71,59 @@ fn every_form_of_a_file_gives_the_same_report() {
 }
 
 #[test]
+fn a_container_log_gives_the_same_report_in_each_form_that_it_is_exported_in() {
+    const TIME: &str = "2026-03-04T05:06:07.000000008Z";
+    type Line = fn(&str) -> String;
+    let expected = replay([FIXED, LOST, PARTIAL].join("\n"), &["--json"]).exits(0).stdout;
+    let forms: [(Line, &[&str]); 12] = [
+        (|body| json!({"path": PATH, "content_type": "", "body": body, "pod": 1}).to_string(), &[]),
+        (|body| body.replacen('{', r#"{"path":"/home","body":"text","#, 1), &[]),
+        (|body| format!("{TIME} stdout F {body}"), &[]),
+        (|body| format!("{TIME} stderr P {}\r\n{TIME} stderr F {}\r", &body[..9], &body[9..]), &[]),
+        (|body| format!("{TIME} stdout F INFO request: {body} "), &[]),
+        (|body| format!("{TIME} {body}"), &[]),
+        (|body| format!("[pod/ads-7/app] {TIME} {body}"), &[]),
+        (|body| format!("ads-1  | {body}"), &[]),
+        (|body| format!("{TIME} stdout F {}", json!({"path": PATH, "body": body})), &[]),
+        (|body| json!({"log": format!("{body}\n")}).to_string(), &["--body-field", "log"]),
+        (
+            |body| json!({"log": format!("{{\"body\":{body}}}\n")}).to_string(),
+            &["--body-field", "log.body"],
+        ),
+        (
+            |body| json!({"log": format!("INFO {}", json!({"body": body}))}).to_string(),
+            &["--body-field", "log.body"],
+        ),
+    ];
+    for (line, flags) in forms {
+        let log = [FIXED, LOST, PARTIAL].map(line).join("\n");
+        assert_eq!(replay(&log, &[flags, &["--json"]].concat()).exits(0).stdout, expected, "{log}");
+    }
+    let log =
+        format!("{TIME} stdout F up\n{TIME} stdout P {{\n1.5, {{}}]}}\n{TIME} stdout F {FIXED}");
+    replay(log, &[]).exits(0).says("3 of 4 records").says("line 2: the rest of this partial line");
+}
+
+#[test]
+fn each_record_is_judged_by_the_route_of_its_path_and_sent_there() {
+    let routes =
+        json!({"routes": {"v2": {"paths": ["/v2/{id}"], "fields": {"variant": "header:x-v"}}}});
+    let config = file(config(routes).to_string());
+    let other = json!({"path": "/feedback", "body": "{}"}).to_string();
+    let second = json!({"path": "/v2/7?a", "headers": {"x-v": "fixed_v1"}, "body": "{}"});
+    let (upstream, url) = service(|_| (200, json!({})));
+    let ran =
+        cli(&["replay", "-c", &config, "--against", &url, "-"], format!("{other}{second}{FIXED}"));
+    ran.exits(0).says("fixed_v1 (v2)  safe").says("1 requests are to other paths");
+    let sent = upstream.take();
+    assert_eq!(
+        sent.iter().filter(|it| it.target() == "/v2/7?a" && it.header("x-v").is_some()).count(),
+        3
+    );
+    replay(other, &[]).exits(1).says("the first is to \"/feedback\"");
+}
+
+#[test]
 fn records_survive_every_position_of_the_read_buffers_edge() {
     let body = r#"{"policy_variant":"fixed_v1","a":[true,null,-1.5e3,NaN,-Infinity],"b":"\ud83d\ude00é\n"}"#;
     let mut traffic = String::new();

@@ -191,3 +191,125 @@ fn a_callers_text_stays_text_in_the_yaml_and_its_comments() {
     );
     cli(&["check", "--config", &file(&yaml)], "").exits(0).says("The mode is observe");
 }
+
+/// The suggested config, once `replay` has shown that it quiets all of the fixed traffic.
+fn working(flags: &[&str], traffic: &str, warnings_left: u64) -> Value {
+    let yaml = cli(&[&["suggest", "-"], flags].concat(), traffic).exits(0).stdout;
+    let report = cli(&["replay", "--json", "-c", &file(&yaml), "-"], traffic).exits(0).json();
+    assert_eq!(
+        (&report["warnings_after"], &report["bad_records"]),
+        (&json!(warnings_left), &json!(0)),
+        "{yaml}"
+    );
+    parsed(&yaml)
+}
+
+fn record(path: &str, body: impl ToString) -> String {
+    json!({"path": path, "body": body.to_string()}).to_string()
+}
+
+#[test]
+fn records_give_a_route_for_each_path_that_takes_decisions() {
+    let learned = FILLED.replace("fixed_v1", "adaptive");
+    let traffic = (0..30).map(|user| {
+        [
+            record(&format!("/users/{user}/decide?x=1"), FIXED),
+            record("/users/7/decide/", &learned),
+            record(
+                "/batch",
+                format!(r#"{{"segment":"de","in":{{"requests":[{FIXED},7,{learned}]}}}}"#),
+            ),
+            record("/feedback", json!({"reward": user})),
+        ]
+        .concat()
+    });
+    let routes = working(&[], &traffic.collect::<String>(), 0)["routes"].take();
+    assert_eq!(routes.as_object().unwrap().len(), 2);
+    assert_eq!(routes["decide"]["paths"], json!(["/users/{id}/decide"]));
+    let batch = &routes["batch"];
+    assert_eq!(
+        json!([batch["each"], batch["fields"]["segment"]]),
+        json!(["in.requests", "$.segment"])
+    );
+}
+
+#[test]
+fn bare_batches_give_a_batch_route() {
+    let items = format!("[{FIXED},{}]", FILLED.replace("fixed_v1", "adaptive"));
+    for (body, each) in [(format!("{{\"requests\":{items}}}\n"), "requests"), (items + "\n", ".")] {
+        assert_eq!(working(&[], &body.repeat(30), 0)["decision"]["each"], each);
+    }
+}
+
+#[test]
+fn the_variant_may_be_outside_the_body() {
+    let line =
+        json!({"path": "/m/fixed_a:go?v=fixed_b", "headers": {"x-v": "fixed_c"}, "body": "{}"});
+    for (field, variant) in
+        [("path:model", "fixed_a"), ("query:v", "fixed_b"), ("header:x-v", "fixed_c")]
+    {
+        let flags = ["--actions", "a", "--path", "/m/{model}:go", "--variant-field", field];
+        let config = working(&flags, &line.to_string().repeat(20), 0);
+        assert_eq!(config["decision"]["variants"][variant]["treatment"], "fill");
+    }
+    let bare = working(&["--variant-field", "header:x-v"], FILLED, 0);
+    assert_eq!(bare["decision"]["fields"]["variant"], "header:x-v");
+}
+
+#[test]
+fn protojson_without_a_schema_is_filled_with_an_action_that_its_parser_takes() {
+    let entries = json!([{"alpha": 2, "beta": 1}, {"action": "POD_1", "alpha": 1, "beta": 3}]);
+    let traffic =
+        format!("{}{{}}", json!({"policyVariant": "THOMPSON", "posteriors": entries})).repeat(30);
+    assert_eq!(working(&[], &traffic, 0)["decision"]["actions"], json!([0, "POD_1"]));
+    let named = working(&["--actions", "NO_AD,POD_1"], &traffic, 0);
+    assert_eq!(named["decision"]["default_action"], "NO_AD");
+}
+
+#[test]
+fn a_schema_names_the_posteriors_and_the_actions_where_no_request_has_any() {
+    let rpc = |path: &str, content_type: &str, body: &str| {
+        json!({"path": path, "content_type": content_type, "body": body}).to_string().repeat(20)
+    };
+    let traffic = [
+        rpc("/ads.v1.AdLoad/Decide", "application/grpc", "\0\0\0\0\x03\x1a\x01a"),
+        rpc("/rpc/ads.v1.AdLoad/Decide", "application/json", r#"{"policyVariant":"b"}"#),
+        rpc("/twirp/ads.v1.AdLoad/DecideBatch", "application/protobuf", "\x0a\x03\x1a\x01c"),
+    ]
+    .concat();
+    let schema = ["--proto", "examples/decision-service/adload.proto"];
+    let routes = working(&schema, &traffic, 0)["routes"].take();
+    assert_eq!(routes["Decide"]["actions"], json!(["NO_AD", "POD_1", "POD_2", "POD_3"]));
+    assert_eq!(routes["Decide"]["prior"], json!({"alpha": 1, "beta": 1}));
+    assert_eq!(routes["DecideBatch"]["each"], "requests");
+
+    let values = working(&[&schema[..], &["--helm"]].concat(), &traffic, 0);
+    assert!(values["sordino"]["config"]["routes"]["Decide"]["protobuf"]["source"].is_string());
+    cli(&["suggest", "-"], rpc("/a.B/C", "application/proto", "")).exits(1).says("--proto");
+}
+
+#[test]
+fn the_lines_that_it_shows_close_what_would_still_reach_the_guard() {
+    let traffic =
+        [FIXED.repeat(300), FILLED.replace("fixed_v1", "thompson_v1").repeat(30)].concat();
+    let yaml = cli(&["suggest", "-"], &traffic).exits(0).stdout;
+    let outage = [LOST, &FIXED.replace("fixed_v1", "new_test")].concat();
+    let left = |yaml: &str| {
+        cli(&["replay", "--json", "-c", &file(yaml), "-"], &outage).json()["warnings_after"].take()
+    };
+    let closed = yaml
+        .replace("    thompson_v1: {policy: learned} ", "#")
+        .replace("#   thompson_v1:", "  thompson_v1:")
+        .replace("# unknown_variant:", "unknown_variant:");
+    assert_eq!([left(&yaml), left(&closed)], [2, 0]);
+}
+
+#[test]
+fn helm_values_serve_as_a_config_with_their_own_lines_and_ports() {
+    let check = |values: &str| cli(&["check", "-c", &file(values)], "");
+    let values = cli(&["suggest", "--helm", "-"], FIXED).exits(0).stdout;
+    check(&format!("replicas: 3\nconfig: {{of: the app}}\n{values}")).exits(0);
+    let bare = "ports: {proxy: 8000}\nconfig:\n  upstream:\n    url: http://127.0.0.1:9000\n";
+    check(bare).exits(0);
+    check(&bare.replace("9000", "8000")).exits(2).says(":4: upstream.url: is sordino's own");
+}

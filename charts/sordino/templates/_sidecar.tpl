@@ -16,6 +16,7 @@
     - --config=/etc/sordino/config.yaml
     - --listen=:{{ int .Values.ports.proxy }}
     - --admin-listen=:{{ int .Values.ports.admin }}
+    - --control-socket=/run/sordino/control.sock
   {{- if .Values.nativeSidecar }}
     - --drain-file=/run/sordino/drain
   restartPolicy: Always
@@ -56,10 +57,8 @@
     - name: sordino-config
       mountPath: /etc/sordino
       readOnly: true
-    {{- if .Values.nativeSidecar }}
     - name: sordino-run
       mountPath: /run/sordino
-    {{- end }}
     {{- with .Values.extraVolumeMounts }}
     {{- toYaml . | nindent 4 }}
     {{- end }}
@@ -80,11 +79,9 @@
         fieldRef:
           fieldPath: metadata.annotations['sordino/config']
   {{- end }}
-{{- if .Values.nativeSidecar }}
 - name: sordino-run
   emptyDir:
     sizeLimit: 1Mi
-{{- end }}
 {{- end }}
 {{- end }}
 

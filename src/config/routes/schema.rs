@@ -1,25 +1,13 @@
-//! Loads a route's protobuf schema, and finds its method.
+//! Finds a route's method in its protobuf schema.
 
-use std::cell::RefCell;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::rc::Rc;
 
-use prost::Message;
-use prost_reflect::prost_types::FileDescriptorSet;
 use prost_reflect::{DescriptorPool, MethodDescriptor};
-use protox::Compiler;
-use protox::file::{
-    ChainFileResolver, DescriptorSetFileResolver, File, FileResolver, GoogleFileResolver,
-};
 
 use super::section::{Section, advice};
 use crate::config::file::Protobuf;
-use crate::config::text;
-use crate::config::watch::Stamp;
-
-const MAX_FILE_MIB: u64 = 16;
-/// The file name that errors give to `protobuf.source`.
-const INLINE: &str = "source";
+use crate::config::protobuf_schema::{from_file, from_text};
 
 pub(super) fn method(
     section: &mut Section<'_>,
@@ -29,10 +17,7 @@ pub(super) fn method(
     let stamps = Rc::default();
     let (key, compiled) = match (&protobuf.file, &protobuf.source) {
         (Some(file), None) => ("file", from_file(Path::new(file), directory, &stamps)),
-        (None, Some(source)) => {
-            let (inline, roots) = (Some(source.clone()), vec![directory.to_owned()]);
-            ("source", compile(Sources { inline, roots, stamps: stamps.clone() }, &[INLINE.into()]))
-        }
+        (None, Some(source)) => ("source", from_text(source.clone(), directory, &stamps)),
         _ => {
             section.first_error(&["protobuf"], "needs either `file` or `source`");
             return None;
@@ -59,66 +44,5 @@ fn find(pool: &DescriptorPool, name: &str) -> Result<MethodDescriptor, String> {
             let names: Vec<_> = methods.iter().map(name_of).collect();
             Err(format!("`{name}` is not a method of the schema{}", advice(name, &names)))
         }
-    }
-}
-
-type Stamps = Rc<RefCell<Vec<Stamp>>>;
-
-fn from_file(file: &Path, directory: &Path, stamps: &Stamps) -> Result<DescriptorPool, String> {
-    let path = directory.join(file);
-    let bytes = read(&path, stamps).map_err(|e| format!("cannot read {}: {e}", path.display()))?;
-    if path.extension().is_some_and(|extension| extension == "proto") {
-        // An import is written from the root of a tree of schemas, which may be any of these.
-        let roots = file.ancestors().skip(1).map(|ancestor| directory.join(ancestor)).collect();
-        let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
-        return compile(Sources { inline: None, roots, stamps: stamps.clone() }, &[name]);
-    }
-    let set = FileDescriptorSet::decode(&bytes[..]).map_err(|_| {
-        format!("{} is not a descriptor set, and its name does not end in .proto", path.display())
-    })?;
-    let names: Vec<_> = set.file.iter().map(|file| file.name().to_owned()).collect();
-    compile(DescriptorSetFileResolver::new(set), &names)
-}
-
-fn read(path: &Path, stamps: &Stamps) -> std::io::Result<Vec<u8>> {
-    stamps.borrow_mut().push(Stamp::of(path));
-    text::read(path, MAX_FILE_MIB)
-}
-
-fn compile(files: impl FileResolver + 'static, names: &[String]) -> Result<DescriptorPool, String> {
-    let mut resolver = ChainFileResolver::new();
-    resolver.add(files);
-    resolver.add(GoogleFileResolver::new());
-    let mut compiler = Compiler::with_file_resolver(resolver);
-    // protox's `Debug` form is the one with the file, the line and the column.
-    compiler.open_files(names).map_err(|error| format!("{error:?}"))?;
-    Ok(compiler.descriptor_pool())
-}
-
-/// Finds `.proto` text, and notes each place where it looks so that a change there reloads.
-struct Sources {
-    inline: Option<String>,
-    roots: Vec<PathBuf>,
-    stamps: Stamps,
-}
-
-impl FileResolver for Sources {
-    fn open_file(&self, name: &str) -> Result<File, protox::Error> {
-        if let Some(source) = self.inline.as_ref().filter(|_| name == INLINE) {
-            return File::from_source(name, source);
-        }
-        let failed =
-            |why: String| protox::Error::new(std::io::Error::other(format!("{name}{why}")));
-        for root in &self.roots {
-            match read(&root.join(name), &self.stamps) {
-                Ok(bytes) => {
-                    let not_text = |line| failed(format!(":{line}: {}", text::NOT_UTF8));
-                    return File::from_source(name, &text::decode(&bytes).map_err(not_text)?);
-                }
-                Err(error) if error.kind() == std::io::ErrorKind::NotFound => {}
-                Err(error) => return Err(failed(format!(": {error}"))),
-            }
-        }
-        Err(protox::Error::file_not_found(name))
     }
 }

@@ -82,6 +82,10 @@ pub enum Event {
     },
     /// The permit is its share of the queue.
     Diagnostic(Line, Permit),
+    /// Someone has begun to take bodies through the control socket.
+    Recording {
+        seconds: u64,
+    },
     Draining,
     Stopped {
         connections_cut: usize,
@@ -139,6 +143,7 @@ impl Event {
                 (Level::ERROR, "reload_failed", json!({"problems": problems}))
             }
             Self::Diagnostic(line, _permit) => return line.clone(),
+            Self::Recording { seconds } => (Level::INFO, "recording", json!({"seconds": seconds})),
             Self::Draining => (Level::INFO, "draining", json!({})),
             Self::Stopped { connections_cut } => {
                 (Level::INFO, "stopped", json!({"connections_cut": connections_cut}))

@@ -1,25 +1,32 @@
 //! Finds the posteriors among the surveyed fields, with their shape and their actions.
 
+use prost_reflect::MessageDescriptor;
 use serde_json::{Value, json};
 
 use super::Hints;
-use super::survey::{Counts, Entries, Field, Names, Survey, fold, last_key};
+use super::routes::Route;
+use super::schema::Declared;
+use super::survey::{Counts, Entries, Field, Names, Survey, last_key};
+use crate::codec::fold;
 use crate::policy::{MAX_ACTIONS, Name};
+use crate::traffic::Error;
 
 const PARAMETERS: [&str; 10] =
     ["alpha", "beta", "mu", "sigma", "mean", "var", "precision", "success", "pulls", "reward"];
 const NAME_HINTS: [&str; 6] = ["prior", "belief", "arm", "bandit", "state", "stats"];
-const ACTION_KEY_HINTS: [&str; 6] = ["action", "arm", "name", "key", "id", "type"];
+pub(super) const ACTION_KEY_HINTS: [&str; 6] = ["action", "arm", "name", "key", "id", "type"];
 const LEAST_SCORE: u32 = 70;
 
 pub(super) struct Posteriors<'s> {
     /// The folded path.
     pub(super) path: String,
     pub(super) field: Option<&'s Field>,
+    /// The path as the schema spells it, if there is one.
+    pub(super) declared: Option<String>,
     /// The bodies that have entries of the chosen shape.
     pub(super) bodies: u64,
     /// Present for a list.
-    pub(super) action_key: Option<&'s str>,
+    pub(super) action_key: Option<String>,
     /// The action of the entries that name none, if most lists have one.
     pub(super) default_action: Option<Name>,
     /// Each with the number of bodies that name it.
@@ -29,7 +36,7 @@ pub(super) struct Posteriors<'s> {
     pub(super) prior: Value,
 }
 
-fn is_parameter(key: &str) -> bool {
+pub(super) fn is_parameter(key: &str) -> bool {
     PARAMETERS.iter().any(|word| key.starts_with(word))
 }
 
@@ -78,8 +85,14 @@ fn action_key(field: &Field) -> Option<(&str, &Names)> {
 }
 
 impl<'s> Posteriors<'s> {
-    pub(super) fn find(survey: &'s Survey, hints: &Hints) -> Self {
-        let path = hints.posteriors_field.as_deref().map(fold).or_else(|| {
+    pub(super) fn find(
+        survey: &'s Survey,
+        kind: Option<&MessageDescriptor>,
+        hints: &Hints,
+    ) -> Self {
+        let given = hints.posteriors_field.as_deref().map(fold);
+        let declared = kind.and_then(|kind| Declared::find(kind, given.as_deref()));
+        let path = given.or(declared.as_ref().map(|it| fold(&it.path))).or_else(|| {
             let scored = survey
                 .fields
                 .iter()
@@ -92,6 +105,7 @@ impl<'s> Posteriors<'s> {
             path: path.unwrap_or_else(|| "posteriors".into()),
             field: field.filter(|field| field.spellings.total > 0),
             bodies: field.map_or(0, |field| entries(field).bodies),
+            declared: None,
             action_key: None,
             default_action: None,
             required: Vec::new(),
@@ -102,12 +116,13 @@ impl<'s> Posteriors<'s> {
                 .filter(|form| !form.is_null())
                 .unwrap_or(json!({"alpha": 1, "beta": 1})),
         };
-        match field.map(|field| (field, action_key(field))) {
-            Some((field, Some((key, names)))) if field.list.bodies > field.map.bodies => {
+        match (declared, field.map(|field| (field, action_key(field)))) {
+            (Some(declared), _) => this.read_schema(declared),
+            (None, Some((field, Some((key, names))))) if field.list.bodies > field.map.bodies => {
                 this.read_list(field, key, names);
             }
-            Some((field, _)) => this.sort_actions(&field.map_keys, false),
-            None => {}
+            (None, Some((field, _))) => this.sort_actions(&field.map_keys, false),
+            (None, None) => {}
         }
         if !hints.actions.is_empty() {
             this.take_actions(&hints.actions);
@@ -115,14 +130,44 @@ impl<'s> Posteriors<'s> {
         this
     }
 
-    fn read_list(&mut self, field: &Field, key: &'s str, names: &Names) {
-        self.action_key = Some(key);
+    /// A route with a schema is of use only if that has a place for posteriors.
+    pub(super) fn check_against(&self, route: &Route) -> Result<(), Error> {
+        match &route.method {
+            Some(method) if self.declared.is_none() => Err(Error::Failed(format!(
+                "{} has no map or repeated message that looks like posteriors; name it with \
+                 --posteriors-field",
+                method.input().full_name()
+            ))),
+            _ => Ok(()),
+        }
+    }
+
+    /// Where callers send posteriors, they show which of the enum's values are in use.
+    fn read_schema(&mut self, Declared { path, action_key, actions, prior, .. }: Declared) {
+        match (self.field, &action_key) {
+            (Some(field), None) => self.sort_actions(&field.map_keys, false),
+            (Some(field), Some(key)) => {
+                if let Some(names) = field.list_keys.get(key) {
+                    self.sort_actions(&names.counts, names.are_integers());
+                }
+            }
+            (None, _) => {}
+        }
+        let seen = self.required.iter().chain(&self.optional).chain(&self.left_out);
+        let seen: Vec<_> = seen.map(|(name, _)| name.to_string()).collect();
+        let unseen = actions.into_iter().filter(|name| !seen.contains(name)).take(MAX_ACTIONS);
+        let list = if self.bodies == 0 { &mut self.required } else { &mut self.left_out };
+        list.extend(unseen.map(|name| (Name::Text(name), 0)));
+        (self.declared, self.action_key, self.prior) = (Some(path), action_key, prior);
+    }
+
+    fn read_list(&mut self, field: &Field, key: &str, names: &Names) {
+        self.action_key = Some(key.into());
         self.prior.as_object_mut().map(|prior| prior.shift_remove(key));
-        // ProtoJSON leaves out the first value of an enum.
+        // ProtoJSON leaves out the first value of an enum, and takes 0 for it whatever its name.
         let unnamed = field.list.entries.saturating_sub(names.counts.total);
         if unnamed * 2 >= self.bodies {
-            let name =
-                if names.are_integers() { Name::Integer(0) } else { Name::Text("DEFAULT".into()) };
+            let name = Name::Integer(0);
             if names.counts.seen.get(&name.to_string()).is_none_or(|&n| n * 4 < self.bodies) {
                 self.required.push((name.clone(), unnamed));
             }
@@ -162,7 +207,17 @@ impl<'s> Posteriors<'s> {
             let at = found.iter().position(|(name, _)| name.to_string() == action);
             self.required.push(at.map_or((Name::Text(action.into()), 0), |at| found.remove(at)));
         }
-        self.default_action.take_if(|default| found.iter().any(|(name, _)| name == default));
+        // The one action that the traffic never names is the one that it leaves out.
+        if let Some(default) =
+            self.default_action.take_if(|it| found.iter().any(|(name, _)| name == it))
+        {
+            let unnamed =
+                found.iter().position(|(name, _)| *name == default).map(|at| found.remove(at));
+            let mut unseen = self.required.iter_mut().filter(|(_, count)| *count == 0);
+            if let (Some(only), None, Some((_, count))) = (unseen.next(), unseen.next(), unnamed) {
+                (self.default_action, only.1) = (Some(only.0.clone()), count);
+            }
+        }
         self.left_out = found;
     }
 }

@@ -4,6 +4,7 @@ use indexmap::IndexMap;
 use jiter::JsonValue;
 use serde_json::Value;
 
+use crate::codec::fold;
 use crate::traffic::Skip;
 
 const MAX_DEPTH: usize = 8;
@@ -105,10 +106,14 @@ impl Entries {
 }
 
 /// 0 for what reads like a mean or a count, and 1 for any other number, as in Beta(1, 1).
-fn neutral(key: &str, value: &JsonValue<'_>) -> Value {
+pub(super) fn neutral_number(key: &str) -> u8 {
     const ZERO: [&str; 10] =
         ["mu", "mean", "n", "count", "pulls", "trials", "successes", "failures", "wins", "losses"];
-    let number = || u8::from(!ZERO.contains(&fold(key).as_str()));
+    u8::from(!ZERO.contains(&fold(key).as_str()))
+}
+
+fn neutral(key: &str, value: &JsonValue<'_>) -> Value {
+    let number = || neutral_number(key);
     match value {
         JsonValue::Null => Value::Null,
         JsonValue::Bool(_) => false.into(),
@@ -171,19 +176,16 @@ impl Field {
     }
 }
 
-fn members<'v, 'j>(value: &'v JsonValue<'j>) -> &'v [(std::borrow::Cow<'j, str>, JsonValue<'j>)] {
+pub(super) fn members<'v, 'j>(
+    value: &'v JsonValue<'j>,
+) -> &'v [(std::borrow::Cow<'j, str>, JsonValue<'j>)] {
     if let JsonValue::Object(members) = value { members } else { &[] }
-}
-
-/// A path without case and separators, so that `policy_variant` and `policyVariant` are one field.
-pub(super) fn fold(path: &str) -> String {
-    path.chars().filter(|c| !matches!(c, '_' | '-')).map(|c| c.to_ascii_lowercase()).collect()
 }
 
 pub(super) fn parse(body: &[u8]) -> Result<JsonValue<'_>, Skip> {
     let body = body.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(body);
     match JsonValue::parse(body, true) {
-        Ok(object @ JsonValue::Object(_)) => Ok(object),
+        Ok(body @ (JsonValue::Object(_) | JsonValue::Array(_))) => Ok(body),
         Ok(_) => Err(Skip::BadRecord("not a JSON object".into())),
         Err(_) if str::from_utf8(body).is_err() => {
             Err(Skip::BadRecord("the body is not UTF-8".into()))
@@ -213,6 +215,31 @@ pub(super) fn walk<'v, 'j>(
     }
 }
 
+/// One decision request, with all that a config could name a field in.
+pub(super) struct Decision<'d> {
+    pub(super) item: &'d JsonValue<'d>,
+    /// The body that it is an item of.
+    pub(super) batch: Option<&'d JsonValue<'d>>,
+    pub(super) outside: &'d [(String, JsonValue<'d>)],
+}
+
+impl<'d> Decision<'d> {
+    /// As [`walk`], with the paths written as in a config.
+    pub(super) fn walk(&self, visit: &mut impl FnMut(&str, &'d JsonValue<'d>, bool)) {
+        walk(self.item, &mut String::new(), visit);
+        if let Some(batch) = self.batch {
+            // Only a name can be read from there, and the items are not surveyed once for each.
+            walk(batch, &mut "$.".into(), &mut |path, value, is_large| {
+                if name(value).is_some() {
+                    visit(path, value, is_large);
+                }
+            });
+        }
+        let usable = self.outside.iter().filter(|(path, _)| path.len() <= MAX_TEXT_BYTES);
+        usable.for_each(|(path, value)| visit(path, value, false));
+    }
+}
+
 #[derive(Debug)]
 pub(super) struct Survey {
     pub(super) bodies: u64,
@@ -227,8 +254,8 @@ impl Survey {
         Self { bodies: 0, fields: fields.collect() }
     }
 
-    pub(super) fn add(&mut self, body: &[u8]) -> Result<(), Skip> {
-        walk(&parse(body)?, &mut String::new(), &mut |path, value, in_large_object| {
+    pub(super) fn add(&mut self, decision: &Decision<'_>) {
+        decision.walk(&mut |path, value, in_large_object| {
             let folded = fold(path);
             if let Some(field) = self.fields.get_mut(&folded) {
                 return field.add(path, value);
@@ -243,7 +270,6 @@ impl Survey {
             }
         });
         self.bodies += 1;
-        Ok(())
     }
 }
 

@@ -4,9 +4,9 @@ use indexmap::IndexMap;
 use jiter::JsonValue;
 
 use super::Hints;
-use super::posteriors::Posteriors;
-use super::survey::{self, Field, Survey, fold, overlap};
-use crate::traffic::{Error, Traffic};
+use super::survey::{self, Decision, Field, Survey, overlap};
+use crate::codec::fold;
+use crate::traffic::Error;
 
 const NAME_HINTS: [(&str, f64); 9] = [
     ("variant", 60.0),
@@ -36,6 +36,10 @@ impl Sent {
         self.with_posteriors += u64::from(with_posteriors);
     }
 
+    pub(super) fn is_learned(self) -> bool {
+        self.with_posteriors * 10 > self.requests
+    }
+
     /// How many the best single guess gets wrong.
     fn misjudged(self) -> u64 {
         self.with_posteriors.min(self.requests - self.with_posteriors)
@@ -51,29 +55,6 @@ pub(super) struct Variants<'s> {
 }
 
 impl<'s> Variants<'s> {
-    pub(super) fn find(
-        traffic: &Traffic,
-        survey: &'s Survey,
-        posteriors: &Posteriors<'_>,
-        hints: &Hints,
-    ) -> Result<Self, Error> {
-        let wanted = hints.variant_field.as_deref().map(fold);
-        let candidates = survey.fields.iter().filter(|&(path, field)| {
-            let is_wanted =
-                wanted.as_ref().map_or_else(|| could_be(path, field), |wanted| wanted == path);
-            is_wanted && !field.names.counts.seen.is_empty() && !overlap(path, &posteriors.path)
-        });
-        let mut candidates: IndexMap<&str, Self> =
-            candidates.map(|(path, field)| (path.as_str(), Self::of(field))).collect();
-        let all = count(traffic, &posteriors.path, &mut candidates)?;
-
-        let scored = candidates.into_iter().map(|(path, found)| (found.score(path, all), found));
-        // The reversal makes the first of equals win.
-        let best = scored.rev().max_by(|(a, _), (b, _)| a.total_cmp(b));
-        let best = best.filter(|(score, _)| wanted.is_some() || *score >= LEAST_SCORE);
-        best.map(|(_, found)| found).ok_or_else(|| not_found(survey, hints))
-    }
-
     fn of(field: &'s Field) -> Self {
         let values =
             field.names.counts.ranked().into_iter().map(|(value, _)| (value, Sent::default()));
@@ -105,40 +86,60 @@ fn could_be(path: &str, field: &Field) -> bool {
     shared * 2 > counts.total || counts.total < 20 && name_points(path) > 0.0
 }
 
-/// Fills in the candidates' counts, and gives those of all requests.
-fn count(
-    traffic: &Traffic,
-    posteriors: &str,
-    candidates: &mut IndexMap<&str, Variants<'_>>,
-) -> Result<Sent, Error> {
-    let mut all = Sent::default();
-    traffic.each_body(|_, body| {
-        let body = survey::parse(body)?;
-        let mut names = vec![None; candidates.len()];
+/// The fields that could be the variant, by their folded paths.
+pub(super) struct Candidates<'s> {
+    fields: IndexMap<&'s str, Variants<'s>>,
+    posteriors: &'s str,
+    all: Sent,
+}
+
+impl<'s> Candidates<'s> {
+    /// `posteriors` is their folded path.
+    pub(super) fn new(survey: &'s Survey, posteriors: &'s str, hints: &Hints) -> Self {
+        let wanted = hints.variant_field.as_deref().map(fold);
+        let fields = survey.fields.iter().filter(|&(path, field)| {
+            let is_wanted =
+                wanted.as_ref().map_or_else(|| could_be(path, field), |wanted| wanted == path);
+            // A traffic file need not have what is outside the body.
+            let has_values = !field.names.counts.seen.is_empty() || path.contains(':');
+            is_wanted && has_values && !overlap(path, posteriors)
+        });
+        let fields = fields.map(|(path, field)| (path.as_str(), Variants::of(field))).collect();
+        Self { fields, posteriors, all: Sent::default() }
+    }
+
+    pub(super) fn count(&mut self, decision: &Decision<'_>) {
+        let mut names = vec![None; self.fields.len()];
         let mut sends = false;
-        survey::walk(&body, &mut String::new(), &mut |path, value, _| {
+        decision.walk(&mut |path, value, _| {
             let path = fold(path);
-            if path == posteriors {
+            if path == self.posteriors {
                 sends = match value {
                     JsonValue::Null => false,
                     JsonValue::Object(members) => !members.is_empty(),
                     JsonValue::Array(items) => !items.is_empty(),
                     _ => true,
                 };
-            } else if let Some(index) = candidates.get_index_of(path.as_str()) {
+            } else if let Some(index) = self.fields.get_index_of(path.as_str()) {
                 names[index] = survey::name(value);
             }
         });
-        all.add(sends);
-        for (candidate, name) in candidates.values_mut().zip(names) {
+        self.all.add(sends);
+        for (candidate, name) in self.fields.values_mut().zip(names) {
             let named = |name: &str| {
                 candidate.values.get_mut(name).unwrap_or(&mut candidate.unlisted).add(sends)
             };
             name.as_deref().map_or_else(|| candidate.unnamed.add(sends), named);
         }
-        Ok(())
-    })?;
-    Ok(all)
+    }
+
+    pub(super) fn best(self, survey: &Survey, hints: &Hints) -> Result<Variants<'s>, Error> {
+        let scored = self.fields.into_iter().map(|(path, it)| (it.score(path, self.all), it));
+        // The reversal makes the first of equals win.
+        let best = scored.rev().max_by(|(a, _), (b, _)| a.total_cmp(b));
+        let best = best.filter(|(score, _)| hints.variant_field.is_some() || *score >= LEAST_SCORE);
+        best.map(|(_, found)| found).ok_or_else(|| not_found(survey, hints))
+    }
 }
 
 fn not_found(survey: &Survey, hints: &Hints) -> Error {

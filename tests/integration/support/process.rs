@@ -151,8 +151,13 @@ impl Sordino {
         let (reader, writer) = std::io::pipe().unwrap();
         let mut command = command(environment);
         command.arg("run").arg("--config").arg(&config_path).stdout(writer.try_clone().unwrap());
-        let mut child =
-            command.arg("--drain-file").arg(config_path.with_extension("drain")).spawn().unwrap();
+        let mut child = command
+            .arg("--control-socket")
+            .arg(config_path.with_extension("sock"))
+            .arg("--drain-file")
+            .arg(config_path.with_extension("drain"))
+            .spawn()
+            .unwrap();
         let first_line = std::thread::spawn(|| {
             let (mut reader, mut line) = (BufReader::new(reader), String::new());
             reader.read_line(&mut line).unwrap();
@@ -254,6 +259,10 @@ impl Sordino {
     #[track_caller]
     pub fn logged_where(&self, wanted: impl Fn(&Value) -> bool) -> Value {
         eventually("a log line", || self.lines.lock().iter().find(|line| wanted(line)).cloned())
+    }
+
+    pub fn control_socket(&self) -> String {
+        self.config_path.with_extension("sock").display().to_string()
     }
 
     pub fn pid(&self) -> Pid {

@@ -1,0 +1,137 @@
+//! One recording: which of the copied requests become records.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use bytes::Bytes;
+use http::HeaderName;
+use prost_reflect::DescriptorPool;
+use tokio::sync::mpsc::UnboundedReceiver;
+
+use crate::protocol::method_at;
+use crate::proxy::Shared;
+use crate::record::redact::{self, Place};
+use crate::record::{Order, Record, Sample, Summary, Tap};
+use crate::route::{Head, Outside};
+
+/// Further variants, and those with longer names, share one quota.
+const MAX_GROUPS: usize = 1024;
+const MAX_GROUP_BYTES: usize = 256;
+
+pub(super) struct Recording {
+    pub(super) tap: Arc<Tap>,
+    samples: UnboundedReceiver<Sample>,
+    shared: Arc<Shared>,
+    order: Order,
+    kept_headers: Vec<HeaderName>,
+    places: Vec<Place>,
+    schema: Option<DescriptorPool>,
+    summary: Summary,
+}
+
+impl Recording {
+    pub(super) fn start(mut order: Order, shared: Arc<Shared>) -> Result<Self, String> {
+        let kept_headers = order.keep_headers.iter().map(HeaderName::try_from);
+        let kept_headers: Vec<_> =
+            kept_headers.collect::<Result<_, _>>().map_err(|error| error.to_string())?;
+        let places = order.redact.iter().map(|name| Place::new(name)).collect::<Result<_, _>>()?;
+        let schema = order.schema.take().map(|text| {
+            let bytes = BASE64_STANDARD.decode(text).map_err(|error| error.to_string())?;
+            DescriptorPool::decode(&bytes[..]).map_err(|error| error.to_string())
+        });
+        let schema = schema.transpose()?;
+
+        // A header that a route reads is copied to find the variant, and is not written.
+        let config = shared.config.load_full();
+        let outside = config.judge.routes.iter().flat_map(|route| &route.envelope);
+        let read = outside.filter_map(|place| match place {
+            Outside::Header(name) => Some(name),
+            _ => None,
+        });
+        let opened = shared.recorder.open(read.chain(&kept_headers).cloned().collect());
+        let (tap, samples) = opened.ok_or("another recording is running")?;
+        let summary = Summary::default();
+        Ok(Self { tap, samples, shared, order, kept_headers, places, schema, summary })
+    }
+
+    pub(super) fn duration(&self) -> Duration {
+        self.order.duration
+    }
+
+    /// Gives nothing once the count is reached, or the tap is closed and its queue is empty.
+    pub(super) async fn next(&mut self) -> Option<Record> {
+        while Some(self.summary.taken) != self.order.count {
+            let sample = self.samples.recv().await?;
+            if let Some(record) = self.take(sample) {
+                return Some(record);
+            }
+        }
+        None
+    }
+
+    fn take(&mut self, sample: Sample) -> Option<Record> {
+        let config = self.shared.config.load_full();
+        let Sample { path, query, headers, body, .. } = sample;
+        let body = Bytes::from(body);
+        let found = config.judge.paths.find(&path).map(|(found, _)| found);
+        let route = found.as_ref().map(|found| &config.judge.routes[found.route]);
+        let inspection = route.zip(found.as_ref()).and_then(|(route, found)| {
+            route.inspect(&Head { headers: &headers, found, query: query.as_deref() }, &body).ok()
+        });
+        let verdicts = inspection.iter().flat_map(|inspection| inspection.verdicts());
+        let mut groups: BTreeSet<_> =
+            verdicts.filter_map(|(_, it)| Some(self.group(it.variant.as_deref()?))).collect();
+        if groups.is_empty() {
+            groups.insert(self.group(&path));
+        }
+        let taken = |group| self.summary.groups.get(group).copied().unwrap_or(0);
+        if self.order.per_variant.is_some_and(|most| groups.iter().all(|it| taken(it) >= most)) {
+            self.summary.past_quota += 1;
+            return None;
+        }
+
+        let given = self.schema.as_ref().and_then(|schema| method_at(schema, &path));
+        let kind = given.or_else(|| route?.method.clone()).map(|method| method.input());
+        let each = route.and_then(|route| match &route.name {
+            Some(name) => config.file.routes.get(&**name)?.each.as_deref(),
+            None => config.file.decision.each.as_deref(),
+        });
+        let limit = config.proxy.max_body_bytes;
+        let Some(body) = redact::body(&mut self.places, each, &headers, body, kind, limit) else {
+            self.summary.unredactable += 1;
+            return None;
+        };
+        self.summary.taken += 1;
+        groups.into_iter().for_each(|group| *self.summary.groups.entry(group).or_default() += 1);
+        let target = match query {
+            Some(query) => format!("{path}?{}", redact::query(&mut self.places, &query)),
+            None => path,
+        };
+        Some(Record::new(target, &headers, &self.kept_headers, &body))
+    }
+
+    fn group(&self, name: &str) -> String {
+        let groups = &self.summary.groups;
+        let has_room = groups.len() < MAX_GROUPS && name.len() <= MAX_GROUP_BYTES;
+        if has_room || groups.contains_key(name) { name.into() } else { "_other".into() }
+    }
+
+    pub(super) fn finish(mut self) -> Summary {
+        let unseen = self.places.iter().filter(|place| !place.was_found);
+        Summary {
+            lost: self.tap.lost.load(Relaxed),
+            too_large: self.tap.too_large.load(Relaxed),
+            never_redacted: unseen.map(|place| place.name.clone()).collect(),
+            ..std::mem::take(&mut self.summary)
+        }
+    }
+}
+
+impl Drop for Recording {
+    fn drop(&mut self) {
+        self.shared.recorder.close(&self.tap);
+    }
+}

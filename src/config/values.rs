@@ -1,0 +1,33 @@
+//! Finds the config inside the chart's values, so that a values file serves as a config file.
+
+use serde_json::{Value, json};
+
+use super::Overrides;
+use super::yaml::Outline;
+
+/// If the document is Helm values, bare or under `sordino`, this leaves only their `config` and
+/// gives what the chart would override. Neither key is valid in a config file.
+pub(super) fn unwrap(document: &mut Value, lines: &mut Outline) -> Overrides {
+    let mut overrides = Overrides::default();
+    let is_nested = descend(document, lines, "sordino");
+    let ports = document["ports"].clone();
+    if !descend(document, lines, "config") {
+        if !is_nested {
+            return overrides;
+        }
+        *document = json!({});
+    }
+    for (key, name, default) in [("listen", "proxy", 8080), ("admin.listen", "admin", 9464)] {
+        let port = ports.get(name).cloned().unwrap_or(default.into());
+        let port = port.as_str().map_or_else(|| port.to_string(), Into::into);
+        overrides.set(key, &format!("ports.{name}"), format!(":{port}"));
+    }
+    overrides
+}
+
+fn descend(document: &mut Value, lines: &mut Outline, key: &str) -> bool {
+    let Some(inner) = document.get_mut(key).filter(|inner| inner.is_object()) else { return false };
+    *document = inner.take();
+    *lines = lines.take(key);
+    true
+}

@@ -1,0 +1,10 @@
+//! Samples of live requests, for `sordino record`: how they are copied, redacted and written.
+//!
+//! Nothing here runs, and nothing is kept, unless someone is recording.
+
+mod format;
+pub mod redact;
+mod tap;
+
+pub use format::{Message, Order, Record, Summary};
+pub use tap::{Copying, Recorder, Sample, Tap};

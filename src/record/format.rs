@@ -1,0 +1,131 @@
+//! What goes over the control socket, as lines of JSON: one [`Order`] in, and [`Message`]s out.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use http::header::CONTENT_TYPE;
+use http::{HeaderMap, HeaderName, HeaderValue, Uri};
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
+
+use crate::protocol::Framing;
+
+/// What to record. The recording also ends when the client closes its side.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Order {
+    pub duration: Duration,
+    pub count: Option<u64>,
+    pub per_variant: Option<u64>,
+    pub keep_headers: Vec<String>,
+    pub redact: Vec<String>,
+    /// A descriptor set in base64, for redacting protobuf that has no route.
+    pub schema: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Message {
+    Record(Record),
+    End(Summary),
+    Refused(String),
+}
+
+/// What became of the requests that a recording saw.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Summary {
+    pub taken: u64,
+    /// The records of each variant, or of each path where no variant is known.
+    pub groups: BTreeMap<String, u64>,
+    pub past_quota: u64,
+    /// The queue was full.
+    pub lost: u64,
+    pub too_large: u64,
+    pub unredactable: u64,
+    /// The places to redact at which no record had a value.
+    pub never_redacted: Vec<String>,
+}
+
+/// One request, as a line of a traffic file.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Record {
+    /// With its query.
+    path: String,
+    #[serde(default)]
+    content_type: Option<String>,
+    /// `Content-Encoding`, or gRPC's `grpc-encoding`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    content_encoding: Option<String>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    headers: BTreeMap<String, String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    body: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    body_base64: Option<String>,
+    /// Keys that another tool has added.
+    #[serde(flatten, skip_serializing)]
+    others: BTreeMap<String, IgnoredAny>,
+}
+
+impl Record {
+    const KEYS: [&str; 6] =
+        ["path", "content_type", "content_encoding", "headers", "body", "body_base64"];
+
+    /// Of `headers`, it has only those in `kept` and the two that say how to read the body.
+    pub fn new(path: String, headers: &HeaderMap, kept: &[HeaderName], body: &[u8]) -> Self {
+        let text = |name: &HeaderName| {
+            let values = headers.get_all(name).iter().map(HeaderValue::as_bytes);
+            let values: Vec<_> = values.map(String::from_utf8_lossy).collect();
+            (!values.is_empty()).then(|| values.join(", "))
+        };
+        let is_text = |text: &&str| !text.contains(|c: char| c < ' ' && !c.is_ascii_whitespace());
+        let as_text = str::from_utf8(body).ok().filter(is_text);
+        Self {
+            path,
+            content_type: text(&CONTENT_TYPE),
+            content_encoding: text(&Framing::encoding_header(headers)),
+            headers: kept.iter().filter_map(|name| Some((name.to_string(), text(name)?))).collect(),
+            body: as_text.map(Into::into),
+            body_base64: as_text.is_none().then(|| BASE64_STANDARD.encode(body)),
+            others: BTreeMap::new(),
+        }
+    }
+
+    /// Gives nothing for any other JSON, such as a bare body.
+    pub fn parse(json: &[u8]) -> Option<Self> {
+        // Most bare bodies are told by their first key, which spares them a second parse.
+        let mut start = jiter::Jiter::new(json);
+        start.next_object().ok()?.filter(|key| Self::KEYS.contains(key))?;
+        let record: Self = serde_json::from_slice(json).ok()?;
+        let has_one_body = record.body.is_some() != record.body_base64.is_some();
+        // A bare body may well have a `path` and a `body` among its keys.
+        let is_unmistakable = record.others.is_empty() || record.content_type.is_some();
+        (has_one_body && is_unmistakable).then_some(record)
+    }
+
+    /// The request's target, headers and body.
+    pub fn into_request(self) -> Result<(Uri, HeaderMap, Vec<u8>), String> {
+        let target = self.path.parse().map_err(|_| "its `path` is not a request's path")?;
+        let value = |text: String| {
+            HeaderValue::try_from(text).map_err(|_| "a header has a control character")
+        };
+        let mut headers = HeaderMap::new();
+        for (name, text) in self.headers {
+            let name = HeaderName::try_from(name).map_err(|_| "a header's name is not valid")?;
+            headers.try_insert(name, value(text)?).map_err(|_| "it has too many headers")?;
+        }
+        if let Some(text) = self.content_type {
+            headers.insert(CONTENT_TYPE, value(text)?);
+        }
+        if let Some(text) = self.content_encoding {
+            headers.insert(Framing::encoding_header(&headers), value(text)?);
+        }
+        let body = match self.body_base64 {
+            Some(text) => {
+                BASE64_STANDARD.decode(text).map_err(|_| "`body_base64` is not base64")?
+            }
+            None => self.body.unwrap_or_default().into(),
+        };
+        Ok((target, headers, body))
+    }
+}

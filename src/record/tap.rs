@@ -1,0 +1,133 @@
+//! Copies requests for a recording. A request never waits here: with no room, its copy is lost.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+
+use http::header::CONTENT_TYPE;
+use http::{HeaderMap, HeaderName, HeaderValue, request};
+use parking_lot::Mutex;
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+
+use crate::net::{Permit, Permits};
+use crate::protocol::Framing;
+
+/// The bytes of all copies, those being made and those in the queue. This bounds the queue.
+const MAX_HELD_BYTES: usize = 8 << 20;
+/// What a copy is charged beside its text.
+const OVERHEAD_BYTES: usize = 1024;
+
+/// Holds the tap of the one recording that may run.
+#[derive(Default)]
+pub struct Recorder {
+    /// Spares every request the lock while nobody records.
+    is_on: AtomicBool,
+    tap: Mutex<Option<Arc<Tap>>>,
+    held: Permits,
+}
+
+pub struct Tap {
+    kept_headers: Vec<HeaderName>,
+    /// Absent once the recording has ended.
+    queue: Mutex<Option<UnboundedSender<Sample>>>,
+    held: Permits,
+    pub lost: AtomicU64,
+    pub too_large: AtomicU64,
+}
+
+/// A request as the caller sent it, with only the headers that the recording needs.
+pub struct Sample {
+    pub path: String,
+    pub query: Option<String>,
+    pub headers: HeaderMap,
+    pub body: Vec<u8>,
+    permit: Permit,
+}
+
+/// A copy whose body is still arriving.
+pub struct Copying {
+    tap: Arc<Tap>,
+    sample: Sample,
+    head_bytes: usize,
+    max_body_bytes: usize,
+}
+
+impl Recorder {
+    /// Gives nothing while another recording runs.
+    pub fn open(
+        &self,
+        kept_headers: Vec<HeaderName>,
+    ) -> Option<(Arc<Tap>, UnboundedReceiver<Sample>)> {
+        let mut current = self.tap.lock();
+        if current.is_some() {
+            return None;
+        }
+        let (queue, samples) = unbounded_channel();
+        let tap = current.insert(Arc::new(Tap {
+            kept_headers,
+            queue: Mutex::new(Some(queue)),
+            held: self.held.clone(),
+            lost: AtomicU64::new(0),
+            too_large: AtomicU64::new(0),
+        }));
+        self.is_on.store(true, Relaxed);
+        Some((tap.clone(), samples))
+    }
+
+    /// What is in the tap's queue can still be received.
+    pub fn close(&self, tap: &Arc<Tap>) {
+        let mut current = self.tap.lock();
+        current.take_if(|current| Arc::ptr_eq(current, tap));
+        self.is_on.store(current.is_some(), Relaxed);
+        *tap.queue.lock() = None;
+    }
+
+    pub fn tap(&self) -> Option<Arc<Tap>> {
+        self.is_on.load(Relaxed).then(|| self.tap.lock().clone()).flatten()
+    }
+}
+
+impl Tap {
+    pub fn begin(self: Arc<Self>, head: &request::Parts, max_body_bytes: usize) -> Option<Copying> {
+        let (path, query) = (head.uri.path().to_owned(), head.uri.query().map(str::to_owned));
+        let mut head_bytes = OVERHEAD_BYTES + path.len() + query.as_ref().map_or(0, String::len);
+        let (mut headers, encoding) = (HeaderMap::new(), Framing::encoding_header(&head.headers));
+        for (name, value) in &head.headers {
+            if name == CONTENT_TYPE || name == encoding || self.kept_headers.contains(name) {
+                // A clone would keep the connection's whole read buffer alive.
+                headers.append(name, HeaderValue::from_bytes(value.as_bytes()).ok()?);
+                head_bytes += value.len() + size_of::<HeaderValue>();
+            }
+        }
+        let sample = Sample { path, query, headers, body: Vec::new(), permit: self.held.empty() };
+        Copying { tap: self, sample, head_bytes, max_body_bytes }.with(&[])
+    }
+}
+
+impl Copying {
+    /// Adds to the body. Gives nothing if the copy has to be given up.
+    pub fn with(mut self, data: &[u8]) -> Option<Self> {
+        let Sample { body, permit, .. } = &mut self.sample;
+        let length = body.len() + data.len();
+        let capacity = match length > body.capacity() {
+            true => length.max(body.capacity() * 2).min(self.max_body_bytes),
+            false => body.capacity(),
+        };
+        let given_up = if length > self.max_body_bytes.min(MAX_HELD_BYTES / 2) {
+            &self.tap.too_large
+        } else if !permit.grow_to(self.head_bytes + capacity, MAX_HELD_BYTES) {
+            &self.tap.lost
+        } else {
+            body.reserve_exact(capacity - body.len());
+            body.extend_from_slice(data);
+            return Some(self);
+        };
+        given_up.fetch_add(1, Relaxed);
+        None
+    }
+
+    pub fn finish(self) {
+        if let Some(queue) = &*self.tap.queue.lock() {
+            let _ = queue.send(self.sample);
+        }
+    }
+}

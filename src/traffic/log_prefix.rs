@@ -1,0 +1,45 @@
+//! What a container runtime, `kubectl logs` or a logger puts before the JSON on a line.
+
+/// How far into a line its JSON may start.
+pub(super) const MAX_BYTES: usize = 512;
+
+/// The prefix of a container runtime's log: a timestamp, a stream, and `F` or `P`.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Runtime {
+    pub(super) length: usize,
+    pub(super) is_stdout: bool,
+    /// The runtime cut a long line here, and the stream's next line goes on with it.
+    pub(super) is_partial: bool,
+}
+
+impl Runtime {
+    pub(super) fn of(text: &[u8]) -> Option<Self> {
+        let mut words = first_line(text).splitn(4, |&byte| byte == b' ');
+        match [words.next()?, words.next()?, words.next()?, words.next()?] {
+            [
+                time @ [b'0'..=b'9', ..],
+                stream @ (b"stdout" | b"stderr"),
+                tag @ (b"F" | b"P"),
+                _,
+            ] => {
+                let length = time.len() + stream.len() + tag.len() + 3;
+                Some(Self { length, is_stdout: stream == b"stdout", is_partial: tag == b"P" })
+            }
+            _ => None,
+        }
+    }
+}
+
+/// Where an object, or an array of objects, starts on the first line of `text`. A prefix has no
+/// quote, which tells it from the rest of a record whose start is cut off.
+pub(super) fn json_start(text: &[u8]) -> Option<usize> {
+    let line = first_line(text);
+    let brace = memchr::memchr2(b'{', b'"', line).filter(|&at| line[at] == b'{')?;
+    let prefix = line[..brace].strip_suffix(b"[").unwrap_or(&line[..brace]);
+    prefix.last().is_none_or(u8::is_ascii_whitespace).then_some(prefix.len())
+}
+
+fn first_line(text: &[u8]) -> &[u8] {
+    let text = &text[..text.len().min(MAX_BYTES)];
+    &text[..memchr::memchr2(b'\n', b'\r', text).unwrap_or(text.len())]
+}

@@ -1,0 +1,206 @@
+//! Sorts recorded requests into routes, and takes the decision requests out of each.
+
+use std::collections::BTreeSet;
+
+use indexmap::IndexMap;
+use jiter::JsonValue;
+use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, percent_encode};
+use prost_reflect::{MessageDescriptor, MethodDescriptor};
+
+use super::Hints;
+use super::batches::{self, Arrays};
+use super::schema::{self, Schema};
+use super::survey::{Decision, parse};
+use crate::protocol::method_at;
+use crate::route::Paths;
+use crate::traffic::{Error, Reading, Recorded, Skip, Traffic, decode};
+
+/// Requests to further paths are counted as other requests.
+const MAX_ROUTES: usize = 32;
+const MAX_PATH_BYTES: usize = 256;
+/// One RPC may be served under several prefixes.
+const MAX_PATHS_OF_A_ROUTE: usize = 8;
+/// What a config's path would read as something else.
+const ESCAPED: &AsciiSet = &CONTROLS.add(b' ').add(b'{').add(b'}').add(b'%').add(b'?').add(b'#');
+
+#[derive(Default)]
+pub(super) struct Route {
+    /// Empty for bare bodies, unless a path was given.
+    pub(super) paths: BTreeSet<String>,
+    pub(super) method: Option<MethodDescriptor>,
+    pub(super) requests: u64,
+    /// Where the items are, if its requests are batches.
+    pub(super) each: Option<String>,
+    arrays: Arrays,
+}
+
+impl Route {
+    /// The type of one decision request, if there is a schema.
+    pub(super) fn item_type(&self) -> Option<MessageDescriptor> {
+        let body = self.method.as_ref()?.input();
+        let Some(each) = &self.each else { return Some(body) };
+        schema::field_at(&body, each)?.kind().as_message().cloned()
+    }
+}
+
+/// The routes by their RPC, or else by their path.
+pub(super) struct Routes<'a> {
+    routes: IndexMap<String, Route>,
+    sorter: Sorter<'a>,
+}
+
+struct Sorter<'a> {
+    /// The path that the user gave, and its matcher.
+    given: Option<(&'a str, Paths)>,
+    schema: Option<&'a Schema>,
+}
+
+/// Where one request belongs.
+struct Sorted {
+    path: Option<String>,
+    method: Option<MethodDescriptor>,
+    /// Its fields outside the body, by their names in a config.
+    outside: Vec<(String, JsonValue<'static>)>,
+}
+
+impl Sorted {
+    fn key(&self) -> &str {
+        self.method.as_ref().map(|it| it.full_name()).or(self.path.as_deref()).unwrap_or("")
+    }
+
+    /// Gives `visit` the request's body as JSON.
+    fn read<T>(
+        &self,
+        request: &Recorded,
+        visit: impl FnOnce(&JsonValue<'_>) -> T,
+    ) -> Result<T, Skip> {
+        let kind = self.method.as_ref().map(MethodDescriptor::input);
+        let json = decode::as_json(&request.headers, &request.body, kind);
+        Ok(visit(&parse(&json.map_err(Skip::BadRecord)?)?))
+    }
+}
+
+impl Sorter<'_> {
+    fn sort(&self, request: &Recorded) -> Result<Sorted, Skip> {
+        let mut outside = Vec::new();
+        let mut add = |place: &str, name: &str, value: &str| {
+            outside.push((format!("{place}:{name}"), JsonValue::Str(value.to_owned().into())));
+        };
+        let path = match (&request.target, &self.given) {
+            (None, given) => given.as_ref().map(|(path, _)| path.to_string()),
+            (Some(target), None) => Some(template(target.path()).ok_or(Skip::Other)?),
+            (Some(target), Some((path, paths))) => {
+                let (found, _) = paths.find(target.path()).ok_or(Skip::Other)?;
+                found.values.iter().for_each(|(name, value)| add("path", name, value));
+                Some(path.to_string())
+            }
+        };
+        let query = request.target.as_ref().and_then(|target| target.query()).unwrap_or("");
+        form_urlencoded::parse(query.as_bytes()).for_each(|(name, it)| add("query", &name, &it));
+        for (name, value) in &request.headers {
+            if !["content-type", "content-encoding", "grpc-encoding"].contains(&name.as_str()) {
+                add("header", name.as_str(), &String::from_utf8_lossy(value.as_bytes()));
+            }
+        }
+        let method =
+            self.schema.zip(path.as_ref()).and_then(|(it, path)| method_at(&it.pool, path));
+        if method.as_ref().is_some_and(MethodDescriptor::is_client_streaming) {
+            return Err(Skip::Other);
+        }
+        Ok(Sorted { path, method, outside })
+    }
+}
+
+impl<'a> Routes<'a> {
+    /// Also gives the number of arrays that the file's records were in.
+    pub(super) fn find(
+        traffic: &mut Traffic,
+        hints: &'a Hints,
+        schema: Option<&'a Schema>,
+    ) -> Result<(Self, u64), Error> {
+        let given = hints.path.as_deref().map(|path| {
+            let mut paths = Paths::default();
+            let malformed = |_| Error::Usage(format!("--path: `{path}` is not a valid template"));
+            paths.insert(path, 0).map(|()| (path, paths)).map_err(malformed)
+        });
+        let sorter = Sorter { given: given.transpose()?, schema };
+        let mut routes = IndexMap::<String, Route>::new();
+        traffic.rewind()?;
+        let reading = traffic.each_request(|request| {
+            let sorted = sorter.sort(request)?;
+            if routes.len() >= MAX_ROUTES && !routes.contains_key(sorted.key()) {
+                return Err(Skip::Other);
+            }
+            sorted.read(request, |body| {
+                let route = routes.entry(sorted.key().into()).or_default();
+                route.requests += 1;
+                route.arrays.add(body);
+                route.method.clone_from(&sorted.method);
+                if route.paths.len() < MAX_PATHS_OF_A_ROUTE {
+                    route.paths.extend(sorted.path.clone());
+                }
+            })
+        })?;
+        if schema.is_some() && routes.values().all(|route| route.method.is_none()) {
+            let advice = "bare bodies need --path /PACKAGE.SERVICE/METHOD";
+            return Err(Error::Usage(format!(
+                "--proto: no request is to one of its RPCs; {advice}"
+            )));
+        }
+        for route in routes.values_mut() {
+            route.each = hints.each.clone().or_else(|| route.arrays.of_items(route.requests));
+        }
+        routes.sort_by(|_, a, _, b| b.requests.cmp(&a.requests));
+        Ok((Self { routes, sorter }, reading.arrays))
+    }
+
+    /// The commonest comes first.
+    pub(super) fn iter(&self) -> impl Iterator<Item = &Route> {
+        self.routes.values()
+    }
+
+    /// Reads the file again, and calls `visit` with each decision request and its route's position.
+    pub(super) fn each_decision(
+        &self,
+        traffic: &mut Traffic,
+        mut visit: impl FnMut(usize, &Decision<'_>),
+    ) -> Result<Reading, Error> {
+        traffic.rewind()?;
+        traffic.each_request(|request| {
+            let sorted = self.sorter.sort(request)?;
+            sorted.read(request, |body| {
+                let (index, _, route) = self.routes.get_full(sorted.key()).ok_or(Skip::Other)?;
+                let items = match &route.each {
+                    None => std::slice::from_ref(body),
+                    Some(each) => batches::items(body, each).ok_or_else(|| {
+                        Skip::BadRecord(format!("the body has no array at `{each}`"))
+                    })?,
+                };
+                let (batch, outside) = (route.each.is_some().then_some(body), &sorted.outside[..]);
+                let mut objects =
+                    items.iter().filter(|it| matches!(it, JsonValue::Object(_))).peekable();
+                objects.peek().ok_or_else(|| Skip::BadRecord("not a JSON object".into()))?;
+                objects.for_each(|item| visit(index, &Decision { item, batch, outside }));
+                Ok(())
+            })?
+        })
+    }
+}
+
+/// A path as a config would have it, with a name in place of each segment that reads like an id.
+fn template(path: &str) -> Option<String> {
+    let path = Some(path).filter(|path| path.starts_with('/') && path.len() <= MAX_PATH_BYTES)?;
+    let decoded: Vec<u8> = percent_decode_str(path).collect();
+    let mut ids = 0;
+    let segments = decoded.strip_suffix(b"/").unwrap_or(&decoded).split(|&byte| byte == b'/');
+    let segments = segments.skip(1).map(|segment| {
+        let is_number = !segment.is_empty() && segment.iter().all(u8::is_ascii_digit);
+        let is_hex = segment.iter().all(|byte| byte.is_ascii_hexdigit() || *byte == b'-');
+        if !(is_number || is_hex && segment.len() >= 16) {
+            return percent_encode(segment, ESCAPED).to_string();
+        }
+        ids += 1;
+        if ids == 1 { "{id}".into() } else { format!("{{id{ids}}}") }
+    });
+    Some(format!("/{}", segments.collect::<Vec<_>>().join("/")))
+}

@@ -1,0 +1,187 @@
+//! `record` against a running proxy.
+
+use std::io::{BufRead, BufReader, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::net::{UnixListener, UnixStream};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+fn no_route() -> Value {
+    json!({"decision": null})
+}
+
+/// Runs `record` while `send` makes requests.
+fn record(sordino: &Sordino, flags: &[&str], send: impl FnOnce()) -> (Vec<Value>, Ran) {
+    let socket = sordino.control_socket();
+    let ran = std::thread::scope(|scope| {
+        let recorder =
+            scope.spawn(|| cli(&[&["record", "--control-socket", &socket], flags].concat(), ""));
+        sordino.logged("recording");
+        send();
+        recorder.join().unwrap()
+    });
+    (ran.stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect(), ran)
+}
+
+fn binary(record: &Value) -> Vec<u8> {
+    BASE64_STANDARD.decode(record["body_base64"].as_str().unwrap()).unwrap()
+}
+
+#[test]
+fn it_takes_decision_requests_as_they_were_sent_with_only_the_named_headers() {
+    let upstream = Upstream::start();
+    let sordino = Sordino::before(upstream.address);
+    sordino.decide(LOST);
+    let headers = "content-type: application/json\r\nauthorization: secret\r\nx-app: tv\r\n";
+    let flags = ["--count", "3", "--per-variant", "2", "--keep-header", "X-App"];
+    let (records, ran) = record(&sordino, &flags, || {
+        sordino.call(post_to("/other", "", "{}"));
+        sordino.call(post_to("/v1/decide?a=1", headers, FIXED));
+        sordino.decide_all([FIXED, FIXED]);
+        sordino.call(post("content-encoding: gzip\r\n", gzip(PARTIAL)));
+    });
+    let first = json!({
+        "path": "/v1/decide?a=1",
+        "content_type": "application/json",
+        "headers": {"x-app": "tv"},
+        "body": FIXED,
+    });
+    assert_eq!((records.len(), &records[0]), (3, &first));
+    assert_eq!(binary(&records[2]), gzip(PARTIAL));
+    assert_eq!(upstream.take()[2].text(), FILLED);
+    let ran = ran.exits(0).says("3 requests: 2 fixed_v1, 1 thompson_v1").says("1 were past");
+
+    let report = cli(&["replay", "--json", "-c", "tests/cases/config.yaml", "-"], ran.stdout);
+    assert_eq!(report.exits(0).json()["anomalies"], json!({"partial_posteriors": 1}));
+    let mode = std::fs::metadata(sordino.control_socket()).unwrap().permissions().mode();
+    assert_eq!(mode & 0o777, 0o600);
+}
+
+#[test]
+fn with_no_route_it_takes_every_post_that_arrives_whole_and_is_not_too_large() {
+    let upstream = Upstream::start();
+    let limits = json!({"limits": {"max_body_bytes": 1024}});
+    let sordino = Sordino::with(upstream.address, merged(no_route(), limits));
+    let chunked = "POST /a HTTP/1.1\r\nhost: x\r\ntransfer-encoding: chunked\r\n\r\n1\r\na\r\n";
+    let (records, ran) = record(&sordino, &["--count", "2"], || {
+        sordino.call(GET);
+        sordino.call(format!("{chunked}broken\r\n"));
+        assert_eq!(sordino.call(post_to("/large", "", padded(2000))).status(), 200);
+        sordino.call(format!("{chunked}1\r\nb\r\n0\r\n\r\n"));
+        sordino.call(post_to("/empty", "", ""));
+    });
+    let seen: Vec<_> = records.iter().map(|it| json!([it["path"], it["body"]])).collect();
+    assert_eq!(seen, [json!(["/a", "ab"]), json!(["/empty", ""])]);
+    ran.exits(0).says("1 were too large");
+}
+
+#[test]
+fn a_redacted_value_appears_nowhere_and_what_cannot_be_redacted_is_left_out() {
+    let upstream = Upstream::start();
+    let sordino = Sordino::with(upstream.address, no_route());
+    let body = r#"{"session":{"user_id":"SECRET", "user_\u0069d":["SECRET"]},"n":1.10,"session":[{"userId":77777}],"session.user_id":"77777"}"#;
+    let redacted = r#"{"session":{"user_id":"redacted", "user_\u0069d":[]},"n":1.10,"session":[{"userId":0}],"session.user_id":"0"}"#;
+    let places = ["--redact", "session.user_id", "--redact", "query:u", "--redact", "sesion.ip"];
+    let (records, ran) = record(&sordino, &[&["--count", "2"], &places[..]].concat(), || {
+        for (headers, body) in [
+            ("", &body[..30]),
+            ("", "session.user_id=SECRET"),
+            ("", r#"{"session":"{\"user_id\":\"SECRET\"}"}"#),
+            ("", r#"{} {"session":{"user_id":"SECRET"}}"#),
+            ("content-encoding: br\r\n", body),
+            ("content-type: application/protobuf\r\n", "\x0a\x06SECRET"),
+        ] {
+            sordino.call(post(headers, body));
+        }
+        sordino.call(post_to("/a?%75=SECRET&b=1&u=SECRET", "", body));
+        sordino.call(post("content-encoding: gzip\r\n", gzip(body)));
+    });
+    assert_eq!(records[0]["path"], "/a?%75=redacted&b=1&u=redacted");
+    assert_eq!(
+        [records[0]["body"].as_str().unwrap(), &gunzip(&binary(&records[1]))],
+        [redacted; 2]
+    );
+    assert_eq!(upstream.take()[6].text(), body, "the service still gets the real value");
+    ran.exits(0).says("6 could not be redacted").says("No record has `sesion.ip`");
+}
+
+#[test]
+fn in_a_batch_a_path_holds_in_each_item_and_at_the_root() {
+    let upstream = Upstream::start();
+    let sordino = Sordino::with(upstream.address, json!({"decision": {"each": "all"}}));
+    let (records, _) = record(&sordino, &["--count", "1", "--redact", "user"], || {
+        sordino.decide(r#"{"user":7,"all":[{"user":8},{"user":9}]}"#);
+    });
+    assert_eq!(records[0]["body"], r#"{"user":0,"all":[{"user":0},{"user":0}]}"#);
+}
+
+#[test]
+fn protobuf_is_redacted_by_its_schema_in_every_occurrence() {
+    let upstream = Upstream::start();
+    let sordino = Sordino::with(upstream.address, no_route());
+    let schema = "examples/decision-service/adload.proto";
+    let flags = ["--count", "1", "--redact", "segment_id", "--proto", schema];
+    let (records, ran) = record(&sordino, &flags, || {
+        let body = "\x12\x06SECRET\x1a\x01v\x12\x06SECRET";
+        let headers = "content-type: application/protobuf\r\n";
+        sordino.call(post_to("/twirp/other.Service/Decide", headers, body));
+        sordino.call(post_to("/twirp/ads.v1.AdLoad/Decide", headers, body));
+    });
+    assert_eq!(binary(&records[0]), b"\x12\x08redacted\x1a\x01v");
+    ran.exits(0).says("1 could not be redacted");
+}
+
+#[test]
+fn a_stalled_reader_holds_up_no_request_and_is_told_what_it_lost() {
+    let upstream = Upstream::start();
+    let sordino = Sordino::before(upstream.address);
+    let mut socket = UnixStream::connect(sordino.control_socket()).unwrap();
+    let order = json!({"duration": {"secs": 600, "nanos": 0}, "keep_headers": [], "redact": []});
+    writeln!(socket, "{order}").unwrap();
+    sordino.logged("recording");
+    let second = cli(&["record", "--control-socket", &sordino.control_socket()], "");
+    second.exits(1).says("another recording is running");
+
+    sordino.decide_all((0..200).map(|_| padded(100 << 10)));
+    socket.shutdown(std::net::Shutdown::Write).unwrap();
+    let lines: Vec<_> = BufReader::new(socket).lines().map(Result::unwrap).collect();
+    let summary = serde_json::from_str::<Value>(lines.last().unwrap()).unwrap()["end"].take();
+    let [taken, lost] = ["taken", "lost"].map(|key| summary[key].as_u64().unwrap());
+    assert_eq!((taken, taken + lost), (lines.len() as u64 - 1, 200));
+    assert!(taken < 100, "the queue holds 8 MiB, and {taken} were taken");
+}
+
+#[test]
+fn a_recording_ends_on_time_and_wrong_usage_names_its_cause() {
+    let upstream = Upstream::start();
+    let sordino = Sordino::before(upstream.address);
+    let socket = sordino.control_socket();
+    for _ in 0..2 {
+        let ran = cli(&["record", "--control-socket", &socket, "--for", "10ms"], "");
+        ran.exits(1).says("no request was recorded");
+    }
+    cli(&["record", "--control-socket", "no/such"], "").exits(1).says("run --control-socket");
+    cli(&["record", "--redact", "header:x"], "").exits(2).says("query:NAME");
+
+    let run =
+        |path: &str| cli(&["run", "-c", "tests/cases/config.yaml", "--control-socket", path], "");
+    run(&socket).exits(2).says("another process listens there");
+    run(&file("mine")).exits(2).says("something else is there");
+    sordino.stop();
+    assert!(!std::path::Path::new(&socket).exists());
+}
+
+#[test]
+fn the_socket_of_a_killed_proxy_is_replaced() {
+    let directory = tempfile::tempdir().unwrap();
+    let socket = directory.path().join("control.sock");
+    drop(UnixListener::bind(&socket).unwrap());
+    let taken = Upstream::start();
+    let (socket, listen) = (socket.to_str().unwrap(), taken.address.to_string());
+    let flags = ["--control-socket", socket, "--listen", &listen];
+    let ran = cli(&[&["run", "-c", "tests/cases/config.yaml"], &flags[..]].concat(), "");
+    ran.exits(1).says("the port is already in use");
+}
