@@ -29,7 +29,9 @@ pub(super) struct Accepted {
 }
 
 pub(super) async fn serve(stream: TcpStream, accepted: Accepted) {
-    let Accepted { caller, outages, permit: _permit, guard: _guard } = accepted;
+    let Accepted { caller, outages, permit, guard } = accepted;
+    // The permit goes first, or a shutdown that the guard releases would count this as cut.
+    let _held = (permit, guard);
     let settings = caller.shared.config.load().server;
     let mut socket = CallerSocket::new(stream, caller.clone(), settings.caller_timeout);
     let mut events = Events::new(&caller, socket.link.clone(), outages);
