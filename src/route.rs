@@ -52,6 +52,8 @@ pub struct Route {
     pub paths: Vec<String>,
     /// The RPC whose request is the body, if the route has a schema.
     pub method: Option<MethodDescriptor>,
+    /// The keys that lead to a batch's items. There are none if the body is itself the array.
+    pub each: Vec<String>,
     pub rules: Rules,
     pub codec: Codec,
     /// Where the fields outside the body are, in the order of their indices in the codec.

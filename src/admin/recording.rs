@@ -95,10 +95,7 @@ impl Recording {
 
         let given = self.schema.as_ref().and_then(|schema| method_at(schema, &path));
         let kind = given.or_else(|| route?.method.clone()).map(|method| method.input());
-        let each = route.and_then(|route| match &route.name {
-            Some(name) => config.file.routes.get(&**name)?.each.as_deref(),
-            None => config.file.decision.each.as_deref(),
-        });
+        let each = route.map_or(&[][..], |route| &route.each);
         let limit = config.proxy.max_body_bytes;
         let Some(body) = redact::body(&mut self.places, each, &headers, body, kind, limit) else {
             self.summary.unredactable += 1;

@@ -96,6 +96,7 @@ fn route(
         name: section.name.map(Into::into),
         paths,
         method,
+        each: layout.each.iter().flatten().map(|step| step.key.clone()).collect(),
         rules,
         codec: Codec::new(&layout, shape, entries, bounds),
         envelope,

@@ -61,7 +61,7 @@ pub fn query(places: &mut [Place], query: &str) -> String {
 /// fields of a config do.
 pub fn body(
     places: &mut [Place],
-    each: Option<&str>,
+    each: &[String],
     headers: &HeaderMap,
     body: Bytes,
     kind: Option<MessageDescriptor>,
@@ -74,8 +74,7 @@ pub fn body(
     let mut framing = Framing::of(headers, kind.is_some()).ok()?;
     let message = framing.unwrap(headers, &body, limit).ok()?;
     let paths = |place: &Place| {
-        let in_items =
-            each.filter(|each| *each != ".").map(|each| format!("{each}.{}", place.name));
+        let in_items = (!each.is_empty()).then(|| format!("{}.{}", each.join("."), place.name));
         in_items.into_iter().chain([place.name.clone()]).map(|path| fold(&path))
     };
     let redacted = match kind.filter(|_| framing.format == Format::Protobuf) {

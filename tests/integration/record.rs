@@ -111,11 +111,13 @@ fn a_redacted_value_appears_nowhere_and_what_cannot_be_redacted_is_left_out() {
 #[test]
 fn in_a_batch_a_path_holds_in_each_item_and_at_the_root() {
     let upstream = Upstream::start();
-    let sordino = Sordino::with(upstream.address, json!({"decision": {"each": "all"}}));
-    let (records, _) = record(&sordino, &["--count", "1", "--redact", "user"], || {
-        sordino.decide(r#"{"user":7,"all":[{"user":8},{"user":9}]}"#);
-    });
-    assert_eq!(records[0]["body"], r#"{"user":0,"all":[{"user":0},{"user":0}]}"#);
+    for each in ["all", "$.all"] {
+        let sordino = Sordino::with(upstream.address, json!({"decision": {"each": each}}));
+        let (records, _) = record(&sordino, &["--count", "1", "--redact", "user"], || {
+            sordino.decide(r#"{"user":7,"all":[{"user":8},{"user":9}]}"#);
+        });
+        assert_eq!(records[0]["body"], r#"{"user":0,"all":[{"user":0},{"user":0}]}"#);
+    }
 }
 
 #[test]
