@@ -6,3 +6,6 @@ mod scan;
 pub use repair::entry;
 pub(super) use repair::fill;
 pub(super) use scan::scan;
+
+/// UTF-8's byte order mark, which may come before any JSON that sordino reads.
+pub const BOM: &[u8] = b"\xEF\xBB\xBF";

@@ -8,10 +8,10 @@ use std::io::{self, Read};
 use jiter::{Jiter, JiterErrorType, JsonErrorType};
 
 use super::log_prefix::{self, Runtime};
+use crate::codec::json::BOM;
 
 const MAX_RECORD_BYTES: usize = 32 << 20;
 const READ_BYTES: usize = 256 << 10;
-const BOM: &[u8] = b"\xEF\xBB\xBF";
 
 pub(super) struct Records<R> {
     input: R,

@@ -8,12 +8,11 @@ use std::ops::Range;
 use compact_str::CompactString;
 use jiter::{Jiter, JiterError, JiterErrorType, JsonErrorType, Peek};
 
+use super::BOM;
 use crate::codec::Codec;
 use crate::codec::fields::{NodeId, ROOT, Role};
 use crate::codec::findings::{Findings, Found, Scanned};
 use crate::policy::{Actions, Entries, Given, Uninspected};
-
-const BOM: &[u8] = b"\xEF\xBB\xBF";
 
 /// Positions in the result are offsets into the whole body, BOM included.
 pub(in crate::codec) fn scan<'c>(

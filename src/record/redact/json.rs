@@ -5,6 +5,7 @@ use std::ops::Range;
 use jiter::{Jiter, Peek};
 
 use super::{below, stand_in};
+use crate::codec::json::BOM;
 
 const MAX_DEPTH: usize = 64;
 
@@ -12,7 +13,7 @@ type Replacements = Vec<(Range<usize>, String)>;
 
 /// The text with each value at `path` replaced, and whether it had any.
 pub(super) fn redact(text: &[u8], path: &str) -> Option<(Vec<u8>, bool)> {
-    let text = text.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(text);
+    let text = text.strip_prefix(BOM).unwrap_or(text);
     let (mut json, mut found) = (Jiter::new(text).with_allow_inf_nan(), Replacements::new());
     let peek = json.peek().ok()?;
     find(&mut json, peek, path, 0, &mut found)?;

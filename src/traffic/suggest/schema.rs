@@ -9,6 +9,7 @@ use serde_json::Value;
 use super::posteriors::{ACTION_KEY_HINTS, is_parameter};
 use super::survey::neutral_number;
 use crate::codec::fold;
+use crate::codec::protobuf::Scalar;
 use crate::config::protobuf_schema;
 use crate::traffic::Error;
 
@@ -125,11 +126,7 @@ impl Declared {
 /// The field that is named most like an action; an enum before others.
 fn action_key(entry: &MessageDescriptor) -> Option<FieldDescriptor> {
     let names = entry.fields().filter(|field| {
-        let kind = field.kind();
-        let is_name = !matches!(
-            kind,
-            Kind::Double | Kind::Float | Kind::Bytes | Kind::Bool | Kind::Message(_)
-        );
+        let is_name = Scalar::of(&field.kind()).is_some();
         is_name && !field.is_list() && !is_parameter(&fold(field.name()))
     });
     names.min_by_key(|field| {

@@ -5,6 +5,7 @@ use jiter::JsonValue;
 use serde_json::Value;
 
 use crate::codec::fold;
+use crate::codec::json::BOM;
 use crate::traffic::Skip;
 
 const MAX_DEPTH: usize = 8;
@@ -183,7 +184,7 @@ pub(super) fn members<'v, 'j>(
 }
 
 pub(super) fn parse(body: &[u8]) -> Result<JsonValue<'_>, Skip> {
-    let body = body.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(body);
+    let body = body.strip_prefix(BOM).unwrap_or(body);
     match JsonValue::parse(body, true) {
         Ok(body @ (JsonValue::Object(_) | JsonValue::Array(_))) => Ok(body),
         Ok(_) => Err(Skip::BadRecord("not a JSON object".into())),
