@@ -104,3 +104,35 @@ fn a_random_policy_is_judged_by_its_shares_also_inside_batches() {
     prove(&service, json!({}), &few, &[]).exits(1).says("needs --compare-field");
     prove(&service, json!({}), &few, &["--compare-field", "acton"]).exits(1).says("no answer has");
 }
+
+#[test]
+fn a_field_that_the_schema_does_not_declare_is_compared_too() {
+    let source = r#"syntax = "proto3"; service S { rpc D(Q) returns (A); }
+        message Q { string policy_variant = 1; map<string, E> posteriors = 2; }
+        message E { double alpha = 1; double beta = 2; }
+        message A { repeated Inner inner = 1; } message Inner {}"#;
+    let service = Upstream::answering(|request, wire| {
+        let kind = request.header("content-type").unwrap();
+        let is_filled = request.body.len() > 40;
+        let body = match kind {
+            "application/json" => json!({"inner": [{"filled": is_filled}]}).to_string().into(),
+            _ => vec![0x0a, 2, 7 << 3, is_filled.into()],
+        };
+        let head = format!("content-type: {kind}\r\ncontent-length: {}", body.len());
+        wire.send(format!("HTTP/1.1 200 OK\r\n{head}\r\n\r\n")).send(body);
+    });
+    let route = json!({"protobuf": {"source": source, "method": "S/D"}});
+    let binary =
+        json!({"path": PATH, "content_type": "application/protobuf", "body": "\n\u{8}fixed_v1"});
+    for (traffic, field) in [(FIXED.to_owned(), "inner.filled"), (binary.to_string(), "inner.#7")] {
+        prove(&service, route.clone(), &traffic, &[]).exits(1).says("fixed_v1  changed");
+        prove(&service, route.clone(), &traffic, &["--ignore-field", field]).exits(0);
+    }
+}
+
+#[test]
+fn in_plain_json_an_ignored_field_is_spelled_exactly() {
+    let service = guarded(|request| request["posteriors"].is_object().into());
+    prove(&service, json!({}), FIXED, &["--ignore-field", "action"]).exits(0);
+    prove(&service, json!({}), FIXED, &["--ignore-field", "Action"]).exits(1);
+}

@@ -33,6 +33,7 @@ impl Seen {
         let status =
             grpc_error.map_or(status.as_u16().to_string(), |it| format!("grpc-status {it}"));
 
+        let has_schema = kind.is_some();
         let text = decode::as_json(fields, body, kind.filter(|_| is_success));
         let text = text.unwrap_or_else(|_| body.clone());
         let mut json = serde_json::from_slice::<Value>(&text).ok();
@@ -48,7 +49,12 @@ impl Seen {
         status.hash(&mut hasher);
         match &mut json {
             Some(json) => {
-                against.ignore_fields.iter().for_each(|path| remove(json, &fold(path)));
+                // With a schema a field has two spellings. In plain JSON they are two fields.
+                let spelling: fn(&str) -> String = if has_schema { fold } else { str::to_owned };
+                against
+                    .ignore_fields
+                    .iter()
+                    .for_each(|path| remove(json, &spelling(path), spelling));
                 json.hash(&mut hasher);
             }
             None => text.hash(&mut hasher),
@@ -61,16 +67,16 @@ impl Seen {
     }
 }
 
-/// Removes a folded path, from each item where it leads through an array.
-fn remove(value: &mut Value, path: &str) {
+/// Removes a dotted path, from each item where it leads through an array.
+fn remove(value: &mut Value, path: &str, spelling: fn(&str) -> String) {
     match value {
-        Value::Array(items) => items.iter_mut().for_each(|item| remove(item, path)),
-        Value::Object(members) => members.retain(|key, member| match below(path, key) {
-            Some("") => false,
-            rest => {
-                rest.into_iter().for_each(|rest| remove(member, rest));
-                true
+        Value::Array(items) => items.iter_mut().for_each(|item| remove(item, path, spelling)),
+        Value::Object(members) => members.retain(|key, member| {
+            let rest = path.strip_prefix(&spelling(key));
+            if let Some(below) = rest.and_then(|rest| rest.strip_prefix('.')) {
+                remove(member, below, spelling);
             }
+            rest != Some("")
         }),
         _ => {}
     }
