@@ -5,6 +5,7 @@ mod check;
 mod demo;
 mod drain;
 mod explain;
+mod inject;
 mod record;
 mod replay;
 mod run;
@@ -41,6 +42,7 @@ enum Command {
     Record(record::Record),
     Suggest(suggest::Suggest),
     Replay(replay::Replay),
+    Inject(inject::Inject),
     Drain(drain::Drain),
     /// Print the JSON Schema of the config file
     #[command(after_help = "Example:\n  sordino schema > sordino.schema.json")]
@@ -94,6 +96,7 @@ pub fn main_with_heap(heap: fn() -> usize) -> ExitCode {
         Command::Record(command) => command.run(),
         Command::Suggest(command) => command.run(),
         Command::Replay(command) => command.run(),
+        Command::Inject(command) => command.run(),
         Command::Drain(command) => command.run(),
         Command::Schema => print(format!("{:#}\n", config::schema())),
         Command::Completions { shell } => {

@@ -4,6 +4,7 @@
 //! on, so that one run reports every problem.
 
 mod address;
+mod chart;
 mod environment;
 pub mod file;
 mod problem;
@@ -12,7 +13,7 @@ mod restart;
 mod routes;
 pub mod settings;
 mod shape;
-mod text;
+pub mod text;
 mod tracing;
 mod units;
 mod values;
@@ -23,6 +24,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub use address::{Address, Listen, Target};
+pub use chart::Chart;
 pub use environment::Overrides;
 pub use file::{File, Mode};
 pub use problem::{Invalid, closest};
@@ -154,7 +156,7 @@ impl Config {
 fn refuse_loop(listen: Listen, target: &Target, problems: &mut Problems) {
     if listen.receives(target) {
         let advice =
-            format!("is sordino's own `listen` address, {listen}; give the service another port");
+            format!("is sordino's own `listen` address, {listen}; give one of them another port");
         problems.add(&["upstream", "url"], advice);
     }
 }

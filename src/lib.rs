@@ -9,6 +9,8 @@ mod demo;
 
 mod traffic;
 
+mod inject;
+
 mod app;
 
 mod admin;
@@ -42,6 +44,7 @@ mod net;
 /// What the fuzz targets call.
 #[cfg(fuzzing)]
 pub mod fuzz {
+    pub use crate::inject::oracle::check as manifests;
     pub use crate::protocol::grpc::parse_timeout as grpc_timeout;
     pub use crate::record::redact::oracle::check as redact;
     pub use crate::route::oracle::check as protobuf;

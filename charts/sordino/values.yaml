@@ -1,4 +1,4 @@
-# In your chart, these go under `sordino:`.
+# In your chart, these go under `sordino:`. `sordino inject --values` takes them bare or that way.
 
 # The `condition` of the dependency.
 enabled: true
@@ -19,6 +19,8 @@ nativeSidecar: true
 drainSeconds: 10
 
 image:
+  # global.imageRegistry wins over this. Neither applies to a repository that names its own.
+  registry: ""
   repository: sordino
   # The chart's appVersion if empty.
   tag: ""
@@ -27,8 +29,9 @@ image:
   pullPolicy: IfNotPresent
 
 ports:
-  # The port that your Service targets. sordino takes it over, and the app moves.
+  # Where sordino takes calls. It must differ from the app's port, the one in config.upstream.url.
   proxy: 8080
+  # The sidecar declares that port under this name. Make it empty if the app's container does.
   proxyName: sordino
   # Probes, metrics and the status page.
   admin: 9464
@@ -41,10 +44,10 @@ resources:
   limits:
     memory: 256Mi
 
+# The user is the image's, 65532, or the one that the pod or OpenShift gives. In a pod with
+# `runAsUser: 0`, set runAsUser here.
 securityContext:
   runAsNonRoot: true
-  runAsUser: 65532
-  runAsGroup: 65532
   allowPrivilegeEscalation: false
   readOnlyRootFilesystem: true
   capabilities:
@@ -57,14 +60,17 @@ startupProbe:
   periodSeconds: 1
   failureThreshold: 30
 livenessProbe:
-  periodSeconds: 10
+  periodSeconds: 3
   timeoutSeconds: 3
   failureThreshold: 3
+  # A sidecar that hangs does not react to SIGTERM, and would get the pod's whole grace period.
+  terminationGracePeriodSeconds: 2
 readinessProbe:
-  periodSeconds: 5
+  periodSeconds: 3
   timeoutSeconds: 3
   failureThreshold: 2
 
+# A variable replaces the chart's own of that name, but OTEL_RESOURCE_ATTRIBUTES is added to it.
 extraEnv: []
 # For a Unix socket or certificates. Add the volumes to your pod yourself.
 extraVolumeMounts: []
@@ -99,5 +105,7 @@ dashboard:
   enabled: false
   labels:
     grafana_dashboard: "1"
+  # Derived from the namespace and the name if empty, so that each release has its own.
+  uid: ""
 
 fullnameOverride: ""

@@ -59,6 +59,13 @@ impl Invalid {
         Self { file, ..self }
     }
 
+    /// Passes over the problems of keys that name a file.
+    pub(super) fn unless_of_files(mut self) -> Result<(), Self> {
+        let names_a_file = |key: &String| key == "file" || key.ends_with("_file");
+        self.problems.retain(|problem| !problem.path.last().is_some_and(names_a_file));
+        if self.problems.is_empty() { Ok(()) } else { Err(self) }
+    }
+
     /// One line for each problem: its place, its key, and what would be valid.
     pub fn lines(&self) -> Vec<String> {
         let describe = |problem: &Problem| {

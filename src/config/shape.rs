@@ -9,7 +9,11 @@ use super::problem::{Problems, closest};
 use super::units;
 
 pub(super) fn check(document: &mut Value, problems: &mut Problems) {
-    walk(document, &super::schema(), &[], problems);
+    check_against(&super::schema(), document, problems);
+}
+
+pub(super) fn check_against(schema: &Value, document: &mut Value, problems: &mut Problems) {
+    walk(document, schema, &[], problems);
 }
 
 /// Returns whether the value can stay.
@@ -131,6 +135,7 @@ fn type_in_words(name: &str) -> &'static str {
         "integer" => "an integer",
         "number" => "a number",
         "boolean" => "true or false",
+        "null" => "nothing",
         _ => "a string",
     }
 }

@@ -1,13 +1,17 @@
-//! Reads the text of a config file or a schema.
+//! Reads the text of a config file, a schema or manifests.
 
 use std::io::{self, Read};
 use std::path::Path;
 
-pub(super) const NOT_UTF8: &str = "is not UTF-8; save the file as UTF-8";
+pub const NOT_UTF8: &str = "is not UTF-8; save the file as UTF-8";
 
 pub(super) fn read(path: &Path, max_mib: u64) -> io::Result<Vec<u8>> {
+    read_from(std::fs::File::open(path)?, max_mib)
+}
+
+pub fn read_from(reader: impl Read, max_mib: u64) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    std::fs::File::open(path)?.take((max_mib << 20) + 1).read_to_end(&mut bytes)?;
+    reader.take((max_mib << 20) + 1).read_to_end(&mut bytes)?;
     if bytes.len() as u64 > max_mib << 20 {
         return Err(io::Error::other(format!("it is larger than {max_mib} MiB")));
     }
@@ -15,7 +19,7 @@ pub(super) fn read(path: &Path, max_mib: u64) -> io::Result<Vec<u8>> {
 }
 
 /// UTF-8, or UTF-16 with a BOM as Windows tools write it. The error is the first line that is neither.
-pub(super) fn decode(bytes: &[u8]) -> Result<String, u64> {
+pub fn decode(bytes: &[u8]) -> Result<String, u64> {
     let mut builder = encoding_rs_io::DecodeReaderBytesBuilder::new();
     let mut decoded = Vec::new();
     let read = builder.utf8_passthru(true).strip_bom(true).build(bytes).read_to_end(&mut decoded);

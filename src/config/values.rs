@@ -25,7 +25,8 @@ pub(super) fn unwrap(document: &mut Value, lines: &mut Outline) -> Overrides {
     overrides
 }
 
-fn descend(document: &mut Value, lines: &mut Outline, key: &str) -> bool {
+/// Leaves only the map under `key`, if there is one.
+pub(super) fn descend(document: &mut Value, lines: &mut Outline, key: &str) -> bool {
     let Some(inner) = document.get_mut(key).filter(|inner| inner.is_object()) else { return false };
     *document = inner.take();
     *lines = lines.take(key);

@@ -10,9 +10,10 @@ from pathlib import Path
 
 import yaml
 
-from harness import ROOT, output
+from harness import ROOT, SORDINO, output
 
 TOOLS = Path(os.environ["TOOLS"])
+CHART = ROOT / "charts/sordino"
 HELMS = {"helm3": TOOLS / "helm3/bin/helm", "helm4": TOOLS / "kubernetes/bin/helm"}
 FORMS = {
     "native": {},
@@ -22,6 +23,8 @@ FORMS = {
     "disabled": {"enabled": False},
 }
 MONITORING = {name: {"enabled": True} for name in ["podMonitor", "prometheusRule", "dashboard"]}
+# The example's config, without Helm's defaults.
+CONFIG = yaml.safe_load((ROOT / "examples/decision-service/sordino.yaml").read_text())
 # What the downward API would give.
 FIELDS = {
     "metadata.name": "ads-1",
@@ -33,29 +36,49 @@ FIELDS = {
 _copy = tempfile.TemporaryDirectory()
 
 
+EXAMPLE_CHART = ROOT / "examples/decision-service/chart"
+# The example as it was released: its app moves to another port, and its Service has a number.
+RELEASED_CHART = ROOT / "tests/released/chart"
+
+
 @functools.cache
-def example_chart():
-    """A copy, so that building its dependency leaves the checkout clean."""
-    built = shutil.ignore_patterns("Chart.lock", "*.tgz")
-    for directory in ["charts", "examples/decision-service/chart"]:
-        shutil.copytree(ROOT / directory, Path(_copy.name, directory), ignore=built)
-    chart = Path(_copy.name, "examples/decision-service/chart")
-    output([HELMS["helm4"], "dependency", "build", chart])
-    return chart
+def with_dependency(chart):
+    """A copy that has sordino's chart inside, which leaves the checkout clean."""
+    copy = Path(tempfile.mkdtemp(dir=_copy.name), "chart")
+    shutil.copytree(chart, copy, ignore=shutil.ignore_patterns("Chart.lock", "*.tgz"))
+    shutil.copytree(CHART, copy / "charts/sordino")
+    return copy
 
 
-def helm(version, *arguments, values):
-    command = [HELMS[version], *arguments, example_chart(), "--values=-"]
-    return output(command, input=json.dumps({"sordino": values}))
+def helm(version, *arguments, values, chart=EXAMPLE_CHART, parent=None):
+    """`values` are sordino's, and `parent` those of the chart around it."""
+    command = [HELMS[version], *arguments, with_dependency(chart), "--values=-"]
+    return output(command, input=json.dumps({"sordino": values} | (parent or {})))
 
 
-def render(values, *arguments, version="helm4"):
-    """The manifests by kind; of ConfigMaps, the dashboard's is under its own key."""
-    text = helm(version, "template", "ads", "--namespace=prod", *arguments, values=values)
+def by_kind(text):
+    """Of ConfigMaps, the dashboard's is under its own key."""
     manifests = filter(None, yaml.safe_load_all(text))
     return {
         "dashboard" if "dashboard" in m["metadata"]["name"] else m["kind"]: m for m in manifests
     }
+
+
+def render(values, *arguments, version="helm4", release="ads", **options):
+    arguments = ["template", release, "--namespace=prod", *arguments]
+    return by_kind(helm(version, *arguments, values=values, **options))
+
+
+def dashboard(manifests):
+    [text] = manifests["dashboard"]["data"].values()
+    return json.loads(text)
+
+
+def inject(manifests, values, *flags):
+    with tempfile.NamedTemporaryFile("w") as file:
+        json.dump(values, file)
+        file.flush()
+        return output([SORDINO, "inject", "--values", file.name, *flags], input=manifests)
 
 
 def containers(manifests):

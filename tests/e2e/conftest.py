@@ -1,7 +1,6 @@
 """The Python service and the proxy, as fixtures."""
 
 import json
-import sys
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,8 +10,6 @@ import pytest
 import yaml
 
 from harness import EXAMPLE, SORDINO, free_port, log_lines, running, sidecar, uvicorn
-
-sys.path.append(str(EXAMPLE))
 
 
 @dataclass

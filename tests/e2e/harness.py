@@ -37,7 +37,9 @@ def free_port() -> int:
             return port
 
 
-def eventually(what: str, probe: Callable[[], T | None], seconds: float = 60) -> T:
+def eventually(
+    what: str, probe: Callable[[], T | None], seconds: float = 60, pause: float = 0.05
+) -> T:
     """Waits until `probe` gives something true. A peer that is not up yet is waited for too."""
     deadline = time.monotonic() + seconds
     while True:
@@ -48,7 +50,7 @@ def eventually(what: str, probe: Callable[[], T | None], seconds: float = 60) ->
             pass
         if time.monotonic() > deadline:
             raise TimeoutError(f"gave up waiting: {what}")
-        time.sleep(0.05)
+        time.sleep(pause)
 
 
 def output(command: Command, **options: Any) -> str:
@@ -69,10 +71,11 @@ def running(
     stdout: IO[bytes] | int | None = subprocess.DEVNULL,
     env: Mapping[str, str] | None = None,
     core: int | None = None,
+    stderr: IO[bytes] | None = None,
 ) -> Iterator[Process]:
     """Runs a server, once it listens on `port`, and ends it with SIGTERM."""
     process = subprocess.Popen(
-        pinned(command, core), stdout=stdout, env=os.environ | dict(env or {})
+        pinned(command, core), stdout=stdout, stderr=stderr, env=os.environ | dict(env or {})
     )
 
     def listens() -> bool:

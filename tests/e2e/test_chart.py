@@ -1,14 +1,28 @@
 """The chart lints and renders under Helm 3 and 4, and refuses what is wrong."""
 
 import json
+import shutil
 
 import pytest
 import yaml
 
-from charts import FORMS, HELMS, MONITORING, containers, helm, render
+from charts import (
+    CHART,
+    EXAMPLE_CHART,
+    FORMS,
+    HELMS,
+    MONITORING,
+    RELEASED_CHART,
+    by_kind,
+    containers,
+    dashboard,
+    environment,
+    helm,
+    render,
+    with_dependency,
+)
+from cluster import kubectl
 from harness import EXAMPLE, ROOT, SORDINO, output
-
-CHART = ROOT / "charts/sordino"
 
 
 @pytest.mark.parametrize("version", HELMS)
@@ -21,16 +35,18 @@ def test_each_form_lints_and_renders(version, form):
     assert ("initContainers" in pod) == form.startswith("native")
     assert ("ConfigMap" in manifests) == form.endswith("live")
 
+    app = pod["containers"][0]
+    assert app["name"] == "app"
     target = manifests["Service"]["spec"]["ports"][0]["targetPort"]
-    owner = containers(manifests)["app" if form == "disabled" else "sordino"]
-    assert owner["ports"][0]["containerPort"] == target
+    assert app["ports"] == [{"name": target, "containerPort": 8000 if form == "disabled" else 8080}]
     if form == "disabled":
         assert "sordino" not in json.dumps(manifests)
     else:
         scraped = manifests["PodMonitor"]["spec"]
         labels = manifests["Deployment"]["spec"]["template"]["metadata"]["labels"]
         assert scraped["selector"]["matchLabels"].items() <= labels.items()
-        assert scraped["podMetricsEndpoints"][0]["port"] == owner["ports"][1]["name"]
+        [admin] = containers(manifests)["sordino"]["ports"]
+        assert scraped["podMetricsEndpoints"][0]["port"] == admin["name"]
 
 
 @pytest.mark.parametrize("version", HELMS)
@@ -93,12 +109,15 @@ def test_before_kubernetes_1_30_the_app_sleeps_by_a_command():
 
 @pytest.mark.parametrize("version", HELMS)
 def test_the_released_values_still_render_and_their_config_loads(version, tmp_path):
-    defaults, example = (
-        yaml.safe_load((ROOT / f"tests/released/{name}-values.yaml").read_text())
-        for name in ["chart", "example"]
-    )
+    defaults = yaml.safe_load((ROOT / "tests/released/chart-values.yaml").read_text())
+    example = yaml.safe_load((RELEASED_CHART / "values.yaml").read_text())
     values = defaults | example["sordino"] | {"liveReload": True}
-    manifests = render(values, version=version)
+    manifests = render(values, version=version, chart=RELEASED_CHART)
+    target = manifests["Service"]["spec"]["ports"][0]["targetPort"]
+    assert containers(manifests)["sordino"]["ports"][0] == {
+        "name": "sordino",
+        "containerPort": target,
+    }
     [config] = manifests["ConfigMap"]["data"].values()
     assert yaml.safe_load(config)["decision"] == example["sordino"]["config"]["decision"]
     (tmp_path / "config.yaml").write_text(config)
@@ -117,3 +136,78 @@ def test_routes_with_an_inline_schema_pass_through_the_values(version, tmp_path)
     )
     with pytest.raises(RuntimeError, match="sorce"):
         render({"config": {"routes": {"rpc": {"protobuf": {"method": "m", "sorce": ""}}}}})
+
+
+def edited_example(directory, replacements):
+    chart = shutil.copytree(with_dependency(EXAMPLE_CHART), directory / "chart")
+    for name, (old, new) in replacements.items():
+        assert old in (chart / name).read_text()
+        (chart / name).write_text((chart / name).read_text().replace(old, new))
+    return chart
+
+
+@pytest.mark.parametrize("version", HELMS)
+@pytest.mark.parametrize("context", [".", ".Values.sordino", ".Subcharts.other"])
+@pytest.mark.parametrize("template", ["container", "volumes", "podAnnotations", "appLifecycle"])
+def test_the_wrong_context_fails_the_render(version, context, template, tmp_path):
+    wrong = (f'"sordino.{template}" $sordino', f'"sordino.{template}" {context}')
+    chart = edited_example(tmp_path, {"templates/deployment.yaml": wrong})
+    with pytest.raises(RuntimeError, match="pass .Subcharts.sordino"):
+        output([HELMS[version], "template", chart])
+
+
+@pytest.mark.parametrize("version", HELMS)
+def test_under_an_alias_the_names_are_valid(version, tmp_path):
+    replacements = {
+        "Chart.yaml": ("condition: sordino.enabled", "alias: sordinoEu"),
+        "values.yaml": ("sordino:\n", "sordinoEu:\n  liveReload: true\n"),
+        "templates/deployment.yaml": (".Subcharts.sordino", ".Subcharts.sordinoEu"),
+    }
+    text = output([HELMS[version], "template", "ads", edited_example(tmp_path, replacements)])
+    assert by_kind(text)["ConfigMap"]["metadata"]["name"] == "ads-sordinoeu"
+
+
+@pytest.mark.parametrize("version", HELMS)
+def test_no_user_is_pinned_and_a_hung_sidecar_gets_a_short_grace(version):
+    for values in [{}, {"securityContext": {"runAsUser": None}}]:
+        sidecar = containers(render(values, version=version))["sordino"]
+        assert sidecar["securityContext"].get("runAsUser") is None
+        assert sidecar["securityContext"]["runAsNonRoot"]
+        assert sidecar["livenessProbe"]["terminationGracePeriodSeconds"] == 2
+
+
+def test_extra_variables_are_merged():
+    extra = {"TEAM": "ads", "OTEL_RESOURCE_ATTRIBUTES": "team=$(TEAM)", "K8S_POD_NAME": "mine"}
+    values = {"extraEnv": [{"name": name, "value": value} for name, value in extra.items()]}
+    sidecar = containers(render(values))["sordino"]
+    assert len(environment(sidecar)) == len(sidecar["env"])
+    assert environment(sidecar)["OTEL_RESOURCE_ATTRIBUTES"] == (
+        "k8s.pod.name=mine,k8s.namespace.name=prod,k8s.node.name=node-1,team=ads"
+    )
+
+
+@pytest.mark.parametrize(
+    ("repository", "image"),
+    [("team/sordino", "mirror.test/team/sordino:1"), ("own.test/sordino", "own.test/sordino:1")],
+)
+def test_the_global_registry_applies_unless_the_repository_names_one(repository, image):
+    values = {"image": {"registry": "default.test", "repository": repository, "tag": "1"}}
+    manifests = render(values, parent={"global": {"imageRegistry": "mirror.test"}})
+    assert containers(manifests)["sordino"]["image"] == image
+
+
+def test_two_releases_share_nothing_in_grafana():
+    one, other = (render(MONITORING, release=release) for release in ["ads", "bids"])
+    assert one["dashboard"]["data"].keys() != other["dashboard"]["data"].keys()
+    assert all(dashboard(one)[key] != dashboard(other)[key] for key in ["uid", "title"])
+    assert dashboard(render({"dashboard": {"enabled": True, "uid": "sordino"}}))["uid"] == "sordino"
+
+
+def test_the_alerts_find_the_series_of_a_renamed_monitor(tmp_path):
+    (tmp_path / "all.yaml").write_text(yaml.safe_dump_all(render(MONITORING).values()))
+    (tmp_path / "kustomization.yaml").write_text("namePrefix: eu-\nresources: [all.yaml]")
+    manifests = by_kind(kubectl("kustomize", tmp_path))
+    assert manifests["PodMonitor"]["metadata"]["name"] == "eu-ads-sordino"
+    [job] = manifests["PodMonitor"]["spec"]["podMetricsEndpoints"][0]["relabelings"]
+    rules = manifests["PrometheusRule"]["spec"]["groups"][0]["rules"]
+    assert all(f'{job["targetLabel"]}="{job["replacement"]}"' in rule["expr"] for rule in rules)

@@ -1,76 +1,30 @@
-"""The chart on a real API server and controller manager. There is no node, so no pod starts."""
+"""The chart and `inject` on a real control plane. There is no node, so no pod starts."""
 
 import json
-import subprocess
-from contextlib import ExitStack
+import os
+from pathlib import Path
 
 import pytest
 
-from charts import FORMS, HELMS, TOOLS, helm
-from harness import ROOT, eventually, free_port, output, running
-
-BIN = TOOLS / "kubernetes/bin"
-
-
-def kubectl(*arguments):
-    return output([BIN / "kubectl", *arguments])
-
-
-def items(kind, namespace):
-    return json.loads(kubectl("get", kind, f"--namespace={namespace}", "--output=json"))["items"]
+from charts import CONFIG, FORMS, HELMS, helm, inject
+from cluster import BIN, control_plane, items, kubectl, restricted_namespace
+from harness import EXAMPLE, ROOT, SORDINO, eventually, output
 
 
 @pytest.fixture(scope="module", autouse=True)
 def cluster(tmp_path_factory):
-    directory = tmp_path_factory.mktemp("cluster")
-    key, tokens, kubeconfig = (directory / name for name in ["key", "tokens", "kubeconfig"])
-    output(["openssl", "genrsa", "-out", key, "2048"])
-    tokens.write_text("test,test,1,system:masters\n")
-    etcd, peer, api = free_port(), free_port(), free_port()
-    etcd_url = f"http://127.0.0.1:{etcd}"
-    server = {"server": f"https://127.0.0.1:{api}", "insecure-skip-tls-verify": True}
-    settings = {
-        "clusters": [{"name": "test", "cluster": server}],
-        "users": [{"name": "test", "user": {"token": "test"}}],
-        "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}],
-        "current-context": "test",
-    }
-    kubeconfig.write_text(json.dumps(settings))
-
-    with ExitStack() as stack, pytest.MonkeyPatch.context() as patch:
-        patch.setenv("KUBECONFIG", str(kubeconfig))
-        patch.setenv("KUBECACHEDIR", str(directory / "cache"))
-        storage = [BIN / "etcd", f"--data-dir={directory}/etcd", "--unsafe-no-fsync"]
-        storage += [f"--listen-client-urls={etcd_url}", f"--advertise-client-urls={etcd_url}"]
-        stack.enter_context(
-            running([*storage, f"--listen-peer-urls=http://127.0.0.1:{peer}"], etcd)
-        )
-        apiserver = [
-            BIN / "kube-apiserver",
-            f"--etcd-servers={etcd_url}",
-            f"--cert-dir={directory}",
-            f"--secure-port={api}",
-            "--bind-address=127.0.0.1",
-            "--advertise-address=127.0.0.1",
-            "--endpoint-reconciler-type=none",
-            f"--token-auth-file={tokens}",
-            f"--service-account-key-file={key}",
-            f"--service-account-signing-key-file={key}",
-            "--service-account-issuer=https://kubernetes.test",
-        ]
-        stack.enter_context(running(apiserver, api))
-        ready = [BIN / "kubectl", "get", "--raw=/readyz"]
-        eventually("the API server", lambda: subprocess.run(ready, check=False).returncode == 0)
-        manager = [BIN / "kube-controller-manager", f"--kubeconfig={kubeconfig}", "--secure-port=0"]
-        controllers = "--controllers=deployment,replicaset,serviceaccount"
-        stack.enter_context(running([*manager, "--leader-elect=false", controllers]))
+    with control_plane(tmp_path_factory.mktemp("cluster")):
         yield
 
 
-def install(version, namespace, values):
-    kubectl("create", "namespace", namespace)
-    kubectl("label", "namespace", namespace, "pod-security.kubernetes.io/enforce=restricted")
-    helm(version, "install", "ads", f"--namespace={namespace}", values=values)
+def install(version, namespace, values, *flags):
+    restricted_namespace(namespace)
+    helm(version, "install", "ads", f"--namespace={namespace}", *flags, values=values)
+
+
+def container_names(namespace):
+    pod = eventually("a pod", lambda: items("pods", namespace))[0]["spec"]
+    return {c["name"] for c in pod.get("initContainers", []) + pod["containers"]}
 
 
 @pytest.mark.parametrize("version", HELMS)
@@ -79,9 +33,42 @@ def test_the_pod_appears_in_a_restricted_namespace(version, form):
     namespace = f"{version}-{form}"
     more = {"dashboard": {"enabled": True}, "otlp": {"headersSecret": {"name": "otlp"}}}
     install(version, namespace, FORMS[form] | more)
-    pod = eventually("a pod", lambda: items("pods", namespace))[0]["spec"]
-    names = [c["name"] for c in pod.get("initContainers", []) + pod["containers"]]
-    assert names == (["app"] if form == "disabled" else ["sordino", "app"])
+    assert container_names(namespace) == ({"app"} if form == "disabled" else {"sordino", "app"})
+
+
+@pytest.mark.parametrize("version", HELMS)
+def test_inject_works_as_a_post_renderer(version, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", f"{Path(SORDINO).parent}:{os.environ['PATH']}")
+    monkeypatch.setenv("HELM_DATA_HOME", str(tmp_path))
+    if version == "helm4":
+        output([HELMS[version], "plugin", "install", ROOT / "helm-plugin"])
+    values = tmp_path / "sordino.yaml"
+    values.write_text(json.dumps({"config": CONFIG, "liveReload": True}))
+    flags = ["--post-renderer=sordino", "--post-renderer-args=inject"]
+    flags += [f"--post-renderer-args=--values={values}"]
+    install(version, f"{version}-rendered", {"enabled": False}, *flags)
+    assert container_names(f"{version}-rendered") == {"sordino", "app"}
+    assert "ads-sordino" in kubectl("get", "configmaps", f"--namespace={version}-rendered")
+
+    values.write_text(json.dumps({"config": CONFIG, "ports": {"proxy": 8000}}))
+    with pytest.raises(RuntimeError, match="8000 is taken"):
+        install(version, f"{version}-refused", {"enabled": False}, *flags)
+
+
+def test_the_api_server_takes_injected_objects_without_a_warning():
+    restricted_namespace("live")
+    apply = [BIN / "kubectl", "apply", "--namespace=live", "--warnings-as-errors", "--filename=-"]
+    output(apply, input=(EXAMPLE / "manifests.yaml").read_text())
+    for values in [{}, {"nativeSidecar": False, "ports": {"proxy": 9000}}]:
+        # As the cluster has them, with their defaults and any earlier injection.
+        live = json.loads(kubectl("get", "deployments,services", "-n", "live", "--output=json"))
+        for item in live["items"]:
+            del item["metadata"]["resourceVersion"]
+        output(apply, input=inject(json.dumps(live), {"config": CONFIG} | values))
+    pod = items("deployments", "live")[0]["spec"]["template"]["spec"]
+    assert "initContainers" not in pod
+    ports = {port["name"]: port["containerPort"] for port in pod["containers"][0]["ports"]}
+    assert ports == {"http": 9000, "sordino-app": 8000}
 
 
 def test_the_namespace_does_refuse_a_pod_that_is_not_restricted():

@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 import traffic
-from charts import MONITORING, render
+from charts import MONITORING, dashboard, render
 from harness import HTTP, eventually, free_port, output, running
 
 JOB = "prod/ads-sordino"
@@ -54,12 +54,12 @@ def test_the_metrics_lint_and_every_query_of_the_chart_finds_data(
     eventually("a scrape", lambda: values("sordino_requests_total"))
     decide(sordino.port, bodies)
     manifests = render(MONITORING)
-    dashboard = json.loads(manifests["dashboard"]["data"]["sordino.json"])
-    queries = [target["expr"] for panel in dashboard["panels"] for target in panel["targets"]]
+    panels = dashboard(manifests)["panels"]
+    queries = [target["expr"] for panel in panels for target in panel["targets"]]
     # Without its threshold, an alert's expression has a value if it names real series.
     alerts = manifests["PrometheusRule"]["spec"]["groups"][0]["rules"]
     queries += [" ".join(alert["expr"].split()[:-2]) for alert in alerts]
-    assert len(queries) > len(dashboard["panels"]) + len(alerts)
+    assert len(queries) > len(panels) + len(alerts)
     for query in queries:
         for variable, value in {"$job": JOB, "$variant": ".+", "$__rate_interval": "1m"}.items():
             query = query.replace(variable, value)

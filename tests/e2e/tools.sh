@@ -16,6 +16,28 @@ need_packages() {
   "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "${missing[@]}"
 }
 
+# need_unpacked NAME PACKAGES...
+# Unpacks packages, with all that they depend on, into $TOOLS/NAME. It installs nothing.
+need_unpacked() {
+  local root=$TOOLS/$1 downloads package sudo=()
+  shift
+  [[ $(cat "$root/unpacked" 2>/dev/null) == "$*" ]] && return 0
+  ((EUID == 0)) || sudo=(sudo)
+  "${sudo[@]}" apt-get update -qq
+  downloads=$(mktemp -d)
+  touch "$downloads/status"
+  apt-get install -qq -y --download-only --no-install-recommends -o Debug::NoLocking=true \
+    -o APT::Sandbox::User=root -o Dir::State::status="$downloads/status" \
+    -o Dir::Cache="$downloads" -o Dir::Cache::archives="$downloads" "$@"
+  rm -rf "$root"
+  mkdir "$root"
+  for package in "$downloads"/*.deb; do
+    dpkg-deb --fsys-tarfile "$package" | tar --extract --keep-directory-symlink --directory="$root"
+  done
+  rm -r "$downloads"
+  echo "$*" >"$root/unpacked"
+}
+
 # need_venv NAME PIP_ARGUMENTS...
 need_venv() {
   local venv=$TOOLS/$1
@@ -36,6 +58,11 @@ need_conda() {
   }
   "$conda" create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge "$@"
   echo "$*" >"$prefix/installed"
+}
+
+need_kubernetes() {
+  need_conda kubernetes 'kubernetes-helm>=4,<5' kubernetes-server=1.34 kubernetes-client=1.34 etcd
+  need_conda helm3 'kubernetes-helm>=3.19,<4'
 }
 
 need_python() {

@@ -15,6 +15,7 @@ mod faults;
 mod forwarding;
 mod grpc;
 mod http2;
+mod inject;
 mod lifecycle;
 mod logs;
 mod metrics;

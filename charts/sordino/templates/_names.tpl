@@ -1,7 +1,36 @@
 {{/* Helpers of this chart's own objects. The templates for a parent chart are in _sidecar.tpl. */}}
 
 {{- define "sordino.fullname" -}}
-{{- .Values.fullnameOverride | default (printf "%s-%s" .Release.Name .Chart.Name) | trunc 63 | trimSuffix "-" }}
+{{- /* Under an alias the chart has that name, which may have capitals and underscores. */}}
+{{- $chart := .Chart.Name | lower | replace "_" "-" }}
+{{- .Values.fullnameOverride | default (printf "%s-%s" .Release.Name $chart) | trunc 63 | trimSuffix "-" }}
+{{- end }}
+
+{{/* The `job` label of sordino's series. */}}
+{{- define "sordino.job" -}}
+{{- printf "%s/%s" .Release.Namespace (include "sordino.fullname" .) }}
+{{- end }}
+
+{{/* Renders nothing. With a parent's context, the templates would quietly render a part. */}}
+{{- define "sordino.checkContext" -}}
+{{- $values := ternary . dict (kindIs "map" .) | pluck "Values" | first | default dict }}
+{{- if not (and (hasKey $values "nativeSidecar") (hasKey $values "drainSeconds")) }}
+{{- fail "sordino's templates need its own context: pass .Subcharts.sordino (or .Subcharts.ALIAS), inside `with .Subcharts.sordino` if it can be disabled" }}
+{{- end }}
+{{- end }}
+
+{{- define "sordino.image" -}}
+{{- $image := .Values.image }}
+{{- $name := $image.repository }}
+{{- $registry := (.Values.global | default dict).imageRegistry | default $image.registry | default "" | trimSuffix "/" }}
+{{- if and $registry (not (regexMatch "^(localhost|[^/]*[.:][^/]*)/" $name)) }}
+{{- $name = printf "%s/%s" $registry $name }}
+{{- end }}
+{{- if $image.digest }}
+{{- printf "%s@%s" $name $image.digest }}
+{{- else }}
+{{- printf "%s:%s" $name ($image.tag | default .Chart.AppVersion) }}
+{{- end }}
 {{- end }}
 
 {{/* Takes a list: the chart's context, and more labels. */}}
@@ -24,7 +53,7 @@ labels:
 {{- end }}
 {{- $own := printf "^http://(127\\.0\\.0\\.1|localhost|\\[::1\\]):(%d|%d)/?$" (int .Values.ports.proxy) (int .Values.ports.admin) }}
 {{- if regexMatch $own .Values.config.upstream.url }}
-{{- fail "sordino.config.upstream.url has one of sordino.ports; sordino takes over the app's port, so move the app to another" }}
+{{- fail "sordino.config.upstream.url has one of sordino.ports; give sordino other ports, or move the app to another" }}
 {{- end }}
 {{- toYaml .Values.config }}
 {{- end }}

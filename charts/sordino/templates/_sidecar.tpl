@@ -1,16 +1,13 @@
 {{/* The templates for a parent chart. Call each with .Subcharts.sordino. */}}
+{{/* src/inject/sidecar.rs makes the same, and a test holds the two equal. */}}
 
 {{/* A list item, for initContainers if nativeSidecar is true and for containers if it is false. */}}
 {{- define "sordino.container" -}}
+{{- include "sordino.checkContext" . -}}
 {{- if .Values.enabled -}}
-{{- $image := .Values.image -}}
 - name: sordino
-  {{- if $image.digest }}
-  image: {{ printf "%s@%s" $image.repository $image.digest | quote }}
-  {{- else }}
-  image: {{ printf "%s:%s" $image.repository ($image.tag | default .Chart.AppVersion) | quote }}
-  {{- end }}
-  imagePullPolicy: {{ $image.pullPolicy }}
+  image: {{ include "sordino.image" . | quote }}
+  imagePullPolicy: {{ .Values.image.pullPolicy }}
   args:
     - run
     - --config=/etc/sordino/config.yaml
@@ -28,11 +25,15 @@
   {{- else if not (dig "shutdown" "delay" "" .Values.config) }}
     - --shutdown-delay={{ int .Values.drainSeconds }}s
   {{- end }}
+  {{- /* Then `kubectl describe` shows what is wrong with a config. */}}
+  terminationMessagePolicy: FallbackToLogsOnError
   env:
     {{- include "sordino.env" . | nindent 4 }}
   ports:
-    - name: {{ .Values.ports.proxyName | quote }}
-      containerPort: {{ int .Values.ports.proxy }}
+    {{- with .Values.ports.proxyName }}
+    - name: {{ quote . }}
+      containerPort: {{ int $.Values.ports.proxy }}
+    {{- end }}
     - name: sordino-admin
       containerPort: {{ int .Values.ports.admin }}
   {{- range $probe, $path := dict "startupProbe" "/healthz" "livenessProbe" "/healthz" "readinessProbe" "/readyz" }}
@@ -67,6 +68,7 @@
 
 {{/* List items, for the pod's volumes. */}}
 {{- define "sordino.volumes" -}}
+{{- include "sordino.checkContext" . -}}
 {{- if .Values.enabled -}}
 - name: sordino-config
   {{- if .Values.liveReload }}
@@ -87,6 +89,7 @@
 
 {{/* Map entries, for the pod's annotations. */}}
 {{- define "sordino.podAnnotations" -}}
+{{- include "sordino.checkContext" . -}}
 {{- if and .Values.enabled .Values.liveReload -}}
 sordino/config-map: {{ include "sordino.fullname" . | quote }}
 {{- else if .Values.enabled -}}
@@ -100,6 +103,7 @@ Map entries, for the app container's lifecycle. The app has to outlive the drain
 sidecar, also the requests that arrive as that closes its port.
 */}}
 {{- define "sordino.appLifecycle" -}}
+{{- include "sordino.checkContext" . -}}
 {{- if .Values.enabled -}}
 {{- $seconds := add (int .Values.drainSeconds) (ternary 0 2 .Values.nativeSidecar) -}}
 preStop:
@@ -113,30 +117,42 @@ preStop:
 {{- end }}
 {{- end }}
 
+{{/* A variable can refer only to those before it, and one of extraEnv replaces the chart's own. */}}
 {{- define "sordino.env" -}}
-{{- range $name, $field := dict "K8S_POD_NAME" "metadata.name" "K8S_NAMESPACE_NAME" "metadata.namespace" "K8S_NODE_NAME" "spec.nodeName" "K8S_NODE_IP" "status.hostIP" -}}
-- name: {{ $name }}
-  valueFrom:
-    fieldRef:
-      fieldPath: {{ $field }}
-{{ end -}}
-- name: OTEL_RESOURCE_ATTRIBUTES
-  value: k8s.pod.name=$(K8S_POD_NAME),k8s.namespace.name=$(K8S_NAMESPACE_NAME),k8s.node.name=$(K8S_NODE_NAME)
-{{- with .Values.otlp.endpoint }}
-- name: OTEL_EXPORTER_OTLP_ENDPOINT
-  value: {{ quote . }}
+{{- $extra := dict }}
+{{- range .Values.extraEnv }}
+{{- $_ := set $extra .name . }}
 {{- end }}
-{{- with .Values.otlp.protocol }}
-- name: OTEL_EXPORTER_OTLP_PROTOCOL
-  value: {{ quote . }}
+{{- $fields := dict "K8S_POD_NAME" "metadata.name" "K8S_NAMESPACE_NAME" "metadata.namespace" "K8S_NODE_NAME" "spec.nodeName" "K8S_NODE_IP" "status.hostIP" }}
+{{- $env := list }}
+{{- range $name, $field := $fields }}
+{{- $own := dict "name" $name "valueFrom" (dict "fieldRef" (dict "fieldPath" $field)) }}
+{{- $env = append $env (get $extra $name | default $own) }}
 {{- end }}
-{{- if .Values.otlp.headersSecret.name }}
-- name: OTEL_EXPORTER_OTLP_HEADERS
-  valueFrom:
-    secretKeyRef:
-      {{- toYaml .Values.otlp.headersSecret | nindent 6 }}
+{{- range .Values.extraEnv }}
+{{- if not (or (hasKey $fields .name) (eq .name "OTEL_RESOURCE_ATTRIBUTES")) }}
+{{- $env = append $env . }}
 {{- end }}
-{{- with .Values.extraEnv }}
-{{ toYaml . }}
 {{- end }}
+
+{{- $otlp := .Values.otlp }}
+{{- if and $otlp.endpoint (not $extra.OTEL_EXPORTER_OTLP_ENDPOINT) }}
+{{- $env = append $env (dict "name" "OTEL_EXPORTER_OTLP_ENDPOINT" "value" $otlp.endpoint) }}
+{{- end }}
+{{- if and $otlp.protocol (not $extra.OTEL_EXPORTER_OTLP_PROTOCOL) }}
+{{- $env = append $env (dict "name" "OTEL_EXPORTER_OTLP_PROTOCOL" "value" $otlp.protocol) }}
+{{- end }}
+{{- if and $otlp.headersSecret.name (not $extra.OTEL_EXPORTER_OTLP_HEADERS) }}
+{{- $env = append $env (dict "name" "OTEL_EXPORTER_OTLP_HEADERS" "valueFrom" (dict "secretKeyRef" $otlp.headersSecret)) }}
+{{- end }}
+
+{{- $attributes := "k8s.pod.name=$(K8S_POD_NAME),k8s.namespace.name=$(K8S_NAMESPACE_NAME),k8s.node.name=$(K8S_NODE_NAME)" }}
+{{- $more := $extra.OTEL_RESOURCE_ATTRIBUTES | default dict }}
+{{- if $more.valueFrom }}
+{{- $env = append $env (dict "name" "EXTRA_RESOURCE_ATTRIBUTES" "valueFrom" $more.valueFrom) }}
+{{- $attributes = print $attributes ",$(EXTRA_RESOURCE_ATTRIBUTES)" }}
+{{- else if $more.value }}
+{{- $attributes = print $attributes "," $more.value }}
+{{- end }}
+{{- append $env (dict "name" "OTEL_RESOURCE_ATTRIBUTES" "value" $attributes) | toYaml }}
 {{- end }}

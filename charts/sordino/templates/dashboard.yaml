@@ -1,10 +1,15 @@
 {{- if and .Values.enabled .Values.dashboard.enabled }}
+{{- /* Grafana has one name space for the files, uids and titles of all dashboards. */}}
+{{- $unique := include "sordino.job" . | sha256sum | trunc 12 | printf "sordino-%s" }}
+{{- $dashboard := .Files.Get "files/dashboard.json" | fromJson }}
+{{- $_ := set $dashboard "uid" (.Values.dashboard.uid | default $unique) }}
+{{- $_ := set $dashboard "title" (include "sordino.job" . | printf "sordino: %s") }}
 apiVersion: v1
 kind: ConfigMap
 metadata:
   name: {{ include "sordino.fullname" . | trunc 53 | trimSuffix "-" }}-dashboard
   {{- include "sordino.metadata" (list . .Values.dashboard.labels) | nindent 2 }}
 data:
-  sordino.json: |
-    {{- .Files.Get "files/dashboard.json" | nindent 4 }}
+  {{ $unique }}.json: |
+    {{- toPrettyJson $dashboard | nindent 4 }}
 {{- end }}

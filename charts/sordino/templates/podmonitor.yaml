@@ -12,4 +12,8 @@ spec:
     - port: sordino-admin
       path: /metrics
       interval: {{ .Values.podMonitor.interval }}
+      {{- /* The operator's default, spelled out: the alerts must match it even if a tool renames this object. */}}
+      relabelings:
+        - targetLabel: job
+          replacement: {{ include "sordino.job" . | quote }}
 {{- end }}

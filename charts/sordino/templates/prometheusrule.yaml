@@ -1,5 +1,5 @@
 {{- if and .Values.enabled .Values.prometheusRule.enabled }}
-{{- $job := printf "job=\"%s/%s\"" .Release.Namespace (include "sordino.fullname" .) }}
+{{- $job := printf "job=%q" (include "sordino.job" .) }}
 {{- $namespace := printf "namespace=\"%s\"" .Release.Namespace }}
 {{- $selector := .Values.prometheusRule.selector | default (ternary $job $namespace .Values.podMonitor.enabled) }}
 apiVersion: monitoring.coreos.com/v1

@@ -6,10 +6,11 @@ guard: original
 sordino:
   enabled: true
   ports:
-    proxy: 8080                     # the port that the Service has always targeted
+    proxy: 8080
+    proxyName: ""                   # the app's container declares it, as `http`
   config:
     upstream:
-      url: http://127.0.0.1:8000    # where the app moves to
+      url: http://127.0.0.1:8000    # the app keeps its port
     decision:
       paths: [/v1/decide]
       actions: [no_ad, pod_1, pod_2, pod_3]

@@ -1,5 +1,4 @@
 {{- $sordino := .Subcharts.sordino }}
-{{- $port := ternary 8000 8080 .Values.sordino.enabled }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -18,37 +17,40 @@ spec:
       labels:
         app.kubernetes.io/name: {{ .Chart.Name }}
         app.kubernetes.io/instance: {{ .Release.Name }}
+      {{- if $sordino }}
       annotations:
-        kubectl.kubernetes.io/default-container: app
-        {{- if $sordino }}
         {{- include "sordino.podAnnotations" $sordino | nindent 8 }}
-        {{- end }}
+      {{- end }}
     spec:
       {{- if and $sordino $sordino.Values.nativeSidecar }}
       initContainers:
         {{- include "sordino.container" $sordino | nindent 8 }}
       {{- end }}
       containers:
-        {{- if and $sordino (not $sordino.Values.nativeSidecar) }}
-        {{- include "sordino.container" $sordino | nindent 8 }}
-        {{- end }}
         - name: app
           image: {{ .Values.image }}
-          args: [--host=0.0.0.0, --port={{ $port }}]
+          args: [--host=0.0.0.0, --port=8000]
           env:
             - name: GUARD
               value: {{ .Values.guard }}
           ports:
-            - name: app
-              containerPort: {{ $port }}
+            - name: http
+              containerPort: {{ if $sordino }}{{ int $sordino.Values.ports.proxy }}{{ else }}8000{{ end }}
           readinessProbe:
             httpGet:
               path: /healthz
-              port: app
-          {{- if $sordino }}
+              port: 8000
+            periodSeconds: 2
+            timeoutSeconds: 5
           lifecycle:
+            {{- if $sordino }}
             {{- include "sordino.appLifecycle" $sordino | nindent 12 }}
-          {{- end }}
+            {{- else }}
+            # Without a delay, the rollout that adds sordino would fail requests in the old pods.
+            preStop:
+              sleep:
+                seconds: 10
+            {{- end }}
           securityContext:
             runAsNonRoot: true
             allowPrivilegeEscalation: false
@@ -56,6 +58,9 @@ spec:
               drop: [ALL]
             seccompProfile:
               type: RuntimeDefault
+        {{- if and $sordino (not $sordino.Values.nativeSidecar) }}
+        {{- include "sordino.container" $sordino | nindent 8 }}
+        {{- end }}
       {{- if $sordino }}
       volumes:
         {{- include "sordino.volumes" $sordino | nindent 8 }}

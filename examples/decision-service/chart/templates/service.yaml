@@ -1,4 +1,4 @@
-# The same with and without sordino, so old and new pods can serve side by side.
+# The name is resolved for each pod, so pods with and without sordino can serve side by side.
 apiVersion: v1
 kind: Service
 metadata:
@@ -10,4 +10,4 @@ spec:
   ports:
     - name: http
       port: 80
-      targetPort: 8080
+      targetPort: http

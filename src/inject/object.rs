@@ -1,0 +1,59 @@
+//! Reads and edits the parts that Kubernetes objects have in common.
+
+use serde_json::{Map, Value};
+
+use super::yaml::text;
+
+pub(super) fn name(object: &Value) -> &str {
+    text(&object["metadata"]["name"]).unwrap_or_default()
+}
+
+pub(super) fn namespace(object: &Value) -> Option<&str> {
+    text(&object["metadata"]["namespace"]).filter(|namespace| !namespace.is_empty())
+}
+
+pub(super) fn identity(object: &Value) -> (&Value, Option<&str>, &str) {
+    (&object["kind"], namespace(object), name(object))
+}
+
+/// The core API's group is the empty string.
+pub(super) fn is(object: &Value, group: &str, kind: &str) -> bool {
+    let version = object["apiVersion"].as_str().unwrap_or_default();
+    object["kind"] == kind && version.split_once('/').map_or("", |(group, _)| group) == group
+}
+
+pub(super) fn is_tcp(port: &Value) -> bool {
+    port["protocol"].as_str().is_none_or(|protocol| protocol == "TCP")
+}
+
+/// The items of the list at a JSON pointer; none if there is no list.
+pub(super) fn items<'v>(value: &'v Value, pointer: &str) -> &'v [Value] {
+    value.pointer(pointer).and_then(Value::as_array).map_or(&[], Vec::as_slice)
+}
+
+pub(super) fn items_mut<'v>(value: &'v mut Value, pointer: &str) -> &'v mut [Value] {
+    value.pointer_mut(pointer).and_then(Value::as_array_mut).map_or(&mut [], Vec::as_mut_slice)
+}
+
+/// The list under `key` of a map, which is made if it is absent.
+pub(super) fn list<'v>(map: &'v mut Value, key: &str) -> Result<&'v mut Vec<Value>, String> {
+    member(map, key, Vec::<Value>::new().into())?
+        .as_array_mut()
+        .ok_or_else(|| format!("`{key}` is not a list"))
+}
+
+/// The map under `key` of a map, which is made if it is absent.
+pub(super) fn map<'v>(map: &'v mut Value, key: &str) -> Result<&'v mut Value, String> {
+    Some(member(map, key, Map::new().into())?)
+        .filter(|member| member.is_object())
+        .ok_or_else(|| format!("`{key}` is not a map"))
+}
+
+fn member<'v>(map: &'v mut Value, key: &str, empty: Value) -> Result<&'v mut Value, String> {
+    let members = map.as_object_mut().ok_or_else(|| format!("`{key}` is not in a map"))?;
+    let member = members.entry(key).or_insert(Value::Null);
+    if member.is_null() {
+        *member = empty;
+    }
+    Ok(member)
+}

@@ -1,0 +1,219 @@
+//! Edits a workload's pod template.
+
+use serde_json::{Value, json};
+
+use super::object::{is_tcp, items, items_mut, list, map};
+use super::workload::Workload;
+use super::{Options, Remarks, sidecar};
+use crate::config::Chart;
+
+/// What the app's own port is called once sordino has its name.
+pub(super) const APP_PORT_NAME: &str = "sordino-app";
+const DEFAULT_GRACE_SECONDS: u64 = 30;
+/// What the grace period must leave, after the app's `preStop`, for both containers to stop.
+const STOP_SECONDS: u64 = 10;
+const CONTAINER_LISTS: [&str; 2] = ["initContainers", "containers"];
+/// Where a container names one of its ports for the kubelet to call.
+const HANDLERS: [&str; 5] = [
+    "/startupProbe",
+    "/livenessProbe",
+    "/readinessProbe",
+    "/lifecycle/postStart",
+    "/lifecycle/preStop",
+];
+
+/// Gives the name of the app's port, or nothing if the workload has no such container.
+pub(super) fn inject(
+    object: &mut Value,
+    workload: &Workload,
+    chart: &Chart,
+    options: &Options,
+    remarks: &mut Remarks,
+) -> Result<Option<String>, String> {
+    let Some(template) = object.pointer_mut("/spec/template") else { return Ok(None) };
+    let is_app = |container: &Value| match &options.container {
+        Some(name) => container["name"] == **name && name != sidecar::NAME,
+        None => declares(container, chart.app_port) && container["name"] != sidecar::NAME,
+    };
+    if !items(template, "/spec/containers").iter().any(is_app) {
+        return Ok(None);
+    }
+    remove_earlier_sidecar(template);
+    let pod = &mut template["spec"];
+    refuse_clashes(pod, chart)?;
+    let uses_host_network = pod["hostNetwork"] == true;
+    lengthen_the_grace_period(pod, chart);
+
+    let app = items_mut(pod, "/containers").iter_mut().find(|container| is_app(container));
+    let app = app.ok_or("the app's port is one of an earlier sidecar's")?;
+    let port_name = name_the_port(app, chart, options)?;
+    if !delay_the_stop(app, chart, options)? {
+        remarks.warnings.push(format!(
+            "{workload}: the app keeps its own preStop hook. Unless that takes {} s, requests fail \
+             when a pod stops.",
+            sidecar::app_delay(chart)
+        ));
+    }
+    if options.prepare {
+        return Ok(Some(port_name));
+    }
+    if uses_host_network {
+        remarks.bypasses.push(format!(
+            "{workload} uses the host's network: have callers that dial port {} of a node dial {}.",
+            chart.app_port, chart.ports.proxy
+        ));
+    }
+    move_the_name(app, &port_name, chart, uses_host_network)?;
+    add_the_sidecar(template, workload, chart)?;
+    Ok(Some(port_name))
+}
+
+fn is_port(port: &Value, number: u16) -> bool {
+    port["containerPort"] == number && is_tcp(port)
+}
+
+fn declares(container: &Value, number: u16) -> bool {
+    items(container, "/ports").iter().any(|port| is_port(port, number))
+}
+
+/// Undoes an earlier injection, which may have had other values.
+fn remove_earlier_sidecar(template: &mut Value) {
+    if let Some(Value::Object(annotations)) = template.pointer_mut("/metadata/annotations") {
+        annotations.retain(|key, _| !sidecar::ANNOTATIONS.contains(&key.as_str()));
+    }
+    let pod = &mut template["spec"];
+    let mut proxy_port = None;
+    for key in CONTAINER_LISTS {
+        if let Some(Value::Array(containers)) = pod.get_mut(key) {
+            let mut old = containers.extract_if(.., |container| container["name"] == sidecar::NAME);
+            proxy_port = old.next().and_then(|old| sidecar::proxy_port(&old)).or(proxy_port);
+        }
+    }
+    if let Some(Value::Array(volumes)) = pod.get_mut("volumes") {
+        volumes.retain(|volume| !sidecar::VOLUMES.iter().any(|name| volume["name"] == *name));
+    }
+    for container in items_mut(pod, "/containers") {
+        let Some(Value::Array(ports)) = container.get_mut("ports") else { continue };
+        let named = ports.iter().position(|port| proxy_port.is_some_and(|it| is_port(port, it)));
+        let own = ports.iter().position(|port| port["name"] == APP_PORT_NAME);
+        if let Some((named, own)) = named.zip(own).filter(|(named, own)| named != own) {
+            let name = ports[named]["name"].clone();
+            let host = ports[own].get("hostPort").is_some().then(|| ports[own].clone());
+            ports[named]["containerPort"] = ports[own]["containerPort"].clone();
+            if let Some(mut port) = host {
+                port["name"] = name;
+                ports[named] = port;
+            }
+            ports.remove(own);
+        }
+    }
+}
+
+fn refuse_clashes(pod: &Value, chart: &Chart) -> Result<(), String> {
+    let containers = CONTAINER_LISTS.iter().flat_map(|key| items(&pod[key], ""));
+    for container in containers {
+        for (key, number) in [("proxy", chart.ports.proxy), ("admin", chart.ports.admin)] {
+            if declares(container, number) {
+                let name = &container["name"];
+                return Err(format!(
+                    "the container {name} has port {number}; change `ports.{key}`"
+                ));
+            }
+        }
+    }
+    let context = &chart.security_context;
+    if pod["securityContext"]["runAsUser"] == 0
+        && context["runAsNonRoot"] == true
+        && context["runAsUser"].is_null()
+    {
+        return Err("its pods run as root; set `securityContext.runAsUser: 65532`".into());
+    }
+    Ok(())
+}
+
+/// The app's `preStop` counts against the grace period. A short one grows by that much.
+fn lengthen_the_grace_period(pod: &mut Value, chart: &Chart) {
+    let grace = pod["terminationGracePeriodSeconds"].as_u64().unwrap_or(DEFAULT_GRACE_SECONDS);
+    let delay = sidecar::app_delay(chart);
+    if grace < delay + STOP_SECONDS {
+        pod["terminationGracePeriodSeconds"] = (delay + grace.max(STOP_SECONDS)).into();
+    }
+}
+
+fn name_the_port(app: &mut Value, chart: &Chart, options: &Options) -> Result<String, String> {
+    let ports = list(app, "ports")?;
+    if !ports.iter().any(|port| is_port(port, chart.app_port)) {
+        ports.push(json!({"containerPort": chart.app_port}));
+    }
+    let taken = |name: &&String| ports.iter().any(|port| port["name"] == **name);
+    let clash = options.port_name.as_ref().filter(taken);
+    let port = ports.iter_mut().find(|port| is_port(port, chart.app_port)).expect("it was added");
+    match (super::yaml::text(&port["name"]).filter(|name| !name.is_empty()), &options.port_name) {
+        (Some(name), _) => Ok(name.into()),
+        (None, Some(name)) if clash.is_some() => Err(format!("another port is named `{name}`")),
+        (None, Some(name)) => {
+            port["name"] = name.as_str().into();
+            Ok(name.clone())
+        }
+        (None, None) => Err(format!(
+            "port {} has no name, and traffic moves to sordino by the name. A Service that \
+             targets a name drops the pods that lack it, so take two releases: the first with \
+             `--prepare --port-name http`, and the next with `--port-name http`.",
+            chart.app_port
+        )),
+    }
+}
+
+/// Gives false if the app has a `preStop` hook of its own, whose length cannot be known.
+fn delay_the_stop(app: &mut Value, chart: &Chart, options: &Options) -> Result<bool, String> {
+    let hook = &mut map(app, "lifecycle")?["preStop"];
+    let slept = match items(hook, "/exec/command") {
+        [program, seconds] if program == "sleep" => seconds.as_str().and_then(|it| it.parse().ok()),
+        _ if hook.is_null() => Some(0),
+        _ => hook["sleep"]["seconds"].as_u64(),
+    };
+    if slept.is_some_and(|seconds| seconds < sidecar::app_delay(chart)) {
+        *hook = sidecar::app_pre_stop(chart, options.lacks_sleep_hook);
+    }
+    Ok(slept.is_some())
+}
+
+/// The app's container declares the name, because a Service cannot name a native sidecar's port
+/// before Kubernetes 1.33. A host port moves with the name, unless the pod has the host's network.
+fn move_the_name(
+    app: &mut Value,
+    name: &str,
+    chart: &Chart,
+    uses_host_network: bool,
+) -> Result<(), String> {
+    for handler in HANDLERS {
+        for action in ["httpGet", "tcpSocket"] {
+            let port = app.pointer_mut(&format!("{handler}/{action}/port"));
+            if let Some(port) = port.filter(|port| **port == *name) {
+                *port = chart.app_port.into();
+            }
+        }
+    }
+    let ports = list(app, "ports")?;
+    let named = ports.iter_mut().find(|port| is_port(port, chart.app_port)).expect("it is named");
+    let mut own = match uses_host_network && named.get("hostPort").is_some() {
+        true => std::mem::replace(named, json!({"name": name})),
+        false => json!({"name": null, "containerPort": chart.app_port}),
+    };
+    own["name"] = APP_PORT_NAME.into();
+    named["containerPort"] = chart.ports.proxy.into();
+    ports.push(own);
+    Ok(())
+}
+
+/// It comes last: tools take the first container for the app, and a mesh's sidecar starts earlier.
+fn add_the_sidecar(template: &mut Value, workload: &Workload, chart: &Chart) -> Result<(), String> {
+    let fullname = sidecar::fullname(workload, chart);
+    let (key, annotation) = sidecar::annotation(&fullname, chart);
+    map(map(template, "metadata")?, "annotations")?[key] = annotation;
+    let pod = &mut template["spec"];
+    let containers = if chart.native_sidecar { "initContainers" } else { "containers" };
+    list(pod, containers)?.push(sidecar::container(chart));
+    list(pod, "volumes")?.extend(sidecar::volumes(&fullname, chart));
+    Ok(())
+}

@@ -1,0 +1,182 @@
+//! What the chart's `_sidecar.tpl` renders. A test holds the two equal.
+
+use serde_json::{Value, json};
+
+use super::object::items;
+use super::workload::Workload;
+use super::yaml::{literal, write};
+use crate::config::Chart;
+
+pub(super) const NAME: &str = "sordino";
+pub(super) const ADMIN_PORT_NAME: &str = "sordino-admin";
+pub(super) const VOLUMES: [&str; 2] = ["sordino-config", "sordino-run"];
+pub(super) const ANNOTATIONS: [&str; 2] = ["sordino/config", "sordino/config-map"];
+const LISTEN_FLAG: &str = "--listen=:";
+const DRAIN_FILE: &str = "/run/sordino/drain";
+const RESOURCE_ATTRIBUTES: &str = "OTEL_RESOURCE_ATTRIBUTES";
+
+/// The name of sordino's own objects. The workload's name stands in for a release's.
+pub(super) fn fullname(workload: &Workload, chart: &Chart) -> String {
+    match chart.fullname_override.as_str() {
+        "" => shortened(&format!("{}-{NAME}", workload.name), 63),
+        name => shortened(name, 63),
+    }
+}
+
+pub(super) fn shortened(name: &str, length: usize) -> String {
+    let name = &name[..name.floor_char_boundary(length)];
+    name.strip_suffix('-').unwrap_or(name).into()
+}
+
+/// The port that an earlier sidecar listens on.
+pub(super) fn proxy_port(container: &Value) -> Option<u16> {
+    let mut arguments = items(container, "/args").iter();
+    arguments.find_map(|argument| argument.as_str()?.strip_prefix(LISTEN_FLAG)?.parse().ok())
+}
+
+/// As the chart's with `ports.proxyName: ""`: the app's container declares the proxy's port.
+pub(super) fn container(chart: &Chart) -> Value {
+    let mut arguments = vec![
+        "run".into(),
+        "--config=/etc/sordino/config.yaml".into(),
+        format!("{LISTEN_FLAG}{}", chart.ports.proxy),
+        format!("--admin-listen=:{}", chart.ports.admin),
+        "--control-socket=/run/sordino/control.sock".into(),
+    ];
+    if chart.native_sidecar {
+        arguments.push(format!("--drain-file={DRAIN_FILE}"));
+    } else if chart.config["shutdown"]["delay"].is_null() {
+        arguments.push(format!("--shutdown-delay={}s", chart.drain_seconds));
+    }
+    let probe = |path: &str, timing: &Value| {
+        let mut probe = json!({"httpGet": {"path": path, "port": chart.ports.admin}});
+        timing.as_object().into_iter().flatten().for_each(|(key, it)| probe[key] = it.clone());
+        probe
+    };
+    let mut mounts = vec![
+        json!({"name": VOLUMES[0], "mountPath": "/etc/sordino", "readOnly": true}),
+        json!({"name": VOLUMES[1], "mountPath": "/run/sordino"}),
+    ];
+    mounts.extend(chart.extra_volume_mounts.iter().cloned());
+
+    let mut container = json!({
+        "name": NAME,
+        "image": image(chart),
+        "imagePullPolicy": chart.image.pull_policy,
+        "args": arguments,
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+        "env": environment(chart),
+        "ports": [{"name": ADMIN_PORT_NAME, "containerPort": chart.ports.admin}],
+        "startupProbe": probe("/healthz", &chart.startup_probe),
+        "livenessProbe": probe("/healthz", &chart.liveness_probe),
+        "readinessProbe": probe("/readyz", &chart.readiness_probe),
+        "volumeMounts": mounts,
+    });
+    for (key, value) in
+        [("resources", &chart.resources), ("securityContext", &chart.security_context)]
+    {
+        if value.as_object().is_some_and(|members| !members.is_empty()) {
+            container[key] = value.clone();
+        }
+    }
+    if chart.native_sidecar {
+        container["restartPolicy"] = "Always".into();
+        container["lifecycle"] =
+            json!({"preStop": {"exec": {"command": ["/sordino", "drain", DRAIN_FILE]}}});
+    }
+    literal(container)
+}
+
+fn image(chart: &Chart) -> String {
+    let image = &chart.image;
+    let first_part = image.repository.split_once('/').map(|(first, _)| first);
+    let names_a_registry =
+        first_part.is_some_and(|it| it.contains(['.', ':']) || it == "localhost");
+    let global = chart.global["imageRegistry"].as_str().filter(|registry| !registry.is_empty());
+    let name = match global.unwrap_or(&image.registry).trim_end_matches('/') {
+        registry if registry.is_empty() || names_a_registry => image.repository.clone(),
+        registry => format!("{registry}/{}", image.repository),
+    };
+    match (image.digest.as_str(), image.tag.as_str()) {
+        ("", "") => format!("{name}:{}", env!("CARGO_PKG_VERSION")),
+        ("", tag) => format!("{name}:{tag}"),
+        (digest, _) => format!("{name}@{digest}"),
+    }
+}
+
+/// A variable can refer only to those before it, and one of `extraEnv` replaces sordino's own.
+fn environment(chart: &Chart) -> Vec<Value> {
+    let mut extra = chart.extra_env.clone();
+    let mut take = |name: &str| extra.extract_if(.., |variable| variable["name"] == name).last();
+    let mut variables = Vec::new();
+    for (name, field) in [
+        ("K8S_NAMESPACE_NAME", "metadata.namespace"),
+        ("K8S_NODE_IP", "status.hostIP"),
+        ("K8S_NODE_NAME", "spec.nodeName"),
+        ("K8S_POD_NAME", "metadata.name"),
+    ] {
+        let own = json!({"name": name, "valueFrom": {"fieldRef": {"fieldPath": field}}});
+        variables.push(take(name).unwrap_or(own));
+    }
+    let attributes = take(RESOURCE_ATTRIBUTES).unwrap_or_default();
+    variables.append(&mut extra);
+
+    let otlp = &chart.otlp;
+    let secret = json!({"secretKeyRef": otlp["headersSecret"]});
+    for (suffix, setting, key, value) in [
+        ("ENDPOINT", &otlp["endpoint"], "value", &otlp["endpoint"]),
+        ("PROTOCOL", &otlp["protocol"], "value", &otlp["protocol"]),
+        ("HEADERS", &otlp["headersSecret"]["name"], "valueFrom", &secret),
+    ] {
+        let name = format!("OTEL_EXPORTER_OTLP_{suffix}");
+        let is_set = setting.as_str().is_some_and(|setting| !setting.is_empty());
+        if is_set && !variables.iter().any(|variable| variable["name"] == name) {
+            variables.push(json!({"name": name, key: value}));
+        }
+    }
+
+    let mut merged = "k8s.pod.name=$(K8S_POD_NAME),k8s.namespace.name=$(K8S_NAMESPACE_NAME),\
+                      k8s.node.name=$(K8S_NODE_NAME)"
+        .to_owned();
+    if let Some(source) = attributes.get("valueFrom") {
+        variables.push(json!({"name": "EXTRA_RESOURCE_ATTRIBUTES", "valueFrom": source}));
+        merged += ",$(EXTRA_RESOURCE_ATTRIBUTES)";
+    } else if let Some(more) = attributes["value"].as_str().filter(|more| !more.is_empty()) {
+        merged += &format!(",{more}");
+    }
+    variables.push(json!({"name": RESOURCE_ATTRIBUTES, "value": merged}));
+    variables
+}
+
+pub(super) fn volumes(fullname: &str, chart: &Chart) -> [Value; 2] {
+    let field = format!("metadata.annotations['{}']", ANNOTATIONS[0]);
+    let file = json!({"path": "config.yaml", "fieldRef": {"fieldPath": field}});
+    let config = match chart.live_reload {
+        true => json!({"name": VOLUMES[0], "configMap": {"name": fullname}}),
+        false => json!({"name": VOLUMES[0], "downwardAPI": {"items": [file]}}),
+    };
+    [config, json!({"name": VOLUMES[1], "emptyDir": {"sizeLimit": "1Mi"}})].map(literal)
+}
+
+pub(super) fn annotation(fullname: &str, chart: &Chart) -> (&'static str, Value) {
+    match chart.live_reload {
+        true => (ANNOTATIONS[1], literal(fullname.into())),
+        false => (ANNOTATIONS[0], config_file(chart).into()),
+    }
+}
+
+pub(super) fn config_file(chart: &Chart) -> String {
+    write(&literal(chart.config.clone()))
+}
+
+/// The app has to outlive the drain; beside a classic sidecar, also the last requests after it.
+pub(super) fn app_delay(chart: &Chart) -> u64 {
+    u64::from(chart.drain_seconds) + if chart.native_sidecar { 0 } else { 2 }
+}
+
+pub(super) fn app_pre_stop(chart: &Chart, lacks_sleep_hook: bool) -> Value {
+    match lacks_sleep_hook {
+        true => json!({"exec": {"command": ["sleep", app_delay(chart).to_string()]}}),
+        false => json!({"sleep": {"seconds": app_delay(chart)}}),
+    }
+}

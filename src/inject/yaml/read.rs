@@ -1,0 +1,147 @@
+//! Builds one document's value from the parser's events.
+
+use std::collections::HashMap;
+
+use serde_json::{Map, Value};
+use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, StrInput, Tag};
+
+use super::{VERBATIM, may_have_a_type, string, write::quoted};
+
+const MAX_DEPTH: usize = 128;
+/// Aliases are expanded, so that an edit in one place never shows in another.
+const MAX_COPIED_BYTES: usize = 16 << 20;
+
+/// The error has the line, counted from 1, and the cause.
+pub fn read(text: &str) -> Result<Value, (usize, String)> {
+    let parser = Parser::new_from_str(text);
+    let mut reader = Reader { parser, line: 1, anchors: HashMap::new(), copied: 0 };
+    reader.document().map_err(|cause| (reader.line, cause))
+}
+
+struct Reader<'t> {
+    parser: Parser<'t, StrInput<'t>>,
+    line: usize,
+    anchors: HashMap<usize, Value>,
+    copied: usize,
+}
+
+impl<'t> Reader<'t> {
+    /// The next event that begins or ends a value.
+    fn next(&mut self) -> Result<Option<Event<'t>>, String> {
+        for event in self.parser.by_ref() {
+            let (event, span) = event.map_err(|error| {
+                self.line = error.marker().line();
+                error.info()
+            })?;
+            self.line = span.start.line();
+            if event.is_node()
+                || matches!(event, Event::SequenceEnd { .. } | Event::MappingEnd { .. })
+            {
+                return Ok(Some(event));
+            }
+        }
+        Ok(None)
+    }
+
+    /// The next item, key or value of a collection.
+    fn next_inside(&mut self) -> Result<Option<Event<'t>>, String> {
+        Ok(self.next()?.filter(Event::is_node))
+    }
+
+    fn document(&mut self) -> Result<Value, String> {
+        let Some(event) = self.next()? else { return Ok(Value::Null) };
+        let value = self.value(event, 0)?;
+        self.next()?.map_or(Ok(value), |_| Err("a second document needs a `---` line".into()))
+    }
+
+    fn value(&mut self, event: Event<'t>, depth: usize) -> Result<Value, String> {
+        let anchor = event.anchor_id();
+        let value = match event {
+            _ if depth > MAX_DEPTH => return Err(too_deep()),
+            Event::Scalar { value, style, tag, .. } => scalar(value.into(), style, tag.as_deref()),
+            Event::SequenceStart { .. } => {
+                let mut items = Vec::new();
+                while let Some(event) = self.next_inside()? {
+                    items.push(self.value(event, depth + 1)?);
+                }
+                items.into()
+            }
+            Event::MappingStart { .. } => self.members(depth)?.into(),
+            alias => {
+                let aliased = alias.alias_id().and_then(|id| self.anchors.get(&id));
+                let aliased = aliased.ok_or("an alias is inside its own anchor")?;
+                copy(aliased, depth, &mut self.copied)?
+            }
+        };
+        if let Some(anchor) = anchor {
+            self.anchors.insert(anchor, copy(&value, depth, &mut self.copied)?);
+        }
+        Ok(value)
+    }
+
+    /// As in Kubernetes, the last of two equal keys wins, also if it comes from a merge.
+    fn members(&mut self, depth: usize) -> Result<Map<String, Value>, String> {
+        let mut members = Map::new();
+        while let Some(key) = self.next_inside()? {
+            let is_merge = matches!(key.scalar(), Some(("<<", ScalarStyle::Plain { .. })));
+            let key = match self.value(key, depth + 1)? {
+                Value::String(key) => key,
+                Value::Array(_) | Value::Object(_) => return Err("a key must be a scalar".into()),
+                other => format!("{VERBATIM}{other}"),
+            };
+            let event = self.next_inside()?.ok_or("a key has no value")?;
+            let merged = match self.value(event, depth + 1)? {
+                value if !is_merge => {
+                    members.insert(key, value);
+                    continue;
+                }
+                Value::Array(maps) => maps,
+                map => vec![map],
+            };
+            for map in merged.into_iter().rev() {
+                let Value::Object(map) = map else { return Err("`<<` takes only maps".into()) };
+                members.extend(map);
+            }
+        }
+        Ok(members)
+    }
+}
+
+fn scalar(text: String, style: ScalarStyle, tag: Option<&Tag>) -> Value {
+    let typed = tag.and_then(|tag| tag.suffix_in_namespace("tag:yaml.org,2002:"));
+    let is_type = |name: &str| name != "str" && name.chars().all(|c| c.is_ascii_lowercase());
+    if let Some(name) = typed.filter(|name| !name.is_empty() && is_type(name)) {
+        return format!("{VERBATIM}!!{name} {}", quoted(&text)).into();
+    }
+    let ScalarStyle::Plain { implicit, .. } = style else { return string(text).into() };
+    match (text.as_str(), text.parse::<i64>()) {
+        _ if tag.is_some() => string(if implicit { String::new() } else { text }).into(),
+        ("" | "~" | "null", _) => Value::Null,
+        ("true", _) => true.into(),
+        ("false", _) => false.into(),
+        (_, Ok(number)) if number.to_string() == text => number.into(),
+        _ if may_have_a_type(&text) => format!("{VERBATIM}{text}").into(),
+        _ => string(text).into(),
+    }
+}
+
+fn copy(value: &Value, depth: usize, copied: &mut usize) -> Result<Value, String> {
+    *copied += value.to_string().len();
+    if *copied > MAX_COPIED_BYTES {
+        return Err(format!("its aliases expand to more than {} MiB", MAX_COPIED_BYTES >> 20));
+    }
+    if depth + height(value) > MAX_DEPTH { Err(too_deep()) } else { Ok(value.clone()) }
+}
+
+fn height(value: &Value) -> usize {
+    let below = match value {
+        Value::Array(items) => items.iter().map(height).max(),
+        Value::Object(members) => members.values().map(height).max(),
+        _ => None,
+    };
+    below.map_or(0, |height| height + 1)
+}
+
+fn too_deep() -> String {
+    format!("it is nested more than {MAX_DEPTH} levels deep")
+}

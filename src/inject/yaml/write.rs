@@ -1,0 +1,91 @@
+//! Writes a value in block style, so that YAML 1.1 and 1.2 read it alike.
+
+use serde_json::Value;
+
+use super::{VERBATIM, may_have_a_type};
+
+/// YAML looks only 1,024 characters ahead for the colon of a key that has no `?`.
+const MAX_SIMPLE_KEY_BYTES: usize = 1000;
+
+pub fn write(value: &Value) -> String {
+    let mut text = String::new();
+    write_value(value, 0, &mut text);
+    text
+}
+
+/// Goes on in the current line, and indents any further lines by `indent`.
+fn write_value(value: &Value, indent: usize, text: &mut String) {
+    let margin = " ".repeat(indent);
+    let margins = std::iter::once("").chain(std::iter::repeat(margin.as_str()));
+    match value {
+        Value::Array(items) if !items.is_empty() => {
+            for (item, start) in items.iter().zip(margins) {
+                text.extend([start, "- "]);
+                write_value(item, indent + 2, text);
+            }
+        }
+        Value::Object(members) if !members.is_empty() => {
+            for ((key, member), start) in members.iter().zip(margins) {
+                match inline(key) {
+                    key if key.len() <= MAX_SIMPLE_KEY_BYTES => text.extend([start, &key, ":"]),
+                    key => text.extend([start, "? ", &key, "\n", &margin, ":"]),
+                }
+                match has_members(member) {
+                    true => text.extend(["\n", &margin, "  "]),
+                    false => text.push(' '),
+                }
+                write_value(member, indent + 2, text);
+            }
+        }
+        Value::String(string) if indent > 0 && fits_a_block(string) => {
+            text.push_str(if string.ends_with('\n') { "|\n" } else { "|-\n" });
+            for line in string.lines() {
+                text.extend([if line.is_empty() { "" } else { &margin }, line, "\n"]);
+            }
+        }
+        Value::String(string) => text.extend([&inline(string), "\n"]),
+        other => text.extend([&other.to_string(), "\n"]),
+    }
+}
+
+fn has_members(value: &Value) -> bool {
+    value.as_array().is_some_and(|items| !items.is_empty())
+        || value.as_object().is_some_and(|members| !members.is_empty())
+}
+
+fn fits_a_block(string: &str) -> bool {
+    string.contains('\n')
+        && !string.starts_with(char::is_whitespace)
+        && !string.ends_with("\n\n")
+        && string.lines().all(|line| !line.ends_with(' '))
+        && string.chars().all(|c| c == '\n' || !needs_an_escape(c))
+}
+
+fn inline(string: &str) -> String {
+    let is_harmless = |c: char| c.is_ascii_alphanumeric() || "_-./:=@".contains(c);
+    let can_be_plain = (string.strip_prefix("--").unwrap_or(string))
+        .starts_with(|c: char| c.is_ascii_alphabetic() || c == '/')
+        && string.chars().all(is_harmless)
+        && !string.ends_with(':')
+        && !may_have_a_type(string);
+    match string.strip_prefix(VERBATIM) {
+        Some(verbatim) => verbatim.into(),
+        None if can_be_plain => string.into(),
+        None => quoted(string),
+    }
+}
+
+pub(super) fn quoted(string: &str) -> String {
+    let escape = |c: char| match c {
+        '"' | '\\' => format!("\\{c}"),
+        '\n' => "\\n".into(),
+        _ if needs_an_escape(c) => format!("\\u{:04x}", c as u32),
+        _ => c.into(),
+    };
+    format!("\"{}\"", string.chars().map(escape).collect::<String>())
+}
+
+/// YAML 1.1 takes the two separators for line breaks, and allows none of the others in a file.
+fn needs_an_escape(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}')
+}
