@@ -6,4 +6,4 @@ version: 0.1.0
 runtime: subprocess
 runtimeConfig:
   platformCommand:
-    - command: sordino
+    - command: ${HELM_PLUGIN_DIR}/post-render

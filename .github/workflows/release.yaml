@@ -15,10 +15,10 @@ jobs:
     env:
       REGISTRY: ${{ vars.REGISTRY }}
     steps:
-      - uses: actions/checkout@v4
-      - uses: azure/setup-helm@v4
-      - uses: docker/setup-qemu-action@v3
-      - uses: docker/setup-buildx-action@v3
+      - uses: actions/checkout@v7
+      - uses: azure/setup-helm@v5
+      - uses: docker/setup-qemu-action@v4
+      - uses: docker/setup-buildx-action@v4
 
       - name: Check the settings and the versions, and test
         run: |
@@ -27,6 +27,7 @@ jobs:
           grep -x "version = \"$version\"" Cargo.toml
           grep -x "version: $version" charts/sordino/Chart.yaml
           grep -x "appVersion: $version" charts/sordino/Chart.yaml
+          grep -x "version: $version" helm-plugin/plugin.yaml
           echo "VERSION=$version" >>"$GITHUB_ENV"
           cargo test --locked
 
@@ -38,11 +39,16 @@ jobs:
           docker login "${REGISTRY%%/*}" --username "$REGISTRY_USER" --password-stdin <<<"$REGISTRY_TOKEN"
           helm registry login "${REGISTRY%%/*}" --username "$REGISTRY_USER" --password-stdin <<<"$REGISTRY_TOKEN"
 
+      # The binary has the chart's defaults too, for `sordino inject`.
+      - name: Point the chart at the image
+        run: |
+          sed -i "s|^  registry: \"\"$|  registry: $REGISTRY|" charts/sordino/values.yaml
+          grep -x "  registry: $REGISTRY" charts/sordino/values.yaml
+
       - name: Publish the image
         run: docker buildx build --platform linux/amd64,linux/arm64 --tag "$REGISTRY/sordino:$VERSION" --push .
 
-      - name: Publish the chart, pointing at that image
+      - name: Publish the chart
         run: |
-          sed -i "s|^  repository: sordino$|  repository: $REGISTRY/sordino|" charts/sordino/values.yaml
           helm package charts/sordino
           helm push "sordino-$VERSION.tgz" "oci://$REGISTRY/charts"

@@ -60,6 +60,14 @@ need_conda() {
   echo "$*" >"$prefix/installed"
 }
 
+# need_npm NAME PACKAGES...
+need_npm() {
+  local prefix=$TOOLS/$1
+  shift
+  command -v npm >/dev/null || need_packages npm
+  npm install --silent --no-audit --no-fund --prefix "$prefix" "$@"
+}
+
 need_kubernetes() {
   need_conda kubernetes 'kubernetes-helm>=4,<5' kubernetes-server=1.34 kubernetes-client=1.34 etcd
   need_conda helm3 'kubernetes-helm>=3.19,<4'

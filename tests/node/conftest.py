@@ -1,0 +1,30 @@
+"""One node for all tests, and a namespace for each."""
+
+import itertools
+
+import pytest
+
+from app import App
+from cluster import restricted_namespace
+from harness import eventually
+from node import PATIENCE, ready_node
+
+_numbers = itertools.count()
+
+
+@pytest.fixture(scope="session")
+def node(tmp_path_factory):
+    with ready_node(tmp_path_factory.mktemp("node")):
+        yield
+
+
+@pytest.fixture
+def app(node, request):
+    app = App(f"test-{next(_numbers)}")
+    restricted_namespace(app.namespace)
+    failed_before = request.session.testsfailed
+    yield app
+    if request.session.testsfailed > failed_before:
+        print(app.kubectl("get", "events", "--sort-by=.lastTimestamp"))
+    app.kubectl("delete", "deployments", "--all")
+    eventually("the pods have gone", lambda: not app.pods(), PATIENCE, pause=1)

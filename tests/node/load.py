@@ -1,0 +1,79 @@
+"""Keep-alive callers of a Service."""
+
+import itertools
+import select
+import threading
+import time
+from collections import Counter
+from dataclasses import dataclass
+from http.client import HTTPConnection, HTTPException
+
+import traffic
+from harness import eventually
+
+BODIES = list(traffic.bodies(500))
+# An emulated CPU serves few requests, and has pods to start beside them.
+PAUSE_SECONDS = 0.4
+
+
+@dataclass
+class Call:
+    connection: int
+    # A status, or an error.
+    outcome: int | str
+
+
+class Load:
+    """Callers that never send a request twice. Like a connection pool, each drops a connection
+    that the peer has closed while it was idle, or that is older than `max_age` seconds."""
+
+    def __init__(self, address, callers=4, timeout=60):
+        self.address, self.timeout, self.max_age = address, timeout, None
+        self.calls, self.numbers, self.done = [], itertools.count(), threading.Event()
+        self.threads = [threading.Thread(target=self.call) for _ in range(callers)]
+
+    def __enter__(self):
+        for thread in self.threads:
+            thread.start()
+        return self
+
+    def __exit__(self, *_):
+        self.done.set()
+        for thread in self.threads:
+            thread.join()
+
+    def call(self):
+        connection = HTTPConnection(self.address, 80, timeout=self.timeout)
+        number, opened = 0, 0
+        for body in itertools.cycle(BODIES):
+            if self.done.wait(PAUSE_SECONDS):
+                return connection.close()
+            is_old = self.max_age and time.monotonic() - opened > self.max_age
+            if not connection.sock or is_old or select.select([connection.sock], [], [], 0)[0]:
+                connection.close()
+                number, opened = next(self.numbers), time.monotonic()
+            try:
+                connection.request("POST", "/v1/decide", body, {"content-type": "application/json"})
+                response = connection.getresponse()
+                response.read()
+                self.calls.append(Call(number, response.status))
+            except (OSError, HTTPException) as error:
+                connection.close()
+                self.calls.append(Call(number, type(error).__name__))
+
+    def succeeds(self, count=20):
+        """Waits until that many new calls in a row have been answered."""
+        start = len(self.calls) + count
+
+        def holds():
+            return len(self.calls) >= start and all(c.outcome == 200 for c in self.calls[-count:])
+
+        eventually("answers", holds, seconds=300)
+
+    def failures(self, stage):
+        """Reports and forgets the calls so far, and gives those that failed."""
+        self.succeeds()
+        calls = self.calls[:]
+        del self.calls[: len(calls)]
+        print(f"{stage}: {dict(Counter(call.outcome for call in calls))}")
+        return [call for call in calls if call.outcome != 200]
