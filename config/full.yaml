@@ -2,6 +2,7 @@
 # Every key. Outside `decision` and `upstream.url`, the values are the defaults.
 listen: 127.0.0.1:8080              # or :8080 for every address
 mode: enforce                       # `observe` judges and reports, but changes no request
+enforce_share: 1                    # the share of pods that enforces; the rest observe
 workers: 1
 
 admin:
@@ -27,6 +28,7 @@ decision:
     posteriors: posteriors
     segment: segment_id
     request_id: request_id
+    caller: header:user-agent
   actions: [no_ad, pod_1, pod_2, pod_3]
   optional_actions: [pod_4]         # recognised, but never required or filled
   shape: map                        # or list
@@ -36,13 +38,20 @@ decision:
   prior: {alpha: 1, beta: 1}
   priors:
     pod_3: {alpha: 1, beta: 4}      # in place of `prior`, for this action
+  entry:                            # what each given entry must hold
+    alpha: {above: 0}
+    beta: {above: 0}
+    # mean: {min: 0, max: 1}
+    # variance: {below: 100}
+    # updated_at: {max_age: 6h}
   signature_headers: [x-signature]  # a body sent with one is never edited
   variants:                         # an exact name first, then the longest prefix
     fixed_*: {policy: fixed, treatment: fill}
     holdout: {policy: fixed, treatment: strip, ignore: [unexpected_posteriors]}
     thompson_v2: {policy: learned, treatment: reject}
     thompson_short: {policy: learned, actions: [no_ad, pod_1]}
-    thompson_*: {policy: learned}
+    thompson_*: {policy: learned, detect_reset: true}
+    new_*: {policy: fixed, treatment: fill, mode: observe}
   unknown_variant: {treatment: annotate, ignore: []}
 
 routes: {}                          # more routes by name, with the keys of `decision`: see routes.yaml
@@ -80,12 +89,16 @@ metrics:
 
 tracing:                            # off until an endpoint is set
   # endpoint: http://collector:4318
+  exact_endpoint: false             # true adds no /v1/traces
   protocol: http/protobuf           # or grpc
+  compression: none                 # or gzip
+  propagators: [tracecontext]       # also b3 and b3multi
   headers: {}                       # put secrets in OTEL_EXPORTER_OTLP_HEADERS instead
   sample_ratio: 0.01
   parent_based: true
   service_name: sordino
-  timeout: 10s
+  resource_attributes: {}
+  timeout: 10s                      # for one export, with its retries
   # ca_file: /etc/sordino/ca.pem
   # client_cert_file: /etc/sordino/client.pem
   # client_key_file: /etc/sordino/client.key

@@ -43,12 +43,15 @@ const WRITE_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_PAGES: usize = 4;
 
 const TEXT: &str = "text/plain; charset=utf-8";
+const SCRIPT: &str = "text/javascript; charset=utf-8";
 const ONLY_OWN_FILES: &str = "default-src 'none'; script-src 'self'; style-src 'self'; \
                               connect-src 'self'; img-src data:; frame-ancestors 'none'";
 
 pub struct Admin {
     pub shared: Arc<Shared>,
     pub last_reload: Mutex<Option<Reload>>,
+    /// When the config that is in force was read.
+    pub config_since: Mutex<SystemTime>,
     started: SystemTime,
     pages: Arc<Semaphore>,
 }
@@ -68,7 +71,13 @@ impl AsRef<[u8]> for Page {
 impl Admin {
     pub fn new(shared: Arc<Shared>) -> Arc<Self> {
         let (started, pages) = (SystemTime::now(), Arc::new(Semaphore::new(MAX_PAGES)));
-        Arc::new(Self { shared, last_reload: Mutex::default(), started, pages })
+        Arc::new(Self {
+            shared,
+            last_reload: Mutex::default(),
+            config_since: started.into(),
+            started,
+            pages,
+        })
     }
 
     pub async fn serve(self: Arc<Self>, listener: TcpListener) {
@@ -140,17 +149,27 @@ impl Admin {
                     }
                     _ => Format::Prometheus,
                 };
-                let make = move |this: &Self| this.shared.telemetry.metrics(&this.gauges(), format);
+                let make = move |this: &Self| {
+                    this.shared.telemetry.metrics(
+                        &this.shared.config.load().judge,
+                        &this.gauges(),
+                        format,
+                    )
+                };
                 ok(format.content_type(), self.page(make).await)
             }
             "/status.json" => {
                 ok("application/json", self.page(|this| this.status().to_string()).await)
             }
-            "/" => ok("text/html; charset=utf-8", include_str!("admin/status.html").into()),
-            "/status.css" => ok("text/css; charset=utf-8", include_str!("admin/status.css").into()),
-            "/status.js" => {
-                ok("text/javascript; charset=utf-8", include_str!("admin/status.js").into())
+            "/" => ok("text/html; charset=utf-8", include_str!("admin/page/status.html").into()),
+            "/status.css" => {
+                ok("text/css; charset=utf-8", include_str!("admin/page/status.css").into())
             }
+            "/status.js" => ok(SCRIPT, include_str!("admin/page/status.js").into()),
+            "/chart.js" => ok(SCRIPT, include_str!("admin/page/chart.js").into()),
+            "/dom.js" => ok(SCRIPT, include_str!("admin/page/dom.js").into()),
+            "/incidents.js" => ok(SCRIPT, include_str!("admin/page/incidents.js").into()),
+            "/tables.js" => ok(SCRIPT, include_str!("admin/page/tables.js").into()),
             _ => {
                 let routes = "not found; try /, /status.json, /metrics, /healthz or /readyz\n";
                 respond(StatusCode::NOT_FOUND, TEXT, routes.into())
@@ -162,7 +181,7 @@ impl Admin {
         self.shared.lifecycle.longest_silence() < self.shared.config.load().admin.stall_timeout
     }
 
-    fn gauges(&self) -> [(&'static str, &'static str, u64); 6] {
+    fn gauges(&self) -> [(&'static str, &'static str, u64); 7] {
         let Shared { config, connections, requests, memory, .. } = &*self.shared;
         let reload = self.last_reload.lock();
         let enforcing = config.load().proxy.mode == Mode::Enforce;
@@ -181,6 +200,7 @@ impl Admin {
                 memory.in_use() as u64,
             ),
             ("enforcing", "1 in enforce mode, 0 in observe mode.", enforcing.into()),
+            ("routes", "Routes in the config.", config.load().judge.routes.len() as u64),
             ("config_last_reload_successful", "0 while the file is not valid.", successful.into()),
             ("config_restart_required", "1 while a change waits for a restart.", waiting.into()),
         ]

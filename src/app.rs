@@ -72,15 +72,15 @@ impl App {
         });
         let workers = Workers::start(shared.clone(), listener, descriptors)?;
 
-        let admin = Admin::new(shared);
+        let admin = Admin::new(shared.clone());
         let mut tasks = JoinSet::new();
         tasks.spawn(admin.clone().serve(admin_listener));
         tasks.spawn(async move {
             loop {
                 sleep(Duration::from_secs(1)).await;
                 // It may have to wait for a status page, and the probes on this thread must not.
-                let telemetry = telemetry.clone();
-                let _ = spawn_blocking(move || telemetry.tick()).await;
+                let shared = shared.clone();
+                let _ = spawn_blocking(move || shared.telemetry.tick(&shared.config.load())).await;
             }
         });
         Ok(Self { listen, admin_listen, admin, workers, _tasks: tasks })
@@ -133,7 +133,7 @@ impl App {
     }
 
     fn reload(&self, loaded: Result<Config, Invalid>) {
-        let Admin { shared, last_reload, .. } = &*self.admin;
+        let Admin { shared, last_reload, config_since, .. } = &*self.admin;
         let Shared { config, telemetry, memory, .. } = &**shared;
         let waiting = last_reload.lock().take().map(|last| last.restart_required);
         let mut reload = Reload {
@@ -148,6 +148,7 @@ impl App {
                 memory.set_limit(new.server.max_memory_bytes);
                 announce(&new, telemetry);
                 config.store(Arc::new(new));
+                *config_since.lock() = SystemTime::now();
                 telemetry.counters.reloads_applied.increment();
                 telemetry.emit(Event::Reloaded { mode });
                 if !reload.restart_required.is_empty() {
@@ -182,14 +183,15 @@ impl App {
         lifecycle.enter(Phase::Closing);
         let connections_cut = self.workers.stop(shutdown.timeout).await;
         telemetry.emit(Event::Stopped { connections_cut });
-        let telemetry = telemetry.clone();
-        let _ = spawn_blocking(move || telemetry.finish()).await;
+        let (telemetry, config) = (telemetry.clone(), config.load_full());
+        let _ = spawn_blocking(move || telemetry.finish(&config)).await;
     }
 }
 
-/// Has the log follow a config that is about to be in force.
+/// Has the log and the metrics follow a config that is about to be in force.
 fn announce(config: &Config, telemetry: &Telemetry) {
     diagnostics::set_level(config.log.level);
+    telemetry.variants.expect(&config.judge);
     let mut warnings = config.warnings();
     warnings.truncate(PROBLEMS_LOGGED);
     if !warnings.is_empty() {

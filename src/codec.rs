@@ -8,6 +8,7 @@ mod findings;
 pub mod json;
 mod layout;
 pub mod protobuf;
+mod values;
 
 use std::ops::Range;
 
@@ -15,14 +16,19 @@ use compact_str::CompactString;
 use smallvec::SmallVec;
 
 pub use layout::{EnumNames, Field, Layout, Location, Shape, Step};
+pub use values::{Leaf, Values, time};
 
-use crate::policy::{Actions, Facts, Given, Plan, Uninspected};
+use crate::policy::{Entries, Facts, Given, Plan, Rules, Uninspected};
 use fields::Fields;
 use findings::{Findings, Found, Scanned};
 use protobuf::WireField;
+use values::Readings;
 
 /// Gives the value of a field that the request carries outside its body, by its index.
 pub type Envelope<'e> = &'e dyn Fn(usize) -> Option<CompactString>;
+
+/// Looks up who sent a decision request. Few requests need that.
+pub type CallerLookup<'l> = &'l dyn Fn() -> Option<CompactString>;
 
 /// Replaces a range of a body's bytes.
 #[derive(Debug)]
@@ -64,14 +70,22 @@ pub struct Codec {
     action_field: Option<(WireField, Vec<WireField>)>,
     /// By the index of the action.
     entries: Vec<Entry>,
+    /// Absent while no value is checked.
+    values: Option<Values>,
     bounds: Bounds,
 }
 
 impl Codec {
-    pub fn new(layout: &Layout, shape: Shape, entries: Vec<Entry>, bounds: Bounds) -> Self {
+    pub fn new(
+        layout: &Layout,
+        shape: Shape,
+        entries: Vec<Entry>,
+        values: Option<Values>,
+        bounds: Bounds,
+    ) -> Self {
         let rivals = shape.action.rivals().iter().map(WireField::of).collect();
         let action_field = shape.action.field.as_ref().map(|key| (WireField::of(key), rivals));
-        Self { fields: Fields::new(layout), shape, action_field, entries, bounds }
+        Self { fields: Fields::new(layout), shape, action_field, entries, values, bounds }
     }
 
     pub fn is_batch(&self) -> bool {
@@ -90,14 +104,14 @@ impl Codec {
         format: Format,
         body: &[u8],
         envelope: Envelope<'_>,
-        actions: &Actions,
-        mut judge: impl FnMut(Option<Facts>) -> Plan<'p>,
+        rules: &Rules,
+        mut judge: impl FnMut(Option<(Facts, CallerLookup<'_>)>) -> Plan<'p>,
     ) -> Result<Splices, Uninspected> {
         // The scan fills it in place, because it is large to move.
         let mut scanned = Scanned::new(self.fields.body());
         match format {
-            Format::Json => json::scan(self, body, actions, &mut scanned)?,
-            Format::Protobuf => protobuf::scan(self, body, actions, &mut scanned)?,
+            Format::Json => json::scan(self, body, rules, &mut scanned)?,
+            Format::Protobuf => protobuf::scan(self, body, rules, &mut scanned)?,
         }
         let Scanned { root, items, frames } = &mut scanned;
         let (batch, requests) = match &self.fields.batch {
@@ -117,7 +131,8 @@ impl Codec {
                 continue;
             }
             let (given, target) = findings.take_posteriors(&self.fields);
-            match judge(Some(self.facts(findings, batch, envelope, given))) {
+            let caller = || findings.name(&self.fields.caller, batch, envelope);
+            match judge(Some((self.facts(findings, batch, envelope, given), &caller))) {
                 Plan::Keep => {}
                 Plan::Strip => {
                     for copy in findings.copies.drain(..) {
@@ -141,6 +156,24 @@ impl Codec {
         }
         frames.mend_lengths(&mut splices);
         Ok(splices)
+    }
+
+    /// Has the values of one entry checked. An action that the route does not know has no checks.
+    fn assess(
+        &self,
+        action: Option<usize>,
+        readings: &Readings,
+        rules: &Rules,
+        entries: &mut Entries,
+    ) {
+        if let Some((values, action)) = self.values.as_ref().zip(action) {
+            let assessment = rules.checks.assess(action, |node| values.reading(node, readings));
+            entries.add_assessment(assessment, self.shape.is_list);
+        }
+    }
+
+    fn unread(&self) -> Readings {
+        self.values.as_ref().map(Values::unread).unwrap_or_default()
     }
 
     /// `batch` is what the body has outside its items.

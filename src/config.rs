@@ -7,6 +7,7 @@ mod address;
 mod chart;
 mod environment;
 pub mod file;
+mod overrides;
 mod problem;
 pub mod protobuf_schema;
 mod restart;
@@ -14,6 +15,7 @@ mod routes;
 pub mod settings;
 mod shape;
 pub mod text;
+mod tls;
 mod tracing;
 mod units;
 mod values;
@@ -25,11 +27,12 @@ use std::sync::Arc;
 
 pub use address::{Address, Listen, Target};
 pub use chart::Chart;
-pub use environment::Overrides;
 pub use file::{File, Mode};
+pub use overrides::Overrides;
 pub use problem::{Invalid, closest};
+pub use tls::TlsFiles;
 pub use tracing::{Exporter, Tracing};
-pub use watch::Watch;
+pub use watch::{Stamp, Watch};
 
 use crate::route::Judge;
 use problem::Problems;
@@ -42,6 +45,8 @@ const MAX_FILE_MIB: u64 = 1;
 pub struct Config {
     /// The file with its defaults and overrides, to show it and to compare it on a reload.
     pub file: File,
+    /// The name by which `enforce_share` chooses.
+    pub pod: String,
     pub judge: Judge,
     pub server: settings::Server,
     pub proxy: settings::Proxy,
@@ -112,7 +117,7 @@ impl Config {
         match serde_json::from_value(document) {
             Ok(file) => {
                 let judge = routes::judge(&file, &written, directory, &mut problems);
-                Self::with_settings(file, judge, problems)
+                Self::with_settings(file, overrides.pod.clone(), judge, problems)
             }
             Err(error) => Err(problems.or_whole(error.to_string())),
         }
@@ -121,11 +126,12 @@ impl Config {
     /// Validates everything but the routes, which `judge` has if they are valid.
     fn with_settings(
         file: File,
+        pod: String,
         judge: Option<Judge>,
         mut problems: Problems,
     ) -> Result<Self, Invalid> {
         let server = settings::Server::of(&file, &mut problems);
-        let proxy = settings::Proxy::of(&file, &mut problems);
+        let proxy = settings::Proxy::of(&file, &pod, &mut problems);
         let upstream = settings::Upstream::of(&file, &mut problems);
         let admin = settings::Admin::of(&file.admin, &mut problems);
         let tracing = Tracing::of(&file.tracing, &mut problems);
@@ -135,6 +141,7 @@ impl Config {
         match (judge, server, upstream, admin) {
             (Some(judge), Some(server), Some(upstream), Some(admin)) if problems.is_empty() => {
                 Ok(Self {
+                    pod,
                     judge,
                     server,
                     proxy,

@@ -48,6 +48,7 @@ pub mod fuzz {
     pub use crate::protocol::grpc::parse_timeout as grpc_timeout;
     pub use crate::record::redact::oracle::check as redact;
     pub use crate::route::oracle::check as protobuf;
+    pub use crate::telemetry::check_trace_headers as trace_headers;
     pub use crate::traffic::oracle::check as traffic;
     pub use crate::upstream::http1::oracle::check as http1;
 }

@@ -4,11 +4,17 @@
 //! and carries the plan out.
 
 mod actions;
+mod checks;
 mod facts;
 mod rules;
 mod verdict;
 
+use std::time::SystemTime;
+
+use strum::VariantArray;
+
 pub use actions::{Actions, MAX_ACTIONS, Name, Required};
+pub use checks::{Check, Checks, Flaw, Range, Reading};
 pub use facts::{Entries, Facts, Given};
 pub use rules::{Rule, Rules};
 pub use verdict::{Anomalies, Anomaly, Plan, Policy, State, Treatment, Uninspected, Verdict};
@@ -17,12 +23,17 @@ pub use verdict::{Anomalies, Anomaly, Plan, Policy, State, Treatment, Uninspecte
 pub use crate::route::Edit;
 
 impl Rules {
-    /// Judges one request. A `signed` body is never edited.
-    pub fn judge(&self, facts: Facts, signed: bool) -> (Verdict<'_>, Plan<'_>) {
+    /// Judges one request. A `signed` body is never edited. Without `now`, no entry is stale.
+    pub fn judge(
+        &self,
+        facts: Facts,
+        signed: bool,
+        now: Option<SystemTime>,
+    ) -> (Verdict<'_>, Plan<'_>) {
         let Facts { variant, segment, request_id, given, has_posteriors_field } = facts;
         let rule = self.find(variant.as_deref());
         let required = &*rule.required;
-        let mut may_overwrite = false;
+        let (mut may_overwrite, mut flaws, mut is_reset) = (false, Vec::new(), false);
         let (state, missing, unknown_action) = match given {
             Given::Absent => (State::Absent, required.indices().into(), None),
             Given::Empty => (State::Empty, required.indices().into(), None),
@@ -35,6 +46,10 @@ impl Rules {
                     && missing
                         .iter()
                         .any(|&index| entries.may_stand_for(&self.actions.names()[index]));
+                flaws = self.checks.flaws(&entries.assessed, now, &self.actions);
+                is_reset = rule.detects_reset
+                    && missing.is_empty()
+                    && entries.assessed.iter().all(|entry| entry.is_prior());
                 (state, missing.into(), required.unknown_in(entries, &self.actions))
             }
         };
@@ -55,19 +70,37 @@ impl Rules {
             }
             _ => (Treatment::Annotate, Plan::Keep),
         };
-        let anomalies = Anomalies::of(rule.policy, state, unknown_action.is_some());
+        let of_values = flaws.iter().map(|flaw| flaw.kind);
+        let of_values = of_values.chain(is_reset.then_some(Anomaly::ResetPosteriors)).collect();
+        let anomalies = Anomalies::of(rule.policy, state, unknown_action.is_some()).with(of_values);
         let verdict = Verdict {
             variant,
             segment,
             request_id,
+            caller: None,
             rule,
             state,
             missing: missing_names,
             unknown_action,
+            flaws,
             anomalies: anomalies.without(rule.ignore),
             signed,
             treatment,
+            is_observed: false,
         };
         (verdict, plan)
+    }
+
+    /// The kinds of anomaly that a request under this rule can have.
+    pub fn possible_anomalies(&self, rule: &Rule) -> Anomalies {
+        let of_states = State::VARIANTS.iter().map(|&it| Anomalies::of(rule.policy, it, true));
+        let of_values = [
+            (!self.checks.keys.is_empty()).then_some(Anomaly::InvalidPosteriors),
+            self.checks.has_ages().then_some(Anomaly::StalePosteriors),
+            rule.detects_reset.then_some(Anomaly::ResetPosteriors),
+        ];
+        of_states
+            .fold(of_values.into_iter().flatten().collect(), Anomalies::with)
+            .without(rule.ignore)
     }
 }

@@ -11,6 +11,7 @@ mod paths;
 mod single;
 
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use bytes::Bytes;
 use compact_str::CompactString;
@@ -23,12 +24,14 @@ pub use edit::Edit;
 pub use inspection::Inspection;
 pub use paths::{Match, Paths, Unfit};
 
-use crate::codec::Codec;
-use crate::policy::{Plan, Rules, Uninspected};
+use crate::codec::{CallerLookup, Codec};
+use crate::policy::{Facts, Plan, Rules, Uninspected};
 use crate::protocol::{Framing, header_list};
 
 /// Headers that always mean that the body is signed.
 pub const DIGEST_HEADERS: [&str; 4] = ["content-digest", "repr-digest", "digest", "content-md5"];
+
+const MAX_CALLER_BYTES: usize = 128;
 
 /// Everything that is needed to judge decision requests, already validated.
 #[derive(Debug, Default)]
@@ -101,21 +104,63 @@ impl Head<'_> {
     }
 }
 
+/// Why a body is judged.
+#[derive(Debug, Clone, Copy)]
+pub enum Occasion {
+    /// To show what enforcing every rule would do.
+    Preview,
+    /// The same for a recorded request, whose entries have aged since.
+    Replay,
+    Serving {
+        enforces: bool,
+        /// Its span will name the caller.
+        is_traced: bool,
+    },
+}
+
 impl Route {
-    /// Judges one body, or says why it has to be forwarded uninspected.
+    /// Says what enforcing would do to one body, or why it has to be forwarded uninspected.
     pub fn inspect(&self, head: &Head<'_>, body: &Bytes) -> Result<Inspection<'_>, Uninspected> {
+        self.inspect_for(Occasion::Preview, head, body)
+    }
+
+    pub fn inspect_for(
+        &self,
+        occasion: Occasion,
+        head: &Head<'_>,
+        body: &Bytes,
+    ) -> Result<Inspection<'_>, Uninspected> {
         let mut framing = self.admit(head.headers, body.len() as u64)?;
         let message = framing.unwrap(head.headers, body, self.max_body_bytes)?;
         let signed = self.is_signed(head.headers);
         let envelope = |index: usize| head.value(&self.envelope[index]);
         let mut items = SmallVec::new();
-        let judge = |facts: Option<_>| {
-            let (verdict, plan) = facts.map(|facts| self.rules.judge(facts, signed)).unzip();
-            items.push(verdict);
-            plan.unwrap_or(Plan::Keep)
+        let checks_ages = self.rules.checks.has_ages() && !matches!(occasion, Occasion::Replay);
+        let now = checks_ages.then(SystemTime::now);
+        let judge = |found: Option<(Facts, CallerLookup<'_>)>| {
+            let Some((facts, caller)) = found else {
+                items.push(None);
+                return Plan::Keep;
+            };
+            let (mut verdict, mut plan) = self.rules.judge(facts, signed, now);
+            let mut needs_caller = true;
+            if let Occasion::Serving { enforces, is_traced } = occasion {
+                verdict.is_observed = !enforces || verdict.rule.only_observes;
+                needs_caller = is_traced || !verdict.anomalies.is_empty();
+                if verdict.rule.only_observes {
+                    plan = Plan::Keep;
+                }
+            }
+            // A batch may have one long header and a thousand items.
+            verdict.caller = needs_caller.then(caller).flatten().map(|mut caller| {
+                caller.truncate(caller.floor_char_boundary(MAX_CALLER_BYTES));
+                caller.shrink_to_fit();
+                caller
+            });
+            items.push(Some(verdict));
+            plan
         };
-        let splices =
-            self.codec.read(framing.format, &message, &envelope, &self.rules.actions, judge)?;
+        let splices = self.codec.read(framing.format, &message, &envelope, &self.rules, judge)?;
         let edit = (!splices.is_empty()).then_some(Edit { message, splices, framing });
         Ok(Inspection { route: self, items, edit })
     }

@@ -4,6 +4,7 @@
 //! happen on other threads, and what a full queue costs is counted.
 
 mod activity;
+mod commonest;
 mod counters;
 mod exposition;
 mod fault;
@@ -12,6 +13,7 @@ mod limiter;
 mod log;
 mod missing;
 mod observation;
+mod suspects;
 mod trace;
 mod variants;
 
@@ -21,16 +23,19 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-pub use activity::{Activity, Finding, WINDOW};
-pub use counters::{CallerFault, Counters, Origin, RouteCounters};
+pub use activity::{Activity, WINDOW};
+pub use counters::{CallerFault, Counters, Origin, RouteCounters, Treated};
 pub use exposition::Format;
 pub use fault::Fault;
 pub use log::{Event, Log, diagnostics, timestamp};
 pub use observation::Observation;
 pub use trace::Tracer;
-pub use variants::{VariantCounts, Variants};
+#[cfg(fuzzing)]
+pub use trace::propagation::check as check_trace_headers;
+pub use variants::{Effects, VariantCounts, Variants};
 
 use crate::config::Config;
+use commonest::Commonest;
 use fault::Faults;
 
 /// The longest that a shutdown waits for stdout, and for the collector.
@@ -43,6 +48,8 @@ pub struct Telemetry {
     pub faults: Faults,
     pub log: Log,
     pub tracer: Option<Tracer>,
+    /// The paths of the latest second's POSTs that matched no route.
+    unmatched_paths: Mutex<Commonest>,
     /// Never touched by a request.
     pub activity: Mutex<Activity>,
 }
@@ -58,13 +65,14 @@ impl Telemetry {
     /// Starts the log and export threads.
     pub fn start(config: &Config, output: Output) -> io::Result<Arc<Self>> {
         let (log, log_writer) = Log::new(&config.log, output);
-        let (tracer, exporter) = Tracer::new(&config.tracing)?.unzip();
+        let (tracer, exporter) = Tracer::new(&config.tracing).unzip();
         let telemetry = Arc::new(Self {
             counters: Counters::default(),
             variants: Variants::new(&config.metrics, &config.log),
             faults: Faults::new(&config.log),
             log,
             tracer,
+            unmatched_paths: Mutex::default(),
             activity: Mutex::default(),
         });
         diagnostics::send_to(&telemetry);
@@ -76,14 +84,22 @@ impl Telemetry {
     }
 
     /// Call once a second: moves the window of recent traffic on, and logs what it reveals.
-    pub fn tick(&self) {
-        self.activity.lock().sample(self);
+    pub fn tick(&self, config: &Config) {
+        self.activity.lock().sample(self, !config.judge.routes.is_empty());
+    }
+
+    /// Counts a POST that matched no route. Its path matters only where there are routes.
+    pub fn unmatched_post(&self, path: &str, has_routes: bool) {
+        self.counters.unmatched_posts.increment();
+        if has_routes {
+            self.unmatched_paths.lock().add(path, 1);
+        }
     }
 
     /// Flushes spans, then summaries. Call it once no request is left. A sink that is stalled is
     /// given up on.
-    pub fn finish(&self) {
-        self.tick();
+    pub fn finish(&self, config: &Config) {
+        self.tick(config);
         if let Some(tracer) = &self.tracer {
             tracer.finish(FLUSH_TIMEOUT);
         }

@@ -99,6 +99,9 @@ prometheusRule:
   # The label matchers that pick these pods' series. If empty: the PodMonitor's job, or without
   # one, the namespace.
   selector: ""
+  # The counter of the service's own guard, such as posteriors_missing_total, with any label
+  # matchers. It adds an alert for a pod in which that moves while sordino enforces.
+  guardMetric: ""
 
 # A ConfigMap for Grafana's dashboard sidecar.
 dashboard:

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -11,7 +12,7 @@ use super::Admin;
 use crate::config::{Config, File};
 use crate::policy::{Anomaly, State, Uninspected};
 use crate::route::Route;
-use crate::telemetry::{Activity, Fault, RouteCounters, VariantCounts, WINDOW, timestamp};
+use crate::telemetry::{Activity, Effects, Fault, RouteCounters, VariantCounts, WINDOW, timestamp};
 
 const REDACTED: &str = "<redacted>";
 
@@ -31,6 +32,11 @@ impl Admin {
         let telemetry = &self.shared.telemetry;
         let activity = telemetry.activity.lock();
         let variants = telemetry.variants.all();
+        let [mut enforced, mut observed] = [Effects::default(); 2];
+        for effects in variants.iter().map(|variant| variant.effects()) {
+            enforced.add(effects[0]);
+            observed.add(effects[1]);
+        }
         let variants = variants.iter().filter_map(|variant| row(variant, &config, &activity));
         let recent = telemetry.log.recent().into_iter().map(|line| {
             let link = config.tracing.trace_url.as_ref().zip(line.trace_id.as_ref());
@@ -45,6 +51,7 @@ impl Admin {
             Uninspected::VARIANTS.iter().map(|&reason| (reason, total(reason as usize)));
         json!({
             "version": env!("CARGO_PKG_VERSION"),
+            "now": timestamp(SystemTime::now()),
             "started": timestamp(self.started),
             "state": match self.shared.lifecycle.is_serving() {
                 _ if !self.is_alive() => "stalled",
@@ -52,8 +59,15 @@ impl Admin {
                 false => "draining",
             },
             "mode": config.proxy.mode,
+            "pod": config.pod,
+            "enforced": enforced,
+            "observed": observed,
             "window_seconds": WINDOW.as_secs(),
             "always_firing": activity.findings(),
+            "judging_nothing": activity.judging_nothing(),
+            "ended": activity.ended(),
+            "history": activity.history(),
+            "unmatched_posts": telemetry.counters.unmatched_posts.get(),
             "routes": config.judge.routes.iter().map(|route| describe(route, &routes)).collect::<Value>(),
             "config_warnings": config.warnings(),
             "variants": variants.collect::<Value>(),
@@ -62,25 +76,16 @@ impl Admin {
             "upstream": self.upstream(&config, &activity),
             "exporter": self.exporter(),
             "last_reload": *self.last_reload.lock(),
+            "config_since": timestamp(*self.config_since.lock()),
             "config": without_secrets(&config.file),
         })
     }
 
     fn upstream(&self, config: &Config, activity: &Activity) -> Value {
-        let (responses, errors) = activity.upstream();
-        let health = match (responses, errors) {
-            (0, 0) => "idle",
-            (_, 0) => "healthy",
-            (0, _) => "failing",
-            _ => "degraded",
-        };
-        json!({
-            "url": config.upstream.url,
-            "health": health,
-            "responses": responses,
-            "errors": errors,
-            "last_error": self.last_error(&Fault::UPSTREAM),
-        })
+        let mut upstream = json!(activity.service());
+        upstream["url"] = config.upstream.url.as_str().into();
+        upstream["last_error"] = self.last_error(&Fault::UPSTREAM).into();
+        upstream
     }
 
     fn exporter(&self) -> Value {
@@ -119,30 +124,32 @@ fn describe(route: &Route, counters: &[Arc<RouteCounters>]) -> Value {
 /// Gives nothing for a variant with no request.
 fn row(variant: &VariantCounts, config: &Config, activity: &Activity) -> Option<Value> {
     let mut states = BTreeMap::<State, u64>::new();
-    let mut avoided = 0;
-    for (_, state, treatment, count) in variant.requests() {
+    for (_, state, _, count) in variant.requests() {
         *states.entry(state).or_default() += count;
-        if state.trips_guard() && !treatment.leaves_warning(state) {
-            avoided += count;
-        }
     }
     let requests = Some(states.values().sum::<u64>()).filter(|&requests| requests > 0)?;
     let route = config.judge.route(variant.route.as_deref()).filter(|_| variant.stands_for_one());
     let rule = route.map(|route| route.rules.find(variant.name()));
     let anomalies = variant.anomalies.iter().map(|tally| tally.total.get());
-    let (rate, p99) = activity.rate_and_p99(variant);
+    let (recent, [enforced, observed]) = (activity.recent(variant), variant.effects());
     Some(json!({
         "route": variant.route,
         "variant": variant.label,
         "rule": rule.map(|rule| &rule.pattern),
         "policy": rule.map(|rule| rule.policy),
         "treatment": rule.map(|rule| rule.treatment),
+        "only_observes": rule.is_some_and(|rule| rule.only_observes),
         "requests": requests,
-        "requests_per_second": rate,
-        "p99_ms": p99,
+        "requests_per_second": recent.requests_per_second,
+        "p99_ms": recent.p99_ms,
         "posteriors": states,
         "anomalies": without_zeros(Anomaly::VARIANTS.iter().zip(anomalies)),
-        "warnings_avoided": avoided,
+        "anomalies_in_window": recent.anomalies,
+        "last_anomaly": recent.last_anomaly.map(timestamp),
+        "suspects": recent.suspects,
+        "warnings_avoided": enforced.warnings_avoided,
+        "enforced": enforced,
+        "observed": observed,
     }))
 }
 

@@ -77,8 +77,12 @@ fn overview(config: &Config) -> String {
         let host = exporter.endpoint.authority().map_or("", |host| host.as_str());
         format!("{} to {host}, sample ratio {}", file.tracing.protocol, file.tracing.sample_ratio)
     });
+    let share = match file.mode == Mode::Enforce && file.enforce_share < 1.0 {
+        true => format!(", in a share of {} of the pods; the rest observe", file.enforce_share),
+        false => String::new(),
+    };
     table([
-        format!("mode\t{}", file.mode),
+        format!("mode\t{}{share}", file.mode),
         format!("proxy\t{} -> {}", config.server.listen, file.upstream.url),
         format!("tracing\t{tracing}"),
     ])
@@ -90,14 +94,18 @@ fn describe(route: &Route, is_sound: bool) -> String {
         list(rule.required.indices().iter().map(|&index| &route.rules.actions.names()[index]))
     };
     let usual = actions(route.rules.find(None));
-    let facts = table([
+    let checks = route.rules.checks.keys.iter().map(|check| inert(&check.key));
+    let checks = (checks.len() > 0).then(|| format!("checks\t{}", list(checks)));
+    let facts = [
         format!("route\t{}", route.name.as_deref().unwrap_or("decision")),
         format!("paths\t{}", list(&route.paths)),
         format!("reads\t{}", route.reads()),
         format!("actions\t{usual}"),
-    ]);
+    ];
+    let facts = table(facts.into_iter().chain(checks));
     let row = |rule: &Rule| {
         let guard = match rule.treatment {
+            _ if rule.only_observes => "warns as it does today: this rule only observes",
             Treatment::Fill | Treatment::Reject if !is_sound => "may still warn; see the warnings",
             _ => guard(rule),
         };

@@ -15,7 +15,7 @@ use super::text::{inert, list, table};
 use super::{Error, print};
 use crate::codec::Format;
 use crate::config::Mode;
-use crate::policy::{Uninspected, Verdict};
+use crate::policy::{Flaw, Uninspected, Verdict};
 use crate::route::{Edit, Inspection};
 
 /// Show one body's verdict, and the bytes that enforce mode would forward
@@ -180,9 +180,17 @@ fn verdict_as_json(verdict: Result<&Verdict<'_>, Uninspected>) -> Value {
         "posteriors": verdict.map(|verdict| verdict.state),
         "missing": verdict.iter().flat_map(|verdict| verdict.missing_actions()).collect::<Vec<_>>(),
         "anomalies": verdict.iter().flat_map(|verdict| verdict.anomalies.iter()).collect::<Vec<_>>(),
+        "flaws": verdict.iter().flat_map(|verdict| reported_flaws(verdict)).map(|flaw| {
+            json!({"kind": flaw.kind, "action": flaw.action, "key": flaw.key})
+        }).collect::<Value>(),
+        "caller": verdict.and_then(|verdict| verdict.caller.as_ref()),
         "signed": verdict.map(|verdict| verdict.signed),
         "treatment": verdict.map(|verdict| verdict.treatment),
     })
+}
+
+fn reported_flaws<'j>(verdict: &Verdict<'j>) -> impl Iterator<Item = Flaw<'j>> {
+    verdict.anomalies.iter().filter_map(|kind| verdict.flaw(kind))
 }
 
 fn as_text(inspection: &Inspection<'_>) -> String {
@@ -212,5 +220,13 @@ fn verdict_as_text(verdict: &Verdict<'_>) -> String {
         format!("anomalies\t{}", list(verdict.anomalies.iter())),
         format!("treatment\t{}{why}", verdict.treatment),
     ];
-    table(rows.into_iter().chain(unknown))
+    let flaws = reported_flaws(verdict)
+        .map(|it| format!("{}\t`{}` of {}", it.kind, inert(it.key), it.action));
+    let held = "mode\tobserve, so this is what the rule would do".to_owned();
+    table(
+        rows.into_iter()
+            .chain(unknown)
+            .chain(flaws)
+            .chain(verdict.rule.only_observes.then_some(held)),
+    )
 }

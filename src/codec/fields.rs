@@ -75,6 +75,7 @@ pub(super) struct Fields {
     pub(super) variant: Places,
     pub(super) segment: Places,
     pub(super) request_id: Places,
+    pub(super) caller: Places,
     /// For each spelling, the nodes from the root to the posteriors.
     pub(super) posteriors: Vec<Vec<NodeId>>,
 }
@@ -92,8 +93,8 @@ impl Fields {
             let in_order = field.locations.iter().map(place).collect();
             Places { in_order, default: field.default.clone(), empty_is_absent: has_schema }
         };
-        let [variant, segment, request_id] =
-            [&layout.variant, &layout.segment, &layout.request_id].map(&mut places);
+        let [variant, segment, request_id, caller] =
+            [&layout.variant, &layout.segment, &layout.request_id, &layout.caller].map(&mut places);
         let posteriors =
             layout.posteriors.iter().map(|path| insert(&mut request, path, Role::Posteriors));
         let posteriors = posteriors.collect();
@@ -101,7 +102,7 @@ impl Fields {
             let items = insert(&mut outer, path, Role::Items)[path.len()];
             Batch { tree: outer, items }
         });
-        Self { request, batch, variant, segment, request_id, posteriors }
+        Self { request, batch, variant, segment, request_id, caller, posteriors }
     }
 
     /// The tree of the whole body.

@@ -2,6 +2,7 @@
 
 mod repair;
 mod scan;
+mod values;
 
 pub use repair::entry;
 pub(super) use repair::fill;

@@ -3,8 +3,6 @@
 use compact_str::CompactString;
 use prost_reflect::{FieldDescriptor, Kind};
 
-use crate::policy::{Actions, Entries};
-
 #[derive(Debug, Default)]
 pub struct Layout {
     /// The path of a batch's items. It is empty for a body that is itself the array.
@@ -14,6 +12,7 @@ pub struct Layout {
     pub posteriors: Vec<Vec<Step>>,
     pub segment: Field,
     pub request_id: Field,
+    pub caller: Field,
 }
 
 /// A field whose value is a name.
@@ -77,17 +76,11 @@ pub struct Shape {
 }
 
 impl Shape {
-    /// Adds an entry that names `action`, or none. Says whether that means any action at all.
-    pub(super) fn add(
-        &self,
-        action: Option<&str>,
-        entries: &mut Entries,
-        actions: &Actions,
-    ) -> bool {
+    /// The action that is meant by an entry that names `action`, or none.
+    pub(super) fn meant<'a>(&'a self, action: Option<&'a str>) -> Option<&'a str> {
         // By a schema, an empty string cannot be told from an absent one.
         let action = action.filter(|name| !name.is_empty() || self.action.field.is_none());
-        let action = action.or(self.default_action.as_deref());
-        action.inspect(|name| entries.add(self.names.name(name), actions)).is_some()
+        action.or(self.default_action.as_deref()).map(|name| self.names.name(name))
     }
 }
 

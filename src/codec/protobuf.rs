@@ -3,6 +3,7 @@
 mod frames;
 mod scalar;
 mod scan;
+mod values;
 
 use prost::Message;
 use prost::encoding::{WireType, encode_key, encode_varint};

@@ -82,6 +82,7 @@ pub struct Companion {
     pub labels: Value,
     pub selector: Value,
     pub interval: String,
+    pub guard_metric: String,
     pub uid: String,
 }
 

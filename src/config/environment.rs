@@ -1,119 +1,219 @@
-//! Flags and environment variables, laid over the file before it is checked.
+//! Reads the standard `OTEL_*` variables, and the pod's name.
+//!
+//! A platform often sets these for every container, with another SDK in mind. As the specification
+//! asks, case is ignored, and a value that cannot be used is a warning and counts as unset.
 
-use serde_json::{Value, json};
+use std::net::Ipv6Addr;
 
-use super::problem::Problems;
+use percent_encoding::percent_decode_str;
+use serde_json::{Map, Value};
 
-/// Later overrides win.
-#[derive(Debug, Clone, Default)]
-pub struct Overrides(Vec<Override>);
+use super::units::Timeout;
+use super::{Overrides, tracing};
 
-#[derive(Debug, Clone)]
-struct Override {
-    key: &'static str,
-    origin: String,
-    value: Result<Value, String>,
-}
+/// What stands in for the specification's "no limit".
+const NO_TIMEOUT: &str = "1h";
 
 impl Overrides {
-    /// Sets the dotted `key`. Problems with the value are blamed on `origin`.
-    pub fn set(&mut self, key: &'static str, origin: &str, value: impl Into<Value>) {
-        self.0.push(Override { key, origin: origin.to_owned(), value: Ok(value.into()) });
-    }
-
-    fn refuse(&mut self, key: &'static str, origin: &str, message: String) {
-        self.0.push(Override { key, origin: origin.to_owned(), value: Err(message) });
-    }
-
-    /// Reads the standard `OTEL_*` variables. The exporter itself reads those for headers and
-    /// compression, and the SDK reads `OTEL_RESOURCE_ATTRIBUTES`.
     pub fn from_environment(variable: &dyn Fn(&str) -> Option<String>) -> Self {
-        let get = |name: &str| {
-            let value = variable(name)?.trim().to_owned();
-            (!value.is_empty()).then(|| (name.to_owned(), value))
+        let mut reader = Reader { variable, overrides: Self::default() };
+        reader.overrides.pod = match reader.get("K8S_POD_NAME") {
+            Some(name) => name,
+            None => gethostname::gethostname().to_string_lossy().into_owned(),
         };
-        let otlp = |suffix: &str| {
-            get(&format!("OTEL_EXPORTER_OTLP_TRACES_{suffix}"))
-                .or_else(|| get(&format!("OTEL_EXPORTER_OTLP_{suffix}")))
+        // With no exporter, these still say where a log line's trace id comes from.
+        reader.propagators();
+        if !reader.is_switched_off() {
+            reader.exporter();
+            reader.resource();
+            reader.sampler();
+        }
+        reader.overrides
+    }
+}
+
+struct Reader<'v> {
+    variable: &'v dyn Fn(&str) -> Option<String>,
+    overrides: Overrides,
+}
+
+impl Reader<'_> {
+    /// An empty variable is unset.
+    fn get(&self, name: &str) -> Option<String> {
+        Some((self.variable)(name)?.trim().to_owned()).filter(|value| !value.is_empty())
+    }
+
+    fn ignore(&mut self, name: &str, reason: String) {
+        self.overrides.ignored.push((name.into(), reason));
+    }
+
+    fn parsed<T>(&mut self, name: &str, parse: impl Fn(&str) -> Result<T, String>) -> Option<T> {
+        parse(&self.get(name)?).map_err(|reason| self.ignore(name, reason)).ok()
+    }
+
+    /// Sets `key` from the variable for traces, or else from the one for all signals.
+    fn otlp(
+        &mut self,
+        key: &'static str,
+        suffix: &str,
+        parse: impl Fn(&str) -> Result<Value, String>,
+    ) {
+        for signal in ["TRACES_", ""] {
+            let name = format!("OTEL_EXPORTER_OTLP_{signal}{suffix}");
+            if let Some(value) = self.parsed(&name, &parse) {
+                return self.overrides.set(key, &name, value);
+            }
+        }
+    }
+
+    fn is_true(&self, name: &str) -> Option<bool> {
+        self.get(name).map(|value| value.eq_ignore_ascii_case("true"))
+    }
+
+    fn list(&self, name: &str) -> Option<Vec<String>> {
+        let value = self.get(name)?.to_lowercase();
+        Some(value.split(',').map(|it| it.trim().to_owned()).filter(|it| !it.is_empty()).collect())
+    }
+
+    fn is_switched_off(&mut self) -> bool {
+        const EXPORTER: &str = "OTEL_TRACES_EXPORTER";
+        let exporters = self.list(EXPORTER).unwrap_or(vec!["otlp".into()]);
+        let name = match self.is_true("OTEL_SDK_DISABLED") {
+            Some(true) => "OTEL_SDK_DISABLED",
+            _ if exporters.iter().any(|it| it == "otlp") => return false,
+            _ => EXPORTER,
         };
-        let mut this = Self::default();
-
-        let disabled = get("OTEL_SDK_DISABLED").filter(|(_, on)| on.eq_ignore_ascii_case("true"));
-        let other_exporter = get("OTEL_TRACES_EXPORTER")
-            .filter(|(_, names)| !names.split(',').any(|n| n.trim().eq_ignore_ascii_case("otlp")));
-        if let Some((name, _)) = disabled.or(other_exporter) {
-            this.set("tracing.endpoint", &name, Value::Null);
-            return this;
+        if name == EXPORTER && exporters != ["none"] {
+            self.ignore(name, "sordino exports only `otlp`, so tracing is off".into());
         }
-
-        if let Some((name, mut url)) = otlp("ENDPOINT") {
-            if !url.contains("://") {
-                let insecure =
-                    otlp("INSECURE").is_some_and(|(_, v)| v.eq_ignore_ascii_case("true"));
-                url.insert_str(0, if insecure { "http://" } else { "https://" });
-            }
-            // Only the general variable is a base. gRPC ignores the path.
-            if name == "OTEL_EXPORTER_OTLP_ENDPOINT" {
-                url = format!("{}/v1/traces", url.trim_end_matches('/'));
-            }
-            this.set("tracing.endpoint", &name, url);
-        }
-        let service_in_resource = get("OTEL_RESOURCE_ATTRIBUTES").and_then(|(name, attributes)| {
-            let value =
-                attributes.split(',').find_map(|a| a.trim().strip_prefix("service.name="))?;
-            Some((name, value.to_owned()))
-        });
-        for (key, setting) in [
-            ("tracing.protocol", otlp("PROTOCOL")),
-            ("tracing.timeout", otlp("TIMEOUT").map(|(name, millis)| (name, millis + "ms"))),
-            ("tracing.ca_file", otlp("CERTIFICATE")),
-            ("tracing.client_cert_file", otlp("CLIENT_CERTIFICATE")),
-            ("tracing.client_key_file", otlp("CLIENT_KEY")),
-            ("tracing.service_name", get("OTEL_SERVICE_NAME").or(service_in_resource)),
-        ] {
-            if let Some((name, value)) = setting {
-                this.set(key, &name, value);
-            }
-        }
-        this.set_sampler(get("OTEL_TRACES_SAMPLER"), get("OTEL_TRACES_SAMPLER_ARG"));
-        this
+        self.overrides.set("tracing.endpoint", name, Value::Null);
+        true
     }
 
-    fn set_sampler(&mut self, sampler: Option<(String, String)>, ratio: Option<(String, String)>) {
-        const RATIO: &str = "tracing.sample_ratio";
-        if let Some((name, sampler)) = sampler {
-            let sampler = sampler.to_lowercase();
-            let root = sampler.strip_prefix("parentbased_");
-            self.set("tracing.parent_based", &name, root.is_some());
-            match root.unwrap_or(&sampler) {
-                "always_on" => return self.set(RATIO, &name, 1),
-                "always_off" => return self.set(RATIO, &name, 0),
-                "traceidratio" => self.set(RATIO, &name, 1),
-                _ => {
-                    let valid = "always_on, always_off or traceidratio, after parentbased_ or not";
-                    return self.refuse(RATIO, &name, format!("`{sampler}` is not {valid}"));
-                }
-            }
+    fn propagators(&mut self) {
+        const NAME: &str = "OTEL_PROPAGATORS";
+        let Some(mut names) = self.list(NAME) else { return };
+        // Baggage passes through like any other header.
+        let known = ["tracecontext", "b3", "b3multi", "baggage", "none"];
+        let unknown: Vec<_> = names.extract_if(.., |it| !known.contains(&it.as_str())).collect();
+        if !unknown.is_empty() {
+            let part = format!("`{}` in {NAME}", unknown.join(","));
+            self.ignore(&part, "sordino reads `tracecontext`, `b3` and `b3multi`".into());
         }
-        if let Some((name, ratio)) = ratio {
-            let number = ratio.parse::<f64>().ok().filter(|number| number.is_finite());
-            self.set(RATIO, &name, number.map_or(json!(ratio), Value::from));
+        if !names.is_empty() {
+            names.retain(|name| known[..3].contains(&name.as_str()));
+            self.overrides.set("tracing.propagators", NAME, names);
         }
     }
 
-    pub(super) fn apply(&self, document: &mut Value, problems: &mut Problems) {
-        for Override { key, origin, value } in &self.0 {
-            let path: Vec<&str> = key.split('.').collect();
-            problems.overridden(&path, origin);
-            // A section that is not a map is left for the check of the shape to report.
-            let slot = path.iter().try_fold(&mut *document, |section, key| {
-                (section.is_object() || section.is_null()).then(|| &mut section[*key])
-            });
-            match (slot, value) {
-                (Some(slot), Ok(value)) => *slot = value.clone(),
-                (_, Err(message)) => problems.add(&path, message),
-                (None, Ok(_)) => {}
+    fn exporter(&mut self) {
+        let insecure = self.is_true("OTEL_EXPORTER_OTLP_TRACES_INSECURE");
+        let insecure = insecure.or(self.is_true("OTEL_EXPORTER_OTLP_INSECURE")) == Some(true);
+        // Only the variable for all signals is a base. gRPC ignores the path.
+        for (signal, is_base) in [("TRACES_", false), ("", true)] {
+            let name = format!("OTEL_EXPORTER_OTLP_{signal}ENDPOINT");
+            if let Some(url) = self.parsed(&name, |text| endpoint(text, insecure, is_base)) {
+                self.overrides.set("tracing.endpoint", &name, url);
+                self.overrides.set("tracing.exact_endpoint", &name, true);
+                break;
             }
         }
+        self.otlp("tracing.protocol", "PROTOCOL", |it| one_of(it, &["grpc", "http/protobuf"]));
+        self.otlp("tracing.compression", "COMPRESSION", |it| one_of(it, &["gzip", "none"]));
+        self.otlp("tracing.timeout", "TIMEOUT", timeout);
+        self.otlp("tracing.headers", "HEADERS", headers);
+        self.otlp("tracing.ca_file", "CERTIFICATE", |path| Ok(path.into()));
+        self.otlp("tracing.client_cert_file", "CLIENT_CERTIFICATE", |path| Ok(path.into()));
+        self.otlp("tracing.client_key_file", "CLIENT_KEY", |path| Ok(path.into()));
     }
+
+    fn resource(&mut self) {
+        const NAME: &str = "OTEL_RESOURCE_ATTRIBUTES";
+        let (mut attributes, is_whole) = pairs(&self.get(NAME).unwrap_or_default());
+        if !is_whole {
+            self.ignore(&format!("a part of {NAME}"), "write each as key=value".into());
+        }
+        if let Some(service) = attributes.shift_remove("service.name") {
+            self.overrides.set("tracing.service_name", NAME, service);
+        }
+        if !attributes.is_empty() {
+            self.overrides.set("tracing.resource_attributes", NAME, attributes);
+        }
+        if let Some(service) = self.get("OTEL_SERVICE_NAME") {
+            self.overrides.set("tracing.service_name", "OTEL_SERVICE_NAME", service);
+        }
+    }
+
+    fn sampler(&mut self) {
+        const NAME: &str = "OTEL_TRACES_SAMPLER";
+        const ARGUMENT: &str = "OTEL_TRACES_SAMPLER_ARG";
+        if let Some(sampler) = self.get(NAME).map(|sampler| sampler.to_lowercase()) {
+            let below_parent = sampler.strip_prefix("parentbased_");
+            let root = below_parent.unwrap_or(&sampler);
+            if !["always_on", "always_off", "traceidratio"].contains(&root) {
+                let valid = "always_on, always_off or traceidratio, after parentbased_ or not";
+                return self.ignore(NAME, format!("`{sampler}` is not {valid}"));
+            }
+            self.overrides.set("tracing.parent_based", NAME, below_parent.is_some());
+            self.overrides.set("tracing.sample_ratio", NAME, u8::from(root != "always_off"));
+            if root != "traceidratio" {
+                return;
+            }
+        }
+        let ratio = |text: &str| {
+            let ratio = text.parse::<f64>().ok().filter(|ratio| (0.0..=1.0).contains(ratio));
+            ratio.ok_or(format!("`{text}` is not a number from 0 to 1"))
+        };
+        if let Some(ratio) = self.parsed(ARGUMENT, ratio) {
+            self.overrides.set("tracing.sample_ratio", ARGUMENT, ratio);
+        }
+    }
+}
+
+fn one_of(text: &str, words: &[&str]) -> Result<Value, String> {
+    let word = words.iter().find(|word| word.eq_ignore_ascii_case(text));
+    word.map(|&word| word.into()).ok_or(format!("`{text}` is not {}", words.join(" or ")))
+}
+
+fn timeout(text: &str) -> Result<Value, String> {
+    let value: Value = match text.parse::<u64>() {
+        Ok(0) => NO_TIMEOUT.into(),
+        Ok(milliseconds) => format!("{milliseconds}ms").into(),
+        Err(_) => return Err(format!("`{text}` is not a number of milliseconds")),
+    };
+    Timeout::try_from(value.clone()).map(|_| value)
+}
+
+fn endpoint(text: &str, insecure: bool, is_base: bool) -> Result<String, String> {
+    let (scheme, rest) =
+        text.split_once("://").unwrap_or((if insecure { "http" } else { "https" }, text));
+    let (authority, path) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
+    // `$(NODE_IP):4318` on an IPv6 node has no brackets.
+    let authority = match authority.rsplit_once(':') {
+        Some((host, port)) if host.parse::<Ipv6Addr>().is_ok() => format!("[{host}]:{port}"),
+        _ => authority.to_owned(),
+    };
+    let url = tracing::url(&format!("{}://{authority}{path}", scheme.to_lowercase()))?;
+    Ok(if is_base { tracing::with_traces_path(&url)? } else { url }.to_string())
+}
+
+/// The values are secrets, so the reason repeats none.
+fn headers(text: &str) -> Result<Value, String> {
+    let (headers, is_whole) = pairs(text);
+    let is_header = |(name, value): (&String, &Value)| {
+        value.as_str().and_then(|value| tracing::header(name, value)).is_some()
+    };
+    match is_whole && headers.iter().all(is_header) {
+        true => Ok(headers.into()),
+        false => Err("write it as name=value,name=value, with valid HTTP headers".into()),
+    }
+}
+
+/// Reads `key=value,key=value`, percent-encoded, and says whether every part was of that form.
+fn pairs(text: &str) -> (Map<String, Value>, bool) {
+    let decoded = |text: &str| percent_decode_str(text.trim()).decode_utf8_lossy().into_owned();
+    let parts =
+        || text.split(',').filter(|part| !part.trim().is_empty()).map(|it| it.split_once('='));
+    let pairs = parts().flatten().map(|(key, value)| (decoded(key), decoded(value).into()));
+    (pairs.collect(), parts().all(|pair| pair.is_some()))
 }

@@ -9,7 +9,7 @@ use serde_json::Value;
 use smart_default::SmartDefault;
 use strum::Display;
 
-use super::units::{Delay, Size, Timeout};
+use super::units::{Age, Delay, Size, Timeout};
 use crate::policy::{Anomaly, Name, Treatment};
 
 macro_rules! sections {
@@ -59,6 +59,10 @@ sections! {
         pub listen: String,
         /// `observe` judges and reports, but changes no request.
         pub mode: Mode,
+        /// The share of pods that enforces, chosen by a hash of the pod's name. The rest observe.
+        #[default = 1.0]
+        #[schemars(range(min = 0, max = 1))]
+        pub enforce_share: f64,
         /// Threads that serve requests.
         #[default = 1]
         #[schemars(range(min = 1, max = 64))]
@@ -148,12 +152,34 @@ sections! {
         pub prior: Option<Value>,
         /// Priors of single actions, in place of `prior`.
         pub priors: IndexMap<String, Value>,
+        /// What each given entry must hold, by the dotted path of a value in it.
+        #[schemars(extend("maxProperties" = 32))]
+        pub entry: IndexMap<String, EntryCheck>,
         /// A body sent with one of these headers, or a standard digest header, is never edited.
         pub signature_headers: Vec<String>,
         /// Rules by exact name or `prefix*`.
         #[schemars(extend("minProperties" = 1))]
         pub variants: IndexMap<String, VariantRule>,
         pub unknown_variant: UnknownVariant,
+    }
+
+    /// The value must be there, and be a finite number within these bounds.
+    pub struct EntryCheck {
+        /// It must be greater than this.
+        #[schemars(with = "f64")]
+        pub above: Option<f64>,
+        /// It must be at least this.
+        #[schemars(with = "f64")]
+        pub min: Option<f64>,
+        /// It must be at most this.
+        #[schemars(with = "f64")]
+        pub max: Option<f64>,
+        /// It must be less than this.
+        #[schemars(with = "f64")]
+        pub below: Option<f64>,
+        /// It is a time, at most this long ago: RFC 3339, seconds since 1970, or a protobuf Timestamp.
+        #[schemars(with = "Age")]
+        pub max_age: Option<Age>,
     }
 
     /// The RPC whose requests are judged, and its schema.
@@ -183,6 +209,9 @@ sections! {
         /// The id that log lines show.
         #[default(Spellings::One("request_id".into()))]
         pub request_id: Spellings,
+        /// Who sent the request, for log lines, spans and the status page.
+        #[default(Spellings::One("header:user-agent".into()))]
+        pub caller: Spellings,
     }
 
     /// The rule of a variant.
@@ -198,6 +227,11 @@ sections! {
         /// The actions that this variant's complete posteriors have, in place of the route's.
         #[schemars(with = "Vec<Name>", length(min = 1, max = 256))]
         pub actions: Option<Vec<Name>>,
+        /// Reports complete posteriors in which every entry has the prior's numbers.
+        pub detect_reset: bool,
+        /// `observe` holds this rule back while the others enforce.
+        #[schemars(with = "Mode")]
+        pub mode: Option<Mode>,
     }
 
     /// The rule of a variant that has none, and of a request with no variant.
@@ -207,6 +241,9 @@ sections! {
         pub treatment: Treatment,
         /// Anomaly kinds that are not reported.
         pub ignore: Vec<Anomaly>,
+        /// `observe` holds this rule back while the others enforce.
+        #[schemars(with = "Mode")]
+        pub mode: Option<Mode>,
     }
 
     /// Bounds on what callers can make sordino hold.
@@ -298,21 +335,30 @@ sections! {
         /// The receiver's URL. Over HTTP, `/v1/traces` is added to one that has no path.
         #[schemars(with = "String")]
         pub endpoint: Option<String>,
+        /// Adds no path to the endpoint, even if it has none.
+        pub exact_endpoint: bool,
         /// The OTLP transport.
         pub protocol: OtlpProtocol,
+        /// How exports are compressed.
+        pub compression: Compression,
+        /// The headers from which a caller's trace is read, and in which it is passed on.
+        #[default(vec![Propagator::Tracecontext])]
+        pub propagators: Vec<Propagator>,
         /// Sent with each export.
         pub headers: IndexMap<String, String>,
         /// The share of new traces that is recorded. Logged requests always are.
         #[default = 0.01]
         #[schemars(range(min = 0, max = 1))]
         pub sample_ratio: f64,
-        /// Whether a caller's `traceparent` decides in place of the ratio.
+        /// Whether a caller's sampling decision holds, in place of the ratio.
         #[default = true]
         pub parent_based: bool,
         /// The `service.name` of the spans.
         #[default = "sordino"]
         pub service_name: String,
-        /// How long one export may take.
+        /// More attributes of the spans' resource.
+        pub resource_attributes: IndexMap<String, String>,
+        /// How long one export may take, with its retries.
         #[default(Timeout::secs(10))]
         pub timeout: Timeout,
         /// PEM certificates to trust, beside the system's.
@@ -337,6 +383,8 @@ choices! {
     pub enum VariantPolicy { Fixed, #[default] Learned }
     pub enum LogLevel { Error, Warn, #[default] Info, Debug, Trace }
     pub enum LogFormat { #[default] Auto, Json, Text }
+    pub enum Compression { #[default] None, Gzip }
+    pub enum Propagator { #[default] Tracecontext, B3, B3multi }
     pub enum OtlpProtocol {
         #[default]
         #[serde(rename = "http/protobuf")]

@@ -59,10 +59,9 @@ impl Invalid {
         Self { file, ..self }
     }
 
-    /// Passes over the problems of keys that name a file.
+    /// Passes over the problems of keys that name a schema's file.
     pub(super) fn unless_of_files(mut self) -> Result<(), Self> {
-        let names_a_file = |key: &String| key == "file" || key.ends_with("_file");
-        self.problems.retain(|problem| !problem.path.last().is_some_and(names_a_file));
+        self.problems.retain(|problem| problem.path.last().is_none_or(|key| key != "file"));
         if self.problems.is_empty() { Ok(()) } else { Err(self) }
     }
 
@@ -153,6 +152,12 @@ impl Problems {
     pub(super) fn warn_for(&mut self, inheritor: Option<&str>, path: &[&str], message: String) {
         let problem = self.problem(inheritor, path, message);
         keep(&mut self.warnings, problem);
+    }
+
+    /// Notes a variable that is set and cannot be used.
+    pub(super) fn warn_of(&mut self, variable: &str, message: &str) {
+        let problem = self.problem(None, &[], format!("{variable} is ignored: {message}"));
+        keep(&mut self.warnings, Problem { origin: Some("environment".into()), ..problem });
     }
 
     fn problem(&self, inheritor: Option<&str>, path: &[&str], mut message: String) -> Problem {

@@ -11,8 +11,13 @@ use super::{Config, Invalid, Listen, refuse_loop};
 const FIXED: [&str; 6] = ["/listen", "/admin/listen", "/workers", "/log", "/metrics", "/tracing"];
 
 /// The exceptions within those.
-const LIVE: [&str; 4] =
-    ["/log/level", "/tracing/sample_ratio", "/tracing/parent_based", "/tracing/trace_url"];
+const LIVE: [&str; 5] = [
+    "/log/level",
+    "/tracing/sample_ratio",
+    "/tracing/parent_based",
+    "/tracing/propagators",
+    "/tracing/trace_url",
+];
 
 impl Config {
     /// The config that will be in force once this one is applied to a process that listens on
@@ -39,7 +44,7 @@ impl Config {
         let file = serde_json::from_value(new).expect("every value comes from a valid file");
         let mut problems = Problems::default();
         refuse_loop(Listen::At(bound), &self.upstream.target, &mut problems);
-        let mut applied = Self::with_settings(file, Some(self.judge), problems)?;
+        let mut applied = Self::with_settings(file, self.pod, Some(self.judge), problems)?;
         applied.remarks = self.remarks;
         // Connections to the service last for as long as the settings that they point to.
         if applied.upstream == running.upstream {

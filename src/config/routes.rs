@@ -1,5 +1,6 @@
 //! Validates `decision` and `routes` into a [`Judge`].
 
+mod checks;
 mod entries;
 mod fields;
 mod rules;
@@ -87,7 +88,9 @@ fn route(
         return None;
     }
     let shape = entries::shape(section, posteriors.as_ref())?;
-    let rules = rules::rules(section, &layout, &shape);
+    let mut rules = rules::rules(section, &layout, &shape, file.mode);
+    let (checks, values) = checks::checks(section, &rules, &shape, posteriors.as_ref());
+    rules.checks = checks;
     let entries = entries::entries(section, &rules, &shape, posteriors.as_ref(), entry_room);
     let max_body_bytes = file.limits.max_body_bytes.0;
     let bounds =
@@ -98,7 +101,7 @@ fn route(
         method,
         each: layout.each.iter().flatten().map(|step| step.key.clone()).collect(),
         rules,
-        codec: Codec::new(&layout, shape, entries, bounds),
+        codec: Codec::new(&layout, shape, entries, values, bounds),
         envelope,
         signature_headers,
         max_body_bytes,

@@ -70,6 +70,7 @@ impl Server {
 /// The request path.
 #[derive(Debug)]
 pub struct Proxy {
+    /// Of this pod, which `enforce_share` may have left to observe.
     pub mode: Mode,
     pub max_requests: usize,
     pub max_body_bytes: usize,
@@ -82,7 +83,7 @@ pub struct Proxy {
 }
 
 impl Proxy {
-    pub(super) fn of(file: &File, problems: &mut Problems) -> Self {
+    pub(super) fn of(file: &File, pod: &str, problems: &mut Problems) -> Self {
         let limits = &file.limits;
         if limits.max_buffered_bytes.0 < limits.max_body_bytes.0 {
             let advice = "must be at least limits.max_body_bytes";
@@ -98,7 +99,7 @@ impl Proxy {
         };
         let trusted = file.forwarded.trusted.as_ref();
         Self {
-            mode: file.mode,
+            mode: if rank(pod) < file.enforce_share { file.mode } else { Mode::Observe },
             max_requests: (limits.max_requests)
                 .unwrap_or(2 * limits.max_connections.max(USUAL_CONNECTIONS)),
             max_body_bytes: limits.max_body_bytes.0,
@@ -109,6 +110,13 @@ impl Proxy {
             trusted: trusted.map(|list| list.iter().filter_map(&mut network).collect()),
         }
     }
+}
+
+/// From 0 up to 1. It must never change: a new release would then enforce in other pods.
+fn rank(pod: &str) -> f64 {
+    let digest = ring::digest::digest(&ring::digest::SHA256, pod.as_bytes());
+    let first = digest.as_ref().first_chunk().expect("a digest has 32 bytes");
+    f64::from(u32::from_be_bytes(*first)) / 2_f64.powi(32)
 }
 
 /// The service's side. A connection is reused only under the settings that it was opened with.

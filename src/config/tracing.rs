@@ -3,14 +3,17 @@
 use std::time::Duration;
 
 use http::{HeaderMap, HeaderName, HeaderValue, Uri};
+use indexmap::IndexMap;
 
-use super::file::{self, OtlpProtocol};
+use super::TlsFiles;
+use super::file::{self, Compression, OtlpProtocol, Propagator};
 use super::problem::Problems;
 
 #[derive(Debug)]
 pub struct Tracing {
     pub sample_ratio: f64,
     pub parent_based: bool,
+    pub propagators: Vec<Propagator>,
     /// The status page's link to a trace, with `{trace_id}` in it.
     pub trace_url: Option<String>,
     /// Absent while tracing is off.
@@ -18,16 +21,17 @@ pub struct Tracing {
 }
 
 /// Where spans go, and how.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Exporter {
     pub endpoint: Uri,
     pub protocol: OtlpProtocol,
+    pub compression: Compression,
     pub headers: HeaderMap,
     pub service_name: String,
+    pub resource_attributes: IndexMap<String, String>,
     pub timeout: Duration,
-    pub ca_file: Option<String>,
-    pub client_cert_file: Option<String>,
-    pub client_key_file: Option<String>,
+    /// Present for an `https` endpoint.
+    pub tls: Option<TlsFiles>,
 }
 
 impl Tracing {
@@ -35,6 +39,7 @@ impl Tracing {
         Self {
             sample_ratio: tracing.sample_ratio,
             parent_based: tracing.parent_based,
+            propagators: tracing.propagators.clone(),
             trace_url: tracing.trace_url.clone(),
             exporter: exporter(tracing, problems),
         }
@@ -45,14 +50,10 @@ fn exporter(tracing: &file::Tracing, problems: &mut Problems) -> Option<Exporter
     let mut headers = HeaderMap::new();
     for (name, value) in &tracing.headers {
         // The value is a secret, so the message does not repeat it.
-        match (HeaderName::try_from(name), HeaderValue::try_from(value)) {
-            (Ok(name), Ok(value)) if value.to_str().is_ok() => drop(headers.insert(name, value)),
-            _ => problems.add(&["tracing", "headers", name], "is not a valid HTTP header"),
+        match header(name, value) {
+            Some((name, value)) => drop(headers.insert(name, value)),
+            None => problems.add(&["tracing", "headers", name], "is not a valid HTTP header"),
         }
-    }
-    if tracing.client_cert_file.is_some() != tracing.client_key_file.is_some() {
-        let advice = "client_cert_file and client_key_file must be set together";
-        problems.add(&["tracing", "client_cert_file"], advice);
     }
     if let Some(url) = &tracing.trace_url
         && !(url.contains("{trace_id}")
@@ -62,32 +63,44 @@ fn exporter(tracing: &file::Tracing, problems: &mut Problems) -> Option<Exporter
         problems.add(&["tracing", "trace_url"], advice);
     }
     let endpoint = tracing.endpoint.as_deref().filter(|endpoint| !endpoint.is_empty())?;
-    let endpoint = problems.take(&["tracing", "endpoint"], url(endpoint, tracing.protocol))?;
+    let adds_a_path = tracing.protocol == OtlpProtocol::HttpProtobuf && !tracing.exact_endpoint;
+    let url = url(endpoint).and_then(|url| match adds_a_path && url.path() == "/" {
+        true => with_traces_path(&url),
+        false => Ok(url),
+    });
+    let endpoint = problems.take(&["tracing", "endpoint"], url)?;
     Some(Exporter {
+        tls: (endpoint.scheme_str() == Some("https")).then(|| TlsFiles::of(tracing, problems)),
         endpoint,
         protocol: tracing.protocol,
+        compression: tracing.compression,
         headers,
         service_name: tracing.service_name.clone(),
+        resource_attributes: tracing.resource_attributes.clone(),
         timeout: tracing.timeout.0,
-        ca_file: tracing.ca_file.clone(),
-        client_cert_file: tracing.client_cert_file.clone(),
-        client_key_file: tracing.client_key_file.clone(),
     })
 }
 
-fn url(text: &str, protocol: OtlpProtocol) -> Result<Uri, String> {
+pub(super) fn header(name: &str, value: &str) -> Option<(HeaderName, HeaderValue)> {
+    let value = HeaderValue::try_from(value).ok().filter(|value| value.to_str().is_ok());
+    HeaderName::try_from(name).ok().zip(value)
+}
+
+pub(super) fn url(text: &str) -> Result<Uri, String> {
     let url = text.parse::<Uri>().unwrap_or_default();
-    let (Some(scheme @ ("http" | "https")), Some(authority)) = (url.scheme_str(), url.authority())
-    else {
+    let (Some("http" | "https"), Some(authority)) = (url.scheme_str(), url.authority()) else {
         return Err("must be a URL such as http://collector:4318 or https://collector:4317".into());
     };
     if authority.as_str().contains('@') {
         return Err("must not hold credentials; put them in tracing.headers".into());
     }
-    if protocol == OtlpProtocol::Grpc || url.path() != "/" {
-        return Ok(url);
-    }
-    let query = url.query().map(|query| format!("?{query}")).unwrap_or_default();
-    let with_path = format!("{scheme}://{authority}/v1/traces{query}");
-    with_path.parse().map_err(|error: http::uri::InvalidUri| error.to_string())
+    Ok(url)
+}
+
+/// Puts the path of OTLP's traces behind that of `base`, and before any query.
+pub(super) fn with_traces_path(base: &Uri) -> Result<Uri, String> {
+    let query = base.query().map(|query| format!("?{query}")).unwrap_or_default();
+    let path = format!("{}/v1/traces{query}", base.path().trim_end_matches('/'));
+    let url = http::uri::Builder::from(base.clone()).path_and_query(path).build();
+    url.map_err(|error| error.to_string())
 }

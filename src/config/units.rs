@@ -7,20 +7,24 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::Value;
 
-/// No time-out needs more, and any instant plus this fits in the clock.
-const LONGEST: Duration = Duration::from_secs(30 * 24 * 3600);
-
 /// A duration that may be zero.
 pub type Delay = Time<true>;
 /// A duration above zero.
 pub type Timeout = Time<false>;
+/// How long ago something may have been.
+pub type Age = Time<false, 36_500>;
 
+/// No time-out needs more than 30 days, and any instant plus that fits in the clock.
 #[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
 #[serde(try_from = "Value")]
-pub struct Time<const MAY_BE_ZERO: bool>(pub Duration);
+pub struct Time<const MAY_BE_ZERO: bool, const MAX_DAYS: u64 = 30>(pub Duration);
 
-impl<const MAY_BE_ZERO: bool> Time<MAY_BE_ZERO> {
-    const TITLE: &str = if MAY_BE_ZERO { "delay" } else { "time-out" };
+impl<const MAY_BE_ZERO: bool, const MAX_DAYS: u64> Time<MAY_BE_ZERO, MAX_DAYS> {
+    const TITLE: &str = match (MAY_BE_ZERO, MAX_DAYS) {
+        (true, _) => "delay",
+        (false, 30) => "time-out",
+        (false, _) => "age",
+    };
 
     pub(super) fn secs(secs: u64) -> Self {
         Self(Duration::from_secs(secs))
@@ -31,27 +35,29 @@ impl<const MAY_BE_ZERO: bool> Time<MAY_BE_ZERO> {
     }
 }
 
-impl<const MAY_BE_ZERO: bool> TryFrom<Value> for Time<MAY_BE_ZERO> {
+impl<const MAY_BE_ZERO: bool, const MAX_DAYS: u64> TryFrom<Value> for Time<MAY_BE_ZERO, MAX_DAYS> {
     type Error = String;
 
     fn try_from(value: Value) -> Result<Self, String> {
         let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
         match humantime::parse_duration(&text) {
             Err(_) => Err(format!("`{text}` is not a duration; write it as 500ms, 5s or 2m")),
-            Ok(time) if time > LONGEST => Err("must be at most 30 days".into()),
+            Ok(time) if time > Duration::from_hours(24 * MAX_DAYS) => {
+                Err(format!("must be at most {MAX_DAYS} days"))
+            }
             Ok(time) if !MAY_BE_ZERO && time.as_millis() == 0 => Err("must be 1ms or more".into()),
             Ok(time) => Ok(Self(time)),
         }
     }
 }
 
-impl<const MAY_BE_ZERO: bool> Serialize for Time<MAY_BE_ZERO> {
+impl<const MAY_BE_ZERO: bool, const MAX_DAYS: u64> Serialize for Time<MAY_BE_ZERO, MAX_DAYS> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_str(&humantime::format_duration(self.0))
     }
 }
 
-impl<const MAY_BE_ZERO: bool> JsonSchema for Time<MAY_BE_ZERO> {
+impl<const MAY_BE_ZERO: bool, const MAX_DAYS: u64> JsonSchema for Time<MAY_BE_ZERO, MAX_DAYS> {
     fn schema_name() -> Cow<'static, str> {
         Self::TITLE.into()
     }
@@ -129,6 +135,7 @@ pub(super) fn check(title: &str, value: &Value) -> Option<Result<(), String>> {
     match title {
         Delay::TITLE => Some(Delay::try_from(value).map(drop)),
         Timeout::TITLE => Some(Timeout::try_from(value).map(drop)),
+        Age::TITLE => Some(Age::try_from(value).map(drop)),
         Size::TITLE => Some(Size::try_from(value).map(drop)),
         _ => None,
     }

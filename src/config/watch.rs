@@ -1,4 +1,4 @@
-//! Notices when the config file, or a schema that it names, has changed.
+//! Notices when the config file, or a file that it names, has changed.
 //!
 //! It compares the config's contents, not times or inodes, so an editor's rename and the kubelet's symlink swap
 //! look alike, on any file system.
@@ -8,9 +8,9 @@ use std::path::{Path, PathBuf};
 
 use super::{Config, Invalid, Source};
 
-/// Tells one state of a schema's file from another. A schema may be too large to read at each look.
+/// Tells one state of a schema or a certificate from another. It may be too large to read at each look.
 #[derive(Debug, Clone, PartialEq)]
-pub(super) struct Stamp {
+pub struct Stamp {
     path: PathBuf,
     /// Its inode, its size and the time of its last change. Absent while there is no such file.
     state: Option<(u64, u64, i64, i64)>,
@@ -29,7 +29,7 @@ impl Stamp {
 struct Contents {
     /// The config file's bytes, or why it could not be read.
     config: Result<Vec<u8>, String>,
-    schemas: Vec<Stamp>,
+    named: Vec<Stamp>,
 }
 
 #[derive(Debug)]
@@ -44,7 +44,7 @@ pub struct Watch {
 impl Watch {
     /// Loads the config, and remembers the very bytes that it came from.
     pub fn open(source: Source) -> Result<(Self, Config), Invalid> {
-        let handled = Contents { config: Ok(Vec::new()), schemas: Vec::new() };
+        let handled = Contents { config: Ok(Vec::new()), named: Vec::new() };
         let mut watch = Self { source, handled, candidate: None };
         watch.load().map(|config| (watch, config))
     }
@@ -57,8 +57,8 @@ impl Watch {
             return None;
         }
         let read = self.source.read();
-        let schemas = self.handled.schemas.iter().map(|stamp| Stamp::of(&stamp.path)).collect();
-        let contents = Contents { config: bytes(&read), schemas };
+        let named = self.handled.named.iter().map(|stamp| Stamp::of(&stamp.path)).collect();
+        let contents = Contents { config: bytes(&read), named };
         let previous = self.candidate.take();
         if contents == self.handled {
             return None;
@@ -78,9 +78,8 @@ impl Watch {
     fn handle(&mut self, read: Result<Vec<u8>, Invalid>) -> Result<Config, Invalid> {
         let config = bytes(&read);
         let loaded = read.and_then(|text| self.source.parse(&text));
-        let schemas =
-            loaded.as_ref().map_or_else(|invalid| &invalid.stamps, |it| &it.remarks.stamps);
-        self.handled = Contents { config, schemas: schemas.clone() };
+        let named = loaded.as_ref().map_or_else(|invalid| &invalid.stamps, |it| &it.remarks.stamps);
+        self.handled = Contents { config, named: named.clone() };
         loaded
     }
 }

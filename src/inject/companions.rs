@@ -9,6 +9,7 @@ use super::yaml::{self, literal};
 use crate::config::Chart;
 
 const ALERTS: &str = include_str!("../../charts/sordino/files/alerts.yaml");
+const GUARD_ALERT: &str = include_str!("../../charts/sordino/files/guard-alert.yaml");
 const DASHBOARD: &str = include_str!("../../charts/sordino/files/dashboard.json");
 const OPERATOR: &str = "monitoring.coreos.com/v1";
 
@@ -105,8 +106,15 @@ impl Owner<'_> {
             }
         };
         let mut object = self.object(OPERATOR, "PrometheusRule", &self.name, &values.labels);
-        object["spec"] = yaml::read(&ALERTS.replace("SELECTOR", &selector))
-            .map_err(|_| "`prometheusRule.selector` must be one line of label matchers")?;
+        let mut rules = ALERTS.replace("SELECTOR", &selector);
+        if !values.guard_metric.is_empty() {
+            rules += &GUARD_ALERT
+                .replace("SELECTOR", &selector)
+                .replace("GUARD_METRIC", &values.guard_metric);
+        }
+        object["spec"] = yaml::read(&rules).map_err(
+            |_| "`selector` and `guardMetric` of `prometheusRule` must each be one line",
+        )?;
         Ok(object)
     }
 

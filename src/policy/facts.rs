@@ -3,6 +3,7 @@
 use compact_str::CompactString;
 
 use super::actions::ActionSet;
+use super::checks::Assessment;
 use super::{Actions, Name};
 
 #[derive(Debug)]
@@ -33,15 +34,24 @@ pub struct Entries {
     pub(super) unknown: Option<String>,
     /// Whether such an action is named by a string, and whether one is named by an integer.
     unknown_types: [bool; 2],
+    /// One for each known action. It stays empty while no value is checked.
+    pub(super) assessed: Vec<Assessment>,
 }
 
 impl Entries {
-    pub fn add(&mut self, name: &str, actions: &Actions) {
-        match actions.index_of(name) {
+    /// Gives the action's index, if the route knows it.
+    pub fn add(&mut self, name: &str, actions: &Actions) -> Option<usize> {
+        let index = actions.index_of(name);
+        match index {
             Some(index) => self.named.insert(index),
             None if self.unknown.is_none() => self.unknown = Some(name.to_owned()),
             None => {}
         }
+        index
+    }
+
+    pub fn add_assessment(&mut self, assessment: Assessment, is_list: bool) {
+        assessment.add_to(&mut self.assessed, is_list);
     }
 
     /// Call it for an entry whose JSON has a type for its action's name, and no schema to go by.

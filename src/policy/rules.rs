@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Actions, Anomalies, Policy, Required, Treatment};
+use super::{Actions, Anomalies, Checks, Policy, Required, Treatment};
 
 #[derive(Debug)]
 pub struct Rule {
@@ -12,6 +12,9 @@ pub struct Rule {
     pub treatment: Treatment,
     pub required: Arc<Required>,
     pub ignore: Anomalies,
+    pub detects_reset: bool,
+    /// The rule has `mode: observe`.
+    pub only_observes: bool,
 }
 
 impl Rule {
@@ -28,6 +31,7 @@ impl Rule {
 #[derive(Debug)]
 pub struct Rules {
     pub actions: Actions,
+    pub checks: Checks,
     /// In config order.
     rules: Vec<Rule>,
     exact: hashbrown::HashMap<String, usize>,
@@ -47,7 +51,7 @@ impl Rules {
             }
         }
         prefixes.sort_by_key(|(prefix, _)| std::cmp::Reverse(prefix.len()));
-        Self { actions, rules, exact, prefixes, unknown }
+        Self { actions, checks: Checks::default(), rules, exact, prefixes, unknown }
     }
 
     /// An exact name first, then the longest prefix, then the rule for unknown variants.

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumCount, IntoStaticStr, VariantArray};
 
-use super::Rule;
+use super::{Flaw, Rule};
 
 /// What sordino makes of one inspected request.
 #[derive(Debug)]
@@ -15,6 +15,8 @@ pub struct Verdict<'j> {
     pub variant: Option<CompactString>,
     pub segment: Option<CompactString>,
     pub request_id: Option<CompactString>,
+    /// It is looked up only for a request that has an anomaly or a trace.
+    pub caller: Option<CompactString>,
     pub rule: &'j Rule,
     /// The posteriors as the caller sent them.
     pub state: State,
@@ -22,13 +24,21 @@ pub struct Verdict<'j> {
     pub missing: Cow<'j, str>,
     /// The first action named that the config does not know.
     pub unknown_action: Option<String>,
+    /// At most one for each kind of anomaly.
+    pub flaws: Vec<Flaw<'j>>,
     pub anomalies: Anomalies,
     pub signed: bool,
     /// What `enforce` does. This may be less than the rule asks for.
     pub treatment: Treatment,
+    /// The treatment is not applied, because the sidecar or the rule only observes.
+    pub is_observed: bool,
 }
 
-impl Verdict<'_> {
+impl<'j> Verdict<'j> {
+    pub fn flaw(&self, kind: Anomaly) -> Option<Flaw<'j>> {
+        self.flaws.iter().find(|flaw| flaw.kind == kind).copied()
+    }
+
     pub fn missing_actions(&self) -> impl Iterator<Item = &str> {
         self.missing.split_terminator(',')
     }
@@ -98,6 +108,9 @@ words! {
         UnexpectedPosteriors,
         MalformedPosteriors,
         UnknownAction,
+        InvalidPosteriors,
+        StalePosteriors,
+        ResetPosteriors,
     }
 }
 
@@ -148,7 +161,7 @@ impl Uninspected {
 
 /// A set of anomaly kinds.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Anomalies(u8);
+pub struct Anomalies(u16);
 
 impl Anomalies {
     pub(super) fn of(policy: Policy, state: State, unknown_action: bool) -> Self {
@@ -176,8 +189,13 @@ impl Anomalies {
         self.0 == 0
     }
 
+    pub fn contains(self, kind: Anomaly) -> bool {
+        self.0 & (1 << kind as u8) != 0
+    }
+
     pub fn iter(self) -> impl Iterator<Item = Anomaly> {
-        Anomaly::VARIANTS.iter().copied().filter(move |&kind| self.0 & (1 << kind as u8) != 0)
+        let kinds = if self.is_empty() { &[] } else { Anomaly::VARIANTS };
+        kinds.iter().copied().filter(move |&kind| self.contains(kind))
     }
 }
 

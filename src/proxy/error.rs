@@ -9,7 +9,7 @@ use super::exchange::{Exchange, Upload};
 use crate::policy::{State, Verdict};
 use crate::protocol::Refusal;
 use crate::protocol::grpc::Code;
-use crate::telemetry::{CallerFault, Fault};
+use crate::telemetry::{CallerFault, Fault, Treated};
 use crate::upstream::{self, ErrorKind};
 
 #[derive(Debug)]
@@ -135,7 +135,11 @@ impl Error {
             telemetry.fault(*fault, cause);
         }
         let origin = crate::telemetry::Origin::Sordino;
-        telemetry.counters.unnamed.responses.count(self.refusal.status, None, origin);
+        telemetry.counters.unnamed.responses.count(
+            self.refusal.status,
+            Treated::Uninspected,
+            origin,
+        );
     }
 
     pub(super) fn report(&self, exchange: &Exchange) {

@@ -11,7 +11,11 @@ pub(super) async fn forward(
     Request { mut message, exchange, may_switch, .. }: Request,
 ) -> Result<Response, Error> {
     message.needs_http2 = exchange.protocol() == Protocol::Grpc;
-    exchange.observation.lock().forwarding(&mut message.head.headers);
+    exchange.observation.lock().forwarding(
+        exchange.telemetry(),
+        &exchange.config,
+        &mut message.head.headers,
+    );
     let outcome = match (&exchange.caller.client).call(message).await {
         Ok(response) if response.status() == StatusCode::SWITCHING_PROTOCOLS && !may_switch => {
             Err(ErrorKind::Protocol.because("a 101 that nobody asked for"))

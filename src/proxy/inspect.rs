@@ -8,7 +8,7 @@ use super::layer::Inner;
 use super::{Error, Exchange, Request};
 use crate::config::Mode;
 use crate::policy::Uninspected;
-use crate::route::{Head, Match};
+use crate::route::{Head, Match, Occasion};
 use crate::upstream::{self, Response};
 
 pub(super) async fn inspect(
@@ -30,25 +30,29 @@ fn treat(message: &mut upstream::Request, found: &Match, exchange: &Exchange) ->
             head.headers.append(TRAILER, name.clone().into());
         }
     }
-    let enforcing = exchange.config.proxy.mode == Mode::Enforce;
+    let enforces = exchange.config.proxy.mode == Mode::Enforce;
+    let (telemetry, mut observation) = (exchange.telemetry(), exchange.observation.lock());
+    let occasion = Occasion::Serving { enforces, is_traced: observation.is_sampled() };
     let inspected = unless_it_panics(|| {
         let head = Head { headers: &head.headers, found, query: head.uri.query() };
-        let mut inspection =
-            exchange.config.judge.routes[found.route].inspect(&head, &body.pieces[0])?;
-        if let Some(edit) = inspection.edit.take().filter(|_| enforcing) {
+        let mut inspection = exchange.config.judge.routes[found.route].inspect_for(
+            occasion,
+            &head,
+            &body.pieces[0],
+        )?;
+        if let Some(edit) = inspection.edit.take().filter(|_| enforces) {
             body.pieces = edit.into_pieces();
         }
         Ok(inspection)
     });
-    let (telemetry, mut observation) = (exchange.telemetry(), exchange.observation.lock());
     match inspected {
         Ok(inspection) => {
-            let rejection = inspection.rejection().filter(|_| enforcing);
-            let rejection = rejection.map(|(item, verdict)| Error::rejected(item, verdict));
-            if enforcing {
+            let rejection =
+                inspection.rejection().map(|(item, verdict)| Error::rejected(item, verdict));
+            if inspection.applied().is_some() {
                 inspection.annotate(|name, value| more_headers.push((name, value)));
             }
-            observation.judged(telemetry, inspection);
+            observation.judged(telemetry, inspection, enforces);
             return rejection.map_or(Ok(()), Err);
         }
         Err(reason) => observation.uninspected(telemetry, reason),

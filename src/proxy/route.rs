@@ -15,6 +15,10 @@ pub(super) fn route<S: Inner>(mut request: Request, mut inner: S) -> S::Future {
         exchange.observation.lock().routed(exchange.telemetry(), name);
     }
 
+    if head.method == Method::POST && route.is_none() {
+        exchange.telemetry().unmatched_post(head.uri.path(), !judge.routes.is_empty());
+    }
+
     let protocol = match (Protocol::of(&head.headers), route) {
         (Protocol::Http, Some(route)) if route.method.is_some() => {
             Protocol::of_rpc(&head.headers, head.uri.path()).unwrap_or(Protocol::Connect)

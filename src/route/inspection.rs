@@ -25,13 +25,24 @@ impl<'r> Inspection<'r> {
 
     /// The first item that is rejected. The whole request then is.
     pub fn rejection(&self) -> Option<(Option<usize>, &Verdict<'r>)> {
-        self.verdicts().find(|(_, verdict)| verdict.treatment == Treatment::Reject)
+        self.verdicts().find(|(_, it)| it.treatment == Treatment::Reject && !it.is_observed)
+    }
+
+    /// The furthest that the treatment of any item goes, unless all are only observed.
+    pub fn applied(&self) -> Option<Treatment> {
+        self.verdicts().filter(|(_, it)| !it.is_observed).map(|(_, it)| it.treatment).max()
     }
 
     /// The policy, the state and the treatment: each as all verdicts have it, or else `mixed`.
     /// Gives nothing if there is no verdict.
     pub fn words(&self) -> Option<[&'static str; 3]> {
-        let of = |it: &Verdict<'_>| [it.rule.policy.into(), it.state.into(), it.treatment.into()];
+        let is_enforced = self.applied().is_some();
+        let of = |it: &Verdict<'_>| {
+            // Beside enforced items, one that is only observed gets the headers and no more.
+            let is_held_back = it.is_observed && is_enforced;
+            let treatment = if is_held_back { Treatment::Annotate } else { it.treatment };
+            [it.rule.policy.into(), it.state.into(), treatment.into()]
+        };
         self.items.iter().flatten().map(of).reduce(|shared: [&str; 3], next| {
             std::array::from_fn(|at| if shared[at] == next[at] { next[at] } else { "mixed" })
         })

@@ -26,7 +26,7 @@ use super::tunnel;
 use crate::config::settings;
 use crate::net::Need;
 use crate::proxy::{Caller, Error};
-use crate::telemetry::{CallerFault, Origin};
+use crate::telemetry::{CallerFault, Origin, Treated};
 
 /// How far hyper's buffers for one connection may grow, unless a head may be larger.
 const BUFFER_BYTES: usize = 128 * 1024;
@@ -144,7 +144,11 @@ async fn finish(
                 false => (CallerFault::BadRequest, StatusCode::BAD_REQUEST),
             };
             telemetry.counters.caller_errors[fault as usize].increment();
-            telemetry.counters.unnamed.responses.count(status, None, Origin::Sordino);
+            telemetry.counters.unnamed.responses.count(
+                status,
+                Treated::Uninspected,
+                Origin::Sordino,
+            );
         }
         (Err(error), _) => return debug!(%error, "a caller's connection has failed"),
     }

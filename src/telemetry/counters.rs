@@ -51,6 +51,43 @@ pub enum CallerFault {
     Left,
 }
 
+/// What became of the POSTs that went to the service. Those in none of the last three still wait.
+#[derive(Debug, Default)]
+pub(super) struct Posts {
+    pub(super) forwarded: Count,
+    pub(super) answered: Count,
+    pub(super) failed: Count,
+    pub(super) abandoned: Count,
+}
+
+/// The label `treatment` of a response.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Treated {
+    #[default]
+    Uninspected,
+    /// The pod enforces and the rule only observes, so a failure is no edit's doing.
+    Observed,
+    /// The furthest that any item's treatment goes.
+    With(Treatment),
+}
+
+impl Treated {
+    const COUNT: usize = Treatment::COUNT + 2;
+
+    fn index(self) -> usize {
+        match self {
+            Self::Uninspected => 0,
+            Self::Observed => 1,
+            Self::With(treatment) => 2 + treatment as usize,
+        }
+    }
+
+    /// In the order of their indices.
+    fn labels() -> impl Iterator<Item = &'static str> {
+        ["_none", "observed"].into_iter().chain(Treatment::VARIANTS.iter().map(Into::into))
+    }
+}
+
 #[derive(Debug, Default)]
 pub struct RouteCounters {
     /// The label `route`. Requests of `decision`, and those of no route, have none.
@@ -67,6 +104,8 @@ pub struct Counters {
     pub unnamed: Arc<RouteCounters>,
     named: RwLock<BTreeMap<Arc<str>, Arc<RouteCounters>>>,
     pub caller_errors: [Count; CallerFault::COUNT],
+    pub unmatched_posts: Count,
+    pub(super) posts: Posts,
     pub reloads_applied: Count,
     pub reloads_failed: Count,
     pub log_lines_dropped: Count,
@@ -96,9 +135,9 @@ impl Counters {
 /// Statuses run from 100 to 999.
 const STATUSES: usize = 900;
 
-/// By status, then treatment (the last is none), then origin.
+/// By status, then treatment, then origin.
 #[derive(Debug)]
-pub struct Responses(Vec<[[Count; Origin::COUNT]; Treatment::COUNT + 1]>);
+pub struct Responses(Vec<[[Count; Origin::COUNT]; Treated::COUNT]>);
 
 impl Default for Responses {
     fn default() -> Self {
@@ -107,17 +146,15 @@ impl Default for Responses {
 }
 
 impl Responses {
-    pub fn count(&self, status: StatusCode, treatment: Option<Treatment>, origin: Origin) {
-        let treatment = treatment.map_or(Treatment::COUNT, |treatment| treatment as usize);
-        self.0[usize::from(status.as_u16()) - 100][treatment][origin as usize].increment();
+    pub fn count(&self, status: StatusCode, treated: Treated, origin: Origin) {
+        self.0[usize::from(status.as_u16()) - 100][treated.index()][origin as usize].increment();
     }
 
     /// Every combination that has occurred.
-    pub(super) fn seen(&self) -> Vec<(u16, Option<Treatment>, Origin, u64)> {
+    pub(super) fn seen(&self) -> Vec<(u16, &'static str, Origin, u64)> {
         let mut seen = Vec::new();
         for (status, by_treatment) in (100..).zip(&self.0) {
-            for (treatment, by_origin) in by_treatment.iter().enumerate() {
-                let treatment = Treatment::VARIANTS.get(treatment).copied();
+            for (treatment, by_origin) in Treated::labels().zip(by_treatment) {
                 let counts = Origin::VARIANTS.iter().zip(by_origin.iter().map(Count::get));
                 let counts = counts.filter(|(_, count)| *count > 0);
                 seen.extend(counts.map(|(&origin, count)| (status, treatment, origin, count)));

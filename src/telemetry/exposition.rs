@@ -11,8 +11,9 @@ use prometheus_client::registry::Registry;
 use strum::VariantArray;
 
 use super::histogram::Buckets;
-use super::{CallerFault, Fault, Telemetry};
-use crate::policy::{Anomaly, Uninspected};
+use super::{CallerFault, Fault, Telemetry, VariantCounts};
+use crate::policy::{Anomalies, Anomaly, Uninspected};
+use crate::route::Judge;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Format {
@@ -31,9 +32,14 @@ impl Format {
 
 impl Telemetry {
     /// `gauges` are the name, help and value of what the telemetry does not itself keep.
-    pub fn metrics(&self, gauges: &[(&'static str, &'static str, u64)], format: Format) -> String {
+    pub fn metrics(
+        &self,
+        judge: &Judge,
+        gauges: &[(&'static str, &'static str, u64)],
+        format: Format,
+    ) -> String {
         let mut scrape = Scrape::default();
-        self.scrape_variants(&mut scrape);
+        self.scrape_variants(judge, &mut scrape);
         self.scrape_process(&mut scrape);
         for &(name, help, value) in gauges {
             scrape.family_of(MetricType::Gauge, name, help).add([], Sample::Gauge(value));
@@ -48,7 +54,7 @@ impl Telemetry {
         }
     }
 
-    fn scrape_variants(&self, scrape: &mut Scrape) {
+    fn scrape_variants(&self, judge: &Judge, scrape: &mut Scrape) {
         let variants = self.variants.all();
         let each = || variants.iter().map(|v| (v, ("variant", Cow::from(v.label.clone()))));
 
@@ -63,8 +69,26 @@ impl Telemetry {
         let family = scrape.family("anomalies", "Anomalies, whether logged or suppressed.");
         for (variant, label) in each() {
             family.of_route(&variant.route);
+            let possible = possible_anomalies(variant, judge);
             for (&kind, tally) in Anomaly::VARIANTS.iter().zip(&variant.anomalies) {
-                family.count_if_any([word("kind", kind), label.clone()], tally.total.get());
+                if possible.contains(kind) || tally.total.get() > 0 {
+                    family.count([word("kind", kind), label.clone()], tally.total.get());
+                }
+            }
+        }
+        let family = scrape.family("guard_warnings", "Predicted warnings of an unmodified guard.");
+        for (variant, label) in each() {
+            family.of_route(&variant.route);
+            let [enforced, observed] = variant.effects();
+            if variant.name().is_none() && enforced.requests + observed.requests == 0 {
+                continue;
+            }
+            for (outcome, count) in [
+                ("avoided", enforced.warnings_avoided),
+                ("would_avoid", observed.warnings_avoided),
+                ("remaining", enforced.warnings_remaining + observed.warnings_remaining),
+            ] {
+                family.count([label.clone(), word("outcome", outcome)], count);
             }
         }
         let family = scrape.family("missing_posteriors", "Actions that callers left out.");
@@ -110,7 +134,7 @@ impl Telemetry {
         for route in &routes {
             family.of_route(&route.name);
             for (status, treatment, origin, count) in route.responses.seen() {
-                let treatment = word("treatment", treatment.map_or("_none", <&str>::from));
+                let treatment = word("treatment", treatment);
                 let status = ("status", status.to_string().into());
                 family.count([status, treatment, word("origin", origin)], count);
             }
@@ -132,6 +156,7 @@ impl Telemetry {
         family.count([word("result", "failure")], counters.reloads_failed.get());
 
         for (name, help, count) in [
+            ("unmatched_posts", "POSTs that matched no route.", counters.unmatched_posts.get()),
             ("connections_refused", "Connections past the limit.", faults(Fault::ConnectionLimit)),
             ("accept_errors", "Failures to accept a connection.", faults(Fault::Accept)),
             ("panics", "Panics that were caught.", faults(Fault::Panic)),
@@ -155,6 +180,13 @@ impl Telemetry {
             .family_of(MetricType::Gauge, "build_info", "The running version.")
             .add([version], Sample::Gauge(1));
     }
+}
+
+/// Their series start at 0, because Prometheus cannot see the increase to a series' first value.
+fn possible_anomalies(variant: &VariantCounts, judge: &Judge) -> Anomalies {
+    let route = judge.route(variant.route.as_deref()).zip(variant.name());
+    let possible = route.map(|(it, name)| it.rules.possible_anomalies(it.rules.find(Some(name))));
+    possible.unwrap_or_default()
 }
 
 type Label = (&'static str, Cow<'static, str>);

@@ -12,7 +12,7 @@ use http::request::Parts;
 use http::{HeaderMap, Method, StatusCode, Version};
 use smallvec::SmallVec;
 
-use super::counters::RouteCounters;
+use super::counters::{RouteCounters, Treated};
 use super::log::AnomalyLine;
 use super::trace::{Context, Judged, Outcome, Record};
 use super::variants::NONE;
@@ -37,17 +37,21 @@ pub struct Observation {
 
 impl Observation {
     pub fn begin(telemetry: &Telemetry, config: &Config, head: &Parts) -> Self {
-        let sampling = telemetry.tracer.as_ref().map(|_| &config.tracing);
+        let is_traced = telemetry.tracer.is_some();
         Self {
             started: Instant::now(),
             method: head.method.clone(),
-            path: sampling.map_or("", |_| head.uri.path()).into(),
+            path: if is_traced { head.uri.path() } else { "" }.into(),
             version: head.version,
-            context: Context::of(&head.headers, sampling),
+            context: Context::of(&head.headers, &config.tracing, is_traced),
             route: None,
             variants: SmallVec::new(),
             outcome: Outcome::default(),
         }
+    }
+
+    pub fn is_sampled(&self) -> bool {
+        self.context.is_sampled()
     }
 
     pub fn routed(&mut self, telemetry: &Telemetry, name: &Arc<str>) {
@@ -64,11 +68,17 @@ impl Observation {
     }
 
     /// Counts each item, and logs its anomalies as far as the limits allow.
-    pub fn judged(&mut self, telemetry: &Telemetry, inspection: Inspection<'_>) {
+    pub fn judged(
+        &mut self,
+        telemetry: &Telemetry,
+        inspection: Inspection<'_>,
+        pod_enforces: bool,
+    ) {
         let route = self.route.as_ref().and_then(|counters| counters.name.as_ref());
         for (item, verdict) in inspection.verdicts() {
             let variant = telemetry.variants.count(route, verdict);
             for kind in verdict.anomalies.iter() {
+                variant.suspects[kind as usize].add(kind, verdict, !variant.stands_for_one());
                 let line = || anomaly_line(kind, route, item, verdict, self.context.keep());
                 telemetry.anomaly(&variant, kind, line);
             }
@@ -77,26 +87,42 @@ impl Observation {
         for _ in self.variants.len()..inspection.items.len() {
             self.uninspected(telemetry, Uninspected::NotAnObject);
         }
-        self.outcome.treatment = inspection.verdicts().map(|(_, it)| it.treatment).max();
+        let furthest = inspection.verdicts().map(|(_, it)| it.treatment).max();
+        self.outcome.treated = match (inspection.applied(), furthest) {
+            (_, None) => Treated::Uninspected,
+            (None, _) if pod_enforces => Treated::Observed,
+            (Some(treatment), _) | (_, Some(treatment)) => Treated::With(treatment),
+        };
         if telemetry.tracer.is_some() {
             self.outcome.judged = Judged::of(inspection);
         }
     }
 
     /// The request is about to go to the service with these headers.
-    pub fn forwarding(&mut self, headers: &mut HeaderMap) {
-        self.context.propagate(headers);
+    pub fn forwarding(&mut self, telemetry: &Telemetry, config: &Config, headers: &mut HeaderMap) {
+        self.context.propagate(headers, &config.tracing);
+        if self.method == Method::POST {
+            telemetry.counters.posts.forwarded.increment();
+        }
         self.outcome.forwarded = Some(Instant::now());
     }
 
     /// The head of the response is ready.
     pub fn answered(&mut self, telemetry: &Telemetry, status: StatusCode, origin: Origin) {
-        self.counters(telemetry).responses.count(status, self.outcome.treatment, origin);
+        self.counters(telemetry).responses.count(status, self.outcome.treated, origin);
+        if self.is_a_forwarded_post() {
+            let posts = &telemetry.counters.posts;
+            if origin == Origin::Service { &posts.answered } else { &posts.failed }.increment();
+        }
         let latency = self.started.elapsed();
         for variant in &self.variants {
             variant.latency.observe(latency);
         }
         self.outcome.response = Some((status, origin));
+    }
+
+    fn is_a_forwarded_post(&self) -> bool {
+        self.outcome.forwarded.is_some() && self.method == Method::POST
     }
 
     pub fn failed(&mut self, telemetry: &Telemetry, fault: Fault, error: &dyn Error) {
@@ -109,6 +135,7 @@ impl Observation {
     pub fn end(&mut self, telemetry: &Telemetry, config: &Arc<Config>, peer: IpAddr) {
         if self.outcome.response.is_none() {
             telemetry.counters.caller_errors[CallerFault::Left as usize].increment();
+            telemetry.counters.posts.abandoned.add(self.is_a_forwarded_post().into());
         }
         let Some(tracer) = &telemetry.tracer else { return };
         let Some(identity) = self.context.take_recorded() else { return };
@@ -144,8 +171,11 @@ fn anomaly_line(
         variant: clipped(verdict.variant.as_deref().unwrap_or(NONE)),
         segment: verdict.segment.as_deref().map(clipped),
         request_id: verdict.request_id.as_deref().map(clipped),
+        caller: verdict.caller.as_deref().map(clipped),
         missing: verdict.missing_actions().map(str::to_owned).collect(),
         unknown_action: verdict.unknown_action.as_deref().map(clipped),
+        action: verdict.flaw(kind).map(|flaw| flaw.action.to_string()),
+        key: verdict.flaw(kind).map(|flaw| flaw.key.to_owned()),
         posteriors: verdict.state,
         treatment: verdict.treatment,
         trace_id,

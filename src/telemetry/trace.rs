@@ -5,11 +5,11 @@
 
 mod context;
 mod export;
+pub(super) mod propagation;
 mod record;
 mod transport;
 
 use std::collections::VecDeque;
-use std::io;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::mpsc::{self, Receiver};
 use std::time::Duration;
@@ -48,10 +48,10 @@ pub struct Tracer {
 
 impl Tracer {
     /// Gives nothing while tracing is off.
-    pub(super) fn new(settings: &Tracing) -> io::Result<Option<(Self, Exporter)>> {
-        let Some(target) = &settings.exporter else { return Ok(None) };
+    pub(super) fn new(settings: &Tracing) -> Option<(Self, Exporter)> {
+        let target = settings.exporter.as_ref()?;
         let (alive, finished) = mpsc::channel();
-        let exporter = Exporter::new(target, alive)?;
+        let exporter = Exporter::new(target, alive);
         let tracer = Self {
             queue: Mutex::default(),
             wake: Notify::new(),
@@ -59,7 +59,7 @@ impl Tracer {
             finished: Mutex::new(finished),
             last_export: Mutex::default(),
         };
-        Ok(Some((tracer, exporter)))
+        Some((tracer, exporter))
     }
 
     /// Queues a request, or says how many spans are lost with it.

@@ -4,14 +4,17 @@ use std::sync::Arc;
 
 use hashbrown::HashMap;
 use parking_lot::RwLock;
+use serde::Serialize;
 use strum::{EnumCount, VariantArray};
 
 use super::counters::Count;
 use super::histogram::Histogram;
 use super::limiter::Tally;
 use super::missing::{MissingBudget, MissingCounts};
+use super::suspects::Suspects;
 use crate::config::settings;
 use crate::policy::{Anomaly, Policy, Rule, State, Treatment, Verdict};
+use crate::route::Judge;
 
 /// The label of a value that is absent.
 pub(super) const NONE: &str = "_none";
@@ -32,8 +35,10 @@ pub(super) fn fits_a_label(text: &str) -> bool {
 pub struct VariantCounts {
     pub route: Option<Arc<str>>,
     pub label: String,
-    requests: [[[Count; Treatment::COUNT]; State::COUNT]; Policy::COUNT],
+    /// Those that were enforced, and those that were only observed.
+    requests: [[[[Count; 2]; Treatment::COUNT]; State::COUNT]; Policy::COUNT],
     pub anomalies: [Tally; Anomaly::COUNT],
+    pub(super) suspects: [Suspects; Anomaly::COUNT],
     pub latency: Histogram,
     pub(super) signed: Count,
     pub(super) missing: MissingCounts,
@@ -46,6 +51,7 @@ impl VariantCounts {
             label: label.to_owned(),
             requests: Default::default(),
             anomalies: std::array::from_fn(|_| Tally::new(log)),
+            suspects: Default::default(),
             latency: Histogram::default(),
             signed: Count::default(),
             missing: MissingCounts::default(),
@@ -67,12 +73,60 @@ impl VariantCounts {
         let mut seen = Vec::new();
         for (&policy, by_state) in Policy::VARIANTS.iter().zip(&self.requests) {
             for (&state, by_treatment) in State::VARIANTS.iter().zip(by_state) {
-                let counts = Treatment::VARIANTS.iter().zip(by_treatment.iter().map(Count::get));
+                let counts = by_treatment.iter().map(|it| it[0].get() + it[1].get());
+                let counts = Treatment::VARIANTS.iter().zip(counts);
                 let counts = counts.filter(|(_, count)| *count > 0);
                 seen.extend(counts.map(|(&treatment, count)| (policy, state, treatment, count)));
             }
         }
         seen
+    }
+
+    /// What enforcing did, and what it would have done to the requests that were only observed.
+    pub fn effects(&self) -> [Effects; 2] {
+        let mut effects = [Effects::default(); 2];
+        for (&state, by_treatment) in
+            self.requests.iter().flat_map(|it| State::VARIANTS.iter().zip(it))
+        {
+            for (&treatment, counts) in Treatment::VARIANTS.iter().zip(by_treatment) {
+                for (effects, count) in effects.iter_mut().zip(counts) {
+                    effects.count(state, treatment, count.get());
+                }
+            }
+        }
+        effects
+    }
+}
+
+/// The warnings are predictions, for a guard that warns once about a request that lacks an action.
+#[derive(Debug, Clone, Copy, Default, Serialize)]
+pub struct Effects {
+    pub requests: u64,
+    pub warnings_avoided: u64,
+    pub warnings_remaining: u64,
+    pub bodies_edited: u64,
+    /// These reach no guard, and that is no saving.
+    pub requests_rejected: u64,
+}
+
+impl Effects {
+    fn count(&mut self, state: State, treatment: Treatment, count: u64) {
+        let count_if = |holds: bool| if holds { count } else { 0 };
+        self.add(Self {
+            requests: count,
+            warnings_avoided: count_if(treatment == Treatment::Fill),
+            warnings_remaining: count_if(treatment.leaves_warning(state)),
+            bodies_edited: count_if(matches!(treatment, Treatment::Fill | Treatment::Strip)),
+            requests_rejected: count_if(treatment == Treatment::Reject),
+        });
+    }
+
+    pub fn add(&mut self, other: Self) {
+        self.requests += other.requests;
+        self.warnings_avoided += other.warnings_avoided;
+        self.warnings_remaining += other.warnings_remaining;
+        self.bodies_edited += other.bodies_edited;
+        self.requests_rejected += other.requests_rejected;
     }
 }
 
@@ -126,6 +180,17 @@ impl Variants {
         }
     }
 
+    /// Gives each variant that the config names its label, so that its series start at 0.
+    pub fn expect(&self, judge: &Judge) {
+        for route in &judge.routes {
+            for rule in
+                route.rules.iter().filter(|rule| rule.is_exact() && !rule.pattern.is_empty())
+            {
+                self.labelled(route.name.as_ref(), &rule.pattern, rule);
+            }
+        }
+    }
+
     /// Counts a request, all but its anomalies and latency, and gives the variant it went under.
     pub(super) fn count(
         &self,
@@ -135,7 +200,9 @@ impl Variants {
         let name = verdict.variant.as_deref().filter(|name| !name.is_empty());
         let variant = self.labelled(route, name.unwrap_or(NONE), verdict.rule);
         let by_state = &variant.requests[verdict.rule.policy as usize];
-        by_state[verdict.state as usize][verdict.treatment as usize].increment();
+        by_state[verdict.state as usize][verdict.treatment as usize]
+            [usize::from(verdict.is_observed)]
+        .increment();
         if verdict.signed {
             variant.signed.increment();
         }

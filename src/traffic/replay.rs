@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 use super::compare::{Comparer, Comparison, Moved, Pair};
 use super::{Error, Reading, Recorded, Skip, Traffic};
 use crate::policy::{Anomaly, Policy, State, Treatment, Verdict};
-use crate::route::{Edit, Head, Inspection, Judge, Route};
+use crate::route::{Edit, Head, Inspection, Judge, Occasion, Route};
 
 /// Rows for the variants of one rule. Further ones share that rule's `_other`.
 const VARIANTS_PER_RULE: usize = 256;
@@ -178,12 +178,12 @@ pub fn replay<'j>(
     let (mut rows, mut uninspected_items) = (Rows::default(), 0);
     let reading = traffic.with_arrays(route.codec.reads_an_array()).each_request(|request| {
         let inspected = match &request.target {
-            None => route.inspect(&usual.head, &request.body),
+            None => route.inspect_for(Occasion::Replay, &usual.head, &request.body),
             Some(target) => {
                 let (found, _) = judge.paths.find(target.path()).ok_or(Skip::Other)?;
                 let headers = usual.headers_with(&request.headers);
                 let head = Head { headers: &headers, found: &found, query: target.query() };
-                judge.routes[found.route].inspect(&head, &request.body)
+                judge.routes[found.route].inspect_for(Occasion::Replay, &head, &request.body)
             }
         };
         let inspection = inspected.map_err(|reason| Skip::BadRecord(reason.describe().into()))?;

@@ -5,6 +5,7 @@
 //! be the variant, how well its values tell who sends them.
 
 mod batches;
+mod checks;
 mod posteriors;
 mod render;
 mod routes;

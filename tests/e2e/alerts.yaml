@@ -52,6 +52,7 @@ tests:
       - {series: 'sordino_enforcing{job="prod/ads-sordino", instance="a"}', values: 1x30}
       - {series: 'sordino_responses_total{job="prod/ads-sordino", instance="a", treatment="fill", origin="service", status="200"}', values: 0+600x30}
       - {series: 'sordino_responses_total{job="prod/ads-sordino", instance="a", treatment="annotate", origin="service", status="500"}', values: 0+600x30}
+      - {series: 'sordino_responses_total{job="prod/ads-sordino", instance="a", treatment="observed", origin="service", status="500"}', values: 0+600x30}
       - {series: 'sordino_upstream_errors_total{job="prod/ads-sordino", reason="closed"}', values: 0+1x30}
       - {series: 'sordino_requests_total{job="prod/ads-sordino", variant="a"}', values: 0+600x30}
       - {series: 'sordino_uninspected_total{job="prod/ads-sordino", reason="too_large"}', values: 0+6x30}
@@ -60,3 +61,78 @@ tests:
       - expr: ALERTS
         eval_time: 25m
         exp_samples: []
+
+  - name: judging nothing
+    interval: 1m
+    input_series:
+      - {series: 'sordino_routes{job="prod/ads-sordino", instance="typo"}', values: 1x30}
+      - {series: 'sordino_routes{job="prod/ads-sordino", instance="forwards"}', values: 0x30}
+      - {series: 'sordino_routes{job="prod/ads-sordino", instance="judges"}', values: 1x30}
+      - {series: 'sordino_routes{job="prod/ads-sordino", instance="quiet"}', values: 1x30}
+      - {series: 'sordino_unmatched_posts_total{job="prod/ads-sordino", instance="typo"}', values: 0+600x30}
+      - {series: 'sordino_unmatched_posts_total{job="prod/ads-sordino", instance="forwards"}', values: 0+600x30}
+      - {series: 'sordino_unmatched_posts_total{job="prod/ads-sordino", instance="judges"}', values: 0+600x30}
+      - {series: 'sordino_unmatched_posts_total{job="prod/ads-sordino", instance="quiet"}', values: 0+2x30}
+      - {series: 'sordino_requests_total{job="prod/ads-sordino", instance="typo", variant="a"}', values: 5x30}
+      - {series: 'sordino_requests_total{job="prod/ads-sordino", instance="judges", variant="a"}', values: 0+6x30}
+    promql_expr_test:
+      - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
+        eval_time: 25m
+        exp_samples:
+          - {labels: '{alertname="SordinoJudgingNothing", instance="typo"}', value: 1}
+
+  - name: judging nothing, because no body can be read
+    interval: 1m
+    input_series:
+      - {series: 'sordino_routes{job="prod/ads-sordino", instance="binary"}', values: 1x30}
+      - {series: 'sordino_unmatched_posts_total{job="prod/ads-sordino", instance="binary"}', values: 0x30}
+      - {series: 'sordino_uninspected_total{job="prod/ads-sordino", instance="binary", reason="not_utf8"}', values: 0+600x30}
+    promql_expr_test:
+      - expr: count by (alertname, instance) (ALERTS{alertname="SordinoJudgingNothing", alertstate="firing"})
+        eval_time: 25m
+        exp_samples:
+          - {labels: '{alertname="SordinoJudgingNothing", instance="binary"}', value: 1}
+
+  - name: a pod with no requests beside a busy one
+    interval: 1m
+    input_series:
+      - {series: 'sordino_build_info{job="prod/ads-sordino", instance="busy"}', values: 1x30}
+      - {series: 'sordino_build_info{job="prod/ads-sordino", instance="left"}', values: 1x30}
+      - {series: 'sordino_responses_total{job="prod/ads-sordino", instance="busy"}', values: 0+600x30}
+      - {series: 'sordino_responses_total{job="prod/ads-sordino", instance="left"}', values: 900x30}
+    promql_expr_test:
+      - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
+        eval_time: 25m
+        exp_samples:
+          - {labels: '{alertname="SordinoBypassed", instance="left"}', value: 1}
+
+  - name: a quiet hour, and a pod that has never had a request
+    interval: 1m
+    input_series:
+      - {series: 'sordino_build_info{job="prod/ads-sordino", instance="resting"}', values: 1x30}
+      - {series: 'sordino_build_info{job="prod/ads-sordino", instance="never"}', values: 1x30}
+      - {series: 'sordino_responses_total{job="prod/ads-sordino", instance="resting"}', values: 900x30}
+    promql_expr_test:
+      - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
+        eval_time: 25m
+        exp_samples:
+          - {labels: '{alertname="SordinoBypassed", instance="never"}', value: 1}
+
+  - name: the service's own guard
+    interval: 1m
+    input_series:
+      - {series: 'sordino_enforcing{job="prod/ads-sordino", pod="noisy"}', values: 1x30}
+      - {series: 'sordino_enforcing{job="prod/ads-sordino", pod="quiet"}', values: 1x30}
+      - {series: 'sordino_enforcing{job="prod/ads-sordino", pod="observes"}', values: 0x30}
+      - {series: 'sordino_enforcing{job="prod/ads-sordino", pod="holds-a-rule-back"}', values: 1x30}
+      - {series: 'posteriors_missing_total{job="app", pod="noisy"}', values: 0+60x30}
+      - {series: 'posteriors_missing_total{job="app", pod="quiet"}', values: 400x30}
+      - {series: 'posteriors_missing_total{job="app", pod="observes"}', values: 0+60x30}
+      - {series: 'posteriors_missing_total{job="app", pod="holds-a-rule-back"}', values: 0+60x30}
+      - {series: 'sordino_guard_warnings_total{job="prod/ads-sordino", pod="noisy", outcome="would_avoid"}', values: 7x30}
+      - {series: 'sordino_guard_warnings_total{job="prod/ads-sordino", pod="holds-a-rule-back", outcome="would_avoid"}', values: 0+15x30}
+    promql_expr_test:
+      - expr: count by (alertname, pod) (ALERTS{alertstate="firing"})
+        eval_time: 25m
+        exp_samples:
+          - {labels: '{alertname="SordinoGuardStillFiring", pod="noisy"}', value: 1}

@@ -46,7 +46,7 @@ def config(tmp_path):
     def write(**sections):
         document = yaml.safe_load((EXAMPLE / "sordino.yaml").read_text())
         for name, keys in sections.items():
-            document.setdefault(name, {}).update(keys)
+            document[name] = document.get(name, {}) | keys if isinstance(keys, dict) else keys
         path = tmp_path / f"config-{free_port()}.yaml"
         path.write_text(json.dumps(document))
         return path
@@ -71,8 +71,9 @@ def proxy(stack, config, tmp_path):
 def decide():
     """Posts bodies over one connection, and gives each status and answer."""
 
-    def post(port, bodies):
-        url, headers = f"http://127.0.0.1:{port}/v1/decide", {"content-type": "application/json"}
+    def post(port, bodies, headers=None):
+        url = f"http://127.0.0.1:{port}/v1/decide"
+        headers = {"content-type": "application/json"} | (headers or {})
         with httpx.Client(trust_env=False, timeout=30) as client:
             responses = [client.post(url, content=body, headers=headers) for body in bodies]
         return [(response.status_code, response.text) for response in responses]

@@ -2,13 +2,15 @@
 
 import json
 import os
+import shutil
 from pathlib import Path
 
 import pytest
+import yaml
 
 from charts import CONFIG, FORMS, HELMS, helm, inject
 from cluster import BIN, control_plane, items, kubectl, restricted_namespace
-from harness import EXAMPLE, ROOT, SORDINO, eventually, output
+from harness import EXAMPLE, ROOT, SORDINO, blocks, eventually, output
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -94,3 +96,18 @@ def test_a_new_config_rolls_the_pods_unless_it_is_reloaded_live(live):
 def test_installed_alone_it_says_how_to_use_it(version):
     said = output([HELMS[version], "install", version, ROOT / "charts/sordino"])
     assert 'include "sordino.container" .Subcharts.sordino' in said
+
+
+def test_the_docs_ways_in_run_as_they_are_written(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", f"{Path(SORDINO).parent}:{BIN}:{os.environ['PATH']}")
+    shutil.copy(EXAMPLE / "manifests.yaml", tmp_path)
+    (tmp_path / "sordino.yaml").write_text(blocks("docs/kubernetes.md", "yaml")[0])
+    (tmp_path / "kustomization.yaml").write_text("namePrefix: eu-\nresources: [manifests.yaml]")
+    script = blocks("docs/kubernetes.md", "sh")[0] + blocks("docs/inject.md", "sh")[1]
+    output(["bash", "-euo", "pipefail", "-c", script], cwd=tmp_path)
+    for name in ["ads", "eu-ads"]:
+        assert "sordino-admin" in kubectl("get", "deployment", name, "--output=json")
+    kubectl("delete", "deployments,services", "ads", "eu-ads")
+
+    plugin = yaml.safe_load(blocks("docs/inject.md", "yaml")[0])
+    assert "sordino-admin" in output(plugin["spec"]["generate"]["command"], cwd=tmp_path)

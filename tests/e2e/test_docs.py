@@ -12,13 +12,9 @@ import pytest
 import yaml
 
 from charts import render
-from harness import HTTP, ROOT, SORDINO, output
+from harness import HTTP, ROOT, SORDINO, blocks, output
 
 PAGES = [ROOT / "README.md", *(ROOT / "docs").glob("*.md"), *ROOT.glob("[ce]*/*/README.md")]
-
-
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
 
 
 def test_the_guide_runs_and_prints_what_it_shows(tmp_path):
@@ -44,8 +40,13 @@ def test_the_readmes_demo_and_the_docs_configs_are_real(tmp_path):
     for page in ["README.md", "docs/configuration.md"]:
         (tmp_path / "config.yaml").write_text(blocks(page, "yaml")[0])
         output([SORDINO, "check", "--config", tmp_path / "config.yaml"])
-    values = yaml.safe_load(re.sub(r"(?m)^.", "", blocks("docs/kubernetes.md", "diff")[1]))
-    assert "YOUR_REGISTRY/sordino" in str(render(values["sordino"]))
+    values = yaml.safe_load(blocks("docs/kubernetes.md", "yaml")[0])
+    assert "YOUR_REGISTRY/sordino" in str(render(values))
+    base = yaml.safe_load(blocks("README.md", "yaml")[0])
+    base["decision"] |= yaml.safe_load(blocks("docs/treatments.md", "yaml")[0])["decision"]
+    base |= yaml.safe_load(blocks("docs/on-call.md", "yaml")[0])
+    (tmp_path / "config.yaml").write_text(yaml.safe_dump(base))
+    assert "updated_at" in output([SORDINO, "check", "--config", tmp_path / "config.yaml"])
 
 
 def test_the_snippets_for_routes_and_protobuf_are_parts_of_the_example_configs():

@@ -39,7 +39,7 @@ VALUES = [
     {"extraEnv": [{"name": "OTEL_RESOURCE_ATTRIBUTES", "valueFrom": FROM_SECRET}]},
     MONITORING | {"podMonitor": {"enabled": True, "selector": {"app": "ads"}, "interval": "5s"}},
     {
-        "prometheusRule": {"enabled": True, "labels": {"team": "on"}},
+        "prometheusRule": {"enabled": True, "labels": {"team": "on"}, "guardMetric": 'a{b="c"}'},
         "dashboard": {"enabled": True, "uid": "mine"},
     },
 ]

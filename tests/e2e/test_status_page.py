@@ -1,70 +1,301 @@
-"""The status page in headless Chromium, with live traffic."""
+"""The status page in headless Chromium, with live traffic: one test for each task of the on-call."""
 
 import json
 import os
+import signal
+import socket
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import pytest
+import yaml
 from playwright.sync_api import expect, sync_playwright
 
 import traffic
 from browser import launch
-from harness import RIG, free_port, running
+from harness import HTTP, RIG, free_port, running
 
 HOSTILE = "<script>document.title='owned'</script>"
+PHONE = {"width": 360, "height": 740}
+STATE = {action: {"alpha": 3, "beta": 5} for action in traffic.ACTIONS}
+PLAYER = {"user-agent": "player/4.2"}
+RULES = {
+    "fixed_*": {"policy": "fixed", "treatment": "fill"},
+    "holdout": {"policy": "fixed", "treatment": "strip"},
+    "thompson_*": {"policy": "learned", "treatment": "fill"},
+    "strict": {"policy": "learned", "treatment": "reject"},
+}
 
 
-def request(variant, request_id="r-1"):
-    return json.dumps({"request_id": request_id, "segment_id": "de", "policy_variant": variant})
+def request(variant, request_id="r-1", **more):
+    body = {"request_id": request_id, "segment_id": "de", "policy_variant": variant}
+    return json.dumps(body | more)
 
 
-def test_the_page_follows_live_traffic_and_shows_a_callers_text_as_text(
-    service, proxy, decide, stack
+LOST, WHOLE = request("thompson_v2"), request("thompson_v2", posteriors=STATE)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    expect.set_options(timeout=45_000)
+    with sync_playwright() as playwright:
+        yield launch(playwright)
+
+
+@pytest.fixture
+def upstream(stack):
+    port = free_port()
+    stack.enter_context(running([RIG, "upstream", f"--port={port}"], port))
+    return port
+
+
+@pytest.fixture
+def watch(browser, stack):
+    """Opens a sidecar's page. No script may fail, and nothing may come from elsewhere."""
+    errors, foreign = [], []
+
+    def open_page(sordino):
+        origin = f"http://127.0.0.1:{sordino.admin}/"
+        page = browser.new_page(viewport={"width": 1200, "height": 830})
+        stack.callback(page.close)
+        page.on("pageerror", errors.append)
+        page.on("request", lambda it: it.url.startswith(origin) or foreign.append(it.url))
+        page.on("console", lambda it: "Security Policy" in it.text and errors.append(it.text))
+        page.goto(origin)
+        expect(page.locator("#summary")).to_contain_text("serving")
+        return page
+
+    yield open_page
+    assert errors == [] and foreign == []
+
+
+@pytest.fixture
+def steadily(stack, decide):
+    """Keeps posting whatever its list holds, each `pause` seconds."""
+
+    def start(sordino, bodies, pause=0.1, headers=PLAYER):
+        done = threading.Event()
+
+        def post():
+            while not done.wait(pause):
+                decide(sordino.port, bodies[:], headers)
+
+        thread = threading.Thread(target=post)
+        thread.start()
+        stack.callback(thread.join)
+        stack.callback(done.set)
+        return bodies
+
+    return start
+
+
+def screenshot(page, name):
+    if directory := os.environ.get("SCREENSHOTS"):
+        page.screenshot(path=f"{directory}/{name}.png")
+
+
+def worst(page):
+    return page.locator("#findings .notice").first
+
+
+def reload(sordino, **changes):
+    [path] = (it.removeprefix("--config=") for it in sordino.process.args if "--config=" in it)
+    with open(path, "r+") as file:
+        document = yaml.safe_load(file) | changes
+        file.seek(0)
+        json.dump(document, file)
+        file.truncate()
+    sordino.process.send_signal(signal.SIGHUP)
+
+
+def test_it_links_to_traces_hides_secrets_and_shows_a_callers_text_as_text(
+    upstream, proxy, decide, watch
 ):
-    collector = free_port()
-    stack.enter_context(running([RIG, "upstream", f"--port={collector}"], collector))
     tracing = {
-        "endpoint": f"http://127.0.0.1:{collector}",
+        "endpoint": f"http://127.0.0.1:{upstream}",
         "headers": {"authorization": "hush"},
         "trace_url": "https://traces.example/{trace_id}",
     }
-    sordino = proxy(service().port, tracing=tracing)
-    origin = f"http://127.0.0.1:{sordino.admin}/"
-
-    page = launch(stack.enter_context(sync_playwright())).new_page()
-    page.set_default_timeout(30_000)
-    expect.set_options(timeout=30_000)
-    fetched, errors = [], []
-    page.on("request", lambda request: fetched.append(request.url))
-    page.on("pageerror", errors.append)
-    page.on("console", errors.append)
-    page.goto(origin)
+    sordino = proxy(upstream, tracing=tracing)
+    page = watch(sordino)
     expect(page.locator("#variants")).to_contain_text("No decision request")
-
-    bodies = list(traffic.bodies(600))
-    decide(sordino.port, bodies + [request("thompson_v2", f"r-{n}") for n in range(600, 720)])
-    fixed = sum('"fixed_v1"' in body for body in bodies)
-    row = page.locator("#variants tr", has_text="fixed_v1")
-    expect(row.locator("td").last).to_have_text(str(fixed))
-    expect(row).to_contain_text("fixed, fill")
-    expect(page.locator("#findings")).to_contain_text("Likely an outage")
+    hostile = request(HOSTILE, "<img src=x onerror=alert(1)>")
+    decide(sordino.port, [hostile] * 100 + [request("__proto__")], {"user-agent": "<img src=y>"})
+    expect(worst(page)).to_contain_text(HOSTILE)
+    expect(worst(page)).to_contain_text("<img src=y>")
+    expect(page.locator("#anomalies")).to_contain_text("<img src=x")
     expect(page.locator("#health")).to_contain_text("Exporter: healthy")
     link = page.locator("#anomalies a").first
     assert link.get_attribute("href") == f"https://traces.example/{link.inner_text()}"
+    assert (page.title(), page.locator("main script, main img").count()) == ("sordino", 0)
+    assert "authorization" in page.content() and "hush" not in page.content()
 
     backgrounds = set()
     for scheme in ["dark", "light"]:
         page.emulate_media(color_scheme=scheme)
         backgrounds.add(page.evaluate("getComputedStyle(document.body).backgroundColor"))
-        if directory := os.environ.get("SCREENSHOTS"):
-            page.set_viewport_size({"width": 1200, "height": 830})
-            page.screenshot(path=f"{directory}/status-{scheme}.png")
     assert len(backgrounds) == 2
 
-    decide(sordino.port, [request(HOSTILE, "<img src=x onerror=alert(1)>")])
-    expect(page.locator("#variants")).to_contain_text(HOSTILE)
-    expect(page.locator("#anomalies")).to_contain_text("<img src=x")
-    assert (page.title(), page.locator("main script, main img").count()) == ("sordino", 0)
-    assert "authorization" in page.content() and "hush" not in page.content()
-    assert errors == [] and all(url.startswith(origin) for url in fetched)
 
+def test_observing_says_what_enforcing_would_do_and_never_becomes_a_saving(
+    upstream, proxy, decide, watch
+):
+    sordino = proxy(upstream, mode="observe", decision={"variants": RULES})
+    page = watch(sordino)
+    stripped = request("holdout", posteriors=STATE)
+    mix = [request("fixed_v1")] * 7 + [stripped] * 2 + [request("strict")] * 5 + [request("new")]
+    decide(sordino.port, mix)
+    decide(sordino.port, [request("fixed_v1")], {"content-digest": "sha-256=:AA==:"})
+    effects = page.locator("#effects")
+    expect(effects).to_contain_text("would do to 16 observed requests")
+    for text in ["7 warnings would be avoided", "4 warnings would remain"]:
+        expect(effects).to_contain_text(text)
+    for text in ["9 bodies would be edited", "5 requests would be rejected"]:
+        expect(effects).to_contain_text(text)
+
+    reload(sordino, mode="enforce")
+    expect(effects).to_contain_text("What enforcing did to 0 requests0 warnings avoided")
+
+
+def test_an_outage_has_live_figures_its_callers_a_start_and_an_end(
+    upstream, proxy, watch, steadily
+):
+    sordino = proxy(upstream, {"K8S_POD_NAME": "ads-1"})
+    page = watch(sordino)
+    steadily(sordino, [request("fixed_v1")] * 12 + [request("holdout")], headers={})
+    bodies = steadily(sordino, [WHOLE] * 5)
+    expect(worst(page)).to_contain_text("Nothing is wrong now")
+    bodies[:] = [LOST] * 5
+    expect(worst(page)).to_contain_text("Posteriors are missing in thompson_v2")
+    for text in ["Since ", "Callers: player/4.2", "Check the store"]:
+        expect(worst(page)).to_contain_text(text)
+    expect(page.locator("#chart polyline.anomalies")).to_be_attached()
+    screenshot(page, "status")
+
+    bodies[:] = [LOST, WHOLE, LOST, WHOLE, LOST]
+    expect(worst(page)).to_contain_text("60% in the last 10 s")
+    bodies[:] = [WHOLE] * 5
+    expect(worst(page)).to_contain_text("Nothing is wrong now")
+    for text in ["missing_posteriors in thompson_v2", "From ", "recovered", "player/4.2"]:
+        expect(page.locator("#ended")).to_contain_text(text)
+    screenshot(page, "status-after")
+
+
+def test_a_slow_outage_under_reject_is_a_finding_that_ends_when_its_callers_move(
+    upstream, proxy, watch, steadily
+):
+    sordino = proxy(upstream, decision={"variants": RULES})
+    page = watch(sordino)
+    bodies = steadily(sordino, [request("strict")], pause=1 / 8)
+    expect(worst(page)).to_contain_text("missing in strict, and callers are being refused")
+    expect(worst(page)).not_to_contain_text("deciding without it")
+    bodies[:] = [request("fixed_v1")]
+    expect(page.locator("#ended")).to_contain_text("the variant stopped getting requests")
+    expect(worst(page)).to_contain_text("Nothing is wrong now")
+
+
+class Failing(BaseHTTPRequestHandler):
+    status = 500
+
+    def do_POST(self):
+        self.rfile.read(int(self.headers["content-length"]))
+        self.send_response(self.status)
+        self.end_headers()
+
+    def log_message(self, *_):
+        pass
+
+
+def test_a_service_that_answers_500_is_failing_until_it_recovers(
+    proxy, watch, steadily, stack, monkeypatch
+):
+    server = stack.enter_context(ThreadingHTTPServer(("127.0.0.1", 0), Failing))
+    threading.Thread(target=server.serve_forever).start()
+    stack.callback(server.shutdown)
+    sordino = proxy(server.server_port)
+    page = watch(sordino)
+    steadily(sordino, [request("fixed_v1")])
+    expect(worst(page)).to_contain_text("The service is failing")
+    expect(worst(page)).to_contain_text("Read its own log")
+    monkeypatch.setattr(Failing, "status", 200)
+    expect(page.locator("#ended")).to_contain_text("the service was failing")
+
+
+def test_a_service_that_hangs_is_failing(proxy, watch, stack):
+    silent = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
+    sordino = proxy(silent.getsockname()[1], shutdown={"timeout": "0s"})
+    page = watch(sordino)
+    caller = stack.enter_context(socket.create_connection(("127.0.0.1", sordino.port)))
+    caller.sendall(b"POST /v1/decide HTTP/1.1\r\nhost: t\r\ncontent-length: 2\r\n\r\n{}")
+    expect(worst(page)).to_contain_text("takes requests and answers none")
+    expect(page.locator("#health")).to_contain_text("Upstream: failing")
+
+
+def test_it_says_when_nothing_is_judged_a_reload_failed_and_sordino_has_stopped(
+    upstream, proxy, watch
+):
+    sordino = proxy(upstream)
+    page = watch(sordino)
+    reload(sordino, mode="enforced")
+    expect(worst(page)).to_contain_text("is still in force")
+    expect(worst(page)).to_contain_text("did you mean `enforce`?")
+    for _ in range(25):
+        HTTP.post(f"http://127.0.0.1:{sordino.port}/v2/decide", content=LOST)
+    expect(worst(page)).to_contain_text("judging nothing")
+    expect(worst(page)).to_contain_text("/v2/decide")
+
+    expect(page.locator("#stale")).to_be_hidden()
     sordino.process.terminate()
-    expect(page.locator("#stale")).to_contain_text("not answering")
+    expect(page.locator("#stale")).to_contain_text(" s ago")
+    expect(page.locator("#summary")).to_contain_text("not answering")
+    expect(page.locator("#summary")).not_to_contain_text("serving")
+
+
+@pytest.mark.parametrize("cap", [128, 32], ids=["labelled", "past the cap"])
+def test_of_100_variants_the_one_with_anomalies_comes_first_and_is_named(
+    upstream, proxy, decide, watch, cap
+):
+    sordino = proxy(upstream, metrics={"max_variants": cap})
+    page = watch(sordino)
+    healthy = [request(f"thompson_{number}", posteriors=STATE) for number in range(100)]
+    decide(sordino.port, healthy * 5 + [request("thompson_broken")] * 2)
+    first = page.locator("#variants tbody tr").first
+    expect(first).to_contain_text("thompson_broken")
+    assert ("past metrics.max_variants" in first.inner_text()) == (cap == 32)
+    screenshot(page, f"status-100-variants-{cap}")
+
+
+def test_a_selected_request_id_stays_selected(upstream, proxy, decide, watch):
+    sordino = proxy(upstream)
+    page = watch(sordino)
+    decide(sordino.port, [request("thompson_v1", "r-wanted")])
+    page.get_by_text("r-wanted").select_text()
+    decide(sordino.port, [request("thompson_v9", "r-later")])
+    expect(page.locator("#variants")).to_contain_text("thompson_v9")
+    assert page.evaluate("getSelection().toString()") == "r-wanted"
+    page.evaluate("getSelection().removeAllRanges()")
+    expect(page.locator("#anomalies")).to_contain_text("r-later")
+
+
+def test_the_worst_comes_first_and_a_long_rule_wraps_also_on_a_phone(
+    upstream, proxy, watch, steadily
+):
+    long = "x" * 200
+    sordino = proxy(upstream, decision={"variants": RULES | {long: {"policy": "fixed"}}})
+    page = watch(sordino)
+    mistyped = request("thompson_v1", posteriors=STATE | {"pod4": {}})
+    unruled = [request(f"new_{number}") for number in range(5)]
+    steadily(sordino, [*unruled, mistyped, request(long), LOST] * 10)
+    notices = page.locator("#findings .notice")
+    expect(notices.nth(2)).to_contain_text("new_4")
+    expect(notices).to_contain_text(["missing in thompson_v2", "Actions: pod4", "No rule matches"])
+    expect(notices).to_have_count(3)
+
+    for size in [page.viewport_size, PHONE]:
+        page.set_viewport_size(size)
+        rightmost = "cells => Math.max(...cells.map(it => it.getBoundingClientRect().right))"
+        assert page.locator("td, .notice, .card").evaluate_all(rightmost) <= size["width"]
+        expect(worst(page)).to_be_in_viewport()
+    screenshot(page, "status-phone")
+    page.locator("#variants").evaluate("it => it.scrollIntoView()")
+    screenshot(page, "status-phone-variants")

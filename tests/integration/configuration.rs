@@ -132,12 +132,10 @@ fn files_as_people_save_them_read_like_clean_ones() {
 }
 
 #[test]
-fn a_wrong_flag_or_variable_is_blamed_and_not_the_file() {
-    let environment =
-        [("SORDINO_CONFIG", "config/minimal.yaml"), ("OTEL_EXPORTER_OTLP_PROTOCOL", "http/json")];
+fn a_wrong_flag_is_blamed_and_not_the_file() {
+    let environment = [("SORDINO_CONFIG", "config/minimal.yaml")];
     let ran = cli_with(&["run", "--listen", "8080"], "", &environment).exits(2);
-    ran.says("--listen: listen: `8080` is not an address")
-        .says("OTEL_EXPORTER_OTLP_PROTOCOL: tracing.protocol");
+    ran.says("--listen: listen: `8080` is not an address");
 }
 
 #[test]

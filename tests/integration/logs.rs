@@ -6,14 +6,6 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
-/// Lines plus summaries, for one kind.
-fn accounted(log: &[Value], kind: &str) -> u64 {
-    let lines = log.iter().filter(|line| line["kind"] == kind);
-    lines
-        .map(|line| line["suppressed"].as_u64().unwrap_or(u64::from(line["event"] == "anomaly")))
-        .sum()
-}
-
 #[test]
 fn an_anomaly_line_has_its_fields_at_the_top_level_and_an_expected_request_has_none() {
     let upstream = Upstream::start();

@@ -124,7 +124,8 @@ fn series_lines_spans_and_the_status_of_a_named_route_carry_its_name() {
     let tracing = json!({"endpoint": collector.url, "sample_ratio": 0});
     let sordino = running(&upstream, json!({"tracing": tracing, "log": {"burst": 1}}));
     sordino.decide_all([FIXED, "junk"]);
-    assert!(!sordino.get("/metrics").text().contains("route="));
+    let page = sordino.get("/metrics");
+    assert!(page.text().lines().all(|line| !line.contains("route=") || line.ends_with(" 0")));
     for body in [r#"{"instances":[7,{},{}]}"#, "junk"] {
         sordino.call(post_to("/v1/models/thompson_secret:predict", "", body));
     }

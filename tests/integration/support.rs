@@ -9,10 +9,10 @@ mod wire;
 
 use std::time::{Duration, Instant};
 
-pub use collector::{Collector, attribute, hex};
+pub use collector::{Collector, Reply, attribute, hex};
 pub use frames::GoingAway;
 pub use http2::{Called, Http2Client, Http2Server, RUNTIME, StreamBody, grpc_request, stream_body};
-pub use process::{Ran, Sordino, cli, cli_with, config, events, file, merged};
+pub use process::{Ran, Sordino, accounted, cli, cli_with, config, events, file, merged};
 pub use upstream::{OK, Upstream, unused_address};
 pub use wire::{Message, Wire, gunzip, gzip, post, post_to};
 

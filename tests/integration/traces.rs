@@ -214,3 +214,62 @@ fn behind_a_hanging_collector_a_logged_request_keeps_its_room_and_shutdown_ends(
     sordino.decide(LOST);
     sordino.stop();
 }
+
+#[test]
+fn by_ratio_a_trace_is_recorded_for_all_of_its_requests_or_for_none() {
+    let (upstream, collector) = (Upstream::start(), Collector::start("grpc", false));
+    let environment = [("OTEL_TRACES_SAMPLER", "TraceIdRatio"), ("OTEL_TRACES_SAMPLER_ARG", "0.5")];
+    let config = tracing(&collector, "grpc", json!({}));
+    let sordino = Sordino::with_environment(upstream.address, config, &environment);
+    let (low, high) = (format!("{:032x}", 7), "f".repeat(32));
+    for trace in [&low, &high].repeat(20) {
+        sordino.call(post(&format!("traceparent: 00-{trace}-00000000000000a1-01\r\n"), FIXED));
+    }
+    sordino.stop();
+    let spans = &collector.received.lock().spans;
+    assert!(spans.len() == 40 && spans.iter().all(|span| hex(&span.trace_id) == low));
+}
+
+#[test]
+fn a_b3_trace_is_continued_and_its_decision_is_kept() {
+    const SHORT: &str = "00000000000000b3";
+    let (upstream, collector) = (Upstream::start(), Collector::start("grpc", false));
+    let config = tracing(&collector, "grpc", json!({"sample_ratio": 1}));
+    let environment = [("OTEL_PROPAGATORS", "tracecontext,baggage,B3multi")];
+    let sordino = Sordino::with_environment(upstream.address, config, &environment);
+    let multi = |sampled| {
+        format!(
+            "x-b3-traceid: {SHORT}\r\nx-b3-spanid: 00000000000000a1\r\n\
+             x-b3-parentspanid: 00000000000000a0\r\nx-b3-sampled: {sampled}\r\nuser-agent: ads/2\r\n"
+        )
+    };
+    sordino.call(post(&multi(1), FIXED));
+    let (server, client) = collector.trace(&format!("{SHORT:0>32}"));
+    assert_eq!(hex(&server.parent_span_id), "00000000000000a1");
+    assert_eq!(attribute(&server.attributes, "sordino.caller"), "ads/2");
+    let got = upstream.one();
+    let passed = ["traceid", "spanid", "parentspanid"].map(|it| got.header(&format!("x-b3-{it}")));
+    assert_eq!(passed, [Some(SHORT), Some(&*hex(&client.span_id)), None]);
+
+    for denied in [multi(0), "x-b3-sampled: 0\r\n".into(), "b3: 0\r\n".into()] {
+        sordino.call(post(&denied, FIXED));
+        let got = upstream.one();
+        assert_eq!(got.header("traceparent"), None, "{denied}");
+        assert!(got.header("x-b3-spanid").is_none_or(|span| span == "00000000000000a1"));
+    }
+    sordino.call(post(&format!("b3: {TRACE}-00000000000000a1-d\r\n"), LOST));
+    let (_, client) = collector.trace(TRACE);
+    assert_eq!(upstream.one().all("b3"), [format!("{TRACE}-{}-d", hex(&client.span_id))]);
+    assert_eq!(sordino.logged("anomaly")["trace_id"], TRACE);
+}
+
+#[test]
+fn b3_names_a_lines_trace_with_tracing_off_but_only_if_it_is_asked_for() {
+    let upstream = Upstream::start();
+    for (propagators, trace_id) in [(json!(["b3"]), json!(TRACE)), (Value::Null, Value::Null)] {
+        let sordino =
+            Sordino::with(upstream.address, json!({"tracing": {"propagators": propagators}}));
+        sordino.call(post(&format!("b3: {TRACE}-00000000000000a1\r\n"), LOST));
+        assert_eq!(sordino.logged("anomaly")["trace_id"], trace_id);
+    }
+}

@@ -13,8 +13,8 @@ groups:
         annotations:
           summary: '{{ $value | humanizePercentage }} of the requests of {{ $labels.variant }} have {{ $labels.kind }}'
           runbook: >-
-            Find a line with this kind and variant in the sordino container's log. Its trace_id
-            leads to the caller. Look for a release of that caller, or a change to the actions.
+            Find a line with this kind and variant in the sordino container's log. It names the
+            caller, and has a trace_id. Look for a release of that caller, or a change to the actions.
 
       - alert: SordinoAlwaysFiring
         expr: |
@@ -24,13 +24,13 @@ groups:
             >= 0.95
         for: 2m
         labels:
-          severity: '{{ if eq $labels.kind "missing_posteriors" }}critical{{ else }}warning{{ end }}'
+          severity: '{{ if eq $labels.kind "missing_posteriors" "reset_posteriors" }}critical{{ else }}warning{{ end }}'
         annotations:
           summary: 'Nearly every request of {{ $labels.variant }} has {{ $labels.kind }}'
           runbook: >-
-            missing_posteriors is an outage: the callers have lost their state, so check the store
-            that they read it from. For another kind, the config and the callers disagree; the
-            always_firing log line and the status page name the likely cause.
+            missing_posteriors and reset_posteriors are outages: the callers have lost their state,
+            so check the store that they read it from. For every kind, the always_firing log line
+            and the status page name the callers and the likely cause.
 
       - alert: SordinoEditedRequestsFailing
         expr: |
@@ -99,3 +99,40 @@ groups:
           runbook: >-
             The reload_failed log line lists the problems. Mend them or roll back now: a pod that
             starts with this file will not come up.
+
+      - alert: SordinoJudgingNothing
+        expr: |
+          sum by (namespace, job, instance) (
+            rate(sordino_unmatched_posts_total{SELECTOR}[5m]) or rate(sordino_uninspected_total{SELECTOR}[5m])
+          ) > 0.33
+            and on (job, instance) sordino_routes{SELECTOR} > 0
+            unless on (job, instance) rate(sordino_requests_total{SELECTOR}[5m]) > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: '{{ $labels.instance }} gets POSTs and judges none, so the guard sees them all'
+          runbook: >-
+            The judging_nothing log line and the status page name the commonest path or reason.
+            Correct the route's paths, or give it the schema of the bodies that callers send.
+
+      - alert: SordinoBypassed
+        expr: |
+          (
+            sordino_build_info{SELECTOR}
+              unless on (job, instance) rate(sordino_responses_total{SELECTOR}[5m]) > 0
+          ) and (
+            (sordino_build_info{SELECTOR} unless on (job, instance) sordino_responses_total{SELECTOR} > 0)
+              or
+            (sordino_build_info{SELECTOR} and on (job) avg by (job) (
+              sum by (job, instance) (rate(sordino_responses_total{SELECTOR}[5m]))
+            ) > 0.33)
+          )
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: '{{ $labels.instance }} has never had a request, or has none while other pods do'
+          runbook: >-
+            If the app in that pod has traffic, callers go around sordino. Check that the Service's
+            targetPort leads to ports.proxy, and that no caller dials the app's port itself.

@@ -9,5 +9,9 @@ metadata:
   {{- include "sordino.metadata" (list . .Values.prometheusRule.labels) | nindent 2 }}
 spec:
   {{- /* The rules are a plain file, because Prometheus's templates look just like Helm's. */}}
-  {{- .Files.Get "files/alerts.yaml" | replace "SELECTOR" $selector | nindent 2 }}
+  {{- $rules := .Files.Get "files/alerts.yaml" | replace "SELECTOR" $selector }}
+  {{- with .Values.prometheusRule.guardMetric }}
+  {{- $rules = $.Files.Get "files/guard-alert.yaml" | replace "SELECTOR" $selector | replace "GUARD_METRIC" . | print $rules }}
+  {{- end }}
+  {{- $rules | nindent 2 }}
 {{- end }}

@@ -1,71 +1,47 @@
-// Draws status.json. Callers choose some of its text, so everything goes in as text nodes.
-"use strict";
+// Fetches status.json, and draws it.
+
+import { chart } from "./chart.js";
+import { clock, count, dim, duration, element, name, show, state, sum } from "./dom.js";
+import { ended, wrongNow } from "./incidents.js";
+import * as tables from "./tables.js";
 
 const REFRESH_MS = 2000;
-const TONES = {
-  serving: "good", healthy: "good", applied: "good",
-  draining: "warn", degraded: "warn", "restart required": "warn",
-  stalled: "bad", failing: "bad", failed: "bad",
-};
-
-function element(tag, className, ...children) {
-  const node = document.createElement(tag);
-  if (className) node.className = className;
-  node.append(...children.flat().filter((child) => child !== null && child !== undefined));
-  return node;
-}
-
-/** Redraws only what has changed, so that a selection elsewhere survives. */
-function show(id, ...children) {
-  const current = document.getElementById(id);
-  const next = current.cloneNode(false);
-  next.append(...children.flat());
-  if (!next.isEqualNode(current)) current.replaceChildren(...next.childNodes);
-}
-
-const count = (number) => number.toLocaleString("en-US");
-const decimal = (number) => (number === null ? "–" : number.toFixed(number < 100 ? 1 : 0));
-const clock = (timestamp) => `${timestamp.slice(0, 10)} ${timestamp.slice(11, 19)}`;
-const state = (word) => element("span", TONES[word] ?? "dim", word);
-const tally = (counts, tone) =>
-  Object.entries(counts).map(([name, number]) => element("div", tone, `${count(number)} ${name}`));
-
-/** Each column is a heading, a class, and a function from a row to its cell. */
-function table(rows, whenEmpty, columns) {
-  if (rows.length === 0) return element("p", "dim", whenEmpty);
-  const heads = columns.map(([head, kind]) => element("th", kind === "number" ? kind : "", head));
-  const cells = (row) => columns.map(([, kind, cell]) => element("td", kind, cell(row)));
-  return element("table", "",
-    element("thead", "", element("tr", "", heads)),
-    element("tbody", "", rows.map((row) => element("tr", "", cells(row)))));
-}
+const TIMEOUT_MS = 5000;
 
 function card(title, headline, ...lines) {
-  const details = lines.flat().filter(Boolean).map((line) => element("p", "dim", line));
+  const details = lines.flat().filter(Boolean).map((line) => dim(line));
   return element("div", "card", element("h3", "", `${title}: `, headline), details);
 }
 
-/** The route of `decision` has no name. */
-const inRoute = (route) => (route ? element("div", "dim", `route ${route}`) : null);
-
-function finding({ kind, route, variant, anomalies, requests, cause }) {
-  return element("div", "notice",
-    element("h3", "bad", `Always firing: ${kind} in `, element("span", "name", variant),
-      route ? ` of route ${route}` : "", `, ${count(anomalies)} of ${count(requests)} requests`),
-    element("p", "", cause));
+function effects({ enforced, observed, mode }) {
+  const figure = (number, label, tone) =>
+    element("div", "figure", element("strong", number > 0 && tone, count(number)), ` ${label}`);
+  const figures = (title, it, [avoided, remaining, edited, rejected]) => element("div", "card",
+    element("h3", "", title),
+    figure(it.warnings_avoided, avoided, "good"), figure(it.warnings_remaining, remaining, "warn"),
+    figure(it.bodies_edited, edited), figure(it.requests_rejected, rejected, "bad"));
+  return [
+    (mode === "enforce" || enforced.requests > 0) && figures(
+      `What enforcing did to ${count(enforced.requests)} requests`, enforced,
+      ["warnings avoided", "warnings remain", "bodies edited", "requests rejected"]),
+    (mode === "observe" || observed.requests > 0) && figures(
+      `What enforcing would do to ${count(observed.requests)} observed requests`, observed,
+      ["warnings would be avoided", "warnings would remain", "bodies would be edited", "requests would be rejected"]),
+  ];
 }
 
-function reloadCard(reload) {
-  if (!reload) return card("Last reload", state("none"), "The config is the one read at the start.");
+function configCard({ last_reload: reload, config_since, now }) {
+  const inForce = `In force since ${clock(config_since, now)} UTC`;
+  if (!reload) return card("Last reload", state("none"), inForce);
   const waiting = reload.restart_required;
   const outcome = reload.problems.length ? "failed" : waiting.length ? "restart required" : "applied";
-  return card("Last reload", state(outcome), `${clock(reload.timestamp)} UTC`, reload.problems,
-    waiting.length > 0 && `Not in force: ${waiting.join(", ")}`);
+  return card("Last reload", state(outcome), inForce, waiting.length > 0 && `Not in force: ${waiting.join(", ")}`);
 }
 
-function healthCards({ upstream, exporter, last_reload, uninspected, window_seconds }) {
-  const lastError = (last) => last && `Last error, ${clock(last.timestamp)} UTC: ${last.error}`;
-  const total = Object.values(uninspected).reduce((sum, number) => sum + number, 0);
+function health(status) {
+  const { upstream, exporter, uninspected, unmatched_posts, window_seconds, now } = status;
+  const lastError = (last) => last && `Last error, ${clock(last.timestamp, now)} UTC: ${last.error}`;
+  const total = sum(Object.values(uninspected));
   return [
     card("Upstream", state(upstream.health), upstream.url,
       `${count(upstream.responses)} responses, ${count(upstream.errors)} errors in ${window_seconds} s`,
@@ -74,72 +50,58 @@ function healthCards({ upstream, exporter, last_reload, uninspected, window_seco
       exporter.health === "off" ? "Set tracing.endpoint to record traces."
         : `${count(exporter.spans_exported)} spans sent, ${count(exporter.spans_dropped)} dropped`,
       lastError(exporter.last_error)),
-    reloadCard(last_reload),
+    configCard(status),
     card("Forwarded uninspected", element("span", total ? "warn" : "dim", count(total)),
-      Object.entries(uninspected).map(([reason, number]) => `${count(number)} ${reason}`)),
+      Object.entries(uninspected).map(([reason, number]) => `${count(number)} ${reason}`),
+      unmatched_posts > 0 && `${count(unmatched_posts)} more POSTs matched no route`),
   ];
 }
 
-function traceLink({ trace_id, trace_url }) {
-  if (!trace_url) return element("code", "", trace_id ?? "–");
-  const link = element("a", "", element("code", "", trace_id));
-  return Object.assign(link, { href: trace_url, target: "_blank", rel: "noreferrer" });
+function summary({ mode, config, pod, version, started, now }, word) {
+  const isLeftOut = mode !== config.mode;
+  return [
+    state(word), " · mode ", element("strong", "", mode),
+    isLeftOut && ` (enforce_share ${config.enforce_share} leaves this pod out)`,
+    mode === "observe" && !isLeftOut && " (no request is changed)",
+    element("span", "dim", " · ", name(pod), ` · v${version} · up since ${clock(started, now)} UTC`),
+  ];
 }
 
 function draw(status) {
-  const observing = status.mode === "observe";
-  show("summary", state(status.state), " · mode ", element("strong", "", status.mode),
-    observing ? " (no request is changed)" : "",
-    element("span", "dim", ` · v${status.version} · up since ${clock(status.started)} UTC`));
-  show("findings", status.always_firing.map(finding),
-    status.config_warnings.map((text) => element("p", "notice warn", `Config warning: ${text}`)));
-  show("health", healthCards(status));
-  show("variants", table(status.variants.sort((a, b) => b.requests - a.requests),
-    "No decision request has been judged yet.", [
-      ["Variant", "name", (row) => [row.variant, inRoute(row.route)]],
-      ["Rule", "", (row) => row.rule === null ? "several" : [
-        element("code", "", row.rule), element("div", "dim", `${row.policy}, ${row.treatment}`)]],
-      ["Req/s", "number", (row) => decimal(row.requests_per_second)],
-      ["p99, ms", "number", (row) => decimal(row.p99_ms)],
-      ["Requests", "number", (row) => count(row.requests)],
-      ["Posteriors", "", (row) => tally(row.posteriors)],
-      ["Anomalies", "", (row) => tally(row.anomalies, "warn")],
-      [observing ? "Enforce would avoid" : "Warnings avoided", "number",
-        (row) => count(row.warnings_avoided)],
-    ]));
-  show("routes", table(status.routes, "There is none, so sordino only forwards.", [
-    ["Route", "name", (row) => row.route ?? "decision"],
-    ["Paths", "name", (row) => row.paths.map((path) => element("div", "", path))],
-    ["Reads", "name", (row) => row.reads],
-    ["Uninspected", "", (row) => tally(row.uninspected, "warn")],
-  ]));
-  show("legend", `Rate and p99 cover the last ${status.window_seconds} s; counts run from the start. `,
-    "A warning is avoided when fill or reject keeps an unmodified guard quiet.");
-  show("anomalies", table(status.recent_anomalies, "None.", [
-    ["Time, UTC", "", (row) => clock(row.timestamp)],
-    ["Kind", "warn", (row) => row.kind],
-    ["Variant", "name", (row) => [row.variant, inRoute(row.route)]],
-    ["Request", "name", (row) => [
-      row.request_id ?? "–", row.item === undefined ? null : element("div", "dim", `item ${row.item}`)]],
-    ["Missing", "name", (row) => row.missing.join(", ") || "–"],
-    ["Trace", "", traceLink],
-  ]));
   const omitUnset = (_, value) => value ?? undefined;
+  show("summary", summary(status, status.state));
+  show("findings", wrongNow(status));
+  show("ended", ended(status));
+  show("chart", chart(status));
+  show("effects", effects(status));
+  show("health", health(status));
+  show("variants", tables.variants(status));
+  show("legend", `Rate and p99 cover the last ${status.window_seconds} s; counts run from the start.`);
+  show("anomalies", tables.anomalies(status));
+  show("routes", tables.routes(status));
   show("config", element("pre", "", JSON.stringify(status.config, omitUnset, 2)));
 }
 
-async function refresh() {
-  const notice = document.getElementById("stale");
+/** `last` is the latest status, and when it came by this browser's clock. */
+function drawOutOfDate(last, error) {
+  if (!last) return show("stale", `sordino is not answering (${error.message}).`);
+  const { status, received } = last;
+  show("summary", summary(status, "not answering"));
+  show("stale", `sordino is not answering. Everything below is from ${clock(status.now, status.now)} UTC, `,
+    `${duration(received, Date.now())} ago.`);
+}
+
+async function refresh(last) {
+  let latest = last;
   try {
-    const response = await fetch("status.json", { signal: AbortSignal.timeout(5000) });
-    draw(await response.json());
-    notice.hidden = true;
+    const response = await fetch("status.json", { signal: AbortSignal.timeout(TIMEOUT_MS) });
+    latest = { status: await response.json(), received: Date.now() };
   } catch (error) {
-    notice.textContent = `sordino is not answering, so this page is out of date (${error.message}).`;
-    notice.hidden = false;
+    drawOutOfDate(last, error);
   }
-  document.body.classList.toggle("stale", !notice.hidden);
-  setTimeout(refresh, REFRESH_MS);
+  setTimeout(refresh, REFRESH_MS, latest);
+  document.body.classList.toggle("stale", latest === last);
+  if (latest !== last) draw(latest.status);
 }
 
 refresh();

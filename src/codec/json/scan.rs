@@ -8,17 +8,18 @@ use std::ops::Range;
 use compact_str::CompactString;
 use jiter::{Jiter, JiterError, JiterErrorType, JsonErrorType, Peek};
 
-use super::BOM;
+use super::{BOM, values};
 use crate::codec::Codec;
 use crate::codec::fields::{NodeId, ROOT, Role};
 use crate::codec::findings::{Findings, Found, Scanned};
-use crate::policy::{Actions, Entries, Given, Uninspected};
+use crate::codec::values::{ENTRY, Readings};
+use crate::policy::{Entries, Given, Rules, Uninspected};
 
 /// Positions in the result are offsets into the whole body, BOM included.
 pub(in crate::codec) fn scan<'c>(
     codec: &'c Codec,
     body: &[u8],
-    actions: &Actions,
+    rules: &Rules,
     Scanned { root, items, .. }: &mut Scanned<'c>,
 ) -> Result<(), Uninspected> {
     if body.is_empty() {
@@ -29,7 +30,7 @@ pub(in crate::codec) fn scan<'c>(
 
     let text = body.strip_prefix(BOM).unwrap_or(body);
     let (offset, json) = (body.len() - text.len(), Jiter::new(text).with_allow_inf_nan());
-    let mut scanner = Scanner { codec, body, offset, json, actions, items };
+    let mut scanner = Scanner { codec, body, offset, json, rules, items };
     match scanner.value(root, ROOT).and_then(|()| scanner.json.finish()) {
         Ok(()) if root.is_object() || root.tree[ROOT].role == Role::Items => Ok(()),
         Ok(()) => Err(Uninspected::NotAnObject),
@@ -48,7 +49,7 @@ struct Scanner<'c, 'b> {
     /// The length of the BOM, which `json` does not see.
     offset: usize,
     json: Jiter<'b>,
-    actions: &'b Actions,
+    rules: &'b Rules,
     items: &'b mut Vec<Findings<'c>>,
 }
 
@@ -157,8 +158,14 @@ impl<'c> Scanner<'c, '_> {
             return Ok(Found::Posteriors(Given::Empty, (start..self.position()).into()));
         }
         while let Some(action) = key {
-            entries.add(action, self.actions);
-            self.json.next_skip()?;
+            let action = entries.add(action, &self.rules.actions);
+            if let Some(values) = &self.codec.values {
+                let mut readings = values.unread();
+                values::read(&mut self.json, values, values.start, &mut readings)?;
+                self.codec.assess(action, &readings, self.rules, &mut entries);
+            } else {
+                self.json.next_skip()?;
+            }
             tail = self.position();
             key = self.json.next_key()?;
         }
@@ -174,18 +181,21 @@ impl<'c> Scanner<'c, '_> {
             return Ok(Found::Posteriors(Given::Empty, (start..self.position()).into()));
         }
         while let Some(peek) = next {
-            let shape = &self.codec.shape;
-            malformed |= match self.list_entry(peek, &mut buffer)? {
+            let (shape, mut readings) = (&self.codec.shape, self.codec.unread());
+            let action = match self.list_entry(peek, &mut buffer, &mut readings)? {
                 Entry::Named { is_integer } => {
                     // With a schema, a number and a name are known to be the same action or not.
                     if shape.action.field.is_none() {
-                        entries.note_type(&buffer, is_integer, self.actions);
+                        entries.note_type(&buffer, is_integer, &self.rules.actions);
                     }
-                    !shape.add(Some(&buffer), &mut entries, self.actions)
+                    shape.meant(Some(&buffer))
                 }
-                Entry::Unnamed => !shape.add(None, &mut entries, self.actions),
-                Entry::Invalid => true,
+                Entry::Unnamed => shape.meant(None),
+                Entry::Invalid => None,
             };
+            malformed |= action.is_none();
+            let action = action.and_then(|action| entries.add(action, &self.rules.actions));
+            self.codec.assess(action, &readings, self.rules, &mut entries);
             tail = self.position();
             next = self.json.array_step()?;
         }
@@ -194,18 +204,22 @@ impl<'c> Scanner<'c, '_> {
     }
 
     /// Reads one entry of a list, and leaves its action in `action` if it names one.
-    fn list_entry(&mut self, peek: Peek, action: &mut CompactString) -> Result<Entry, JiterError> {
+    fn list_entry(
+        &mut self,
+        peek: Peek,
+        action: &mut CompactString,
+        readings: &mut Readings,
+    ) -> Result<Entry, JiterError> {
         if peek != Peek::Object {
             self.json.known_skip(peek)?;
             return Ok(Entry::Invalid);
         }
         let (mut entry, step) = (Entry::Unnamed, &self.codec.shape.action);
         let mut key = self.json.known_object()?;
-        while let Some(is_action) =
-            key.map(|key| key == step.key || Some(key) == step.other_spelling())
-        {
-            let peek = self.json.peek()?;
-            if is_action {
+        let values = self.codec.values.as_ref();
+        while let Some(text) = key {
+            if text == step.key || Some(text) == step.other_spelling() {
+                let peek = self.json.peek()?;
                 entry = match name(&mut self.json, peek)? {
                     Some(name) => {
                         *action = name.into();
@@ -214,8 +228,11 @@ impl<'c> Scanner<'c, '_> {
                     None if peek == Peek::Null => Entry::Unnamed,
                     None => Entry::Invalid,
                 };
+            } else if let Some(values) = values {
+                let node = values.child(ENTRY, text);
+                values::read_or_skip(&mut self.json, values, node, readings)?;
             } else {
-                self.json.known_skip(peek)?;
+                self.json.next_skip()?;
             }
             key = self.json.next_key()?;
         }

@@ -45,14 +45,18 @@ impl Scalar {
 
     /// The digits of an integer, from its bits on the wire.
     pub(super) fn digits(self, bits: u64) -> CompactString {
+        self.value(bits).to_compact_string()
+    }
+
+    pub(super) fn value(self, bits: u64) -> i128 {
         let unzigzag = |bits: u64| (bits >> 1) as i64 ^ -((bits & 1) as i64);
         match self {
-            Self::Int32 => (bits as i32).to_compact_string(),
-            Self::Int64 => (bits as i64).to_compact_string(),
-            Self::Uint32 => (bits as u32).to_compact_string(),
-            Self::Uint64 | Self::String => bits.to_compact_string(),
-            Self::ZigZag32 => unzigzag(u64::from(bits as u32)).to_compact_string(),
-            Self::ZigZag64 => unzigzag(bits).to_compact_string(),
+            Self::Int32 => (bits as i32).into(),
+            Self::Int64 => (bits as i64).into(),
+            Self::Uint32 => (bits as u32).into(),
+            Self::Uint64 | Self::String => bits.into(),
+            Self::ZigZag32 => unzigzag(u64::from(bits as u32)).into(),
+            Self::ZigZag64 => unzigzag(bits).into(),
         }
     }
 }

@@ -10,14 +10,15 @@ use bytes::Buf;
 use compact_str::CompactString;
 use prost::encoding::{DecodeContext, WireType, decode_key, decode_varint, skip_field};
 
-use super::{FrameId, Frames, Scalar, WireField};
+use super::{FrameId, Frames, Scalar, WireField, values};
 use crate::codec::Codec;
 use crate::codec::fields::{NodeId, ROOT, Role};
 use crate::codec::findings::{Findings, Found, Scanned, Site};
-use crate::policy::{Actions, Entries, Given, Uninspected};
+use crate::codec::values::{ENTRY, Readings};
+use crate::policy::{Entries, Given, Rules, Uninspected};
 
 /// The message does not parse.
-struct Invalid;
+pub(super) struct Invalid;
 
 impl From<prost::DecodeError> for Invalid {
     fn from(_: prost::DecodeError) -> Self {
@@ -28,29 +29,29 @@ impl From<prost::DecodeError> for Invalid {
 pub(in crate::codec) fn scan<'c>(
     codec: &'c Codec,
     body: &[u8],
-    actions: &Actions,
+    rules: &Rules,
     Scanned { root, items, frames }: &mut Scanned<'c>,
 ) -> Result<(), Uninspected> {
-    let mut scanner = Scanner { codec, body, actions, items, frames };
+    let mut scanner = Scanner { codec, body, rules, items, frames };
     scanner.message(root, ROOT, 0..body.len(), None).or(Err(Uninspected::InvalidProtobuf))
 }
 
 /// One field on the wire. The ranges are offsets into the whole body.
-struct Record {
-    number: u32,
-    wire_type: WireType,
+pub(super) struct Record {
+    pub(super) number: u32,
+    pub(super) wire_type: WireType,
     whole: Range<usize>,
     /// Where a length is written, if the field has one.
     prefix: Range<usize>,
     /// The bytes that the length covers.
-    content: Range<usize>,
+    pub(super) content: Range<usize>,
     /// The value of a number.
-    bits: u64,
+    pub(super) bits: u64,
 }
 
 impl Record {
     /// Reads the field at the start of `within`, and moves that start behind it.
-    fn read(body: &[u8], within: &mut Range<usize>) -> Result<Self, Invalid> {
+    pub(super) fn read(body: &[u8], within: &mut Range<usize>) -> Result<Self, Invalid> {
         let mut rest = &body[within.clone()];
         let position = |rest: &[u8]| within.end - rest.len();
         let (number, wire_type) = decode_key(&mut rest)?;
@@ -75,7 +76,7 @@ impl Record {
         Ok(Self { number, wire_type, whole, prefix, content, bits })
     }
 
-    fn is(&self, field: &WireField) -> bool {
+    pub(super) fn is(&self, field: &WireField) -> bool {
         self.number == field.number && self.wire_type == field.wire_type
     }
 
@@ -92,7 +93,7 @@ impl Record {
 struct Scanner<'c, 'b> {
     codec: &'c Codec,
     body: &'b [u8],
-    actions: &'b Actions,
+    rules: &'b Rules,
     items: &'b mut Vec<Findings<'c>>,
     frames: &'b mut Frames,
 }
@@ -170,8 +171,11 @@ impl<'c> Scanner<'c, '_> {
             Found::Posteriors(Given::Entries(earlier), _) => earlier,
             _ => Entries::default(),
         };
-        let action = self.action(record.content.clone())?;
-        self.codec.shape.add(action.as_deref(), &mut entries, self.actions);
+        let mut readings = self.codec.unread();
+        let action = self.read_entry(record.content.clone(), &mut readings)?;
+        let action = self.codec.shape.meant(action.as_deref());
+        let action = action.and_then(|action| entries.add(action, &self.rules.actions));
+        self.codec.assess(action, &readings, self.rules, &mut entries);
         let behind = Site { range: record.whole.end..record.whole.end, frame };
         findings.found[node] = Found::Posteriors(Given::Entries(entries), behind);
         match findings.copies.last_mut() {
@@ -183,8 +187,12 @@ impl<'c> Scanner<'c, '_> {
         Ok(())
     }
 
-    /// The action that an entry names, unless it leaves that to the default.
-    fn action(&self, mut entry: Range<usize>) -> Result<Option<CompactString>, Invalid> {
+    /// Gives the action that an entry names, unless it leaves that to the default.
+    fn read_entry(
+        &self,
+        mut entry: Range<usize>,
+        readings: &mut Readings,
+    ) -> Result<Option<CompactString>, Invalid> {
         let (key, rivals) = self.codec.action_field.as_ref().expect("the route has a schema");
         let mut action = None;
         while !entry.is_empty() {
@@ -193,6 +201,9 @@ impl<'c> Scanner<'c, '_> {
                 Some(scalar) if record.is(key) => action = Some(record.name(scalar, self.body)?),
                 _ if rivals.iter().any(|rival| record.is(rival)) => action = None,
                 _ => {}
+            }
+            if let Some(values) = &self.codec.values {
+                values::read(&record, self.body, values, ENTRY, readings);
             }
         }
         Ok(action)

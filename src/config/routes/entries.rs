@@ -10,7 +10,7 @@ use crate::codec::{Entry, EnumNames, Shape, Step, json, protobuf};
 use crate::config::file;
 use crate::policy::{Name, Rules, Treatment};
 
-fn entry_type(posteriors: &FieldDescriptor) -> MessageDescriptor {
+pub(super) fn entry_type(posteriors: &FieldDescriptor) -> MessageDescriptor {
     posteriors.kind().as_message().expect("posteriors are a map or a repeated message").clone()
 }
 
@@ -67,10 +67,7 @@ pub(super) fn entries(
             section.first_error(&path, message);
         }
     }
-    let prior_of = |action: &Name| match keys.priors.get_key_value(&action.to_string()) {
-        Some((key, prior)) => Some((vec!["priors", key], prior)),
-        None => keys.prior.as_ref().map(|prior| (vec!["prior"], prior)),
-    };
+    let prior_of = |action: &Name| prior_of(keys, action);
     let mut is_filled = vec![false; actions.len()];
     for rule in rules.iter().filter(|rule| rule.treatment == Treatment::Fill) {
         rule.required.indices().iter().for_each(|&index| is_filled[index] = true);
@@ -112,6 +109,17 @@ pub(super) fn entries(
     };
     let all = actions.iter().zip(is_filled);
     all.map(|(action, is_filled)| entry(action, is_filled).unwrap_or_default()).collect()
+}
+
+/// An action's prior, after the path of the key that has it.
+pub(super) fn prior_of<'k>(
+    keys: &'k file::Decision,
+    action: &Name,
+) -> Option<(Vec<&'k str>, &'k Value)> {
+    match keys.priors.get_key_value(&action.to_string()) {
+        Some((key, prior)) => Some((vec!["priors", key], prior)),
+        None => keys.prior.as_ref().map(|prior| (vec!["prior"], prior)),
+    }
 }
 
 /// `default_action` and the keys of `priors` have to be actions, unless they are inherited.

@@ -40,6 +40,7 @@ pub(super) fn layout(
     reader.layout.variant = reader.field(section, "variant", &keys.fields.variant);
     reader.layout.segment = reader.field(section, "segment", &keys.fields.segment);
     reader.layout.request_id = reader.field(section, "request_id", &keys.fields.request_id);
+    reader.layout.caller = reader.field(section, "caller", &keys.fields.caller);
 
     let Reader { mut layout, envelope, .. } = reader;
     let default_of = |field: &Field| leaves(field).next().and_then(default_name);
@@ -127,7 +128,7 @@ pub(super) fn field_of(message: &MessageDescriptor, name: &str) -> Result<FieldD
 }
 
 /// A dotted path, followed through `within` if there is a schema.
-fn steps(path: &str, within: Option<&MessageDescriptor>) -> Result<Vec<Step>, String> {
+pub(super) fn steps(path: &str, within: Option<&MessageDescriptor>) -> Result<Vec<Step>, String> {
     let keys: Vec<&str> = path.split('.').collect();
     if keys.contains(&"") || keys.len() > MAX_PATH_DEPTH {
         return Err(format!("`{path}` is not a dotted path such as context.policy.name"));

@@ -9,13 +9,19 @@ use super::fields::leaves;
 use super::section::{Section, advice};
 use crate::codec::protobuf::Scalar;
 use crate::codec::{Layout, Shape};
-use crate::config::file::VariantPolicy;
+use crate::config::file::{Mode, VariantPolicy};
 use crate::policy::{Actions, Name, Policy, Required, Rule, Rules, Treatment};
 
 /// What `suggest` writes where traffic cannot tell.
 const PLACEHOLDER: &str = "REPLACE_ME";
 
-pub(super) fn rules(section: &mut Section<'_>, layout: &Layout, shape: &Shape) -> Rules {
+/// `mode` is that of the whole file.
+pub(super) fn rules(
+    section: &mut Section<'_>,
+    layout: &Layout,
+    shape: &Shape,
+    mode: Mode,
+) -> Rules {
     let keys = section.keys;
     let mut listed = HashSet::new();
     check_actions(section, &["actions"], &keys.actions, shape, &mut listed);
@@ -57,17 +63,37 @@ pub(super) fn rules(section: &mut Section<'_>, layout: &Layout, shape: &Shape) -
                 Arc::new(Required::new(own, &optional, &mut actions))
             },
         );
-        let (pattern, ignore) = (pattern.clone(), rule.ignore.iter().copied().collect());
-        rules.push(Rule { pattern, policy, treatment: rule.treatment, required, ignore });
+        rules.push(Rule {
+            pattern: pattern.clone(),
+            policy,
+            treatment: rule.treatment,
+            required,
+            ignore: rule.ignore.iter().copied().collect(),
+            detects_reset: rule.detect_reset,
+            only_observes: only_observes(section, &["variants", pattern, "mode"], rule.mode, mode),
+        });
     }
+    let own_mode = keys.unknown_variant.mode;
     let unknown = Rule {
         pattern: "unknown_variant".into(),
         policy: Policy::Unknown,
         treatment: keys.unknown_variant.treatment,
         required: usual,
         ignore: keys.unknown_variant.ignore.iter().copied().collect(),
+        detects_reset: false,
+        only_observes: only_observes(section, &["unknown_variant", "mode"], own_mode, mode),
     };
     Rules::new(actions, rules, unknown)
+}
+
+/// The file's `mode: observe` is the switch that stops every edit, so no rule overrides it.
+fn only_observes(section: &mut Section<'_>, path: &[&str], own: Option<Mode>, mode: Mode) -> bool {
+    if own == Some(Mode::Enforce) && mode == Mode::Observe {
+        let advice = "has no effect while the file's `mode` is observe; to enforce this rule \
+                      alone, set that to enforce and give the other rules `mode: observe`";
+        section.warn(path, advice);
+    }
+    own == Some(Mode::Observe)
 }
 
 fn check_actions(

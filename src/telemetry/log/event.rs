@@ -12,7 +12,8 @@ use super::format::Line;
 use crate::config::Mode;
 use crate::net::Permit;
 use crate::policy::{Anomaly, State, Treatment};
-use crate::telemetry::{Fault, Finding, VariantCounts};
+use crate::telemetry::activity::{EndedFinding, Finding, JudgingNothing};
+use crate::telemetry::{Fault, VariantCounts};
 
 /// RFC 3339, in UTC.
 pub fn timestamp(time: SystemTime) -> String {
@@ -32,8 +33,12 @@ pub struct AnomalyLine {
     pub variant: String,
     pub segment: Option<String>,
     pub request_id: Option<String>,
+    pub caller: Option<String>,
     pub missing: Vec<String>,
     pub unknown_action: Option<String>,
+    /// The entry and the value in it that are invalid or stale.
+    pub action: Option<String>,
+    pub key: Option<String>,
     pub posteriors: State,
     pub treatment: Treatment,
     pub trace_id: Option<String>,
@@ -57,7 +62,9 @@ pub enum Event {
         variant: String,
         suppressed: u64,
     },
-    AlwaysFiring(Finding),
+    AlwaysFiring(Box<Finding>),
+    AlwaysFiringEnded(Box<EndedFinding>),
+    JudgingNothing(Box<JudgingNothing>),
     Fault {
         fault: Fault,
         error: String,
@@ -122,6 +129,10 @@ impl Event {
                 json!({"kind": kind, "route": route, "variant": variant, "suppressed": suppressed}),
             ),
             Self::AlwaysFiring(finding) => (Level::WARN, "always_firing", json!(finding)),
+            Self::AlwaysFiringEnded(finding) => {
+                (Level::INFO, "always_firing_ended", json!(finding))
+            }
+            Self::JudgingNothing(finding) => (Level::WARN, "judging_nothing", json!(finding)),
             Self::Fault { fault, error, route, trace_id } => (
                 Level::ERROR,
                 fault.event(),

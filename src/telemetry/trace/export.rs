@@ -1,4 +1,4 @@
-//! The thread that sends spans to the collector.
+//! The thread that sends spans to the collector, and tries again as OTLP asks.
 
 use std::io;
 use std::sync::Arc;
@@ -6,55 +6,75 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::mpsc::Sender;
 use std::time::Duration;
 
+use bytes::Bytes;
 use opentelemetry::KeyValue;
-use opentelemetry_otlp::SpanExporter;
+use opentelemetry_proto::tonic::collector::trace::v1::{
+    ExportTracePartialSuccess, ExportTraceServiceRequest,
+};
+use opentelemetry_proto::transform::common::tonic::ResourceAttributesWithSchema;
+use opentelemetry_proto::transform::trace::tonic::group_spans_by_resource_and_scope;
 use opentelemetry_sdk::Resource;
-use opentelemetry_sdk::trace::SpanExporter as _;
-use tokio::runtime::{self, Runtime};
+use opentelemetry_sdk::resource::TelemetryResourceDetector;
+use tokio::time::{Instant, timeout, timeout_at};
 
 use super::record::{Batch, Record};
-use super::{BATCH, Tracer, transport};
+use super::transport::{Failure, Transport};
+use super::{BATCH, Tracer};
 use crate::config;
 use crate::telemetry::{Fault, Telemetry};
 
 /// How long a span waits for its batch to fill.
 const INTERVAL: Duration = Duration::from_secs(1);
+const FIRST_BACKOFF: Duration = Duration::from_millis(100);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(2);
+/// A collector cannot ask for a longer pause than this.
+const LONGEST_PAUSE: Duration = Duration::from_secs(600);
 
 pub struct Exporter {
-    runtime: Runtime,
-    otlp: SpanExporter,
+    transport: Transport,
+    resource: ResourceAttributesWithSchema,
     timeout: Duration,
+    /// The end of the pause that the collector has asked for.
+    quiet_until: Instant,
     _alive: Sender<()>,
 }
 
 impl Exporter {
-    pub(super) fn new(settings: &config::Exporter, alive: Sender<()>) -> io::Result<Self> {
-        let runtime = runtime::Builder::new_current_thread().enable_all().build()?;
-        let mut otlp = {
-            let _inside = runtime.enter();
-            transport::connect(settings)
-                .map_err(|error| io::Error::other(format!("cannot set up tracing: {error}")))?
-        };
-        let version = KeyValue::new("service.version", env!("CARGO_PKG_VERSION"));
-        let resource = Resource::builder().with_service_name(settings.service_name.clone());
-        otlp.set_resource(&resource.with_attribute(version).build());
-        Ok(Self { runtime, otlp, timeout: settings.timeout, _alive: alive })
+    pub(super) fn new(settings: &config::Exporter, alive: Sender<()>) -> Self {
+        let given = settings.resource_attributes.iter();
+        let resource = Resource::builder_empty()
+            .with_detector(Box::new(TelemetryResourceDetector))
+            .with_attributes(given.map(|(key, value)| KeyValue::new(key.clone(), value.clone())))
+            .with_service_name(settings.service_name.clone())
+            .with_attribute(KeyValue::new("service.version", env!("CARGO_PKG_VERSION")));
+        Self {
+            transport: Transport::new(settings),
+            resource: (&resource.build()).into(),
+            timeout: settings.timeout,
+            quiet_until: Instant::now(),
+            _alive: alive,
+        }
     }
 
-    pub fn spawn(self, telemetry: Arc<Telemetry>) -> io::Result<()> {
-        let run = move || {
-            if let Some(tracer) = &telemetry.tracer {
-                self.runtime.block_on(self.run(tracer, &telemetry));
+    pub fn spawn(mut self, telemetry: Arc<Telemetry>) -> io::Result<()> {
+        // A runtime must not be dropped inside another, so it is made on its own thread.
+        let run = move || match tokio::runtime::Builder::new_current_thread().enable_all().build() {
+            Ok(runtime) => {
+                if let Some(tracer) = &telemetry.tracer {
+                    runtime.block_on(self.run(tracer, &telemetry));
+                }
+                // A name look-up that hangs must not hold up the shutdown.
+                runtime.shutdown_background();
             }
-            // A name look-up that hangs must not hold up the shutdown.
-            self.runtime.shutdown_background();
-            drop(self._alive);
+            Err(error) => telemetry.fault(Fault::Export, &error),
         };
         std::thread::Builder::new().name("spans".into()).spawn(run).map(drop)
     }
 
-    async fn run(&self, tracer: &Tracer, telemetry: &Telemetry) {
+    async fn run(&mut self, tracer: &Tracer, telemetry: &Telemetry) {
         loop {
+            // Spans wait in the queue, and not against their time-out.
+            wait_until(self.quiet_until, tracer).await;
             let finishing = tracer.finishing.load(SeqCst);
             let records = next_batch(tracer);
             let more = records.len() == BATCH;
@@ -64,29 +84,69 @@ impl Exporter {
             match (more, finishing) {
                 (true, _) => {}
                 (false, true) => return,
-                (false, false) => {
-                    drop(tokio::time::timeout(INTERVAL, tracer.wake.notified()).await)
-                }
+                (false, false) if tracer.finishing.load(SeqCst) => {}
+                (false, false) => drop(timeout(INTERVAL, tracer.wake.notified()).await),
             }
         }
     }
 
-    async fn export(&self, records: Vec<Record>, tracer: &Tracer, telemetry: &Telemetry) {
+    async fn export(&mut self, records: Vec<Record>, tracer: &Tracer, telemetry: &Telemetry) {
         let spans = Batch::of(records).spans;
         let count = spans.len() as u64;
-        // The exporter's own time-out is for each of its attempts.
-        let result = match tokio::time::timeout(self.timeout, self.otlp.export(spans)).await {
-            Ok(result) => result.map_err(io::Error::other),
-            Err(_) => Err(io::Error::other("the collector did not answer within tracing.timeout")),
-        };
-        *tracer.last_export.lock() = Some(result.is_ok());
-        match result {
-            Ok(()) => telemetry.counters.spans_exported.add(count),
-            Err(error) => {
-                telemetry.counters.spans_dropped.add(count);
-                telemetry.fault(Fault::Export, &error);
+        let resource_spans = group_spans_by_resource_and_scope(spans, &self.resource);
+        let body = self.transport.encode(&ExportTraceServiceRequest { resource_spans });
+        let (lost, cause) = match self.deliver(body, tracer).await {
+            Ok(ExportTracePartialSuccess { rejected_spans, error_message }) => {
+                let lost = u64::try_from(rejected_spans).unwrap_or(0).min(count);
+                (lost, format!("it rejected {lost} of {count} spans: {error_message}"))
             }
+            Err(cause) => (count, cause),
+        };
+        *tracer.last_export.lock() = Some(lost == 0);
+        telemetry.counters.spans_exported.add(count - lost);
+        if lost > 0 {
+            telemetry.counters.spans_dropped.add(lost);
+            let error = io::Error::other(format!("{}: {cause}", self.transport.endpoint()));
+            telemetry.fault(Fault::Export, &error);
         }
+    }
+
+    /// Tries until the time-out. During a shutdown it tries once more, at once.
+    async fn deliver(
+        &mut self,
+        body: Bytes,
+        tracer: &Tracer,
+    ) -> Result<ExportTracePartialSuccess, String> {
+        let (deadline, mut backoff) = (Instant::now() + self.timeout, FIRST_BACKOFF);
+        let mut failure = Failure::passing("it has asked for a pause".into());
+        while self.quiet_until <= Instant::now() {
+            let is_last = tracer.finishing.load(SeqCst);
+            failure = match timeout_at(deadline, self.transport.send(body.clone())).await {
+                Ok(Ok(answer)) => return Ok(answer),
+                Ok(Err(failure)) => failure,
+                Err(_) => {
+                    self.transport.disconnect();
+                    Failure::passing("it did not answer within tracing.timeout".into())
+                }
+            };
+            self.quiet_until =
+                Instant::now() + failure.pause.unwrap_or_default().min(LONGEST_PAUSE);
+            let next =
+                self.quiet_until.max(Instant::now() + backoff.mul_f64(0.5 + fastrand::f64()));
+            if is_last || !failure.may_retry || next >= deadline {
+                break;
+            }
+            wait_until(next, tracer).await;
+            backoff = (backoff * 2).min(LONGEST_BACKOFF);
+        }
+        Err(failure.cause)
+    }
+}
+
+/// A shutdown cuts the wait short.
+async fn wait_until(moment: Instant, tracer: &Tracer) {
+    while Instant::now() < moment && !tracer.finishing.load(SeqCst) {
+        let _ = timeout_at(moment, tracer.wake.notified()).await;
     }
 }
 

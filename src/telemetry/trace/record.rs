@@ -15,8 +15,9 @@ use opentelemetry_sdk::trace::{SpanData, SpanEvents};
 
 use super::context::Identity;
 use crate::config::{Address, Config};
-use crate::policy::{Anomalies, Treatment, Uninspected};
+use crate::policy::{Anomalies, Uninspected};
 use crate::route::Inspection;
+use crate::telemetry::counters::Treated;
 use crate::telemetry::variants::NONE;
 use crate::telemetry::{Fault, MAX_TEXT, Origin, clipped};
 
@@ -28,6 +29,7 @@ pub struct Judged {
     variant: Option<CompactString>,
     /// Of the first item with an anomaly, or else of the first.
     request_id: Option<CompactString>,
+    caller: Option<CompactString>,
     /// The policy, the state and the treatment.
     words: [&'static str; 3],
     anomalies: Anomalies,
@@ -48,11 +50,13 @@ impl Judged {
         let count = items.len();
         let first = items.iter_mut().flatten().min_by_key(|it| it.anomalies.is_empty())?;
         let (variant, request_id) = (first.variant.clone(), first.request_id.take());
+        let caller = first.caller.take();
         let is_shared = count == 1 || items.iter().flatten().all(|it| it.variant == variant);
         let variant = if is_shared { variant } else { Some("mixed".into()) };
         Some(Self {
             variant,
             request_id,
+            caller,
             words,
             anomalies,
             missing,
@@ -64,8 +68,7 @@ impl Judged {
 /// What became of a request.
 #[derive(Default)]
 pub struct Outcome {
-    /// The furthest that any item's treatment goes.
-    pub treatment: Option<Treatment>,
+    pub treated: Treated,
     pub judged: Option<Judged>,
     pub uninspected: Option<Uninspected>,
     pub forwarded: Option<Instant>,
@@ -230,6 +233,8 @@ impl Record {
         span.attributes.extend(
             judged.request_id.map(|id| KeyValue::new("sordino.request_id", id.into_string())),
         );
+        span.attributes
+            .extend(judged.caller.map(|it| KeyValue::new("sordino.caller", it.into_string())));
         span.attributes
             .extend(judged.items.map(|count| KeyValue::new("sordino.items", count as i64)));
         // Backends list attributes in order, and these are what a reader has come for.

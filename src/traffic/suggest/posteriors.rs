@@ -130,6 +130,10 @@ impl<'s> Posteriors<'s> {
         this
     }
 
+    pub(super) fn entries(&self) -> Option<&'s Entries> {
+        self.field.map(entries)
+    }
+
     /// A route with a schema is of use only if that has a place for posteriors.
     pub(super) fn check_against(&self, route: &Route) -> Result<(), Error> {
         match &route.method {

@@ -45,7 +45,7 @@ pub(super) fn document(
         yaml.line(0, "sordino:", "");
         yaml.line(1, "ports:", "");
         let port = if is_taken { "proxy: 8081" } else { "proxy: 8080" };
-        yaml.line(2, port, "ASSUMED: the port that the Service targets");
+        yaml.line(2, port, "ASSUMED to be free in the pod");
         yaml.line(1, "config:", "");
         yaml.base = 2;
     }
@@ -126,6 +126,7 @@ impl Draft<'_> {
         }
         self.fields(yaml);
         self.actions(yaml);
+        self.checks(yaml);
         self.rules(yaml);
     }
 

@@ -4,6 +4,7 @@ use indexmap::IndexMap;
 use jiter::JsonValue;
 use serde_json::Value;
 
+use super::checks::EntryValues;
 use crate::codec::fold;
 use crate::codec::json::BOM;
 use crate::traffic::Skip;
@@ -12,9 +13,9 @@ const MAX_DEPTH: usize = 8;
 const MAX_FIELDS: usize = 256;
 /// An object with more members is data, not structure, and only its telling keys are followed.
 const MAX_MEMBERS: usize = 64;
-const MAX_ENTRY_KEYS: usize = 12;
+pub(super) const MAX_ENTRY_KEYS: usize = 12;
 pub(super) const MAX_VALUES: usize = 512;
-const MAX_TEXT_BYTES: usize = 256;
+pub(super) const MAX_TEXT_BYTES: usize = 256;
 /// The entries of a field from which the form of a prior is taken.
 const PRIOR_SAMPLES: u64 = 500;
 
@@ -85,6 +86,7 @@ pub(super) struct Entries {
     pub(super) numeric: u64,
     /// Entries as JSON, with neutral values in place of the callers'.
     pub(super) forms: Counts,
+    pub(super) values: EntryValues,
 }
 
 impl Entries {
@@ -94,6 +96,7 @@ impl Entries {
             |value: &JsonValue<'_>| matches!(value, JsonValue::Int(_) | JsonValue::Float(_));
         for entry in entries {
             self.entries += 1;
+            self.values.add(entry);
             self.numeric += u64::from(match entry {
                 JsonValue::Object(members) => members.iter().any(|(_, value)| is_number(value)),
                 JsonValue::Array(items) => items.iter().any(is_number),

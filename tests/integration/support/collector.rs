@@ -1,7 +1,10 @@
 //! An OTLP receiver that speaks gRPC or HTTP/protobuf, with or without TLS.
 
+use std::collections::VecDeque;
 use std::convert::Infallible;
+use std::io::Read;
 use std::sync::Arc;
+use std::time::Instant;
 
 use bytes::Bytes;
 use http::{HeaderMap, Request, Response};
@@ -9,7 +12,9 @@ use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 use hyper::server::conn::{http1, http2};
 use hyper_util::rt::{TokioExecutor, TokioIo};
-use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
+use opentelemetry_proto::tonic::collector::trace::v1::{
+    ExportTracePartialSuccess, ExportTraceServiceRequest, ExportTraceServiceResponse,
+};
 use opentelemetry_proto::tonic::common::v1::{KeyValue, any_value::Value};
 use opentelemetry_proto::tonic::trace::v1::Span;
 use parking_lot::Mutex;
@@ -28,7 +33,19 @@ pub struct Received {
     /// Of the latest export.
     pub path: String,
     pub headers: HeaderMap,
+    pub query: Option<String>,
     pub resource: Vec<KeyValue>,
+    pub attempts: Vec<Instant>,
+    /// What the next exports get. After these, each is accepted.
+    pub replies: VecDeque<Reply>,
+}
+
+pub enum Reply {
+    /// 503 or `UNAVAILABLE`, with the seconds to wait.
+    Busy(u8),
+    /// 400 or `INVALID_ARGUMENT`.
+    Refused,
+    RejectsOneSpan,
 }
 
 pub struct Collector {
@@ -42,8 +59,14 @@ pub struct Collector {
 
 impl Collector {
     pub fn start(protocol: &str, tls: bool) -> Self {
+        Self::on(super::unused_address().1, protocol, tls)
+    }
+
+    /// Begins to listen on a socket that is bound.
+    pub fn on(socket: socket2::Socket, protocol: &str, tls: bool) -> Self {
         let grpc = protocol == "grpc";
-        let listener = RUNTIME.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
+        socket.listen(16).and_then(|()| socket.set_nonblocking(true)).unwrap();
+        let listener = RUNTIME.block_on(async { TcpListener::from_std(socket.into()) }).unwrap();
         let url =
             format!("{}://{}", if tls { "https" } else { "http" }, listener.local_addr().unwrap());
         let (certificate, acceptor) = self_signed(grpc);
@@ -118,16 +141,54 @@ async fn receive(
     // A gRPC message follows a flag and its length.
     let framing = if grpc { 5 } else { 0 };
     let mut received = received.lock();
-    (received.path, received.headers) = (head.uri.path().into(), head.headers);
-    for resource in ExportTraceServiceRequest::decode(&body[framing..]).unwrap().resource_spans {
-        received.resource = resource.resource.unwrap().attributes;
-        received.spans.extend(resource.scope_spans.into_iter().flat_map(|scope| scope.spans));
+    let mut message = body[framing..].to_vec();
+    if head.headers.get(if grpc { "grpc-encoding" } else { "content-encoding" }).is_some() {
+        message.clear();
+        flate2::read::GzDecoder::new(&body[framing..]).read_to_end(&mut message).unwrap();
     }
-    let status = HeaderMap::from_iter([("grpc-status".parse().unwrap(), 0.into())]);
-    let body =
-        Full::from(vec![0; framing]).with_trailers(async move { grpc.then_some(Ok(status)) });
+    (received.path, received.query) = (head.uri.path().into(), head.uri.query().map(Into::into));
+    received.headers = head.headers;
+    received.attempts.push(Instant::now());
+
     let content_type = if grpc { "application/grpc" } else { "application/x-protobuf" };
-    Ok(Response::builder().header("content-type", content_type).body(body).unwrap())
+    let mut response = Response::builder().header("content-type", content_type);
+    let (mut answer, mut statuses) = (ExportTraceServiceResponse::default(), (200, 0));
+    match received.replies.pop_front() {
+        Some(Reply::Busy(seconds)) if grpc => {
+            (statuses, response) =
+                ((503, 14), response.header("grpc-status-details-bin", retry_info(seconds)));
+        }
+        Some(Reply::Busy(seconds)) => {
+            (statuses, response) = ((503, 14), response.header("retry-after", u16::from(seconds)));
+        }
+        Some(Reply::Refused) => statuses = (400, 3),
+        Some(Reply::RejectsOneSpan) => {
+            let error_message = "over quota".into();
+            answer.partial_success =
+                Some(ExportTracePartialSuccess { rejected_spans: 1, error_message });
+        }
+        None => {
+            for resource in ExportTraceServiceRequest::decode(&*message).unwrap().resource_spans {
+                received.resource = resource.resource.unwrap().attributes;
+                received
+                    .spans
+                    .extend(resource.scope_spans.into_iter().flat_map(|scope| scope.spans));
+            }
+        }
+    }
+    let answer = answer.encode_to_vec();
+    let body = [&[0, 0, 0, 0, answer.len() as u8][..framing], &answer].concat();
+    let status = HeaderMap::from_iter([("grpc-status".parse().unwrap(), statuses.1.into())]);
+    let body = Full::from(body).with_trailers(async move { grpc.then_some(Ok(status)) });
+    Ok(response.status(if grpc { 200 } else { statuses.0 }).body(body).unwrap())
+}
+
+/// A `google.rpc.Status` whose one detail is a `RetryInfo`.
+fn retry_info(seconds: u8) -> String {
+    let field = |number: u8, bytes: &[u8]| [&[number << 3 | 2, bytes.len() as u8], bytes].concat();
+    let kind = field(1, b"type.googleapis.com/google.rpc.RetryInfo");
+    let status = field(3, &[kind, field(2, &field(1, &[1 << 3, seconds]))].concat());
+    base64::Engine::encode(&base64::prelude::BASE64_STANDARD, status)
 }
 
 pub fn hex(bytes: &[u8]) -> String {

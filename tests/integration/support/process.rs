@@ -104,6 +104,14 @@ pub fn config(changes: Value) -> Value {
     merged(merged(cases, ports), changes)
 }
 
+/// Lines plus summaries, for one kind.
+pub fn accounted(log: &[Value], kind: &str) -> u64 {
+    let lines = log.iter().filter(|line| line["kind"] == kind);
+    lines
+        .map(|line| line["suppressed"].as_u64().unwrap_or(u64::from(line["event"] == "anomaly")))
+        .sum()
+}
+
 pub fn events(lines: &[Value], event: &str) -> Vec<Value> {
     lines.iter().filter(|line| line["event"] == event).cloned().collect()
 }

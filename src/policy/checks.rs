@@ -1,0 +1,142 @@
+//! What the values in each entry of the posteriors must hold.
+
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use super::{Actions, Anomaly, Name};
+
+/// The end of the year 9999. A later time is in another unit, and would never turn stale.
+const LATEST_SECONDS: f64 = 253_402_300_799.0;
+
+/// What an entry has under one key.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Reading {
+    Absent,
+    Number(f64),
+    /// A number in quotes, where no schema says that it may be.
+    QuotedNumber(f64),
+    /// Seconds since 1970.
+    Time(f64),
+    Other,
+}
+
+/// Any of the bounds may be absent.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Range {
+    pub above: Option<f64>,
+    pub min: Option<f64>,
+    pub max: Option<f64>,
+    pub below: Option<f64>,
+}
+
+impl Range {
+    pub fn holds(&self, number: f64) -> bool {
+        number.is_finite()
+            && self.above.is_none_or(|above| number > above)
+            && self.min.is_none_or(|min| number >= min)
+            && self.max.is_none_or(|max| number <= max)
+            && self.below.is_none_or(|below| number < below)
+    }
+}
+
+#[derive(Debug)]
+pub struct Check {
+    /// As the config has it.
+    pub key: String,
+    /// The index of its value among an entry's readings.
+    pub reading: usize,
+    pub range: Range,
+    pub max_age: Option<Duration>,
+}
+
+#[derive(Debug, Default)]
+pub struct Checks {
+    pub keys: Vec<Check>,
+    /// By the index of the action: its prior's numbers, each with the index of its reading. It is
+    /// empty unless a rule detects resets.
+    pub priors: Vec<Vec<(usize, Reading)>>,
+}
+
+/// What the checks make of one entry. Keys are indices into [`Checks::keys`].
+#[derive(Debug, Clone, Copy)]
+pub struct Assessment {
+    action: usize,
+    invalid: Option<usize>,
+    /// When the first of its times turns stale, and its key.
+    expiry: Option<(f64, usize)>,
+    is_prior: bool,
+}
+
+/// The entry and the key that an anomaly is about.
+#[derive(Debug, Clone, Copy)]
+pub struct Flaw<'j> {
+    pub kind: Anomaly,
+    pub action: &'j Name,
+    pub key: &'j str,
+}
+
+impl Checks {
+    pub fn has_ages(&self) -> bool {
+        self.keys.iter().any(|check| check.max_age.is_some())
+    }
+
+    pub fn assess(&self, action: usize, reading: impl Fn(usize) -> Reading) -> Assessment {
+        let prior = self.priors.get(action).map_or(&[][..], Vec::as_slice);
+        let is_prior = prior.iter().all(|&(index, value)| reading(index) == value);
+        let mut assessment = Assessment { action, invalid: None, expiry: None, is_prior };
+        for (key, check) in self.keys.iter().enumerate() {
+            match (reading(check.reading), check.max_age) {
+                (Reading::Number(number), None) if check.range.holds(number) => {}
+                (Reading::Number(time) | Reading::Time(time), Some(age))
+                    if check.range.holds(time) && time <= LATEST_SECONDS =>
+                {
+                    assessment.expires(Some((time + age.as_secs_f64(), key)));
+                }
+                _ => assessment.invalid = assessment.invalid.or(Some(key)),
+            }
+        }
+        assessment
+    }
+
+    /// The first invalid entry, and the first stale one. Without `now`, none is stale.
+    pub(super) fn flaws<'j>(
+        &'j self,
+        entries: &[Assessment],
+        now: Option<SystemTime>,
+        actions: &'j Actions,
+    ) -> Vec<Flaw<'j>> {
+        let now = now.and_then(|now| now.duration_since(UNIX_EPOCH).ok());
+        let stale = |entry: &Assessment| {
+            let (expiry, key) = entry.expiry?;
+            (expiry < now?.as_secs_f64()).then_some(key)
+        };
+        let first = |kind, key_of: &dyn Fn(&Assessment) -> Option<usize>| {
+            let (entry, key) = entries.iter().find_map(|entry| Some((entry, key_of(entry)?)))?;
+            Some(Flaw { kind, action: &actions.names()[entry.action], key: &self.keys[key].key })
+        };
+        let invalid = first(Anomaly::InvalidPosteriors, &|entry| entry.invalid);
+        invalid.into_iter().chain(first(Anomaly::StalePosteriors, &stale)).collect()
+    }
+}
+
+impl Assessment {
+    fn expires(&mut self, expiry: Option<(f64, usize)>) {
+        self.expiry = self.expiry.into_iter().chain(expiry).min_by(|a, b| a.0.total_cmp(&b.0));
+    }
+
+    /// Keeps one for each action. In a map the last entry wins, and in a list each one counts.
+    pub(super) fn add_to(self, entries: &mut Vec<Self>, is_list: bool) {
+        match entries.iter_mut().find(|earlier| earlier.action == self.action) {
+            None => entries.push(self),
+            Some(earlier) if !is_list => *earlier = self,
+            Some(earlier) => {
+                earlier.invalid = earlier.invalid.or(self.invalid);
+                earlier.is_prior &= self.is_prior;
+                earlier.expires(self.expiry);
+            }
+        }
+    }
+
+    pub(super) fn is_prior(&self) -> bool {
+        self.is_prior
+    }
+}

@@ -1,0 +1,120 @@
+//! Notices when sordino has routes and traffic, and yet judges nothing.
+
+use std::time::SystemTime;
+
+use serde::Serialize;
+use strum::{EnumCount, VariantArray};
+
+use super::{Samples, Tick};
+use crate::policy::Uninspected;
+use crate::telemetry::commonest::Commonest;
+use crate::telemetry::{Telemetry, timestamp};
+
+const MIN_POSTS: u64 = 20;
+
+#[derive(Debug, Clone, Serialize)]
+pub struct JudgingNothing {
+    /// In the window in which there last were enough.
+    posts: u64,
+    /// The commonest path that matched no route, or else the commonest reason not to inspect.
+    path: Option<String>,
+    reason: Option<Uninspected>,
+    cause: String,
+    began: String,
+}
+
+/// One sample.
+#[derive(Debug, Default)]
+pub(super) struct Posts {
+    /// Totals from the start.
+    unmatched: u64,
+    uninspected: [u64; Uninspected::COUNT],
+    /// Of this second alone.
+    judged: u64,
+    paths: Commonest,
+}
+
+impl Posts {
+    pub(super) fn take(telemetry: &Telemetry, judged: u64) -> Self {
+        let routes = telemetry.counters.routes();
+        let total =
+            |reason: usize| routes.iter().map(|route| route.uninspected[reason].get()).sum();
+        Self {
+            unmatched: telemetry.counters.unmatched_posts.get(),
+            uninspected: std::array::from_fn(total),
+            judged,
+            paths: std::mem::take(&mut telemetry.unmatched_paths.lock()),
+        }
+    }
+
+    fn total(&self) -> u64 {
+        self.unmatched + self.uninspected.iter().sum::<u64>()
+    }
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Watch {
+    samples: Samples<Posts>,
+    /// When the first POST came since one was last judged.
+    began: Option<SystemTime>,
+    finding: Option<JudgingNothing>,
+    is_logged: bool,
+}
+
+impl Watch {
+    /// Gives the start and the end of a finding that has ended. Only a judged request ends one.
+    pub(super) fn sample(
+        &mut self,
+        tick: Tick,
+        posts: Posts,
+        has_routes: bool,
+    ) -> Option<(SystemTime, SystemTime)> {
+        let is_sound = posts.judged > 0 || !has_routes;
+        self.samples.push(posts);
+        if is_sound {
+            self.is_logged = false;
+            return self.began.take().zip(self.finding.take().map(|_| tick.start));
+        }
+        if self.newly_uninspected() > 0 {
+            self.began.get_or_insert(tick.start);
+        }
+        let (then, now) = self.samples.ends();
+        let window = || self.samples.0.iter().skip(1);
+        let posts = now.total() - then.total();
+        if posts < MIN_POSTS || window().any(|second| second.judged > 0) {
+            return None;
+        }
+        let count = |&&reason: &&Uninspected| {
+            now.uninspected[reason as usize] - then.uninspected[reason as usize]
+        };
+        let is_unmatched = (now.unmatched - then.unmatched) * 2 > posts;
+        let reason =
+            Uninspected::VARIANTS.iter().max_by_key(count).copied().filter(|_| !is_unmatched);
+        let mut paths = Commonest::default();
+        window().for_each(|second| paths.merge(&second.paths));
+        let path = paths.top().first().filter(|_| is_unmatched).map(|it| it.name.to_string());
+        let cause = match reason {
+            Some(reason) => {
+                format!("They are forwarded uninspected, because {}.", reason.describe())
+            }
+            None => "They match no route. Compare the path with `paths` in the config.".into(),
+        };
+        let cause = format!("No POST is judged, so the service's guard sees them all. {cause}");
+        let began = timestamp(self.began.unwrap_or(tick.start));
+        self.finding = Some(JudgingNothing { posts, path, reason, cause, began });
+        None
+    }
+
+    pub(super) fn newly_uninspected(&self) -> u64 {
+        self.samples.ago(0).total() - self.samples.ago(1).total()
+    }
+
+    pub(super) fn finding(&self) -> Option<JudgingNothing> {
+        self.finding.clone()
+    }
+
+    /// `offer` says whether the log took the line.
+    pub(super) fn log(&mut self, offer: impl FnOnce(JudgingNothing) -> bool) {
+        self.is_logged = self.is_logged || self.finding().is_some_and(offer);
+    }
+}

@@ -1,0 +1,155 @@
+//! The service's health, as far as its answers to callers show it.
+
+use std::time::{Duration, SystemTime};
+
+use serde::Serialize;
+
+use super::{Samples, Tick, WINDOW};
+use crate::telemetry::{Fault, Origin, Telemetry, timestamp};
+
+/// The service hangs if it answers no POST for this long while one waits, or several give up.
+const HANG_SECONDS: u64 = 5;
+const SEVERAL: u64 = 3;
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+enum Health {
+    Idle,
+    Healthy,
+    Degraded,
+    Failing,
+}
+
+/// The counts are those of the window.
+#[derive(Debug, Serialize)]
+pub struct ServiceHealth {
+    health: Health,
+    responses: u64,
+    errors: u64,
+    server_errors: u64,
+    /// POSTs that wait for their answer now.
+    waiting: u64,
+    began: Option<String>,
+    cause: Option<&'static str>,
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct Totals {
+    responses: u64,
+    server_errors: u64,
+    errors: u64,
+    posts_answered: u64,
+    posts_abandoned: u64,
+    posts_waiting: u64,
+}
+
+impl Totals {
+    pub(super) fn of(telemetry: &Telemetry) -> Self {
+        let routes = telemetry.counters.routes();
+        let mut responses: Vec<_> =
+            routes.iter().flat_map(|route| route.responses.seen()).collect();
+        responses.retain(|(.., origin, _)| *origin == Origin::Service);
+        let from = |least| responses.iter().filter(|it| it.0 >= least).map(|it| it.3).sum();
+        let posts = &telemetry.counters.posts;
+        let [answered, failed, abandoned] =
+            [&posts.answered, &posts.failed, &posts.abandoned].map(|it| it.get());
+        Self {
+            responses: from(0),
+            server_errors: from(500),
+            errors: Fault::UPSTREAM.iter().map(|&it| telemetry.faults.of(it).total.get()).sum(),
+            posts_answered: answered,
+            posts_abandoned: abandoned,
+            posts_waiting: posts.forwarded.get().saturating_sub(answered + failed + abandoned),
+        }
+    }
+
+    fn failures(&self) -> u64 {
+        self.server_errors + self.errors
+    }
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Watch {
+    samples: Samples<Totals>,
+    /// The first and the last moment of the failures that the window has been seeing.
+    trouble: Option<(SystemTime, SystemTime)>,
+    has_been_failing: bool,
+}
+
+impl Watch {
+    /// Gives the start and the end of a failure that has ended.
+    pub(super) fn sample(
+        &mut self,
+        tick: Tick,
+        totals: Totals,
+    ) -> Option<(SystemTime, SystemTime)> {
+        self.samples.push(totals);
+        let (before, now) = (self.samples.ago(1), self.samples.ago(0));
+        let is_bad = self.new_failures() > 0 && Self::mostly_fails(before, now);
+        if is_bad || self.hangs() {
+            let began =
+                if is_bad { tick.start } else { tick.end - Duration::from_secs(HANG_SECONDS) };
+            self.trouble.get_or_insert((began, began)).1 = tick.end;
+        }
+        let is_failing = self.judge().0 == Health::Failing;
+        self.has_been_failing |= is_failing;
+        if is_failing || is_bad {
+            return None;
+        }
+        let trouble = self.trouble.take();
+        trouble.filter(|_| std::mem::take(&mut self.has_been_failing))
+    }
+
+    pub(super) fn new_failures(&self) -> u64 {
+        self.samples.ago(0).failures() - self.samples.ago(1).failures()
+    }
+
+    fn mostly_fails(then: &Totals, now: &Totals) -> bool {
+        let exchanges = now.responses + now.errors - then.responses - then.errors;
+        (now.failures() - then.failures()) * 2 > exchanges
+    }
+
+    fn hangs(&self) -> bool {
+        let (then, now) = (self.samples.ago(HANG_SECONDS), self.samples.ago(0));
+        let has_waited = (0..=HANG_SECONDS).all(|it| self.samples.ago(it).posts_waiting > 0);
+        now.posts_answered == then.posts_answered
+            && (has_waited || now.posts_abandoned - then.posts_abandoned >= SEVERAL)
+    }
+
+    fn judge(&self) -> (Health, Option<&'static str>) {
+        let (then, now) = (self.samples.ago(WINDOW.as_secs()), self.samples.ago(0));
+        let (responses, errors) = (now.responses - then.responses, now.errors - then.errors);
+        let server_errors = now.server_errors - then.server_errors;
+        let cause = if server_errors > errors {
+            "The service answers with 5xx. Read its own log. If only edited requests fail, set \
+             `mode: observe`, and test the prior with `sordino replay --against`."
+        } else {
+            "The service cannot be reached, or breaks off. Check that its container is running, \
+             and that it listens where upstream.url says."
+        };
+        if Self::mostly_fails(then, now) {
+            (Health::Failing, Some(cause))
+        } else if self.hangs() {
+            let cause = "The service takes requests and answers none. Check whether it is out of \
+                         CPU or workers, or waits for something that it depends on.";
+            (Health::Failing, Some(cause))
+        } else if errors > 0 || server_errors * 100 > responses {
+            (Health::Degraded, Some(cause))
+        } else {
+            (if responses > 0 { Health::Healthy } else { Health::Idle }, None)
+        }
+    }
+
+    pub(super) fn health(&self) -> ServiceHealth {
+        let ((then, now), (health, cause)) = (self.samples.ends(), self.judge());
+        ServiceHealth {
+            health,
+            responses: now.responses - then.responses,
+            errors: now.errors - then.errors,
+            server_errors: now.server_errors - then.server_errors,
+            waiting: now.posts_waiting,
+            began: self.trouble.filter(|_| health == Health::Failing).map(|it| timestamp(it.0)),
+            cause,
+        }
+    }
+}

@@ -1,0 +1,66 @@
+//! Who and what is behind one kind of anomaly in one variant.
+
+use compact_str::format_compact;
+use parking_lot::Mutex;
+use serde::Serialize;
+
+use super::commonest::{Commonest, Counted};
+use super::variants::NONE;
+use crate::policy::{Anomaly, Verdict};
+
+#[derive(Debug, Default)]
+pub(super) struct Suspects(Mutex<Option<Box<Lists>>>);
+
+#[derive(Debug, Default)]
+struct Lists {
+    /// They are still shown, and the next anomaly begins new ones.
+    are_old: bool,
+    callers: Commonest,
+    actions: Commonest,
+    variants: Commonest,
+}
+
+#[derive(Debug, Clone, Default, Serialize)]
+pub struct Named {
+    pub callers: Vec<Counted>,
+    /// The unknown action, the missing ones, or the `action.key` whose value is wrong.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub actions: Vec<Counted>,
+    /// The variants themselves, where they share the label `_other`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub variants: Vec<Counted>,
+}
+
+impl Suspects {
+    pub(super) fn add(&self, kind: Anomaly, verdict: &Verdict<'_>, shares_a_label: bool) {
+        let mut lists = self.0.lock();
+        lists.take_if(|lists| lists.are_old);
+        let lists = lists.get_or_insert_default();
+        lists.callers.add(verdict.caller.as_deref().unwrap_or(NONE), 1);
+        match (kind, verdict.flaw(kind), &verdict.unknown_action) {
+            (_, Some(flaw), _) => {
+                lists.actions.add(&format_compact!("{}.{}", flaw.action, flaw.key), 1)
+            }
+            (Anomaly::UnknownAction, _, Some(action)) => lists.actions.add(action, 1),
+            (Anomaly::PartialPosteriors, ..) => lists.actions.add(&verdict.missing, 1),
+            _ => {}
+        }
+        if shares_a_label {
+            lists.variants.add(verdict.variant.as_deref().unwrap_or(NONE), 1);
+        }
+    }
+
+    /// Keeps what is past from outweighing the next incident.
+    pub(super) fn age(&self) {
+        self.0.lock().iter_mut().for_each(|lists| lists.are_old = true);
+    }
+
+    pub(super) fn named(&self) -> Named {
+        let named = |lists: &Lists| Named {
+            callers: lists.callers.top(),
+            actions: lists.actions.top(),
+            variants: lists.variants.top(),
+        };
+        self.0.lock().as_deref().map(named).unwrap_or_default()
+    }
+}

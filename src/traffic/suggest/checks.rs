@@ -1,0 +1,112 @@
+//! Proposes checks of the entries' values, as comments, from the values that callers sent.
+
+use indexmap::IndexMap;
+use jiter::JsonValue;
+
+use super::render::Draft;
+use super::survey::{MAX_ENTRY_KEYS, MAX_TEXT_BYTES, members};
+use super::yaml::{Yaml, scalar};
+use crate::codec::{fold, time};
+use crate::policy::Reading;
+use crate::traffic::grouped;
+
+/// Numbers between the years 2001 and 2286, under a key that sounds like a time, are taken for one.
+const SECONDS_SINCE_1970: std::ops::Range<f64> = 1e9..1e10;
+const TIME_HINTS: [&str; 5] = ["time", "updated", "date", "stamp", "ts"];
+const HOUR: f64 = 3600.0;
+
+/// What each key of the entries has held.
+#[derive(Debug, Default)]
+pub(super) struct EntryValues(IndexMap<String, Spread>);
+
+#[derive(Debug, Default)]
+struct Spread {
+    count: u64,
+    times: u64,
+    /// Numbers that are not above zero, or not finite; and of those, the ones that are zero.
+    not_positive: u64,
+    zeros: u64,
+    least_and_most: Option<(f64, f64)>,
+}
+
+impl EntryValues {
+    pub(super) fn add(&mut self, entry: &JsonValue<'_>) {
+        for (key, value) in members(entry) {
+            let (number, is_time) = match value {
+                JsonValue::Int(number) => (*number as f64, false),
+                JsonValue::Float(number) => (*number, false),
+                JsonValue::Str(text) => match time(text) {
+                    Some(Reading::Time(seconds)) => (seconds, true),
+                    _ => continue,
+                },
+                _ => continue,
+            };
+            let can_be_named = !key.is_empty() && !key.contains('.') && key.len() <= MAX_TEXT_BYTES;
+            let has_room = self.0.len() < MAX_ENTRY_KEYS;
+            match self.0.get_mut(key.as_ref()) {
+                Some(spread) => spread.add(number, is_time),
+                None if can_be_named && has_room => {
+                    self.0.entry(key.to_string()).or_default().add(number, is_time);
+                }
+                None => {}
+            }
+        }
+    }
+}
+
+impl Spread {
+    fn add(&mut self, number: f64, is_time: bool) {
+        self.count += 1;
+        self.times += u64::from(is_time);
+        self.not_positive += u64::from(!(number.is_finite() && number > 0.0));
+        self.zeros += u64::from(number == 0.0);
+        if number.is_finite() {
+            let (least, most) = self.least_and_most.unwrap_or((number, number));
+            self.least_and_most = Some((least.min(number), most.max(number)));
+        }
+    }
+
+    /// The check and its evidence. A value in a hundred may be the very fault that it would catch.
+    fn proposal(&self, key: &str) -> Option<(String, String)> {
+        let (least, most) = self.least_and_most?;
+        let sounds_like_a_time = TIME_HINTS.iter().any(|hint| fold(key).contains(hint));
+        if self.times * 2 > self.count || sounds_like_a_time && SECONDS_SINCE_1970.contains(&most) {
+            let hours = (most - least) / HOUR;
+            let age = (hours * 2.0).ceil().clamp(1.0, 24.0 * 365.0);
+            return Some((
+                format!("max_age: {age}h"),
+                format!("ASSUMED: the times span {hours:.1} h"),
+            ));
+        }
+        let is_rare = |count: u64| count * 100 <= self.count;
+        let check = match is_rare(self.not_positive) {
+            true => "above: 0",
+            false if is_rare(self.not_positive - self.zeros) => "min: 0",
+            false => "",
+        };
+        Some((check.into(), format!("{} values from {least:?} to {most:?}", grouped(self.count))))
+    }
+}
+
+impl Draft<'_> {
+    pub(super) fn checks(&self, yaml: &mut Yaml) {
+        let Some(entries) = self.posteriors.entries() else { return };
+        let usual = entries.values.0.iter().filter(|(key, spread)| {
+            spread.count * 10 >= entries.entries * 9
+                && self.posteriors.action_key.as_ref() != Some(key)
+        });
+        let proposals: Vec<_> =
+            usual.filter_map(|(key, it)| Some((key, it.proposal(key)?))).collect();
+        if proposals.is_empty() {
+            return;
+        }
+        yaml.line(1, "# To hear of broken or old values, which change no treatment, add:", "");
+        yaml.line(1, "# entry:", "");
+        for (key, (check, evidence)) in proposals {
+            yaml.line(1, &format!("#   {}: {{{check}}}", scalar(key)), &evidence);
+        }
+        let reset =
+            "To hear of a caller that sends only the prior, give its rule `detect_reset: true`.";
+        yaml.line(1, &format!("# {reset}"), "");
+    }
+}
