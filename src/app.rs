@@ -12,6 +12,7 @@ use std::time::{Duration, SystemTime};
 use arc_swap::ArcSwap;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::sync::Semaphore;
 use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::{MissedTickBehavior, interval, sleep};
 
@@ -68,6 +69,7 @@ impl App {
             connections: Permits::default(),
             requests: Permits::default(),
             buffered: Permits::default(),
+            large_bodies: Semaphore::new(settings.workers).into(),
             recorder: Recorder::default(),
         });
         let workers = Workers::start(shared.clone(), listener, descriptors)?;

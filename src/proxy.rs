@@ -27,6 +27,7 @@ use std::sync::Arc;
 
 use arc_swap::ArcSwap;
 use hyper::body::Incoming;
+use tokio::sync::Semaphore;
 use tower::{Service, ServiceBuilder, service_fn};
 
 pub use caller::Caller;
@@ -99,5 +100,7 @@ pub struct Shared {
     pub requests: Permits,
     /// The bytes of the large bodies that are held for inspection.
     pub buffered: Permits,
+    /// One permit for each worker, to judge a large body on another thread.
+    pub large_bodies: Arc<Semaphore>,
     pub recorder: Recorder,
 }

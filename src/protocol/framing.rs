@@ -80,6 +80,16 @@ impl Framing {
         self.encoding.decode(&body.slice(5..), limit)
     }
 
+    /// How long the message is, if a gzipped one is as long as it says. That is only a hint.
+    pub fn announced_length(body: &[u8]) -> usize {
+        match body {
+            [0x1f, 0x8b, .., a, b, c, d] | [1, _, _, _, _, 0x1f, 0x8b, .., a, b, c, d] => {
+                body.len().max(u32::from_le_bytes([*a, *b, *c, *d]) as usize)
+            }
+            _ => body.len(),
+        }
+    }
+
     /// Whether the body is the message itself.
     pub fn is_bare(self) -> bool {
         !self.is_grpc && self.encoding == Encoding::Identity

@@ -1,6 +1,6 @@
 //! Has a decision request's body judged, and applies the verdict.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
 use http::header::TRAILER;
 
@@ -8,17 +8,37 @@ use super::layer::Inner;
 use super::{Error, Exchange, Request};
 use crate::config::Mode;
 use crate::policy::Uninspected;
+use crate::protocol::Framing;
 use crate::route::{Head, Match, Occasion};
 use crate::upstream::{self, Response};
+
+/// Judging this much takes as long as serving several small requests.
+const LARGE_BYTES: usize = 128 << 10;
 
 pub(super) async fn inspect(
     mut request: Request,
     mut inner: impl Inner,
 ) -> Result<Response, Error> {
     if let Some(found) = request.found.take() {
-        treat(&mut request.message, &found, &request.exchange)?;
+        if Framing::announced_length(&request.message.body.pieces[0]) < LARGE_BYTES {
+            treat(&mut request.message, &found, &request.exchange)?;
+        } else {
+            // Boxed, because every request holds this future and few get here.
+            request = Box::pin(treat_beside_the_worker(request, found)).await?;
+        }
     }
     inner.call(request).await
+}
+
+/// The worker goes on with other callers' requests meanwhile.
+async fn treat_beside_the_worker(mut request: Request, found: Match) -> Result<Request, Error> {
+    let turns = request.exchange.shared().large_bodies.clone();
+    let turn = turns.acquire_owned().await.expect("it is never closed");
+    let treated = tokio::task::spawn_blocking(move || {
+        let _turn = turn;
+        treat(&mut request.message, &found, &request.exchange).map(|()| request)
+    });
+    treated.await.unwrap_or_else(|error| resume_unwind(error.into_panic()))
 }
 
 /// The body is in one piece.

@@ -20,6 +20,8 @@ const HEARTBEAT: Duration = Duration::from_millis(200);
 const WORTH_RETURNING: usize = 8 << 20;
 /// How long a worker has to drop what it holds. A stalled one is left behind.
 const STOP_TIMEOUT: Duration = Duration::from_secs(1);
+/// Beside a worker that is always busy, its helpers still get a quarter of the core.
+const HELPER_NICENESS: i32 = 5;
 
 pub struct Workers {
     shared: Arc<Shared>,
@@ -42,7 +44,10 @@ impl Workers {
         let (outages, address) = (Outages::default(), listener.local_addr()?);
         let mut workers = Vec::new();
         for index in 0..shared.config.load().server.workers {
-            let runtime = runtime::Builder::new_current_thread().enable_all().build()?;
+            let runtime = runtime::Builder::new_current_thread()
+                .enable_all()
+                .on_thread_start(give_way)
+                .build()?;
             let memory = shared.memory.clone();
             let dialer = Dialer::new(memory, descriptors.clone(), outages.clone(), Some(address));
             workers.push((runtime.handle().clone(), dialer.clone()));
@@ -79,6 +84,12 @@ impl Workers {
         let _ = timeout(STOP_TIMEOUT, self.ended.recv()).await;
         cut
     }
+}
+
+/// A worker's helper threads judge large bodies, and on a shared core they should not hold it up.
+/// On Linux a priority belongs to the thread that sets it.
+fn give_way() {
+    let _ = rustix::process::nice(HELPER_NICENESS);
 }
 
 /// It never ends.

@@ -192,3 +192,29 @@ fn a_silent_response_or_tunnel_ends_at_the_stream_timeout() {
     assert_eq!(wire.until_closed(), b"");
     until("the upstream connections close", || upstream.open() == 0);
 }
+
+#[test]
+fn large_bodies_are_judged_beside_the_worker_as_small_ones_are_on_it() {
+    let upstream = Upstream::start();
+    let sordino = Sordino::before(upstream.address);
+    let (body, strict) = (padded(300_000), padded(300_000).replace("fixed_v1", "thompson_strict"));
+    std::thread::scope(|threads| {
+        for _ in 0..4 {
+            threads.spawn(|| {
+                sordino.connect().send(post("", &strict));
+                assert_eq!(sordino.decide(&strict).status(), 422);
+                assert_eq!(sordino.decide(&body).status(), 200);
+                assert_eq!(
+                    sordino.call(post("content-encoding: gzip\r\n", gzip(&body))).status(),
+                    200
+                );
+            });
+        }
+    });
+    let arrived = upstream.take();
+    assert!(
+        arrived.len() == 8
+            && arrived.iter().all(|it| it.header("sordino-treatment") == Some("fill"))
+    );
+    until("a caller that left holds nothing", || sordino.metric("requests_in_flight", &[]) == 0);
+}
