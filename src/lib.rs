@@ -44,6 +44,7 @@ mod net;
 /// What the fuzz targets call.
 #[cfg(fuzzing)]
 pub mod fuzz {
+    pub use crate::codec::json::check_skip as json_skip;
     pub use crate::inject::oracle::check as manifests;
     pub use crate::protocol::grpc::parse_timeout as grpc_timeout;
     pub use crate::record::redact::oracle::check as redact;

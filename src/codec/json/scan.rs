@@ -8,7 +8,7 @@ use std::ops::Range;
 use compact_str::CompactString;
 use jiter::{Jiter, JiterError, JiterErrorType, JsonErrorType, Peek};
 
-use super::{BOM, values};
+use super::{BOM, skip, values};
 use crate::codec::Codec;
 use crate::codec::fields::{NodeId, ROOT, Role};
 use crate::codec::findings::{Findings, Found, Scanned};
@@ -46,7 +46,7 @@ pub(in crate::codec) fn scan<'c>(
 struct Scanner<'c, 'b> {
     codec: &'c Codec,
     body: &'b [u8],
-    /// The length of the BOM, which `json` does not see.
+    /// Where `json` begins: behind the BOM, or behind the last value that was skipped.
     offset: usize,
     json: Jiter<'b>,
     rules: &'b Rules,
@@ -56,6 +56,16 @@ struct Scanner<'c, 'b> {
 impl<'c> Scanner<'c, '_> {
     fn position(&self) -> usize {
         self.json.current_index() + self.offset
+    }
+
+    /// Passes over the next value.
+    fn skip(&mut self) -> Result<(), JiterError> {
+        let Some(end) = skip::end_of_value(self.body, self.position()) else {
+            return self.json.next_skip();
+        };
+        // jiter keeps no state between tokens, so a new one can go on from here.
+        (self.offset, self.json) = (end, Jiter::new(&self.body[end..]).with_allow_inf_nan());
+        Ok(())
     }
 
     /// Reads the next value as that of `node`. Recursion is as deep as the config's longest path.
@@ -106,7 +116,7 @@ impl<'c> Scanner<'c, '_> {
         while let Some(known) = member {
             match known {
                 Some(child) => self.value(findings, child)?,
-                None => self.json.next_skip()?,
+                None => self.skip()?,
             }
             if known.is_some_and(|child| nodes[child].role == Role::Posteriors) {
                 findings.copies.push(self.member_range(tail, any_kept).into());
@@ -164,7 +174,7 @@ impl<'c> Scanner<'c, '_> {
                 values::read(&mut self.json, values, values.start, &mut readings)?;
                 self.codec.assess(action, &readings, self.rules, &mut entries);
             } else {
-                self.json.next_skip()?;
+                self.skip()?;
             }
             tail = self.position();
             key = self.json.next_key()?;
@@ -232,7 +242,7 @@ impl<'c> Scanner<'c, '_> {
                 let node = values.child(ENTRY, text);
                 values::read_or_skip(&mut self.json, values, node, readings)?;
             } else {
-                self.json.next_skip()?;
+                self.skip()?;
             }
             key = self.json.next_key()?;
         }
