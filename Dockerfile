@@ -1,10 +1,10 @@
 FROM rust:1.95-bookworm AS build
 WORKDIR /src
 COPY . .
-# Naming the target keeps the flag away from proc macros, which cannot be static.
-RUN RUSTFLAGS='-C target-feature=+crt-static' cargo build --release --locked --target host-tuple \
+RUN rustup component add llvm-tools \
+    && benches/pgo \
     && mkdir /out \
-    && cp target/*/release/sordino /etc/ssl/certs/ca-certificates.crt /out/
+    && cp target/pgo/sordino /etc/ssl/certs/ca-certificates.crt /out/
 
 FROM scratch
 COPY --from=build /out/ca-certificates.crt /etc/ssl/certs/ca-certificates.crt

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import measure
 from harness import EXAMPLE, SORDINO, sidecar
-from measure import MEASURED_CORE, body, load, spread, table
+from measure import MEASURED_CORE, body, interval, load, ratios, table
 
 BODIES = {
     "fixed": body("fixed_v1"),
@@ -51,8 +51,7 @@ def main() -> None:
                     readings[name, request].append((measure.cpu_seconds(pid) - before) / done)
 
     def ratio(name: str, request: str) -> str:
-        pairs = zip(readings[name, request], readings["other", request], strict=True)
-        return spread([ours / theirs for ours, theirs in pairs], 2)
+        return interval(ratios(readings[name, request], readings["other", request]))
 
     print(f"{measure.hardware()}. {arguments.rounds} rounds. {measure.SPREAD}")
     rows = [[name, *(ratio(name, r) for r in BODIES)] for name in builds if name != "other"]

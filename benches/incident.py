@@ -1,6 +1,7 @@
 """The incident again: the Python service with its guard, without it, and with it behind sordino."""
 
 import argparse
+import json
 import subprocess
 import sys
 import tempfile
@@ -16,12 +17,23 @@ from matplotlib.ticker import ScalarFormatter
 
 import measure
 from harness import EXAMPLE, ROOT, free_port, pinned, running, sidecar, uvicorn
-from measure import MEASURED_CORE, OTHER_CORE, body, load, require, spread, table
+from measure import MEASURED_CORE, OTHER_CORE, body, interval, load, ratios, require, spread, table
 
 ORIGINAL, REMOVED, SORDINO = SETUPS = ["original guard", "guard removed", "behind sordino"]
 # Of what the service can do with its original guard.
-SHARES = [0.1, 0.3, 0.5, 0.7, 0.8, 0.85, 0.9, 0.95, 1.0]
+SHARES = [0.1, 0.5, 0.7, 0.8, 0.9, 1.0]
 CONNECTIONS = 64
+# What sordino adds to a request.
+PRIOR = {action: {"alpha": 1, "beta": 1} for action in measure.ACTIONS}
+HEADERS = [
+    "--header=x-forwarded-for:127.0.0.1",
+    "--header=sordino-policy:fixed",
+    "--header=sordino-posteriors:absent",
+    f"--header=sordino-missing:{','.join(measure.ACTIONS)}",
+    "--header=sordino-treatment:fill",
+]
+
+ADDITIONS = {"nothing": [], "the headers": HEADERS, "a fill": [], "a fill and the headers": HEADERS}
 
 Readings = dict[tuple[str, float, str], list[float]]
 
@@ -33,9 +45,9 @@ class Pod:
     pids: list[int]
     log: Path
 
-    def run(self, bodies: Path, **options: float) -> dict[str, float]:
+    def run(self, bodies: Path, *flags: str, **options: float) -> dict[str, float]:
         before, logged = [measure.cpu_seconds(pid) for pid in self.pids], self.log.stat().st_size
-        result = load(self.port, bodies, connections=CONNECTIONS, **options)
+        result = load(self.port, bodies, *flags, connections=CONNECTIONS, **options)
         spent = [
             measure.cpu_seconds(pid) - then for pid, then in zip(self.pids, before, strict=True)
         ]
@@ -72,19 +84,27 @@ def pod(setup: str, directory: Path, collector: int) -> Iterator[Pod]:
         yield Pod(port, pids, log)
 
 
-def one_round(pods: dict[str, Pod], bodies: Path, seconds: float, readings: Readings) -> None:
-    for setup, started in pods.items():
-        readings[setup, 0, "capacity"].append(started.run(bodies, seconds=1)["rate"])
+def one_round(
+    number: int, pods: dict[str, Pod], bodies: Path, seconds: float, readings: Readings
+) -> None:
+    # Each setup goes first in turn, so that none always meets the machine after the same other.
+    order = SETUPS[number % 3 :] + SETUPS[: number % 3]
+    for setup in order:
+        readings[setup, 0, "capacity"].append(pods[setup].run(bodies, seconds=0.3)["rate"])
     for share in SHARES:
-        # A shared machine's speed drifts, and a stale capacity would turn 85% into an overload.
-        rate = share * pods[ORIGINAL].run(bodies, seconds=0.7)["rate"]
+        # A shared machine's speed drifts, and a stale capacity would turn 90% into an overload.
+        rate = share * pods[ORIGINAL].run(bodies, seconds=0.3)["rate"]
         readings[ORIGINAL, share, "offered"].append(rate)
-        for setup, started in pods.items():
-            result = started.run(bodies, seconds=seconds, rate=rate)
+        for setup in order:
+            result = pods[setup].run(bodies, seconds=seconds, rate=rate)
             warned = round(result["warnings"], 2)
             require(warned == (setup == ORIGINAL), f"{setup}: {warned} warnings for each request")
             for key, value in result.items():
                 readings[setup, share, key].append(value)
+    filled = bodies.with_name("filled.jsonl")
+    for name, flags in ADDITIONS.items():
+        file = filled if "fill" in name else bodies
+        readings[REMOVED, 0, name].append(pods[REMOVED].run(file, *flags, seconds=0.3)["service"])
 
 
 def plot(readings: Readings, path: Path) -> None:
@@ -115,24 +135,33 @@ def report(readings: Readings) -> None:
         return f"{share:.0%} ({middle(ORIGINAL, share, 'offered'):,.0f}/s)"
 
     def p99s(share: float) -> list[str]:
-        original, removed, sordino = (middle(setup, share, "p99") for setup in SETUPS)
-        cells = [spread(readings[setup, share, "p99"], 2) for setup in SETUPS]
-        return [rate(share), *cells, f"{original / sordino:.2f}", f"{sordino / removed:.2f}"]
+        original, removed, sordino = (readings[setup, share, "p99"] for setup in SETUPS)
+        cells = [spread(readings[setup, share, "p99"], 1) for setup in SETUPS]
+        compared = [interval(ratios(original, sordino)), interval(ratios(sordino, removed))]
+        return [rate(share), *cells, *compared]
 
     heading = ["p99 in ms, at a load of", *SETUPS, "original ÷ sordino", "sordino ÷ removed"]
     table(heading, map(p99s, SHARES))
-    columns = [("p50", 2), ("warnings", 2), ("service", 0), ("pod", 0)]
+    columns = [("p50", 2), ("service", 0), ("pod", 0)]
     table(
-        ["original / removed / sordino", "p50, ms", "warnings per request"]
+        ["original / removed / sordino", "p50, ms"]
         + ["service CPU per request, µs", "pod CPU per request, µs"],
         [[rate(share), *(each(share, *column) for column in columns)] for share in SHARES],
+    )
+    bare = readings[REMOVED, 0, "nothing"]
+    table(
+        ["sent straight to the service, with", "its CPU per request ÷ that with nothing added"],
+        [
+            [name, interval(ratios(readings[REMOVED, 0, name], bare))]
+            for name in list(ADDITIONS)[1:]
+        ],
     )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--seconds", type=float, default=2, help="of each point")
+    parser.add_argument("--rounds", type=int, default=21)
+    parser.add_argument("--seconds", type=float, default=0.6, help="of each point")
     parser.add_argument("--plot", type=Path, default=ROOT / "docs/images/incident.png")
     arguments = parser.parse_args()
 
@@ -142,13 +171,15 @@ def main() -> None:
         # In the incident, every caller had a fixed policy.
         bodies = directory / "bodies.jsonl"
         bodies.write_text(f"{body('fixed_v1')}\n{body('fixed_v2')}\n")
+        filled = (json.loads(line) | {"posteriors": PRIOR} for line in bodies.read_text().split())
+        (directory / "filled.jsonl").write_text("\n".join(map(measure.compact, filled)))
         with ExitStack() as stack:
             pods = {
                 setup: stack.enter_context(pod(setup, directory, collector)) for setup in SETUPS
             }
             for number in range(arguments.rounds):
                 print(f"round {number + 1} of {arguments.rounds}", file=sys.stderr)
-                one_round(pods, bodies, arguments.seconds, readings)
+                one_round(number, pods, bodies, arguments.seconds, readings)
 
     print(f"{measure.hardware()}. {arguments.rounds} rounds. {measure.SPREAD}")
     table(

@@ -2,6 +2,7 @@
 
 import json
 import os
+import random
 import statistics
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -12,7 +13,7 @@ from harness import HTTP, RIG, free_port, output, pinned, running
 # What is measured has one core to itself, and everything else shares another.
 MEASURED_CORE, OTHER_CORE = sorted(os.sched_getaffinity(0))[:2]
 
-SPREAD = "Each cell is a median (and its quartiles)."
+SPREAD = "Each cell is a median (and its quartiles) [or its 95% interval]."
 ACTIONS = ["no_ad", "pod_1", "pod_2", "pod_3"]
 
 
@@ -35,6 +36,17 @@ def body(variant: str, size: int = 250, posteriors: bool = False) -> str:
     state = {action: {"alpha": 12.5, "beta": 31.25} for action in ACTIONS}
     more = {"posteriors": state} if posteriors else {}
     return compact({**fields, **more})
+
+
+def protobuf_body(variant: str, size: int = 250) -> bytes:
+    """The example's DecideRequest, with a history in a field that its schema does not declare."""
+
+    def field(number: int, value: bytes) -> bytes:
+        return bytes([number << 3 | 2, len(value)]) + value
+
+    known = field(1, b"r" * 36) + field(2, b"de") + field(3, variant.encode())
+    play = field(9, field(2, b"ambient") + b"\x08\x80\xd2\x93\xad\x03\x20\x01")
+    return known + play * ((size - len(known)) // len(play))
 
 
 @contextmanager
@@ -87,6 +99,19 @@ def rss_mib(pid: int) -> float:
 def spread(values: Sequence[float], digits: int = 1) -> str:
     low, middle, high = statistics.quantiles(values, method="inclusive")
     return f"{middle:,.{digits}f} ({low:,.{digits}f}–{high:,.{digits}f})"
+
+
+def ratios(ours: Sequence[float], theirs: Sequence[float]) -> list[float]:
+    """One for each round."""
+    return [a / b for a, b in zip(ours, theirs, strict=True)]
+
+
+def interval(values: Sequence[float], digits: int = 2) -> str:
+    """The median, and its 95% interval by the bootstrap."""
+    draws = random.Random(48)
+    medians = [statistics.median(draws.choices(values, k=len(values))) for _ in range(2000)]
+    low, *_, high = statistics.quantiles(medians, n=40)
+    return f"{statistics.median(values):,.{digits}f} [{low:,.{digits}f}, {high:,.{digits}f}]"
 
 
 def table(heading: Sequence[str], rows: Iterable[Sequence[str]]) -> None:

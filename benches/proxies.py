@@ -7,37 +7,60 @@ import sys
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from statistics import median
 
 import measure
-from harness import EXAMPLE, Sidecar, free_port, running, sidecar
-from measure import MEASURED_CORE, body, load, require, spread, table, upstream_stats
+from harness import EXAMPLE, SORDINO, Sidecar, free_port, running, sidecar
+from measure import (
+    MEASURED_CORE,
+    body,
+    interval,
+    load,
+    protobuf_body,
+    ratios,
+    require,
+    spread,
+    table,
+    upstream_stats,
+)
 
 PEERS = Path(__file__).parent / "peers"
 BODIES = {
-    "fixed": body("fixed_v1"),
-    "learned": body("thompson_v1", posteriors=True),
+    "fixed": body("fixed_v1").encode(),
+    "learned": body("thompson_v1", posteriors=True).encode(),
     # It gets the same edit as the fixed request, so the anomaly is the only difference.
-    "anomaly": body("thompson_v1"),
-    "4 KiB": body("fixed_v1", 4 << 10),
-    "64 KiB": body("fixed_v1", 64 << 10),
-    "640 KiB": body("fixed_v1", 640 << 10),
+    "anomaly": body("thompson_v1").encode(),
+    "Twirp": protobuf_body("fixed_v1"),
+    "gRPC": protobuf_body("fixed_v1"),
+    "batch of 20": f'{{"requests":[{",".join([body("fixed_v1")] * 20)}]}}'.encode(),
+    "4 KiB": body("fixed_v1", 4 << 10).encode(),
+    "64 KiB": body("fixed_v1", 64 << 10).encode(),
+    "640 KiB": body("fixed_v1", 640 << 10).encode(),
 }
-SIZES = [name for name in BODIES if name != "anomaly"]
+FLAGS = {
+    "Twirp": ["--protocol=twirp", "--path=/twirp/ads.v1.AdLoad/Decide"],
+    "gRPC": ["--protocol=grpc", "--path=/ads.v1.AdLoad/Decide"],
+    "batch of 20": ["--path=/v1/decide-batch"],
+}
+# What 8 other callers send, as fast as they can, beside small requests.
+NEIGHBOURS = {"900 KB": [], "900 KB gzipped": ["--gzip"]}
+PLAIN = "sordino, no profile"
 CASES = {
-    "nginx": SIZES,
+    "nginx": [name for name in BODIES if name not in ["anomaly", "gRPC"]],
+    "nginx, grpc_pass": ["gRPC"],
     "sordino": list(BODIES),
+    PLAIN: ["fixed", "learned", "64 KiB"],
     # A larger body does not fit in HAProxy's buffer.
-    "HAProxy": SIZES[:3],
-    "nginx + Lua": SIZES,
+    "HAProxy": ["fixed", "learned", "4 KiB"],
+    "nginx + Lua": ["fixed", "learned", "64 KiB"],
     "sordino, all traced": ["fixed"],
     "nginx, Unix socket": ["fixed"],
     "sordino, Unix socket": ["fixed"],
 }
-CPU_SECONDS, LATENCY_SECONDS = 0.5, 1.5
+CPU_SECONDS, LATENCY_SECONDS = 0.4, 1.0
 COMPARED = ["nginx", "sordino", "HAProxy", "nginx + Lua"]
 
 # A pid and a port.
@@ -50,6 +73,8 @@ class Bench:
     directory: Path
     upstream: int
     collector: int
+    # The binary that is built without a profile.
+    plain: str
 
     @contextmanager
     def proxy(self, name: str) -> Iterator[Started]:
@@ -57,10 +82,12 @@ class Bench:
         if name.startswith("sordino"):
             env = {"OTEL_EXPORTER_OTLP_ENDPOINT": f"http://127.0.0.1:{self.collector}"}
             env |= {"OTEL_TRACES_SAMPLER_ARG": "1"} if "traced" in name else {}
-            config, upstream = EXAMPLE / "sordino.yaml", unix or self.upstream
-            with sidecar(config, upstream, env=env, core=MEASURED_CORE) as started:
+            config, upstream = EXAMPLE / "sordino-rpc.yaml", unix or self.upstream
+            program = [self.plain if name == PLAIN else SORDINO]
+            with sidecar(config, upstream, program, env=env, core=MEASURED_CORE) as started:
                 yield started.process.pid, started.port
                 check_tracing(started, 1 if "traced" in name else 0.01)
+                require(started.metric("uninspected_total") == 0, "a body was not inspected")
             return
 
         port, template = free_port(), "haproxy.cfg" if name == "HAProxy" else "nginx.conf"
@@ -69,6 +96,7 @@ class Bench:
         for key, value in {
             "PORT": str(port),
             "UPSTREAM": unix or f"127.0.0.1:{self.upstream}",
+            "HTTP2": "http2" if "grpc" in name else "",
             "DIRECTORY": str(self.directory),
             "MODULES": "\n".join(modules) if "Lua" in name else "",
             "TREATMENT": FILL if "Lua" in name else "proxy_request_buffering off;",
@@ -83,12 +111,12 @@ class Bench:
 
     def run(self, name: str, started: Started, request: str, **options: float) -> dict[str, float]:
         pid, port = started
-        bodies = self.directory / f"{request}.jsonl"
+        bodies, flags = self.directory / request, FLAGS.get(request, [])
         # So that every proxy begins with open connections to the upstream.
-        load(port, bodies, seconds=0.05)
+        load(port, bodies, *flags, seconds=0.05)
         upstream_stats(self.upstream)
         before = measure.cpu_seconds(pid)
-        result = load(port, bodies, **options)
+        result = load(port, bodies, *flags, **options)
         result["cpu_us"] = (measure.cpu_seconds(pid) - before) / result["ok"] * 1e6
 
         fills = "sordino" in name or "Lua" in name
@@ -102,6 +130,15 @@ class Bench:
         require(got == expected, f"{name} did not do its work on {request}: {got}, not {expected}")
         return result
 
+    def beside(self, port: int, flags: list[str]) -> float:
+        """The p50 of small requests, while others send large ones."""
+        with ThreadPoolExecutor() as threads:
+            large = self.directory / "900 KB"
+            others = threads.submit(load, port, large, *flags, connections=8, seconds=0.9)
+            small = load(port, self.directory / "fixed", connections=8, rate=300, seconds=0.8)
+            others.result()
+        return small["p50_us"]
+
 
 LUA_MODULES = ["ndk_http", "ngx_http_lua"]
 FILL = 'access_by_lua_block { require("fill")() }'
@@ -109,7 +146,7 @@ FILL = 'access_by_lua_block { require("fill")() }'
 
 def check_tracing(started: Sidecar, ratio: float) -> None:
     # The last batch is still waiting, so only the bulk can be asked for.
-    expected = 2 * ratio * started.metric("requests_total")
+    expected = 2 * ratio * started.metric("responses_total")
     exported, dropped = (
         started.metric("spans_exported_total"),
         started.metric("spans_dropped_total"),
@@ -126,76 +163,66 @@ def one_round(bench: Bench, proxies: dict[str, Started], rate: float, readings: 
             result = bench.run(name, proxies[name], request, seconds=CPU_SECONDS)
             readings[name, request].append(result["cpu_us"])
     paced = {"rate": rate, "seconds": LATENCY_SECONDS}
-    direct = load(bench.upstream, bench.directory / "fixed.jsonl", **paced)
+    direct = load(bench.upstream, bench.directory / "fixed", **paced)
     for name in COMPARED:
         result = bench.run(name, proxies[name], "fixed", **paced)
         readings[name, "paced"].append(result["cpu_us"])
         for quantile in ["p50", "p99"]:
             readings[name, quantile].append(result[f"{quantile}_us"] - direct[f"{quantile}_us"])
+    for neighbours, flags in NEIGHBOURS.items():
+        for name in ["nginx", "sordino"]:
+            readings[name, neighbours].append(bench.beside(proxies[name][1], flags))
 
 
 def memory(bench: Bench, readings: Readings) -> None:
     """A peak, so each reading needs a new process."""
-    for name in COMPARED * 3:
+    for name in COMPARED * 2:
         for connections in [32, 1000]:
             with bench.proxy(name) as started:
-                bench.run(name, started, "fixed", seconds=2, connections=connections)
+                bench.run(name, started, "fixed", seconds=1.5, connections=connections)
                 readings[name, f"RSS, {connections:,}"].append(measure.rss_mib(started[0]))
 
 
 def report(readings: Readings, rate: float) -> None:
-    def cell(name: str, key: str, digits: int = 1) -> str:
-        return spread(readings[name, key], digits) if (name, key) in readings else ""
+    def cell(name: str, key: str) -> str:
+        return spread(readings[name, key], 0) if (name, key) in readings else ""
 
-    table(["CPU per request, µs", *BODIES], [[n, *(cell(n, r) for r in BODIES)] for n in CASES])
+    def ratio(name: str, key: str, peer: str, peers_key: str = "") -> str:
+        ours, theirs = readings.get((name, key)), readings.get((peer, peers_key or key))
+        return interval(ratios(ours, theirs)) if ours and theirs else ""
+
+    def cpu(key: str) -> list[str]:
+        nginx = "nginx, grpc_pass" if key == "gRPC" else "nginx"
+        others = [ratio("sordino", key, peer) for peer in [nginx, "HAProxy", "nginx + Lua"]]
+        return [key, cell("sordino", key), *others, ratio(PLAIN, key, nginx)]
+
+    heading = ["CPU per request", "sordino, µs", "÷ nginx", "÷ HAProxy", "÷ nginx + Lua"]
+    table([*heading, "with no profile, ÷ nginx"], (cpu(key) for key in BODIES if key != "anomaly"))
+    rows = {
+        "every request an anomaly ÷ none": ratio("sordino", "anomaly", "sordino", "fixed"),
+        "every request traced ÷ 1%": ratio("sordino, all traced", "fixed", "sordino"),
+        "÷ nginx, both on a Unix socket": ratio(
+            "sordino, Unix socket", "fixed", "nginx, Unix socket"
+        ),
+    }
+    table(["CPU per fixed request", "ratio"], rows.items())
     columns = {
         "p50": f"added p50 at {rate:,.0f}/s, µs",
         "p99": "added p99, µs",
         "paced": "CPU per request at that rate, µs",
+        **{key: f"p50 beside {key}, µs" for key in NEIGHBOURS},
         "RSS, 32": "RSS at 32 connections, MiB",
         "RSS, 1,000": "at 1,000",
     }
-    table(["", *columns.values()], [[n, *(cell(n, key) for key in columns)] for n in COMPARED])
-
-    def row(what: str, shown: str, value: float, target: float) -> list[str]:
-        return [what, shown, f"≤ {target}", "met" if value <= target else "missed"]
-
-    def ratio(what: str, a: tuple[str, str], b: tuple[str, str], target: float) -> list[str]:
-        ratios = [x / y for x, y in zip(readings[a], readings[b], strict=True)]
-        return row(what, spread(ratios, 2), median(ratios), target)
-
-    def rss(connections: str, target: float) -> list[str]:
-        peak = median(readings["sordino", f"RSS, {connections}"])
-        return row(f"RSS at {connections} connections, MiB", f"{peak:.1f}", peak, target)
-
-    # In one round an added p99 can be near zero or below it, so this is a ratio of medians.
-    p99 = median(readings["sordino", "p99"]) / median(readings["nginx", "p99"])
-
-    def against(peer: str, key: str, target: float) -> list[str]:
-        return ratio(f"CPU against {peer}, {key}", ("sordino", key), (peer, key), target)
-
-    usual, unix = ("sordino", "fixed"), ("sordino, Unix socket", "fixed")
-    rows = [
-        against("nginx", "fixed", 1.1),
-        against("nginx", "learned", 1.1),
-        ratio(
-            "CPU against nginx, both on a Unix socket", unix, ("nginx, Unix socket", "fixed"), 1.1
-        ),
-        against("HAProxy", "fixed", 1.0),
-        against("HAProxy", "learned", 1.0),
-        against("nginx + Lua", "fixed", 0.7),
-        against("nginx + Lua", "64 KiB", 0.5),
-        row("added p99 against nginx's", f"{p99:.2f}", p99, 1.1),
-        ratio("every request an anomaly, against none", ("sordino", "anomaly"), usual, 1.1),
-        ratio("every request traced, against 1%", ("sordino, all traced", "fixed"), usual, 1.6),
-        rss("32", 16),
-        rss("1,000", 48),
-    ]
-    table(["sordino", "measured", "target", ""], rows)
+    table(
+        ["", *COMPARED],
+        [[text, *(cell(n, key) for n in COMPARED)] for key, text in columns.items()],
+    )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("plain", help="the binary that is built without a profile")
     parser.add_argument("--rounds", type=int, default=15)
     parser.add_argument("--rate", type=float, default=5_000, help="for the latencies")
     arguments = parser.parse_args()
@@ -208,17 +235,18 @@ def main() -> None:
         os.umask(0)
         shutil.copy(PEERS / "fill.lua", directory)
         for request, text in BODIES.items():
-            (directory / f"{request}.jsonl").write_text(text)
+            (directory / request).write_bytes(text)
+        (directory / "900 KB").write_text(body("fixed_v1", 900_000))
         with (
             measure.rig_upstream(f"--unix={directory}/upstream.sock") as upstream,
             measure.rig_upstream() as collector,
         ):
-            bench = Bench(directory, upstream, collector)
+            bench = Bench(directory, upstream, collector, arguments.plain)
             memory(bench, readings)
             with ExitStack() as stack:
                 proxies = {name: stack.enter_context(bench.proxy(name)) for name in CASES}
                 for name, started in proxies.items():
-                    bench.run(name, started, "fixed", seconds=1)
+                    bench.run(name, started, CASES[name][0], seconds=1)
                 for number in range(arguments.rounds):
                     print(f"round {number + 1} of {arguments.rounds}", file=sys.stderr)
                     one_round(bench, proxies, arguments.rate, readings)

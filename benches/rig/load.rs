@@ -2,28 +2,27 @@
 
 use std::cell::RefCell;
 use std::io;
-use std::net::Ipv4Addr;
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use tokio::io::AsyncWriteExt;
-use tokio::net::TcpStream;
 use tokio::sync::{Mutex, mpsc};
 use tokio::task::JoinSet;
 
-use crate::message;
+use crate::request::{Connection, Form, Request};
 
 /// After the run's time, what is still unanswered for this long has failed.
 const GRACE: Duration = Duration::from_secs(20);
 
-#[derive(clap::Args)]
+#[derive(clap::Parser)]
 pub struct Load {
     #[arg(long)]
     port: u16,
-    /// One body to a line, sent in turn
+    /// One body to a line, sent in turn; for protobuf, the whole file is one
     #[arg(long)]
     bodies: PathBuf,
+    #[command(flatten)]
+    form: Form,
     #[arg(long, default_value_t = 32)]
     connections: usize,
     /// Stop after this long
@@ -48,21 +47,13 @@ pub struct Load {
 
 struct Run {
     load: Load,
-    bodies: Vec<String>,
-    requests: Vec<String>,
+    bodies: Vec<Vec<u8>>,
+    requests: Vec<Request>,
     end: Instant,
     arrivals: Option<Mutex<mpsc::UnboundedReceiver<Instant>>>,
     sent: RefCell<usize>,
     /// In microseconds, of each request that got a 200.
     latencies: RefCell<Vec<f32>>,
-}
-
-fn request(body: &str, more_headers: &str) -> String {
-    format!(
-        "POST /v1/decide HTTP/1.1\r\nhost: decision\r\nuser-agent: rig\r\naccept: application/json\r\n\
-         content-type: application/json\r\n{more_headers}content-length: {}\r\n\r\n{body}",
-        body.len()
-    )
 }
 
 /// A thread keeps the pace, because tokio's timers have a grain of a millisecond.
@@ -81,16 +72,26 @@ fn arrivals(rate: f64, end: Instant) -> mpsc::UnboundedReceiver<Instant> {
 
 impl Load {
     pub async fn run(self) -> io::Result<()> {
-        let bodies: Vec<_> =
-            std::fs::read_to_string(&self.bodies)?.lines().map(str::to_owned).collect();
-        let mut streams = Vec::new();
+        let file = std::fs::read(&self.bodies)?;
+        let bodies = match self.form.is_binary() {
+            true => vec![file],
+            false => String::from_utf8_lossy(&file).lines().map(Into::into).collect(),
+        };
+        println!("{}", self.measure(bodies).await?);
+        Ok(())
+    }
+
+    pub async fn measure(self, bodies: Vec<Vec<u8>>) -> io::Result<serde_json::Value> {
+        let requests = bodies.iter().map(|body| self.form.request(body, None));
+        let requests = requests.collect::<io::Result<_>>()?;
+        let mut connections = Vec::new();
         for _ in 0..self.connections {
-            streams.push(self.connect().await?);
+            connections.push(self.form.connect(self.port).await?);
         }
         let started = Instant::now();
         let end = started + Duration::from_secs_f64(self.seconds);
         let run = Rc::new(Run {
-            requests: bodies.iter().map(|body| request(body, "")).collect(),
+            requests,
             bodies,
             end,
             arrivals: self.rate.map(|rate| arrivals(rate, end).into()),
@@ -99,8 +100,8 @@ impl Load {
             load: self,
         });
         let mut callers = JoinSet::new();
-        for stream in streams {
-            callers.spawn_local(run.clone().call(stream));
+        for connection in connections {
+            callers.spawn_local(run.clone().call(connection));
         }
         let finished =
             tokio::time::timeout_at((end + GRACE).into(), callers.join_all()).await.is_ok();
@@ -108,21 +109,13 @@ impl Load {
         let mut latencies = run.latencies.take();
         latencies.sort_by(f32::total_cmp);
         let at = |share: f64| latencies.get((latencies.len() as f64 * share) as usize);
-        let report = serde_json::json!({
+        Ok(serde_json::json!({
             "ok": latencies.len(),
             "failed": (run.sent.take() - latencies.len()).max(usize::from(!finished)),
             "seconds": started.elapsed().as_secs_f64(),
             "p50_us": at(0.5),
             "p99_us": at(0.99),
-        });
-        println!("{report}");
-        Ok(())
-    }
-
-    async fn connect(&self) -> io::Result<TcpStream> {
-        let stream = TcpStream::connect((Ipv4Addr::LOCALHOST, self.port)).await?;
-        stream.set_nodelay(true)?;
-        Ok(stream)
+        }))
     }
 }
 
@@ -138,30 +131,24 @@ impl Run {
         Some((id, arrived))
     }
 
-    async fn call(self: Rc<Self>, stream: TcpStream) {
-        let (mut open, mut buffer) = (Some(stream), Vec::new());
+    async fn call(self: Rc<Self>, connection: Connection) {
+        let (mut open, load) = (Some(connection), &self.load);
         while let Some((id, arrived)) = self.next().await {
             let turn = id % self.bodies.len();
-            let numbered = self.load.ids.then(|| {
-                request(
-                    &self.bodies[turn].replace("@ID@", &id.to_string()),
-                    &format!("x-id: {id}\r\n"),
-                )
-            });
             let exchange = async {
-                let mut stream = match open.take() {
-                    Some(stream) => stream,
-                    None => self.load.connect().await?,
+                let numbered = load.ids.then(|| {
+                    let body = String::from_utf8_lossy(&self.bodies[turn]);
+                    load.form.request(body.replace("@ID@", &id.to_string()).as_bytes(), Some(id))
+                });
+                let numbered = numbered.transpose()?;
+                let mut connection = match open.take() {
+                    Some(connection) => connection,
+                    None => load.form.connect(load.port).await?,
                 };
-                stream
-                    .write_all(numbered.as_ref().unwrap_or(&self.requests[turn]).as_bytes())
-                    .await?;
-                if self.load.leave {
-                    return Ok(true);
-                }
-                let response = message::read(&mut stream, &mut buffer).await?;
-                open = (!response.closes && !self.load.reconnect).then_some(stream);
-                io::Result::Ok(response.first_line.starts_with(b"HTTP/1.1 200"))
+                let request = numbered.as_ref().unwrap_or(&self.requests[turn]);
+                let answer = connection.call(request, load.leave).await?;
+                open = (!answer.closes && !load.reconnect).then_some(connection);
+                io::Result::Ok(answer.is_ok)
             };
             if exchange.await.unwrap_or(false) {
                 self.latencies.borrow_mut().push(arrived.elapsed().as_secs_f32() * 1e6);

@@ -1,9 +1,11 @@
 //! A load generator and an upstream that cost less than the proxies between them.
 //!
-//! Both speak just enough HTTP/1.1: every message has a `Content-Length`. Loopback only.
+//! Both speak HTTP/2 and just enough HTTP/1.1: every message has a `Content-Length`. Loopback only.
 
 mod load;
 mod message;
+mod request;
+mod train;
 mod upstream;
 
 use clap::Parser;
@@ -12,6 +14,7 @@ use clap::Parser;
 enum Rig {
     Load(load::Load),
     Upstream(upstream::Upstream),
+    Train(train::Train),
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -21,5 +24,6 @@ async fn main() -> std::io::Result<()> {
     match Rig::parse() {
         Rig::Load(load) => tasks.run_until(load.run()).await,
         Rig::Upstream(upstream) => tasks.run_until(upstream.run()).await,
+        Rig::Train(train) => tasks.run_until(train.run()).await,
     }
 }

@@ -40,6 +40,16 @@ pub async fn read<'b>(
     }
 }
 
+/// Reads an HTTP/2 body, and gives its window back.
+pub async fn read_http2(body: &mut h2::RecvStream) -> Result<Vec<u8>, h2::Error> {
+    let mut whole = Vec::new();
+    while let Some(data) = body.data().await.transpose()? {
+        body.flow_control().release_capacity(data.len())?;
+        whole.extend_from_slice(&data);
+    }
+    Ok(whole)
+}
+
 #[derive(Clone, Copy)]
 struct Head {
     line_end: usize,

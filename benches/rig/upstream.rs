@@ -2,12 +2,14 @@
 
 use std::cell::RefCell;
 use std::io;
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::rc::Rc;
 
+use bytes::Bytes;
+use h2::server::SendResponse;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
-use tokio::net::{TcpSocket, UnixListener};
+use tokio::net::{TcpSocket, TcpStream, UnixListener};
 use tokio::sync::Notify;
 use tokio::task::spawn_local;
 
@@ -15,6 +17,10 @@ use crate::message::{self, Message};
 
 /// Posteriors are looked for this near either end of a body. Lua's encoder may put them first.
 const SEARCHED: usize = 600;
+/// How the example's last action begins, in JSON and in protobuf.
+const LAST_ACTION: [&[u8]; 2] = [b"\"pod_3\"", b"\x08\x03\x11"];
+/// A gRPC message with a decision in it.
+const GRPC_DECISION: &[u8] = b"\0\0\0\0\x05\x10\x01\x18\xd8\x04";
 const MAX_ID: usize = 1 << 26;
 
 static RESTART: Notify = Notify::const_new();
@@ -48,8 +54,8 @@ impl Stats {
         let ends =
             [&body[body.len().saturating_sub(SEARCHED)..], &body[..body.len().min(SEARCHED)]];
         self.requests += 1;
-        self.complete +=
-            u64::from(ends.iter().any(|end| memchr::memmem::find(end, b"\"pod_3\"").is_some()));
+        let has = |action| ends.iter().any(|end| memchr::memmem::find(end, action).is_some());
+        self.complete += u64::from(LAST_ACTION.into_iter().any(has));
         self.classified += u64::from(request.classified);
         if let Some(id) = request.id.filter(|&id| id < MAX_ID) {
             self.seen.resize(self.seen.len().max(id + 1), false);
@@ -60,32 +66,75 @@ impl Stats {
 
 impl Upstream {
     pub async fn run(self) -> io::Result<()> {
-        let stats = Rc::<RefCell<Stats>>::default();
-        if let Some(path) = self.unix {
-            let (listener, stats) = (UnixListener::bind(path)?, stats.clone());
-            spawn_local(async move {
-                while let Ok((stream, _)) = listener.accept().await {
-                    spawn_local(serve(stream, stats.clone()));
-                }
-            });
-        }
-        let socket = TcpSocket::new_v4()?;
-        socket.set_reuseaddr(true)?;
-        socket.bind((Ipv4Addr::LOCALHOST, self.port).into())?;
-        let listener = socket.listen(4096)?;
-        loop {
-            let (stream, _) = listener.accept().await?;
-            stream.set_nodelay(true)?;
+        spawn(self.port, self.unix)?;
+        std::future::pending().await
+    }
+}
+
+/// Serves on the current `LocalSet`.
+pub fn spawn(port: u16, unix: Option<PathBuf>) -> io::Result<SocketAddr> {
+    let stats = Rc::<RefCell<Stats>>::default();
+    if let Some(path) = unix {
+        let (listener, stats) = (UnixListener::bind(path)?, stats.clone());
+        spawn_local(async move {
+            while let Ok((stream, _)) = listener.accept().await {
+                spawn_local(serve(stream, stats.clone()));
+            }
+        });
+    }
+    let socket = TcpSocket::new_v4()?;
+    socket.set_reuseaddr(true)?;
+    socket.bind((Ipv4Addr::LOCALHOST, port).into())?;
+    let listener = socket.listen(4096)?;
+    let address = listener.local_addr()?;
+    spawn_local(async move {
+        while let Ok((stream, _)) = listener.accept().await {
             let stats = stats.clone();
             spawn_local(async move {
                 tokio::select! {
                     biased;
-                    _ = serve(stream, stats) => {}
+                    _ = serve_either_version(stream, stats) => {}
                     () = RESTART.notified() => {}
                 }
             });
         }
+    });
+    Ok(address)
+}
+
+async fn serve_either_version(stream: TcpStream, stats: Rc<RefCell<Stats>>) -> io::Result<()> {
+    stream.set_nodelay(true)?;
+    let mut start = [0; 3];
+    stream.peek(&mut start).await?;
+    if start != *b"PRI" {
+        return serve(stream, stats).await;
     }
+    let mut connection = h2::server::handshake(stream).await.map_err(io::Error::other)?;
+    while let Some(Ok((request, respond))) = connection.accept().await {
+        spawn_local(answer_grpc(request, respond, stats.clone()));
+    }
+    Ok(())
+}
+
+async fn answer_grpc(
+    mut request: http::Request<h2::RecvStream>,
+    mut respond: SendResponse<Bytes>,
+    stats: Rc<RefCell<Stats>>,
+) -> Result<(), h2::Error> {
+    let body = message::read_http2(request.body_mut()).await?;
+    let classified = request.headers().contains_key("sordino-policy");
+    stats.borrow_mut().count(&Message {
+        first_line: b"",
+        body: &body,
+        closes: false,
+        classified,
+        id: None,
+    });
+    let head = http::Response::builder().header("content-type", "application/grpc").body(());
+    let mut stream = respond.send_response(head.expect("it is valid"), false)?;
+    stream.send_data(GRPC_DECISION.into(), false)?;
+    let status = (http::HeaderName::from_static("grpc-status"), 0.into());
+    stream.send_trailers([status].into_iter().collect())
 }
 
 fn response(content_type: &str, body: &str) -> String {
