@@ -78,7 +78,25 @@ need_python() {
   export PATH=$TOOLS/python/bin:$PATH
 }
 
-# Builds the static binary that the image has, and the load generator. Sets SORDINO and RIG.
+need_real_programs() {
+  need_packages buildah ca-certificates chromium curl fonts-dejavu-core git iproute2 nghttp2-client openssl prometheus
+  need_kubernetes
+  need_venv mlflow 'mlflow==3.18.*'
+  need_python
+}
+
+need_node() {
+  need_packages buildah ca-certificates e2fsprogs iproute2 openssl
+  need_kubernetes
+  need_python
+  # Installing QEMU's package could remove the host's own tools, so it is only unpacked.
+  need_unpacked qemu qemu-system-x86
+  need_unpacked guest linux-image-cloud-amd64 busybox-static containerd containernetworking-plugins \
+    iptables kmod mount runc
+  need_unpacked interpreter python3
+}
+
+# Builds the static release binary, with no profile, and the load generator. Sets SORDINO and RIG.
 need_binaries() {
   local host
   host=$(rustc --print host-tuple)
