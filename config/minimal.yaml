@@ -1,5 +1,6 @@
 # yaml-language-server: $schema=./schema.json
-# The least that sordino needs. It listens on 127.0.0.1:8080, and has its admin port on 9464.
+# A first config. It listens on 127.0.0.1:8080, and has its admin port on 9464.
+mode: observe                                   # reports, and changes no request; then `enforce`
 upstream:
   url: http://127.0.0.1:8000
 decision:

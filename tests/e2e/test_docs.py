@@ -33,14 +33,19 @@ def test_the_guide_runs_and_prints_what_it_shows(tmp_path):
         assert " ".join(line.split()) in printed
 
 
-def test_the_readmes_demo_and_the_docs_configs_are_real(tmp_path):
-    printed = output([SORDINO, "demo"]).split()
-    shown = blocks("README.md", "text")[0].split()
-    assert " ".join(shown) in " ".join(printed)
-    for page in ["README.md", "docs/configuration.md"]:
-        (tmp_path / "config.yaml").write_text(blocks(page, "yaml")[0])
-        output([SORDINO, "check", "--config", tmp_path / "config.yaml"])
+def test_the_readmes_commands_print_what_it_shows():
+    shown = blocks("README.md", "text")
+    for script, text in zip(blocks("README.md", "sh")[:2], shown, strict=True):
+        script = script.replace("cargo run --", SORDINO).replace("cargo test", "true")
+        printed = output(["bash", "-euo", "pipefail", "-c", script], cwd=ROOT)
+        assert " ".join(text.split()) in " ".join(printed.split())
+
+
+def test_the_docs_configs_are_the_minimal_one_or_extend_it(tmp_path):
+    minimal = yaml.safe_load((ROOT / "config/minimal.yaml").read_text())
+    assert yaml.safe_load(blocks("README.md", "yaml")[0]) == minimal
     values = yaml.safe_load(blocks("docs/kubernetes.md", "yaml")[0])
+    assert values["config"] == minimal
     assert "YOUR_REGISTRY/sordino" in str(render(values))
     base = yaml.safe_load(blocks("README.md", "yaml")[0])
     base["decision"] |= yaml.safe_load(blocks("docs/treatments.md", "yaml")[0])["decision"]

@@ -62,12 +62,38 @@ fn explain_reads_a_file_and_shows_what_the_service_gets() {
 #[test]
 fn each_command_has_an_example_and_a_completion() {
     let completions = cli(&["completions", "bash"], "").exits(0).stdout;
-    for command in
-        ["run", "demo", "check", "explain", "suggest", "replay", "drain", "schema", "completions"]
-    {
+    for command in [
+        "run",
+        "demo",
+        "check",
+        "explain",
+        "suggest",
+        "record",
+        "replay",
+        "inject",
+        "drain",
+        "schema",
+        "completions",
+    ] {
         cli(&[command, "--help"], "").exits(0).says("Example").says(&format!("sordino {command}"));
         assert!(completions.contains(command));
     }
     cli(&["replay", "--help"], "").says("real calls");
     cli(&["chek"], "").exits(2).says("check");
+}
+
+#[test]
+fn the_command_reference_is_the_binarys_own_help() {
+    let page = std::fs::read_to_string("docs/commands.md").unwrap();
+    let overview = cli(&["--help"], "").exits(0).stdout;
+    let listed = overview.lines().skip_while(|line| *line != "Commands:").skip(1);
+    let commands =
+        listed.map_while(|line| line.split_whitespace().next().filter(|it| *it != "help"));
+    let helps: Vec<_> =
+        commands.map(|command| cli(&[command, "--help"], "").exits(0).stdout).collect();
+    assert!(helps.len() > 10);
+    let words = |text: &str| text.split_whitespace().collect::<Vec<_>>().join(" ");
+    for help in helps {
+        assert!(words(&page).contains(&words(&help)), "run docs/update-commands:\n{help}");
+    }
 }

@@ -115,7 +115,7 @@ fn a_file_that_is_no_config_names_the_cause() {
     check("a: [1\nb: 2\n").exits(2).says(":2: is not valid YAML");
     check(format!("{MINIMAL}upstream: {{}}\n")).exits(2).says("duplicate mapping key `upstream`");
     check(b"# a\n# K\xf6ln\n").exits(2).says(":2: is not UTF-8");
-    check(MINIMAL.replace("url: ", "url:\u{a0}")).exits(2).says(":4: has a no-break space");
+    check(MINIMAL.replace("url: ", "url:\u{a0}")).exits(2).says(":5: has a no-break space");
     cli(&["check", "--config", "no/such.yaml"], "").exits(2).says("no/such.yaml: cannot be read");
 }
 

@@ -97,7 +97,7 @@ groups:
         annotations:
           summary: The config file is not valid, and the old config is still in force
           runbook: >-
-            The reload_failed log line lists the problems. Mend them or roll back now: a pod that
+            The reload_failed log line lists the problems. Fix them or roll back now: a pod that
             starts with this file will not come up.
 
       - alert: SordinoJudgingNothing

@@ -75,7 +75,7 @@ function failedReload({ last_reload: reload, config_since, now }) {
   return reload?.problems.length > 0 && notice("warn", "The new config was refused",
     paragraph(since(reload.timestamp, now), `The config from ${clock(config_since, now)} UTC is still in force.`),
     reload.problems.map((problem) => paragraph(name(problem))),
-    fact("What to do", "Mend the file or roll it back. A pod that starts with it will not come up."));
+    fact("What to do", "Fix the file or roll it back. A pod that starts with it will not come up."));
 }
 
 /** Anomalies that are too few to be a finding, or have not gone on for long enough. */
