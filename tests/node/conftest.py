@@ -5,7 +5,7 @@ import itertools
 import pytest
 
 from app import App
-from cluster import restricted_namespace
+from cluster import kubectl, restricted_namespace
 from harness import eventually
 from node import PATIENCE, ready_node
 
@@ -20,6 +20,10 @@ def node(tmp_path_factory):
 
 @pytest.fixture
 def app(node, request):
+    def is_empty():
+        return kubectl("get", "pods", "--all-namespaces", "--output=name") == ""
+
+    eventually("the last test's pods have gone", is_empty, PATIENCE, pause=1)
     app = App(f"test-{next(_numbers)}")
     restricted_namespace(app.namespace)
     failed_before = request.session.testsfailed
@@ -27,4 +31,3 @@ def app(node, request):
     if request.session.testsfailed > failed_before:
         print(app.kubectl("get", "events", "--sort-by=.lastTimestamp"))
     app.kubectl("delete", "deployments", "--all")
-    eventually("the pods have gone", lambda: not app.pods(), PATIENCE, pause=1)

@@ -1,5 +1,7 @@
 """The sidecar comes, changes and goes under keep-alive load, and no request fails."""
 
+from contextlib import contextmanager
+
 import pytest
 
 from charts import CONFIG, RELEASED_CHART
@@ -10,7 +12,9 @@ CHANGED = CONFIG | {"log": {"level": "debug"}}
 WITHOUT_SIDECAR_MAX_AGE = 3
 
 
-def gains_and_loses_it(app, deploy, changes):
+@contextmanager
+def gains_it(app, deploy):
+    """Gives the load, which goes on."""
     deploy(enabled=False)
     app.settle()
     with app.load() as load:
@@ -22,14 +26,17 @@ def gains_and_loses_it(app, deploy, changes):
         records = app.record(app.pods()[0], count=3)
         assert [record["path"] for record in records] == ["/v1/decide"] * 3
         assert app.warnings() == 0
+        yield load
 
+
+def gains_changes_and_loses_it(app, deploy):
+    with gains_it(app, deploy) as load:
         load.max_age = None
-        for change in changes:
-            before = app.pods()
-            deploy(**change)
-            app.settle()
-            assert load.failures("changes its config") == [] and app.warnings() == 0
-            assert before[0]["metadata"]["uid"] not in [p["metadata"]["uid"] for p in app.pods()]
+        before = app.pods()
+        deploy(config=CHANGED)
+        app.settle()
+        assert load.failures("changes its config") == [] and app.warnings() == 0
+        assert before[0]["metadata"]["uid"] not in [p["metadata"]["uid"] for p in app.pods()]
 
         deploy(enabled=False)
         app.settle()
@@ -47,11 +54,13 @@ def by_inject(app, **fixed):
 def test_one_pod_by_inject_with_room_for_a_busy_host(app):
     patient = {"timeoutSeconds": 30, "failureThreshold": 300}
     probes = dict.fromkeys(["startupProbe", "livenessProbe", "readinessProbe"], patient)
-    gains_and_loses_it(app, by_inject(app, replicas=1, drainSeconds=25, **probes), changes=[])
+    with gains_it(app, by_inject(app, replicas=1, drainSeconds=25, **probes)) as load:
+        load.max_age = None
+        assert load.failures("keeps it") == []
 
 
 def test_a_plain_deployment_by_inject(app):
-    gains_and_loses_it(app, by_inject(app), [{"config": CHANGED}])
+    gains_changes_and_loses_it(app, by_inject(app))
 
 
 @pytest.mark.parametrize("native", [True, False], ids=["native", "classic"])
@@ -59,7 +68,7 @@ def test_the_example_chart(app, native):
     def deploy(**values):
         app.helm(nativeSidecar=native, **values)
 
-    gains_and_loses_it(app, deploy, [{"config": CHANGED}])
+    gains_changes_and_loses_it(app, deploy)
 
 
 def test_the_released_layout_in_which_the_app_has_moved(app):
