@@ -20,7 +20,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 use crate::config;
 use crate::telemetry::diagnostics;
 
-/// A sidecar proxy that quiets a decision service without making its operators deaf.
+/// A sidecar proxy that stops a decision service's needless warnings, and reports real anomalies.
 #[derive(Parser)]
 #[command(name = "sordino", version, after_help = AFTER_HELP, max_term_width = 100)]
 struct Cli {

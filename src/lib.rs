@@ -1,4 +1,4 @@
-//! A sidecar proxy that quiets a decision service without making its operators deaf.
+//! A sidecar proxy that stops a decision service's needless warnings, and reports real anomalies.
 //!
 //! sordino is used as a program: the README and `docs/` describe it. The library's only promised
 //! item is [`cli`]. Modules are listed from the top layer down, and import only downwards.

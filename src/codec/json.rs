@@ -9,7 +9,7 @@ pub use repair::entry;
 pub(super) use repair::fill;
 pub(super) use scan::scan;
 #[cfg(fuzzing)]
-pub use skip::check as check_skip;
+pub use skip::oracle::check as check_skip;
 
 /// UTF-8's byte order mark, which may come before any JSON that sordino reads.
 pub const BOM: &[u8] = b"\xEF\xBB\xBF";

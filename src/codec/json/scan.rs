@@ -60,9 +60,10 @@ impl<'c> Scanner<'c, '_> {
 
     /// Passes over the next value.
     fn skip(&mut self) -> Result<(), JiterError> {
-        let Some(end) = skip::end_of_value(self.body, self.position()) else {
-            return self.json.next_skip();
-        };
+        let peek = self.json.peek()?;
+        let end = matches!(peek, Peek::Object | Peek::Array)
+            .then(|| skip::end_of_container(self.body, self.position()));
+        let Some(end) = end.flatten() else { return self.json.known_skip(peek) };
         // jiter keeps no state between tokens, so a new one can go on from here.
         (self.offset, self.json) = (end, Jiter::new(&self.body[end..]).with_allow_inf_nan());
         Ok(())
