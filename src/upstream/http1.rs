@@ -77,6 +77,7 @@ pub(super) fn send(
     spare.iter_mut().for_each(http::HeaderMap::clear);
 
     async move {
+        let_ready_tasks_go_first().await;
         let mut idle = client.pool(&settings).take(&settings);
         loop {
             let reused = idle.is_some();
@@ -94,7 +95,10 @@ pub(super) fn send(
                 connection.poll_head(cx, &mut spare, is_head, client.conditions())
             };
             match poll_fn(head).await {
-                Ok(head) => return Ok(head.map(|()| ResponseBody { open: Some(open), client })),
+                Ok(head) => {
+                    let_ready_tasks_go_first().await;
+                    return Ok(head.map(|()| ResponseBody { open: Some(open), client }));
+                }
                 Err(error)
                     if reused && error.kind == ErrorKind::Closed && connection.writer.rewind() =>
                 {
@@ -105,6 +109,20 @@ pub(super) fn send(
             }
         }
     }
+}
+
+/// Called before a request or a response is written. Under load, all that are ready are thus read
+/// first and then written one behind the other, so that the other side is woken once for them all.
+/// tokio's `yield_now` would also poll for I/O, which is a system call even when nothing waits.
+fn let_ready_tasks_go_first() -> impl Future<Output = ()> {
+    let mut has_yielded = false;
+    poll_fn(move |cx| {
+        if std::mem::replace(&mut has_yielded, true) {
+            return Poll::Ready(());
+        }
+        cx.waker().wake_by_ref();
+        Poll::Pending
+    })
 }
 
 /// The service's end of a connection that has switched protocols.
