@@ -202,3 +202,15 @@ fn an_export_error_has_the_endpoint_and_the_cause() {
         );
     }
 }
+
+#[test]
+fn a_last_try_that_runs_out_of_time_does_not_hide_why_the_first_failed() {
+    let (upstream, collector) = (Upstream::start(), Collector::start("http/protobuf", false));
+    collector.received.lock().replies.push_back(Reply::Busy(3));
+    let sordino = exporting(&upstream, &collector.url, "http/protobuf", json!({"timeout": "6s"}));
+    sordino.decide(LOST);
+    until("the first try", || !collector.received.lock().attempts.is_empty());
+    collector.answering.send_replace(false);
+    let error = export_error(&sordino);
+    assert!(error.contains("it answered 503") && error.contains("did not answer"), "{error}");
+}

@@ -18,7 +18,7 @@ use opentelemetry_sdk::resource::TelemetryResourceDetector;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::record::{Batch, Record};
-use super::transport::{Failure, Transport};
+use super::transport::Transport;
 use super::{BATCH, Tracer};
 use crate::config;
 use crate::telemetry::{Fault, Telemetry};
@@ -118,28 +118,31 @@ impl Exporter {
         tracer: &Tracer,
     ) -> Result<ExportTracePartialSuccess, String> {
         let (deadline, mut backoff) = (Instant::now() + self.timeout, FIRST_BACKOFF);
-        let mut failure = Failure::passing("it has asked for a pause".into());
+        let mut cause = None;
         while self.quiet_until <= Instant::now() {
             let is_last = tracer.finishing.load(SeqCst);
-            failure = match timeout_at(deadline, self.transport.send(body.clone())).await {
+            let failure = match timeout_at(deadline, self.transport.send(body.clone())).await {
                 Ok(Ok(answer)) => return Ok(answer),
                 Ok(Err(failure)) => failure,
                 Err(_) => {
                     self.transport.disconnect();
-                    Failure::passing("it did not answer within tracing.timeout".into())
+                    // The last try may have had only an instant, so the one before says more.
+                    let earlier = cause.map(|it| format!("{it}; then ")).unwrap_or_default();
+                    return Err(format!("{earlier}it did not answer within tracing.timeout"));
                 }
             };
             self.quiet_until =
                 Instant::now() + failure.pause.unwrap_or_default().min(LONGEST_PAUSE);
             let next =
                 self.quiet_until.max(Instant::now() + backoff.mul_f64(0.5 + fastrand::f64()));
+            cause = Some(failure.cause);
             if is_last || !failure.may_retry || next >= deadline {
                 break;
             }
             wait_until(next, tracer).await;
             backoff = (backoff * 2).min(LONGEST_BACKOFF);
         }
-        Err(failure.cause)
+        Err(cause.unwrap_or_else(|| "it has asked for a pause".into()))
     }
 }
 
