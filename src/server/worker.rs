@@ -60,7 +60,8 @@ impl Workers {
                         () = dialer.probe(|| shared.config.load().upstream.clone()) => {}
                     }
                 });
-                runtime.shutdown_background();
+                // A large body that is still being judged has to be counted before the last summary.
+                runtime.shutdown_timeout(STOP_TIMEOUT);
                 drop(alive);
             })?;
         }
