@@ -162,7 +162,7 @@ impl Route {
         };
         let splices = self.codec.read(framing.format, &message, &envelope, &self.rules, judge)?;
         let edit = (!splices.is_empty()).then_some(Edit { message, splices, framing });
-        Ok(Inspection { route: self, items, edit })
+        Ok(Inspection::new(self, items, edit))
     }
 
     /// What its bodies are, for people.

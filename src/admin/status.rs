@@ -33,11 +33,13 @@ impl Admin {
         let activity = telemetry.activity.lock();
         let variants = telemetry.variants.all();
         let [mut enforced, mut observed] = [Effects::default(); 2];
-        for effects in variants.iter().map(|variant| variant.effects()) {
+        let mut rows = Vec::new();
+        for variant in &variants {
+            let effects = variant.effects();
             enforced.add(effects[0]);
             observed.add(effects[1]);
+            rows.extend(row(variant, effects, &config, &activity));
         }
-        let variants = variants.iter().filter_map(|variant| row(variant, &config, &activity));
         let recent = telemetry.log.recent().into_iter().map(|line| {
             let link = config.tracing.trace_url.as_ref().zip(line.trace_id.as_ref());
             let mut line = json!(line);
@@ -45,10 +47,7 @@ impl Admin {
             line
         });
         let routes = telemetry.counters.routes();
-        let total =
-            |reason: usize| routes.iter().map(|route| route.uninspected[reason].get()).sum();
-        let uninspected =
-            Uninspected::VARIANTS.iter().map(|&reason| (reason, total(reason as usize)));
+        let uninspected = Uninspected::VARIANTS.iter().zip(telemetry.counters.uninspected());
         json!({
             "version": env!("CARGO_PKG_VERSION"),
             "now": timestamp(SystemTime::now()),
@@ -70,7 +69,7 @@ impl Admin {
             "unmatched_posts": telemetry.counters.unmatched_posts.get(),
             "routes": config.judge.routes.iter().map(|route| describe(route, &routes)).collect::<Value>(),
             "config_warnings": config.warnings(),
-            "variants": variants.collect::<Value>(),
+            "variants": rows,
             "uninspected": without_zeros(uninspected),
             "recent_anomalies": recent.collect::<Value>(),
             "upstream": self.upstream(&config, &activity),
@@ -122,7 +121,12 @@ fn describe(route: &Route, counters: &[Arc<RouteCounters>]) -> Value {
 }
 
 /// Gives nothing for a variant with no request.
-fn row(variant: &VariantCounts, config: &Config, activity: &Activity) -> Option<Value> {
+fn row(
+    variant: &VariantCounts,
+    [enforced, observed]: [Effects; 2],
+    config: &Config,
+    activity: &Activity,
+) -> Option<Value> {
     let mut states = BTreeMap::<State, u64>::new();
     for (_, state, _, count) in variant.requests() {
         *states.entry(state).or_default() += count;
@@ -131,7 +135,7 @@ fn row(variant: &VariantCounts, config: &Config, activity: &Activity) -> Option<
     let route = config.judge.route(variant.route.as_deref()).filter(|_| variant.stands_for_one());
     let rule = route.map(|route| route.rules.find(variant.name()));
     let anomalies = variant.anomalies.iter().map(|tally| tally.total.get());
-    let (recent, [enforced, observed]) = (activity.recent(variant), variant.effects());
+    let recent = activity.recent(variant);
     Some(json!({
         "route": variant.route,
         "variant": variant.label,

@@ -9,6 +9,7 @@ use clap::Args;
 use prost_reflect::text_format::FormatOptions;
 use prost_reflect::{DynamicMessage, SerializeOptions};
 use serde_json::{Value, json};
+use similar::algorithms::{Capture, Compact, Replace, myers};
 
 use super::arguments::{ConfigFile, RequestHead, Routed};
 use super::text::{inert, list, table};
@@ -113,9 +114,13 @@ fn readable(message: &DynamicMessage) -> String {
 
 /// The edited message, with `+` before each line that is added and `-` before each that is removed.
 fn marked_changes(sent: &str, edited: &str) -> String {
-    let (sent, edited) = (format!("{sent}\n"), format!("{edited}\n"));
-    let lines = similar::TextDiff::from_lines(&sent, &edited);
-    lines.iter_all_changes().map(|change| format!("{} {}", change.tag(), change.value())).collect()
+    let [sent, edited] = [sent, edited].map(|text| text.lines().collect::<Vec<_>>());
+    // `TextDiff` would bring in every algorithm, which is a twentieth of the binary.
+    let mut diff = Compact::new(Replace::new(Capture::new()), &sent, &edited);
+    let Ok(()) = myers::diff(&mut diff, &sent, 0..sent.len(), &edited, 0..edited.len());
+    let steps = diff.into_inner().into_inner().into_ops();
+    let changes = steps.iter().flat_map(|step| step.iter_changes(&sent, &edited));
+    changes.map(|change| format!("{} {}\n", change.tag(), change.value())).collect()
 }
 
 fn as_json(
@@ -153,7 +158,7 @@ fn as_json(
 /// The top level has what the headers say, and `items` has each verdict.
 fn batch_as_json(inspection: &Inspection<'_>, items: Value) -> Value {
     let anomalies = inspection.verdicts().flat_map(|(_, verdict)| verdict.anomalies.iter());
-    let word = |at: usize| inspection.words().map(|words| words[at]);
+    let word = |at: usize| inspection.words.map(|words| words[at]);
     json!({
         "inspected": true,
         "reason": null,

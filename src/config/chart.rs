@@ -130,11 +130,7 @@ impl Chart {
         match serde_json::from_value::<Self>(merged) {
             Ok(mut chart) => {
                 chart.validate(&mut problems);
-                if problems.is_empty() {
-                    Ok(Some(chart))
-                } else {
-                    Err(problems.or_whole(String::new()))
-                }
+                if problems.is_empty() { Ok(Some(chart)) } else { Err(problems.into_invalid()) }
             }
             Err(error) => Err(problems.or_whole(error.to_string())),
         }

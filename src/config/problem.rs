@@ -179,7 +179,7 @@ impl Problems {
         self.into_invalid()
     }
 
-    fn into_invalid(mut self) -> Invalid {
+    pub(super) fn into_invalid(mut self) -> Invalid {
         self.found.sort_by_key(|problem| problem.line);
         Invalid { file: "config".into(), problems: self.found, stamps: self.stamps }
     }

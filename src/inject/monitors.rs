@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::Remarks;
-use super::object::{self, is, items, items_mut};
+use super::object::{self, is, is_port, items, items_mut};
 use super::workload::{Workload, selects};
 use crate::config::Chart;
 
@@ -58,7 +58,7 @@ pub(super) fn keep_on_the_app(
     let name = object::name(monitor).to_owned();
     let has_the_port = |it: &Scraped<'_>| {
         it.workload.port_name.is_some()
-            || it.workload.ports.iter().any(|port| port["containerPort"] == chart.app_port)
+            || it.workload.ports.iter().any(|port| is_port(port, chart.app_port))
     };
     for endpoint in items_mut(monitor, endpoints) {
         if !scraped.iter().any(|it| it.has_moved(endpoint, chart)) {

@@ -57,3 +57,8 @@ fn member<'v>(map: &'v mut Value, key: &str, empty: Value) -> Result<&'v mut Val
     }
     Ok(member)
 }
+
+/// Whether a container's port is this TCP port.
+pub(super) fn is_port(port: &Value, number: u16) -> bool {
+    port["containerPort"] == number && is_tcp(port)
+}

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::object::{is_tcp, items, items_mut, list, map};
+use super::object::{is_port, items, items_mut, list, map};
 use super::workload::Workload;
 use super::{Options, Remarks, sidecar};
 use crate::config::Chart;
@@ -66,10 +66,6 @@ pub(super) fn inject(
     move_the_name(app, &port_name, chart, uses_host_network)?;
     add_the_sidecar(template, workload, chart)?;
     Ok(Some(port_name))
-}
-
-fn is_port(port: &Value, number: u16) -> bool {
-    port["containerPort"] == number && is_tcp(port)
 }
 
 fn declares(container: &Value, number: u16) -> bool {

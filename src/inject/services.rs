@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::Remarks;
-use super::object::{self, is_tcp, items_mut};
+use super::object::{self, is_port, is_tcp, items_mut};
 use super::workload::Workload;
 use crate::config::Chart;
 
@@ -42,7 +42,7 @@ pub(super) fn lead_to_the_proxy<'o>(
         for (workload, is_reached) in workloads.iter().zip(&mut is_reached) {
             let Some(port_name) = &workload.port_name else { continue };
             let leads = targets.iter().any(|it| it == port_name || it == chart.ports.proxy);
-            if !leads || !behind.iter().any(|it| std::ptr::eq(*it, workload)) {
+            if !leads || !workload.is_behind(service) {
                 continue;
             }
             *is_reached |= !is_headless;
@@ -71,8 +71,7 @@ pub(super) fn lead_to_the_proxy<'o>(
 
 /// Whether `name` leads to the app in this workload's pods, through sordino or not.
 fn calls_the_port(workload: &Workload, name: &str, chart: &Chart) -> bool {
-    let is_the_port =
-        |port: &Value| port["name"] == name && port["containerPort"] == chart.app_port;
+    let is_the_port = |port: &Value| port["name"] == name && is_port(port, chart.app_port);
     match &workload.port_name {
         Some(own) => own == name,
         None => workload.ports.iter().any(is_the_port),

@@ -69,7 +69,7 @@ fn treat(message: &mut upstream::Request, found: &Match, exchange: &Exchange) ->
         Ok(inspection) => {
             let rejection =
                 inspection.rejection().map(|(item, verdict)| Error::rejected(item, verdict));
-            if inspection.applied().is_some() {
+            if inspection.applied.is_some() {
                 inspection.annotate(|name, value| more_headers.push((name, value)));
             }
             observation.judged(telemetry, inspection, enforces);

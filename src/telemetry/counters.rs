@@ -126,6 +126,12 @@ impl Counters {
         named.entry(name.clone()).or_insert_with(new).clone()
     }
 
+    /// By reason, over all routes.
+    pub fn uninspected(&self) -> [u64; Uninspected::COUNT] {
+        let routes = self.routes();
+        std::array::from_fn(|reason| routes.iter().map(|it| it.uninspected[reason].get()).sum())
+    }
+
     /// The unnamed ones first.
     pub fn routes(&self) -> Vec<Arc<RouteCounters>> {
         [&self.unnamed].into_iter().chain(self.named.read().values()).cloned().collect()

@@ -88,7 +88,7 @@ impl Observation {
             self.uninspected(telemetry, Uninspected::NotAnObject);
         }
         let furthest = inspection.verdicts().map(|(_, it)| it.treatment).max();
-        self.outcome.treated = match (inspection.applied(), furthest) {
+        self.outcome.treated = match (inspection.applied, furthest) {
             (_, None) => Treated::Uninspected,
             (None, _) if pod_enforces => Treated::Observed,
             (Some(treatment), _) | (_, Some(treatment)) => Treated::With(treatment),
@@ -171,7 +171,7 @@ fn anomaly_line(
         variant: clipped(verdict.variant.as_deref().unwrap_or(NONE)),
         segment: verdict.segment.as_deref().map(clipped),
         request_id: verdict.request_id.as_deref().map(clipped),
-        caller: verdict.caller.as_deref().map(clipped),
+        caller: verdict.caller.as_deref().map(str::to_owned),
         missing: verdict.missing_actions().map(str::to_owned).collect(),
         unknown_action: verdict.unknown_action.as_deref().map(clipped),
         action: verdict.flaw(kind).map(|flaw| flaw.action.to_string()),

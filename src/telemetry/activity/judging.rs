@@ -36,12 +36,9 @@ pub(super) struct Posts {
 
 impl Posts {
     pub(super) fn take(telemetry: &Telemetry, judged: u64) -> Self {
-        let routes = telemetry.counters.routes();
-        let total =
-            |reason: usize| routes.iter().map(|route| route.uninspected[reason].get()).sum();
         Self {
             unmatched: telemetry.counters.unmatched_posts.get(),
-            uninspected: std::array::from_fn(total),
+            uninspected: telemetry.counters.uninspected(),
             judged,
             paths: std::mem::take(&mut telemetry.unmatched_paths.lock()),
         }

@@ -85,7 +85,7 @@ impl Watch {
     ) -> Option<(SystemTime, SystemTime)> {
         self.samples.push(totals);
         let (before, now) = (self.samples.ago(1), self.samples.ago(0));
-        let is_bad = self.new_failures() > 0 && Self::mostly_fails(before, now);
+        let is_bad = Self::mostly_fails(before, now);
         if is_bad || self.hangs() {
             let began =
                 if is_bad { tick.start } else { tick.end - Duration::from_secs(HANG_SECONDS) };
