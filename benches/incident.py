@@ -17,7 +17,18 @@ from matplotlib.ticker import ScalarFormatter
 
 import measure
 from harness import EXAMPLE, ROOT, free_port, pinned, running, sidecar, uvicorn
-from measure import MEASURED_CORE, OTHER_CORE, body, interval, load, ratios, require, spread, table
+from measure import (
+    MEASURED_CORE,
+    OTHER_CORE,
+    WARM_UP,
+    body,
+    interval,
+    load,
+    ratios,
+    require,
+    spread,
+    table,
+)
 
 ORIGINAL, REMOVED, SORDINO = SETUPS = ["original guard", "guard removed", "behind sordino"]
 # Of what the service can do with its original guard.
@@ -47,7 +58,7 @@ class Pod:
 
     def run(self, bodies: Path, *flags: str, **options: float) -> dict[str, float]:
         before, logged = [measure.cpu_seconds(pid) for pid in self.pids], self.log.stat().st_size
-        result = load(self.port, bodies, *flags, connections=CONNECTIONS, **options)
+        result = load(self.port, bodies, WARM_UP, *flags, connections=CONNECTIONS, **options)
         spent = [
             measure.cpu_seconds(pid) - then for pid, then in zip(self.pids, before, strict=True)
         ]
@@ -55,9 +66,9 @@ class Pod:
             "rate": result["ok"] / result["seconds"],
             "p50": result["p50_us"] / 1e3,
             "p99": result["p99_us"] / 1e3,
-            "warnings": self.warnings(since=logged) / result["ok"],
-            "service": spent[0] / result["ok"] * 1e6,
-            "pod": sum(spent) / result["ok"] * 1e6,
+            "warnings": self.warnings(since=logged) / result["served"],
+            "service": spent[0] / result["served"] * 1e6,
+            "pod": sum(spent) / result["served"] * 1e6,
         }
 
     def warnings(self, since: int) -> int:
@@ -101,10 +112,11 @@ def one_round(
             require(warned == (setup == ORIGINAL), f"{setup}: {warned} warnings for each request")
             for key, value in result.items():
                 readings[setup, share, key].append(value)
-    filled = bodies.with_name("filled.jsonl")
-    for name, flags in ADDITIONS.items():
+    filled, rate = bodies.with_name("filled.jsonl"), readings[ORIGINAL, 0.8, "offered"][-1]
+    for name, flags in sorted(ADDITIONS.items(), reverse=number % 2 == 1):
         file = filled if "fill" in name else bodies
-        readings[REMOVED, 0, name].append(pods[REMOVED].run(file, *flags, seconds=0.3)["service"])
+        result = pods[REMOVED].run(file, *flags, seconds=0.3, rate=rate)
+        readings[REMOVED, 0, name].append(result["service"])
 
 
 def plot(readings: Readings, path: Path) -> None:

@@ -14,6 +14,9 @@ from harness import HTTP, RIG, free_port, output, pinned, running
 MEASURED_CORE, OTHER_CORE = sorted(os.sched_getaffinity(0))[:2]
 
 SPREAD = "Each cell is a median (and its quartiles) [or its 95% interval]."
+# sordino connects to the service on a connection's first request. A direct caller has done so before
+# its clock starts.
+WARM_UP = "--warm-up"
 ACTIONS = ["no_ad", "pod_1", "pod_2", "pod_3"]
 
 

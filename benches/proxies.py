@@ -16,6 +16,7 @@ import measure
 from harness import EXAMPLE, SORDINO, Sidecar, free_port, running, sidecar
 from measure import (
     MEASURED_CORE,
+    WARM_UP,
     body,
     interval,
     load,
@@ -112,18 +113,19 @@ class Bench:
     def run(self, name: str, started: Started, request: str, **options: float) -> dict[str, float]:
         pid, port = started
         bodies, flags = self.directory / request, FLAGS.get(request, [])
-        # So that every proxy begins with open connections to the upstream.
+        # So that nginx and HAProxy have their pools of connections to the upstream.
         load(port, bodies, *flags, seconds=0.05)
         upstream_stats(self.upstream)
         before = measure.cpu_seconds(pid)
-        result = load(port, bodies, *flags, **options)
-        result["cpu_us"] = (measure.cpu_seconds(pid) - before) / result["ok"] * 1e6
+        result = load(port, bodies, WARM_UP, *flags, **options)
+        served = result["served"]
+        result["cpu_us"] = (measure.cpu_seconds(pid) - before) / served * 1e6
 
         fills = "sordino" in name or "Lua" in name
         expected = {
-            "requests": result["ok"],
-            "complete": result["ok"] * (fills or request == "learned"),
-            "classified": result["ok"] * (fills or name == "HAProxy"),
+            "requests": served,
+            "complete": served * (fills or request == "learned"),
+            "classified": served * (fills or name == "HAProxy"),
             "duplicates": 0,
         }
         got = upstream_stats(self.upstream)
@@ -163,7 +165,7 @@ def one_round(bench: Bench, proxies: dict[str, Started], rate: float, readings: 
             result = bench.run(name, proxies[name], request, seconds=CPU_SECONDS)
             readings[name, request].append(result["cpu_us"])
     paced = {"rate": rate, "seconds": LATENCY_SECONDS}
-    direct = load(bench.upstream, bench.directory / "fixed", **paced)
+    direct = load(bench.upstream, bench.directory / "fixed", WARM_UP, **paced)
     for name in COMPARED:
         result = bench.run(name, proxies[name], "fixed", **paced)
         readings[name, "paced"].append(result["cpu_us"])
@@ -206,6 +208,13 @@ def report(readings: Readings, rate: float) -> None:
         ),
     }
     table(["CPU per fixed request", "ratio"], rows.items())
+    latencies = {"added p50": "p50", "added p99": "p99"} | {
+        f"p50 beside {n}": n for n in NEIGHBOURS
+    }
+    table(
+        ["latency", "sordino ÷ nginx"],
+        [[text, ratio("sordino", key, "nginx")] for text, key in latencies.items()],
+    )
     columns = {
         "p50": f"added p50 at {rate:,.0f}/s, µs",
         "p99": "added p99, µs",

@@ -34,6 +34,9 @@ pub struct Load {
     /// Open loop: Poisson arrivals at this rate. Waiting for a free connection counts as latency
     #[arg(long)]
     rate: Option<f64>,
+    /// First have one request answered on each connection, which is not timed and not in `ok`
+    #[arg(long)]
+    warm_up: bool,
     /// Number the requests, in an x-id header and in place of each @ID@ in a body
     #[arg(long)]
     ids: bool,
@@ -83,11 +86,16 @@ impl Load {
 
     pub async fn measure(self, bodies: Vec<Vec<u8>>) -> io::Result<serde_json::Value> {
         let requests = bodies.iter().map(|body| self.form.request(body, None));
-        let requests = requests.collect::<io::Result<_>>()?;
+        let requests: Vec<_> = requests.collect::<io::Result<_>>()?;
         let mut connections = Vec::new();
         for _ in 0..self.connections {
-            connections.push(self.form.connect(self.port).await?);
+            let mut connection = self.form.connect(self.port).await?;
+            if self.warm_up && !connection.call(&requests[0], false).await?.is_ok {
+                return Err(io::Error::other("a request of the warm-up failed"));
+            }
+            connections.push(connection);
         }
+        let untimed = if self.warm_up { self.connections } else { 0 };
         let started = Instant::now();
         let end = started + Duration::from_secs_f64(self.seconds);
         let run = Rc::new(Run {
@@ -111,6 +119,7 @@ impl Load {
         let at = |share: f64| latencies.get((latencies.len() as f64 * share) as usize);
         Ok(serde_json::json!({
             "ok": latencies.len(),
+            "served": latencies.len() + untimed,
             "failed": (run.sent.take() - latencies.len()).max(usize::from(!finished)),
             "seconds": started.elapsed().as_secs_f64(),
             "p50_us": at(0.5),
