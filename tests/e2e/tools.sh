@@ -96,14 +96,18 @@ need_node() {
   need_unpacked interpreter python3
 }
 
-# Builds the static release binary, with no profile, and the load generator. Sets SORDINO and RIG.
+# Builds the load generator on the dependencies of `cargo test`, which is quick. Sets RIG.
+need_rig() {
+  cargo rustc --locked --example rig -- -C opt-level=2
+  RIG=$(realpath "${CARGO_TARGET_DIR:-target}/debug/examples/rig")
+  export RIG
+}
+
+# Builds the image's binary and the load generator. Sets SORDINO and RIG.
 need_binaries() {
-  local host
-  host=$(rustc --print host-tuple)
-  RUSTFLAGS='-C target-feature=+crt-static' \
-    cargo build --release --locked --target "$host" --bin sordino --example rig
-  local built=${CARGO_TARGET_DIR:-$PWD/target}/$host/release
-  export SORDINO=$built/sordino RIG=$built/examples/rig
+  SORDINO=$(benches/pgo)
+  export SORDINO
+  need_rig
 }
 
 # Runs a command in a network of its own that has only loopback. The chart's arguments bind every
