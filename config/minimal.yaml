@@ -8,5 +8,5 @@ decision:
   actions: [no_ad, pod_1, pod_2, pod_3]
   prior: {alpha: 1, beta: 1}                    # what `fill` writes for a missing action
   variants:
-    fixed_*: {policy: fixed, treatment: fill}   # rightly sends none; filling quiets the guard
-    thompson_*: {policy: learned}               # must send all; anything less is an anomaly
+    fixed_*: {policy: fixed, treatment: fill}   # sends no posteriors; filling stops the warning
+    thompson_*: {policy: learned}               # must send them all; anything less is an anomaly

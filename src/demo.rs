@@ -1,4 +1,4 @@
-//! The whole story on loopback: a stand-in service, its traffic, and the real proxy between them.
+//! The demo, on loopback: a stand-in service, its traffic, and the real proxy between them.
 
 mod requests;
 mod service;

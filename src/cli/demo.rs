@@ -10,7 +10,7 @@ use crate::demo::{self, Findings, Service};
 use crate::net::Heap;
 use crate::traffic::grouped;
 
-/// See the whole story on loopback, with a stand-in service
+/// Compare a stand-in service with and without sordino, on loopback
 ///
 /// Sends the same traffic straight to a service that has the noisy guard, and then through the
 /// proxy, and prints what was measured.

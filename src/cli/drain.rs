@@ -7,7 +7,7 @@ use clap::Args;
 
 use super::Error;
 
-/// Have a running proxy send its callers elsewhere, while it goes on serving
+/// Tell a running proxy's callers to reconnect elsewhere, while it keeps serving
 ///
 /// Creates the file that `run --drain-file` watches. It is the preStop hook of a native sidecar,
 /// which gets SIGTERM only after the service has gone, and whose image has no shell.

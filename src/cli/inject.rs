@@ -18,7 +18,7 @@ const MAX_MANIFESTS_MIB: u64 = 64;
 /// port, so a Service reaches old pods directly and new pods through sordino.
 #[derive(Args)]
 #[command(
-    after_help = "Example:\n  kustomize build . | sordino inject --values sordino.yaml | kubectl apply -f -"
+    after_help = "Example:\n  kubectl kustomize . | sordino inject --values sordino.yaml | kubectl apply --filename -"
 )]
 pub(super) struct Inject {
     /// The chart's values, bare or under `sordino:`

@@ -13,7 +13,7 @@ use crate::traffic::compare::{Against, Comparison, Moved, Outcome};
 use crate::traffic::replay::{self, Report, Usual, VariantReport};
 use crate::traffic::{Reading, grouped};
 
-/// Judge recorded requests; with --against, prove the treatment on the service itself
+/// Judge recorded requests; with --against, test the treatment on the service itself
 ///
 /// Says what enforce mode would do, whatever the config's mode is.
 #[derive(Args)]
