@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import socket
 import subprocess
 import sys
@@ -140,11 +139,6 @@ def sidecar(
     command = [*program, "run", f"--config={config}", f"--upstream={url}", *addresses, *flags]
     with running(command, admin, **options) as process:
         yield Sidecar(process, port, admin)
-
-
-def blocks(page: str, language: str) -> list[str]:
-    """The code blocks of a page of the docs."""
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
 
 
 def log_lines(path: Path, event: str) -> list[dict[str, Any]]:

@@ -2,15 +2,27 @@
 
 import json
 import os
+import shlex
 import shutil
 from pathlib import Path
 
 import pytest
 import yaml
 
-from charts import CONFIG, FORMS, HELMS, helm, inject
+from charts import (
+    CONFIG,
+    EXAMPLE_CHART,
+    FORMS,
+    HELMS,
+    containers,
+    helm,
+    inject,
+    render,
+    with_dependency,
+)
 from cluster import BIN, control_plane, items, kubectl, restricted_namespace
-from harness import EXAMPLE, ROOT, SORDINO, blocks, eventually, output
+from harness import EXAMPLE, ROOT, SORDINO, eventually, output
+from manual import block, run
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -98,16 +110,43 @@ def test_installed_alone_it_says_how_to_use_it(version):
     assert 'include "sordino.container" .Subcharts.sordino' in said
 
 
-def test_the_docs_ways_in_run_as_they_are_written(tmp_path, monkeypatch):
-    monkeypatch.setenv("PATH", f"{Path(SORDINO).parent}:{BIN}:{os.environ['PATH']}")
+@pytest.fixture
+def shell(tmp_path):
+    """Runs a script with kubectl and Helm 4, beside the docs' `sordino.yaml`."""
+    (tmp_path / "sordino.yaml").write_text(block("docs/kubernetes.md", "YOUR_REGISTRY"))
+    (tmp_path / "helm-plugin").symlink_to(ROOT / "helm-plugin")
+    return lambda script: run(f"PATH={BIN}:$PATH\n{script}", tmp_path, HELM_DATA_HOME=str(tmp_path))
+
+
+def test_the_docs_ways_to_inject_run_as_they_are_written(shell, tmp_path):
     shutil.copy(EXAMPLE / "manifests.yaml", tmp_path)
-    (tmp_path / "sordino.yaml").write_text(blocks("docs/kubernetes.md", "yaml")[0])
     (tmp_path / "kustomization.yaml").write_text("namePrefix: eu-\nresources: [manifests.yaml]")
-    script = blocks("docs/kubernetes.md", "sh")[0] + blocks("docs/inject.md", "sh")[1]
-    output(["bash", "-euo", "pipefail", "-c", script], cwd=tmp_path)
+    shell(block("docs/kubernetes.md", "--prepare"))
+    shell(block("docs/inject.md", ". | sordino inject --values sordino.yaml |"))
     for name in ["ads", "eu-ads"]:
         assert "sordino-admin" in kubectl("get", "deployment", name, "--output=json")
     kubectl("delete", "deployments,services", "ads", "eu-ads")
 
-    plugin = yaml.safe_load(blocks("docs/inject.md", "yaml")[0])
-    assert "sordino-admin" in output(plugin["spec"]["generate"]["command"], cwd=tmp_path)
+    plugin = yaml.safe_load(block("docs/inject.md", "ConfigManagementPlugin"))
+    assert "sordino-admin" in shell(shlex.join(plugin["spec"]["generate"]["command"]))
+
+    chart = f"{with_dependency(EXAMPLE_CHART)} --set sordino.enabled=false"
+    shell(block("docs/inject.md", "helm plugin install").replace("CHART", chart))
+    assert "sordino-admin" in kubectl("get", "deployment", "ads", "--output=json")
+
+
+def test_the_docs_secret_is_the_one_that_their_values_name(shell):
+    shell(block("docs/tracing.md", "create secret"))
+    values = yaml.safe_load(block("docs/tracing.md", "headersSecret"))["sordino"]
+    variables = {it["name"]: it for it in containers(render(values))["sordino"]["env"]}
+    wanted = variables["OTEL_EXPORTER_OTLP_HEADERS"]["valueFrom"]["secretKeyRef"]
+    secret = json.loads(kubectl("get", "secret", wanted["name"], "--output=json"))
+    assert wanted["key"] in secret["data"]
+
+
+def test_the_api_server_takes_the_docs_autoscaler():
+    spec = yaml.safe_load(block("docs/kubernetes.md", "ContainerResource")) | {"maxReplicas": 9}
+    spec["scaleTargetRef"] = {"apiVersion": "apps/v1", "kind": "Deployment", "name": "ads"}
+    kind = {"apiVersion": "autoscaling/v2", "kind": "HorizontalPodAutoscaler"}
+    manifest = json.dumps(kind | {"metadata": {"name": "ads"}, "spec": spec})
+    assert "created" in kubectl("apply", "--validate=strict", "--filename=-", input=manifest)

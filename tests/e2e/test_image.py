@@ -4,7 +4,10 @@ import json
 import shutil
 from pathlib import Path
 
+import yaml
+
 from harness import ROOT, SORDINO, output
+from manual import block, run
 
 
 def test_the_final_stage_is_small_not_root_and_its_binary_runs_check(tmp_path):
@@ -15,16 +18,25 @@ def test_the_final_stage_is_small_not_root_and_its_binary_runs_check(tmp_path):
     dockerfile = (ROOT / "Dockerfile").read_text()
     (tmp_path / "Dockerfile").write_text(dockerfile[dockerfile.rindex("FROM ") :])
 
+    storage = ["--storage-driver=vfs", f"--root={tmp_path}/root", f"--runroot={tmp_path}/run"]
+
     def buildah(*arguments):
-        storage = ["--storage-driver=vfs", f"--root={tmp_path}/root", f"--runroot={tmp_path}/run"]
         return output(["buildah", *storage, *arguments]).strip()
 
-    context = f"--build-context=build={built.parent}"
-    buildah("build", "--isolation=chroot", context, "--tag=sordino", tmp_path)
-    config = json.loads(buildah("inspect", "--type=image", "sordino"))["OCIv1"]["config"]
+    # There is no Docker engine and no registry here, so buildah and a directory stand in for them.
+    docker = f"""docker() {{ case $1 in
+      build) buildah {" ".join(storage)} build --isolation=chroot --build-context=build=build "${{@:2}}" ;;
+      push) buildah {" ".join(storage)} push "$2" oci:pushed ;;
+    esac; }}
+    """
+    run(docker + block("docs/kubernetes.md", "docker build"), tmp_path, REGISTRY="localhost")
+    assert (tmp_path / "pushed/index.json").exists()
+    version = yaml.safe_load((ROOT / "charts/sordino/Chart.yaml").read_text())["appVersion"]
+    image = f"localhost/sordino:{version}"
+    config = json.loads(buildah("inspect", "--type=image", image))["OCIv1"]["config"]
     assert config["User"] == "65532:65532"
 
-    root = Path(buildah("mount", buildah("from", "--pull-never", "sordino")))
+    root = Path(buildah("mount", buildah("from", "--pull-never", image)))
     assert sum(path.stat().st_size for path in root.rglob("*") if path.is_file()) < 20e6
     assert "BEGIN CERTIFICATE" in (root / "etc/ssl/certs/ca-certificates.crt").read_text()
     shutil.copy(ROOT / "config/minimal.yaml", root)

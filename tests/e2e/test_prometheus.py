@@ -9,6 +9,7 @@ from pathlib import Path
 import traffic
 from charts import MONITORING, dashboard, render
 from harness import HTTP, eventually, free_port, output, running
+from manual import blocks
 
 JOB = "prod/ads-sordino"
 # By their hashes, a share of a half has the first name and not the second.
@@ -94,7 +95,8 @@ def test_the_metrics_lint_and_the_dashboard_shows_an_enforcing_and_an_observing_
         eventually(query, lambda query=query: under_load(query))
     assert apps[ENFORCING].warnings() == 0 < apps[OBSERVING].warnings()
     assert prometheus.values(f'sordino_enforcing{{pod="{ENFORCING}"}}') == [1]
-    for query in [target["expr"] for panel in panels for target in panel["targets"]]:
+    queries = [target["expr"] for panel in panels for target in panel["targets"]]
+    for query in queries + blocks("docs/telemetry.md", "promql"):
         eventually(query, lambda query=query: prometheus.values(query))
 
     # The guard moves only where sordino observes, which is no reason for its alert.

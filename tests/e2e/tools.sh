@@ -79,7 +79,7 @@ need_python() {
 }
 
 need_real_programs() {
-  need_packages buildah ca-certificates chromium curl fonts-dejavu-core git iproute2 nghttp2-client openssl prometheus
+  need_packages buildah ca-certificates chromium curl fonts-dejavu-core git iproute2 jq nghttp2-client openssl prometheus
   need_kubernetes
   need_venv mlflow 'mlflow==3.18.*'
   need_python

@@ -1,0 +1,133 @@
+"""The commands in the docs run, and print what the docs show. Those for a cluster or an image are
+in test_cluster.py and test_image.py."""
+
+import json
+import re
+import shutil
+import site
+
+import pytest
+
+from harness import EXAMPLE, HTTP, ROOT, eventually, running, sidecar, uvicorn
+from manual import block, blocks, run, terminal, words
+
+# A DecideRequest for fixed_v1.
+MESSAGE = b"\x0a\x03r-1\x12\x02de\x1a\x08fixed_v1"
+# Stands in for a cluster with one pod, whose sidecar has its files in the current directory.
+KUBECTL = """kubectl() {
+  if [[ $1 == logs ]]; then cat sordino.log; return; fi
+  while [[ $1 != /sordino ]]; do shift; done
+  sordino "${@:2}" --control-socket=control.sock
+}
+"""
+
+
+def is_up(url):
+    return eventually(url, lambda: HTTP.get(url).is_success)
+
+
+def test_the_guide_runs_and_prints_what_it_shows(tmp_path):
+    script = "".join(blocks("docs/adopting.md", "sh")).replace("/tmp/adopt", str(tmp_path))
+    printed = words(run(script + "wait", ROOT))
+    for line in "".join(blocks("docs/adopting.md", "text")).splitlines():
+        assert words(line) in printed
+
+
+def test_the_readmes_commands_do_what_it_shows():
+    commands = [block("README.md", "-- explain"), block("README.md", "-- demo")]
+    for script, text in zip(commands, blocks("README.md", "text"), strict=True):
+        assert words(text) in words(run(script, ROOT))
+    with terminal(block("README.md", "cargo install"), ROOT):
+        is_up("http://127.0.0.1:9464/")
+        assert HTTP.get("http://127.0.0.1:8080/").json()["origin"] == "sordino"
+
+
+def test_the_examples_commands_get_a_decision_with_no_warning(tmp_path):
+    (tmp_path / "examples").symlink_to(EXAMPLE.parent)
+    # These tests have no network, so pip has to find the requirements installed already.
+    packages = {"PYTHONPATH": site.getsitepackages()[0], "PIP_NO_INDEX": "1"}
+    steps = blocks("examples/decision-service/README.md", "sh")
+    assert len(steps) == 8
+    for install, service, proxy, call in [steps[:4], steps[4:]]:
+        run(install, tmp_path, **packages)
+        with terminal(service, tmp_path, **packages) as app, terminal(proxy, tmp_path):
+            is_up("http://127.0.0.1:8080/healthz")
+            assert "action" in json.loads(run(call, tmp_path))
+            assert "posteriors missing" not in app.printed()
+            run(call.replace("8080", "8000"), tmp_path)
+            eventually("a warning", lambda app=app: "posteriors missing" in app.printed())
+
+
+@pytest.fixture
+def files(tmp_path):
+    """A directory with the files that the commands name."""
+    for name in ["adload.proto", "traffic.jsonl"]:
+        shutil.copy(EXAMPLE / name, tmp_path)
+    shutil.copy(EXAMPLE / "sordino-rpc.yaml", tmp_path / "sordino.yaml")
+    (tmp_path / "request.bin").write_bytes(MESSAGE)
+    return tmp_path
+
+
+@pytest.fixture
+def pod(files, service, stack):
+    flags, log = [f"--control-socket={files}/control.sock"], (files / "sordino.log").open("wb")
+    options = {"flags": flags, "stdout": stack.enter_context(log)}
+    options["env"] = {"OTEL_EXPORTER_OTLP_ENDPOINT": "http://127.0.0.1:1"}
+    return stack.enter_context(sidecar(files / "sordino.yaml", service().port, **options))
+
+
+def recorded(command, pod, directory, decide):
+    body = '{"request_id": "r-1", "segment_id": "de", "policy_variant": "fixed_v1"}'
+    with terminal(KUBECTL + command, directory) as shell:
+        eventually("the end", lambda: decide(pod.port, [body] * 50) and shell.poll() is not None)
+        assert shell.returncode == 0
+    lines = (directory / "traffic.jsonl").read_text().splitlines()
+    return [json.loads(json.loads(line)["body"]) for line in lines]
+
+
+def test_a_recording_with_a_schema_from_stdin_is_redacted(pod, files, decide):
+    bodies = recorded(block("docs/traffic.md", "kubectl exec"), pod, files, decide)
+    assert [body["request_id"] for body in bodies] == ["redacted"] * 100
+
+
+def test_an_anomalys_line_is_found_and_has_the_fields_shown(pod, files, decide):
+    shown = [json.loads(line) for line in block("docs/telemetry.md", '"event"').splitlines()]
+    body = {"request_id": "r-17", "segment_id": "de", "policy_variant": "thompson_v1"}
+    body["posteriors"] = {name: {"alpha": 1, "beta": 1} for name in ["no_ad", "pod_1", "pod_2"]}
+    decide(pod.port, [json.dumps(body)] * 9)
+    pod.process.terminate()
+    pod.process.wait()
+    found = run(KUBECTL + block("docs/tracing.md", "kubectl logs"), files)
+    assert list(json.JSONDecoder().raw_decode(found)[0]) == list(shown[0])
+    logged = map(json.loads, (files / "sordino.log").read_text().splitlines())
+    assert list(shown[1]) in [list(line) for line in logged]
+
+
+def test_a_protobuf_message_is_explained(files):
+    assert "+ posteriors" in run(block("docs/protobuf.md", "sordino explain"), files)
+
+
+def help_examples():
+    listed = re.findall(
+        r"(?m)^Examples?:\n((?:  .*\n)+)", "".join(blocks("docs/commands.md", "text"))
+    )
+    return [words(line) for line in "".join(listed).replace("\\\n", "").splitlines()]
+
+
+@pytest.mark.parametrize("example", help_examples())
+def test_each_example_in_the_help_runs(example, files, decide, stack, request):
+    if "sordino inject" in example:
+        assert example == words(
+            block("docs/inject.md", ". | sordino inject --values sordino.yaml |")
+        )
+    elif "/sordino record" in example:
+        shorter = example.replace("--for 60s", "--for 3s")
+        assert recorded(shorter, request.getfixturevalue("pod"), files, decide)
+    elif "sordino run" in example or "--serve" in example:
+        with terminal(example, files) as shell:
+            eventually("it serves", lambda: re.search("started|Ctrl-C", shell.printed()))
+            assert shell.poll() is None
+    else:
+        if "--against" in example:
+            stack.enter_context(running(uvicorn(8000), 8000))
+        run(example.replace("/run/sordino", str(files)), files)
