@@ -103,8 +103,9 @@ need_rig() {
   export RIG
 }
 
-# Builds the image's binary and the load generator. Sets SORDINO and RIG.
+# Builds the image's binary and the load generator, unless SORDINO and RIG name them already.
 need_binaries() {
+  [[ ${SORDINO:-} && ${RIG:-} ]] && return 0
   SORDINO=$(benches/pgo)
   export SORDINO
   need_rig
