@@ -6,6 +6,7 @@ mod permit;
 mod socket;
 mod stall;
 mod throttle;
+mod turn;
 
 pub use listen::{ACCEPT_BACKOFF, BACKLOG, bind};
 pub use memory::{Heap, Memory, Need, SMALL_BYTES};
@@ -13,6 +14,7 @@ pub use permit::{Permit, Permits};
 pub use socket::Socket;
 pub use stall::Stall;
 pub use throttle::{Backlog, Throttle, poll_read_within};
+pub use turn::{begin_turn, wait_to_write};
 
 /// What one HTTP/2 stream may have in flight towards sordino.
 pub const STREAM_WINDOW: u32 = 256 << 10;

@@ -10,7 +10,7 @@ use tokio::sync::{mpsc, watch};
 use tokio::time::{sleep, timeout};
 
 use super::accept::Acceptor;
-use crate::net::Permits;
+use crate::net::{Permits, begin_turn};
 use crate::proxy::Shared;
 use crate::upstream::{Descriptors, Dialer, Outages};
 
@@ -47,6 +47,7 @@ impl Workers {
             let runtime = runtime::Builder::new_current_thread()
                 .enable_all()
                 .on_thread_start(give_way)
+                .on_thread_unpark(begin_turn)
                 .build()?;
             let memory = shared.memory.clone();
             let dialer = Dialer::new(memory, descriptors.clone(), outages.clone(), Some(address));

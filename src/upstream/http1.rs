@@ -32,7 +32,7 @@ pub(super) use pool::Pool;
 use super::dial::Stream;
 use super::{Client, Error, ErrorKind, Request};
 use crate::config::settings;
-use crate::net::{Need, Permit, Socket};
+use crate::net::{Need, Permit, Socket, wait_to_write};
 use connection::{Conditions, Connection};
 use writer::Writer;
 
@@ -77,7 +77,7 @@ pub(super) fn send(
     spare.iter_mut().for_each(http::HeaderMap::clear);
 
     async move {
-        let_ready_tasks_go_first().await;
+        wait_to_write().await;
         let mut idle = client.pool(&settings).take(&settings);
         loop {
             let reused = idle.is_some();
@@ -96,7 +96,8 @@ pub(super) fn send(
             };
             match poll_fn(head).await {
                 Ok(head) => {
-                    let_ready_tasks_go_first().await;
+                    // The server writes the response as soon as it has it.
+                    wait_to_write().await;
                     return Ok(head.map(|()| ResponseBody { open: Some(open), client }));
                 }
                 Err(error)
@@ -109,20 +110,6 @@ pub(super) fn send(
             }
         }
     }
-}
-
-/// Called before a request or a response is written. Under load, all that are ready are thus read
-/// first and then written one behind the other, so that the other side is woken once for them all.
-/// tokio's `yield_now` would also poll for I/O, which is a system call even when nothing waits.
-fn let_ready_tasks_go_first() -> impl Future<Output = ()> {
-    let mut has_yielded = false;
-    poll_fn(move |cx| {
-        if std::mem::replace(&mut has_yielded, true) {
-            return Poll::Ready(());
-        }
-        cx.waker().wake_by_ref();
-        Poll::Pending
-    })
 }
 
 /// The service's end of a connection that has switched protocols.
