@@ -13,7 +13,7 @@ from pathlib import Path
 from statistics import median, quantiles
 
 from matplotlib import pyplot
-from matplotlib.ticker import ScalarFormatter
+from matplotlib.ticker import LogLocator, NullFormatter, ScalarFormatter
 
 import measure
 from harness import EXAMPLE, ROOT, free_port, pinned, running, sidecar, uvicorn
@@ -130,7 +130,9 @@ def plot(readings: Readings, path: Path) -> None:
     axes.set(
         xlabel="request rate, % of the guarded service's capacity", ylabel="p99, ms", yscale="log"
     )
+    axes.yaxis.set_major_locator(LogLocator(subs=[1, 2, 3, 5]))
     axes.yaxis.set_major_formatter(ScalarFormatter())
+    axes.yaxis.set_minor_formatter(NullFormatter())
     axes.grid(alpha=0.3, which="both")
     axes.legend()
     figure.savefig(path, dpi=110)
