@@ -1,6 +1,7 @@
 """The Dockerfile's final stage, built from the static binary. No base image is needed for it."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -42,3 +43,16 @@ def test_the_final_stage_is_small_not_root_and_its_binary_runs_check(tmp_path):
     shutil.copy(ROOT / "config/minimal.yaml", root)
     inside = ["chroot", f"--userspec={config['User']}", root, *config["Entrypoint"]]
     assert "is valid" in output([*inside, "check", "--config=/minimal.yaml"])
+
+
+def test_the_build_context_has_each_file_that_the_build_reads():
+    kept = [ROOT / line[2:] for line in (ROOT / ".dockerignore").read_text().split()[1:]]
+    script = (ROOT / "benches/pgo").read_text()
+    read = [ROOT / name for name in re.findall(r"(?m)^ *source (\S+)", script)]
+    for source in [*ROOT.glob("src/**/*.rs"), *ROOT.glob("benches/rig/*.rs")]:
+        if source.name not in ["oracle.rs", "tests.rs"]:
+            code = source.read_text().split("#[cfg(test)]\nmod tests {")[0]
+            names = re.findall(r'include_(?:str|bytes)!\("(.+?)"\)', code)
+            read += [(source.parent / name).resolve() for name in names]
+    assert len(read) > 5
+    assert [path for path in read if not any(map(path.is_relative_to, kept))] == []
