@@ -8,7 +8,7 @@ use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderValue};
 use serde_json::{Value, json};
 use sordino::config::{Config, Overrides};
-use sordino::policy::Edit;
+use sordino::route::{Edit, Head, Match, Occasion};
 
 #[global_allocator]
 static ALLOCATOR: AllocProfiler<mimalloc::MiMalloc> = AllocProfiler::new(mimalloc::MiMalloc);
@@ -58,9 +58,13 @@ fn message(size: usize) -> Vec<u8> {
 
 fn fill(bencher: Bencher<'_, '_>, config: &Config, content_type: &'static str, body: Bytes) {
     let headers = HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static(content_type))]);
+    let head = Head { headers: &headers, found: &Match::default(), query: None };
+    let (route, occasion) =
+        (&config.judge.routes[0], Occasion::Serving { enforces: true, is_traced: false });
     bencher.counter(BytesCount::new(body.len())).bench(|| {
-        let verdict = config.judge.inspect(&headers, black_box(&body)).expect("the body is read");
-        verdict.edit.map(Edit::into_pieces).expect("a fixed variant is filled")
+        let inspection =
+            route.inspect_for(occasion, &head, black_box(&body)).expect("the body is read");
+        inspection.edit.map(Edit::into_pieces).expect("a fixed variant is filled")
     });
 }
 

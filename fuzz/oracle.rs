@@ -7,7 +7,8 @@ use bytes::Bytes;
 use http::HeaderMap;
 use serde_json::{Value, json};
 use sordino::config::{Config, Overrides};
-use sordino::policy::{Policy, State, Treatment};
+use sordino::policy::{Policy, State, Treatment, Uninspected};
+use sordino::route::{Head, Inspection, Match, Occasion};
 
 /// Short names, so that a fuzzer finds them.
 const ACTIONS: [&str; 2] = ["a", "1"];
@@ -31,6 +32,13 @@ pub struct Layout {
 pub static LAYOUTS: LazyLock<[Layout; 2]> = LazyLock::new(|| {
     [Layout::new(&[&["p"]], false), Layout::new(&[&["x", "y", "p"], &["q"]], true)]
 });
+
+/// Judges a body as the proxy does when it enforces.
+fn inspect<'c>(config: &'c Config, body: &[u8]) -> Result<Inspection<'c>, Uninspected> {
+    let head = Head { headers: &HeaderMap::new(), found: &Match::default(), query: None };
+    let occasion = Occasion::Serving { enforces: true, is_traced: false };
+    config.judge.routes[0].inspect_for(occasion, &head, &Bytes::copy_from_slice(body))
+}
 
 impl Layout {
     fn new(spellings: &'static [&'static [&'static str]], is_list: bool) -> Self {
@@ -60,27 +68,27 @@ impl Layout {
             let item = item.strip_prefix("\u{feff}".as_bytes()).unwrap_or(item);
             Bytes::from([br#"{"i":["#, item, b",7,", item, b"]}"].concat())
         };
-        let inspected = self.of_batches.judge.inspect(&HeaderMap::new(), &batch(body));
+        let inspected = inspect(&self.of_batches, &batch(body));
         let edit = inspected.expect("a batch of it is read too").edit;
         assert_eq!(edit.map(|edit| edit.into_bytes()), Some(batch(&edited)));
         Some(edited)
     }
 
     fn check_alone(&self, body: &[u8]) -> Option<Bytes> {
-        let inspect = |body: &[u8]| {
-            self.config.judge.inspect(&HeaderMap::new(), &Bytes::copy_from_slice(body))
-        };
-        let (verdict, mut tree) = match (inspect(body), parse(body)) {
-            (Ok(verdict), Ok(tree)) if tree.is_object() => (verdict, tree),
+        let inspect = |body: &[u8]| inspect(&self.config, body);
+        let (inspection, mut tree) = match (inspect(body), parse(body)) {
+            (Ok(inspection), Ok(tree)) if tree.is_object() => (inspection, tree),
             (Err(_), Ok(tree)) if !tree.is_object() => return None,
             (Err(_), Err(_)) => return None,
-            (Ok(verdict), Err(error)) if only_python_reads(body, &error) => {
-                let edited = verdict.edit?.into_bytes();
+            (Ok(inspection), Err(error)) if only_python_reads(body, &error) => {
+                let edited = inspection.edit?.into_bytes();
                 assert!(inspect(&edited).expect("the edited body is read too").edit.is_none());
                 return None;
             }
-            (verdict, tree) => panic!("the scan gives {verdict:?}, and serde_json {tree:?}"),
+            (inspection, tree) => panic!("the scan gives {inspection:?}, and serde_json {tree:?}"),
         };
+        let Inspection { items, edit, .. } = inspection;
+        let [Some(verdict)] = &items[..] else { panic!("one object has one verdict: {items:?}") };
         let (state, given) = self.state(&tree)?;
         let missing: Vec<_> = match state {
             State::Malformed => Vec::new(),
@@ -109,9 +117,9 @@ impl Layout {
             _ => Treatment::Annotate,
         };
         assert_eq!(verdict.treatment, treatment);
-        assert_eq!(verdict.edit.is_some(), matches!(treatment, Treatment::Fill | Treatment::Strip));
+        assert_eq!(edit.is_some(), matches!(treatment, Treatment::Fill | Treatment::Strip));
 
-        let edited = verdict.edit?.into_bytes();
+        let edited = edit?.into_bytes();
         if treatment == Treatment::Fill {
             self.fill(&mut tree, state, &missing);
             assert_only_inserts(body, &edited);

@@ -7,7 +7,7 @@ mod companions;
 mod monitors;
 mod network_policies;
 mod object;
-#[cfg(any(test, fuzzing))]
+#[cfg(any(test, feature = "fuzzing"))]
 pub mod oracle;
 mod pod;
 mod services;

@@ -1,7 +1,8 @@
 //! A sidecar proxy that stops a decision service's needless warnings, and reports real anomalies.
 //!
-//! sordino is used as a program: the README and `docs/` describe it. The library's only promised
-//! item is [`cli`]. Modules are listed from the top layer down, and import only downwards.
+//! sordino is used as a program: the README and `docs/` describe it. The hidden modules are
+//! public for the benchmarks and the fuzzers alone. Modules are listed from the top layer down, and
+//! import only downwards.
 
 pub mod cli;
 
@@ -28,7 +29,8 @@ mod telemetry;
 #[doc(hidden)]
 pub mod config;
 
-mod route;
+#[doc(hidden)]
+pub mod route;
 
 mod protocol;
 
@@ -42,7 +44,7 @@ mod lifecycle;
 mod net;
 
 /// What the fuzz targets call.
-#[cfg(fuzzing)]
+#[cfg(feature = "fuzzing")]
 pub mod fuzz {
     pub use crate::codec::json::check_skip as json_skip;
     pub use crate::inject::oracle::check as manifests;

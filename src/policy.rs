@@ -19,9 +19,6 @@ pub use facts::{Entries, Facts, Given};
 pub use rules::{Rule, Rules};
 pub use verdict::{Anomalies, Anomaly, Plan, Policy, State, Treatment, Uninspected, Verdict};
 
-// The first release had this name here.
-pub use crate::route::Edit;
-
 impl Rules {
     /// Judges one request. A `signed` body is never edited. Without `now`, no entry is stale.
     pub fn judge(

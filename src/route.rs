@@ -5,10 +5,9 @@
 
 mod edit;
 mod inspection;
-#[cfg(any(test, fuzzing))]
+#[cfg(any(test, feature = "fuzzing"))]
 pub mod oracle;
 mod paths;
-mod single;
 
 use std::sync::Arc;
 use std::time::SystemTime;

@@ -30,7 +30,7 @@ pub use fault::Fault;
 pub use log::{Event, Log, diagnostics, timestamp};
 pub use observation::Observation;
 pub use trace::Tracer;
-#[cfg(fuzzing)]
+#[cfg(feature = "fuzzing")]
 pub use trace::propagation::check as check_trace_headers;
 pub use variants::{Effects, VariantCounts, Variants};
 

@@ -4,7 +4,7 @@ mod body_field;
 pub mod compare;
 mod decode;
 mod log_prefix;
-#[cfg(any(test, fuzzing))]
+#[cfg(any(test, feature = "fuzzing"))]
 pub mod oracle;
 mod records;
 pub mod replay;

@@ -8,7 +8,7 @@ mod values;
 pub use repair::entry;
 pub(super) use repair::fill;
 pub(super) use scan::scan;
-#[cfg(fuzzing)]
+#[cfg(feature = "fuzzing")]
 pub use skip::oracle::check as check_skip;
 
 /// UTF-8's byte order mark, which may come before any JSON that sordino reads.

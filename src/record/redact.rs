@@ -3,7 +3,7 @@
 //! Whatever cannot be read to its end is refused, because the value could hide in it.
 
 mod json;
-#[cfg(any(test, fuzzing))]
+#[cfg(any(test, feature = "fuzzing"))]
 pub mod oracle;
 mod protobuf;
 

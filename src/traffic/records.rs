@@ -136,7 +136,7 @@ impl<R: Read> Records<R> {
         }
     }
 
-    #[cfg(any(test, fuzzing))]
+    #[cfg(any(test, feature = "fuzzing"))]
     pub(super) fn buffered(&self) -> usize {
         self.buffer.capacity().max(self.log_line.capacity())
     }

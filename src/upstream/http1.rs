@@ -7,7 +7,7 @@
 mod connection;
 mod decoder;
 mod head;
-#[cfg(any(test, fuzzing))]
+#[cfg(any(test, feature = "fuzzing"))]
 pub mod oracle;
 mod pool;
 #[cfg(test)]

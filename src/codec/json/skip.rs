@@ -8,7 +8,7 @@
 
 mod classes;
 mod grammar;
-#[cfg(any(test, fuzzing))]
+#[cfg(any(test, feature = "fuzzing"))]
 pub mod oracle;
 mod outline;
 mod spelling;

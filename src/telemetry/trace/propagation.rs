@@ -161,7 +161,7 @@ fn hex(digits: &[u8], lengths: &[usize]) -> Option<u128> {
 }
 
 /// For the fuzzer: whatever lines of headers come, what is passed on reads back as it was meant.
-#[cfg(any(test, fuzzing))]
+#[cfg(any(test, feature = "fuzzing"))]
 pub fn check(input: &[u8]) {
     let header = |line: &[u8]| {
         let (name, value) = line.split_at(line.iter().position(|&byte| byte == b':')?);
