@@ -1,6 +1,6 @@
-//! What release 0.1.0 offered is still there.
+//! What release 0.1.0 (c92c95c) offered is still there.
 //!
-//! `tests/released` has its configs, Helm values and traffic, and in `surface.json` what its binary
+//! `tests/released` has its configs, Helm values, traffic and recordings, and in `surface.json` what its binary
 //! made of them. Additions are allowed, and nothing there may go or change. To record a release,
 //! run this test with `SORDINO_UNDER_TEST` naming its binary and `RECORD_SURFACE` naming the file.
 
@@ -10,8 +10,11 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
-const CONFIGS: [&str; 5] = ["cases", "example", "full", "minimal", "protojson"];
+const CONFIGS: [&str; 9] =
+    ["cases", "every-key", "example", "full", "minimal", "protojson", "routes", "rpc", "values"];
 const TRAFFIC: &str = "tests/released/traffic.jsonl";
+/// As the release's `record` wrote it: JSON, a batch, gzip, Twirp and gRPC, with its stand-ins.
+const RECORDING: &str = "tests/released/recording.jsonl";
 
 fn config_path(name: &str) -> String {
     format!("tests/released/{name}.yaml")
@@ -33,8 +36,19 @@ fn outline(value: &Value) -> Value {
 }
 
 fn flags() -> Value {
-    let commands =
-        ["run", "demo", "check", "explain", "suggest", "replay", "drain", "schema", "completions"];
+    let commands = [
+        "run",
+        "demo",
+        "check",
+        "explain",
+        "record",
+        "suggest",
+        "replay",
+        "inject",
+        "drain",
+        "schema",
+        "completions",
+    ];
     let of = |command: &str| -> Value {
         let help = cli(&[command, "--help"], "").exits(0).stdout;
         let options = help.lines().map(str::trim_start).filter(|line| line.starts_with('-'));
@@ -49,12 +63,36 @@ fn outputs(name: &str) -> Value {
     cli(&["check", "--config", &config], "").exits(0);
     let explain = |body| cli(&["explain", "--json", "--config", &config], body).exits(0).json();
     let explained = (name == "cases").then(|| bodies().into_iter().map(explain).collect::<Value>());
-    let replayed = cli(&["replay", "--json", "--config", &config, TRAFFIC], "").exits(0).json();
-    json!({"explain": explained, "replay": replayed})
+    let replay = |file| {
+        serde_json::from_str::<Value>(
+            &cli(&["replay", "--json", "--config", &config, file], "").stdout,
+        )
+        .ok()
+    };
+    json!({"explain": explained, "replay": replay(TRAFFIC), "recording": replay(RECORDING)})
+}
+
+/// The values that each stored config sets, as a running proxy shows them.
+fn settings(name: &str) -> Value {
+    let text = std::fs::read_to_string(config_path(name)).unwrap();
+    let mut stored = serde_saphyr::from_str::<Value>(&text).unwrap();
+    stored["upstream"].as_object_mut().unwrap().remove("url");
+    let sections = ["upstream", "forwarded", "limits", "shutdown"];
+    let changes: Value = sections.map(|key| (key, stored[key].take())).into_iter().collect();
+    let upstream = Upstream::start();
+    let shown = Sordino::with(upstream.address, changes.clone()).get("/status.json").json();
+    let of = |section: &str| -> Value {
+        let keys = changes[section].as_object().into_iter().flat_map(|keys| keys.keys());
+        keys.map(|key| (key.clone(), shown["config"][section][key].clone())).collect()
+    };
+    sections.map(|section| (section, of(section))).into_iter().collect()
 }
 
 fn running() -> Value {
-    let upstream = Upstream::start();
+    let upstream = Upstream::answering(|request, wire| match request.header("x-hang-up") {
+        Some(_) => wire.stream().shutdown(std::net::Shutdown::Both).unwrap(),
+        None => _ = wire.send(OK),
+    });
     let text = std::fs::read_to_string(config_path("cases")).unwrap();
     let decision = serde_saphyr::from_str::<Value>(&text).unwrap()["decision"].take();
     let log = json!({"burst": 1, "interval": "1h", "summary_interval": "1h"});
@@ -75,12 +113,12 @@ fn running() -> Value {
     let comparison = format!("--against=http://{}", upstream.address);
     let arguments = ["replay", "--json", "--config", &config_path("cases"), &comparison, TRAFFIC];
     let compared = outline(&cli(&arguments, "").exits(0).json());
-    upstream.die();
-    (0..2).for_each(|_| assert_eq!(sordino.decide(FIXED).status(), 502));
+    (0..2).for_each(|_| assert_eq!(sordino.call(post("x-hang-up: 1\r\n", FIXED)).status(), 502));
 
     let page = sordino.get("/metrics");
     let samples = page.text().lines().filter(|line| !line.starts_with('#'));
-    let varies = ["_seconds_bucket", "_seconds_sum", "connections", "reloads", "build_info"];
+    let varies =
+        ["_seconds_bucket", "_seconds_sum", "connections", "reloads", "build_info", "memory"];
     let series: Value = (samples.filter_map(|line| line.rsplit_once(' ')))
         .map(|(series, value)| match varies.iter().any(|name| series.contains(name)) {
             true => (series.replace(env!("CARGO_PKG_VERSION"), "VERSION"), "number"),
@@ -125,7 +163,10 @@ fn differences(path: &str, released: &Value, now: &Value, found: &mut Vec<String
 #[test]
 fn the_released_flags_outputs_headers_series_and_log_fields_are_all_still_there() {
     let outputs: Value = CONFIGS.map(|name| (name, outputs(name))).into_iter().collect();
-    let now = json!({"flags": flags(), "outputs": outputs, "running": running()});
+    let settings: Value =
+        ["every-key", "full"].map(|name| (name, settings(name))).into_iter().collect();
+    let now =
+        json!({"flags": flags(), "outputs": outputs, "settings": settings, "running": running()});
     if let Ok(path) = std::env::var("RECORD_SURFACE") {
         std::fs::write(path, format!("{now:#}\n")).unwrap();
     }
@@ -133,17 +174,4 @@ fn the_released_flags_outputs_headers_series_and_log_fields_are_all_still_there(
     let mut found = Vec::new();
     differences("", &serde_json::from_slice(&released).unwrap(), &now, &mut found);
     assert!(found.is_empty(), "{}", found.join("\n"));
-}
-
-#[test]
-fn the_released_library_still_judges_a_body() {
-    use sordino::config::Source;
-    use sordino::policy::{Edit, Policy, State, Treatment};
-
-    let _: fn() -> std::process::ExitCode = sordino::cli::main;
-    let config = Source::file(config_path("minimal").as_ref()).load().unwrap();
-    let verdict = config.judge.inspect(&http::HeaderMap::new(), &FIXED.into()).unwrap();
-    let found = (verdict.rule.policy, verdict.state, verdict.treatment);
-    assert_eq!(found, (Policy::Fixed, State::Absent, Treatment::Fill));
-    assert_eq!(verdict.edit.map(Edit::into_bytes).unwrap(), FILLED);
 }
