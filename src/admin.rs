@@ -6,6 +6,7 @@ mod recording;
 mod status;
 
 use std::convert::Infallible;
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -34,6 +35,7 @@ use crate::config::Mode;
 use crate::net::{ACCEPT_BACKOFF, Socket};
 use crate::proxy::Shared;
 use crate::telemetry::{Fault, Format};
+use crate::upstream::is_localhost;
 
 /// Past this the oldest connection is closed, so that idle ones cannot lock a probe out.
 pub const MAX_CONNECTIONS: usize = 64;
@@ -84,12 +86,13 @@ impl Admin {
         let mut open: Vec<AbortHandle> = Vec::new();
         loop {
             match listener.accept().await {
-                Ok((stream, _)) => {
+                Ok((stream, peer)) => {
                     open.retain(|connection| !connection.is_finished());
                     if open.len() == MAX_CONNECTIONS {
                         open.remove(0).abort();
                     }
-                    open.push(tokio::spawn(self.clone().connection(stream)).abort_handle());
+                    let connection = self.clone().connection(stream, peer.ip().to_canonical());
+                    open.push(tokio::spawn(connection).abort_handle());
                 }
                 Err(error) => {
                     self.shared.telemetry.fault(Fault::Accept, &error);
@@ -99,14 +102,14 @@ impl Admin {
         }
     }
 
-    async fn connection(self: Arc<Self>, stream: TcpStream) {
+    async fn connection(self: Arc<Self>, stream: TcpStream, peer: IpAddr) {
         let always =
             |name, value| SetResponseHeaderLayer::overriding(name, HeaderValue::from_static(value));
         let service = ServiceBuilder::new()
             .layer(always(CACHE_CONTROL, "no-store"))
             .layer(always(X_CONTENT_TYPE_OPTIONS, "nosniff"))
             .layer(always(CONTENT_SECURITY_POLICY, ONLY_OWN_FILES))
-            .service_fn(move |request| self.clone().answer(request).map(Ok::<_, Infallible>));
+            .service_fn(move |request| self.clone().answer(request, peer).map(Ok::<_, Infallible>));
         let connection = http1::Builder::new()
             .timer(TokioTimer::new())
             .header_read_timeout(IDLE_TIMEOUT)
@@ -128,7 +131,11 @@ impl Admin {
         )
     }
 
-    async fn answer(self: Arc<Self>, request: Request<Incoming>) -> Response<Full<Bytes>> {
+    async fn answer(
+        self: Arc<Self>,
+        request: Request<Incoming>,
+        peer: IpAddr,
+    ) -> Response<Full<Bytes>> {
         let ok = |content_type, body: Bytes| respond(StatusCode::OK, content_type, body);
         let unavailable =
             |why: &'static str| respond(StatusCode::SERVICE_UNAVAILABLE, TEXT, why.into());
@@ -140,6 +147,9 @@ impl Admin {
         match request.uri().path() {
             "/healthz" | "/readyz" if !self.is_alive() => unavailable("a worker is stalled\n"),
             "/readyz" if !self.shared.lifecycle.is_serving() => unavailable("draining\n"),
+            "/readyz" if !self.shared.liveness.is_up() => {
+                unavailable("the service refuses connections; see upstream.url\n")
+            }
             "/healthz" | "/readyz" => ok(TEXT, "ok\n".into()),
             "/metrics" => {
                 let accepted = request.headers().get(ACCEPT).and_then(|value| value.to_str().ok());
@@ -157,6 +167,13 @@ impl Admin {
                     )
                 };
                 ok(format.content_type(), self.page(make).await)
+            }
+            "/" | "/status.json" if !self.shows_status_to(peer) => {
+                let advice = format!(
+                    "the status page answers only the pod itself; use `kubectl port-forward`, or \
+                     add {peer} to admin.status_from\n"
+                );
+                respond(StatusCode::FORBIDDEN, TEXT, advice.into())
             }
             "/status.json" => {
                 ok("application/json", self.page(|this| this.status().to_string()).await)
@@ -177,12 +194,18 @@ impl Admin {
         }
     }
 
+    /// The page has request ids, callers and the config.
+    fn shows_status_to(&self, peer: IpAddr) -> bool {
+        let networks = &self.shared.config.load().admin.status_from;
+        is_localhost(peer) || networks.iter().any(|network| network.contains(&peer))
+    }
+
     fn is_alive(&self) -> bool {
         self.shared.lifecycle.longest_silence() < self.shared.config.load().admin.stall_timeout
     }
 
-    fn gauges(&self) -> [(&'static str, &'static str, u64); 7] {
-        let Shared { config, connections, requests, memory, .. } = &*self.shared;
+    fn gauges(&self) -> [(&'static str, &'static str, u64); 8] {
+        let Shared { config, connections, requests, memory, liveness, .. } = &*self.shared;
         let reload = self.last_reload.lock();
         let enforcing = config.load().proxy.mode == Mode::Enforce;
         let successful = reload.as_ref().is_none_or(|reload| reload.problems.is_empty());
@@ -199,6 +222,7 @@ impl Admin {
                 "What counts against limits.max_memory_bytes.",
                 memory.in_use() as u64,
             ),
+            ("upstream_up", "1 while the service accepts connections.", liveness.is_up().into()),
             ("enforcing", "1 in enforce mode, 0 in observe mode.", enforcing.into()),
             ("routes", "Routes in the config.", config.load().judge.routes.len() as u64),
             ("config_last_reload_successful", "0 while the file is not valid.", successful.into()),

@@ -10,7 +10,6 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use arc_swap::ArcSwap;
-use tokio::net::TcpListener;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::Semaphore;
 use tokio::task::{JoinSet, spawn_blocking};
@@ -19,7 +18,7 @@ use tokio::time::{MissedTickBehavior, interval, sleep};
 use crate::admin::{self, Admin, ControlSocket, Reload};
 use crate::config::{Config, Invalid, Listen, Watch};
 use crate::lifecycle::{Lifecycle, Phase};
-use crate::net::{self, Heap, Memory, Permits};
+use crate::net::{Buffers, Heap, Memory, Permits, Port, probe_when_idle};
 use crate::proxy::Shared;
 use crate::record::Recorder;
 use crate::server::{self, Workers};
@@ -40,10 +39,12 @@ pub struct App {
 }
 
 impl App {
-    pub fn start(config: Config, output: Output, heap: Heap) -> io::Result<Self> {
-        let listener = bind("listen", config.server.listen)?;
-        let admin_listener = TcpListener::from_std(bind("admin.listen", config.admin.listen)?)?;
-        let (listen, admin_listen) = (listener.local_addr()?, admin_listener.local_addr()?);
+    pub async fn start(config: Config, output: Output, heap: Heap) -> io::Result<Self> {
+        let port = bind("listen", config.server.listen)?;
+        Buffers::TOWARDS_CALLERS.apply((&port.socket).into());
+        probe_when_idle((&port.socket).into())?;
+        let admin_port = bind("admin.listen", config.admin.listen)?;
+        let (listen, admin_listen) = (port.address, admin_port.address);
         let open_files = rlimit::increase_nofile_limit(u64::MAX).unwrap_or(u64::MAX);
         let settings = config.server;
         let descriptors = server::descriptors_for_connections(
@@ -53,6 +54,24 @@ impl App {
         );
 
         let telemetry = Telemetry::start(&config, output)?;
+        telemetry.variants.expect(&config.judge);
+        let shared = Arc::new(Shared {
+            config: ArcSwap::from_pointee(config),
+            telemetry: telemetry.clone(),
+            lifecycle: Lifecycle::new(settings.workers),
+            memory: Arc::new(Memory::new(heap, settings.max_memory_bytes)),
+            liveness: Arc::default(),
+            connections: Permits::default(),
+            requests: Permits::default(),
+            buffered: Permits::default(),
+            large_bodies: Semaphore::new(settings.workers).into(),
+            recorder: Recorder::default(),
+        });
+        // Whoever waits for the admin port or the first line then finds the callers' port open.
+        let workers = Workers::start(shared.clone(), port, descriptors).await?;
+        let admin_listener = admin_port.open()?;
+
+        let config = shared.config.load_full();
         let (upstream, mode) = (config.upstream.url.clone(), config.proxy.mode);
         telemetry.emit(Event::Started { listen, admin_listen, upstream, mode });
         // Each caller needs one descriptor of its own, and one towards the service.
@@ -61,18 +80,7 @@ impl App {
                 .emit(Event::ConnectionsCapped { max_connections: descriptors / 2, open_files });
         }
         announce(&config, &telemetry);
-        let shared = Arc::new(Shared {
-            config: ArcSwap::from_pointee(config),
-            telemetry: telemetry.clone(),
-            lifecycle: Lifecycle::new(settings.workers),
-            memory: Arc::new(Memory::new(heap, settings.max_memory_bytes)),
-            connections: Permits::default(),
-            requests: Permits::default(),
-            buffered: Permits::default(),
-            large_bodies: Semaphore::new(settings.workers).into(),
-            recorder: Recorder::default(),
-        });
-        let workers = Workers::start(shared.clone(), listener, descriptors)?;
+        telemetry.begin_logging_outages();
 
         let admin = Admin::new(shared.clone());
         let mut tasks = JoinSet::new();
@@ -148,6 +156,7 @@ impl App {
                 reload.restart_required = waiting;
                 let mode = new.proxy.mode;
                 memory.set_limit(new.server.max_memory_bytes);
+                telemetry.variants.expect(&new.judge);
                 announce(&new, telemetry);
                 config.store(Arc::new(new));
                 *config_since.lock() = SystemTime::now();
@@ -190,10 +199,9 @@ impl App {
     }
 }
 
-/// Has the log and the metrics follow a config that is about to be in force.
+/// Has the log follow a config, and tell what is doubtful about it.
 fn announce(config: &Config, telemetry: &Telemetry) {
     diagnostics::set_level(config.log.level);
-    telemetry.variants.expect(&config.judge);
     let mut warnings = config.warnings();
     warnings.truncate(PROBLEMS_LOGGED);
     if !warnings.is_empty() {
@@ -201,11 +209,11 @@ fn announce(config: &Config, telemetry: &Telemetry) {
     }
 }
 
-fn bind(key: &str, address: Listen) -> io::Result<std::net::TcpListener> {
+fn bind(key: &str, address: Listen) -> io::Result<Port> {
     let bound = match address {
-        Listen::At(address) => net::bind(address),
-        Listen::Everywhere { port } => net::bind((Ipv6Addr::UNSPECIFIED, port).into())
-            .or_else(|_| net::bind((Ipv4Addr::UNSPECIFIED, port).into())),
+        Listen::At(address) => Port::bind(address),
+        Listen::Everywhere { port } => Port::bind((Ipv6Addr::UNSPECIFIED, port).into())
+            .or_else(|_| Port::bind((Ipv4Addr::UNSPECIFIED, port).into())),
     };
     bound.map_err(|error| {
         let message = match error.kind() {

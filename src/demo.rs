@@ -64,7 +64,7 @@ pub async fn measure(service: &Service, heap: Heap) -> io::Result<Findings> {
 
     let log = Captured::default();
     let output = Output { writer: Box::new(log.clone()), is_terminal: false };
-    let app = App::start(config(service.address), output, heap)?;
+    let app = App::start(config(service.address), output, heap).await?;
     let proxied_answers = send(&bodies, app.listen).await?;
     let admin = Sender::new(config(app.admin_listen).upstream);
     let metrics = admin.call(Method::GET, "/metrics", HeaderMap::new(), Bytes::new()).await?;

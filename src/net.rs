@@ -1,26 +1,31 @@
 //! What both sides of the proxy need: sockets, time-outs, permits and the memory limit.
 
-mod listen;
+mod account;
+pub mod frames;
 mod memory;
 mod permit;
+mod port;
 mod socket;
 mod stall;
 mod throttle;
+mod tuning;
 mod turn;
 
-pub use listen::{ACCEPT_BACKOFF, BACKLOG, bind};
+pub use account::{Account, Charge};
 pub use memory::{Heap, Memory, Need, SMALL_BYTES};
 pub use permit::{Permit, Permits};
+pub use port::{ACCEPT_BACKOFF, BACKLOG, Port};
 pub use socket::Socket;
 pub use stall::Stall;
 pub use throttle::{Backlog, Throttle, poll_read_within};
+pub use tuning::{Buffers, probe_when_idle, reset_on_close};
 pub use turn::{begin_turn, wait_to_write};
 
-/// What one HTTP/2 stream may have in flight towards sordino.
-pub const STREAM_WINDOW: u32 = 256 << 10;
-/// The streams that one HTTP/2 caller may have open.
-pub const MAX_STREAMS: u32 = 256;
-/// Room for every stream's window, so that a paused stream holds up no other on its connection.
-pub const CONNECTION_WINDOW: u32 = STREAM_WINDOW * (MAX_STREAMS + 1);
-/// What one HTTP/2 stream may have waiting for the socket.
-pub const STREAM_SEND_BYTES: usize = 64 << 10;
+/// What one HTTP/2 stream may have in flight from a caller, and from the service, which is near.
+pub const CALLER_STREAM_WINDOW: u32 = 256 << 10;
+pub const SERVICE_STREAM_WINDOW: u32 = 64 << 10;
+/// More than memory has room for, so that paused streams never hold up another on their connection.
+/// h2 derives its allowance of small frames from this too, so ordinary clients never use that up.
+pub const CONNECTION_WINDOW: u32 = 1 << 30;
+/// What one HTTP/2 stream may have waiting for the socket before it is given more.
+pub const STREAM_SEND_BYTES: usize = 32 << 10;

@@ -5,6 +5,7 @@ mod encoding;
 mod framing;
 pub mod grpc;
 mod header_list;
+mod http1;
 mod refusal;
 
 use std::time::Duration;
@@ -15,6 +16,7 @@ use prost_reflect::{DescriptorPool, MethodDescriptor};
 
 pub use framing::Framing;
 pub use header_list::{fold_lines, has_other_coding, header_list, lists};
+pub use http1::{last_chunk, put_field};
 pub use refusal::Refusal;
 
 /// The protocol that a caller speaks on top of HTTP.

@@ -15,6 +15,7 @@ mod forwarded;
 mod headers;
 mod inspect;
 mod keep_alive;
+mod last_chunk;
 mod layer;
 mod observe;
 mod record;
@@ -32,6 +33,7 @@ use tower::{Service, ServiceBuilder, service_fn};
 
 pub use caller::Caller;
 pub use error::Error;
+pub use last_chunk::LastChunk;
 pub use response_body::ResponseBody;
 
 use crate::config::Config;
@@ -94,6 +96,8 @@ pub struct Shared {
     pub telemetry: Arc<Telemetry>,
     pub lifecycle: Lifecycle,
     pub memory: Arc<Memory>,
+    /// Whether the service accepts connections, and so whether sordino does.
+    pub liveness: Arc<upstream::Liveness>,
     /// Callers' open connections.
     pub connections: Permits,
     /// Requests in flight.

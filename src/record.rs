@@ -6,5 +6,5 @@ mod format;
 pub mod redact;
 mod tap;
 
-pub use format::{Message, Order, Record, Summary};
+pub use format::{Message, Names, Order, Record, Summary};
 pub use tap::{Copying, Recorder, Sample, Tap};

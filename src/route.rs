@@ -56,6 +56,8 @@ pub struct Route {
     pub method: Option<MethodDescriptor>,
     /// The keys that lead to a batch's items. There are none if the body is itself the array.
     pub each: Vec<String>,
+    /// The dotted paths of the fields that it reads in the body, from an item or from the root.
+    pub body_fields: Vec<String>,
     pub rules: Rules,
     pub codec: Codec,
     /// Where the fields outside the body are, in the order of their indices in the codec.

@@ -13,6 +13,7 @@ mod limiter;
 mod log;
 mod missing;
 mod observation;
+mod outages;
 mod suspects;
 mod trace;
 mod variants;
@@ -21,10 +22,11 @@ use std::io::{self, Write};
 use std::sync::Arc;
 use std::time::Duration;
 
+use http::StatusCode;
 use parking_lot::Mutex;
 
 pub use activity::{Activity, WINDOW};
-pub use counters::{CallerFault, Counters, Origin, RouteCounters, Treated};
+pub use counters::{CallerFault, Closed, Counters, Origin, RouteCounters, Treated};
 pub use exposition::Format;
 pub use fault::Fault;
 pub use log::{Event, Log, diagnostics, timestamp};
@@ -37,6 +39,7 @@ pub use variants::{Effects, VariantCounts, Variants};
 use crate::config::Config;
 use commonest::Commonest;
 use fault::Faults;
+use outages::Outages;
 
 /// The longest that a shutdown waits for stdout, and for the collector.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
@@ -46,6 +49,7 @@ pub struct Telemetry {
     pub counters: Counters,
     pub variants: Variants,
     pub faults: Faults,
+    outages: Mutex<Outages>,
     pub log: Log,
     pub tracer: Option<Tracer>,
     /// The paths of the latest second's POSTs that matched no route.
@@ -70,6 +74,7 @@ impl Telemetry {
             counters: Counters::default(),
             variants: Variants::new(&config.metrics, &config.log),
             faults: Faults::new(&config.log),
+            outages: Outages::new(&config.log).into(),
             log,
             tracer,
             unmatched_paths: Mutex::default(),
@@ -85,6 +90,7 @@ impl Telemetry {
 
     /// Call once a second: moves the window of recent traffic on, and logs what it reveals.
     pub fn tick(&self, config: &Config) {
+        self.log_outages();
         self.activity.lock().sample(self, !config.judge.routes.is_empty());
     }
 
@@ -94,6 +100,21 @@ impl Telemetry {
         if has_routes {
             self.unmatched_paths.lock().add(path, 1);
         }
+    }
+
+    /// Counts a request that was refused for its head, before it reached the stack.
+    pub fn bad_head(&self, fault: CallerFault) {
+        let status = match fault {
+            CallerFault::HeadTooLarge => StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE,
+            _ => StatusCode::BAD_REQUEST,
+        };
+        self.counters.caller_errors[fault as usize].increment();
+        self.counters.unnamed.responses.count(status, Treated::Uninspected, Origin::Sordino);
+    }
+
+    /// Counts a caller's connection that sordino has ended.
+    pub fn closed(&self, reason: Closed) {
+        self.counters.connections_closed[reason as usize].increment();
     }
 
     /// Flushes spans, then summaries. Call it once no request is left. A sink that is stalled is

@@ -55,7 +55,7 @@ securityContext:
   seccompProfile:
     type: RuntimeDefault
 
-# The timing of the probes. None of them depends on the app.
+# The timing of the probes. Only readiness depends on the app: it fails while the app's port is closed.
 startupProbe:
   periodSeconds: 1
   failureThreshold: 30

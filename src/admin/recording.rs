@@ -13,7 +13,7 @@ use tokio::sync::mpsc::UnboundedReceiver;
 
 use crate::protocol::method_at;
 use crate::proxy::Shared;
-use crate::record::redact::{self, Place};
+use crate::record::redact::{Notes, Place, Redacted, Redactor};
 use crate::record::{Order, Record, Sample, Summary, Tap};
 use crate::route::{Head, Outside};
 
@@ -27,7 +27,8 @@ pub(super) struct Recording {
     shared: Arc<Shared>,
     order: Order,
     kept_headers: Vec<HeaderName>,
-    places: Vec<Place>,
+    redactor: Redactor,
+    notes: Notes,
     schema: Option<DescriptorPool>,
     summary: Summary,
 }
@@ -38,6 +39,7 @@ impl Recording {
         let kept_headers: Vec<_> =
             kept_headers.collect::<Result<_, _>>().map_err(|error| error.to_string())?;
         let places = order.redact.iter().map(|name| Place::new(name)).collect::<Result<_, _>>()?;
+        let redactor = Redactor::new(places, order.keep_query.clone())?;
         let schema = order.schema.take().map(|text| {
             let bytes = BASE64_STANDARD.decode(text).map_err(|error| error.to_string())?;
             DescriptorPool::decode(&bytes[..]).map_err(|error| error.to_string())
@@ -53,8 +55,8 @@ impl Recording {
         });
         let opened = shared.recorder.open(read.chain(&kept_headers).cloned().collect());
         let (tap, samples) = opened.ok_or("another recording is running")?;
-        let summary = Summary::default();
-        Ok(Self { tap, samples, shared, order, kept_headers, places, schema, summary })
+        let (notes, summary) = Default::default();
+        Ok(Self { tap, samples, shared, order, kept_headers, redactor, notes, schema, summary })
     }
 
     pub(super) fn duration(&self) -> Duration {
@@ -95,16 +97,27 @@ impl Recording {
 
         let given = self.schema.as_ref().and_then(|schema| method_at(schema, &path));
         let kind = given.or_else(|| route?.method.clone()).map(|method| method.input());
-        let each = route.map_or(&[][..], |route| &route.each);
-        let limit = config.proxy.max_body_bytes;
-        let Some(body) = redact::body(&mut self.places, each, &headers, body, kind, limit) else {
-            self.summary.unredactable += 1;
-            return None;
+        let (limit, summary) = (config.proxy.max_body_bytes, &mut self.summary);
+        let body = match self.redactor.body(route, kind, (&headers, body), limit, &mut self.notes) {
+            Redacted::Read(body) => body,
+            Redacted::Unread(body) => {
+                summary.unread += 1;
+                body
+            }
+            Redacted::LeftOut => {
+                summary.unredactable += 1;
+                return None;
+            }
+            Redacted::OtherType => {
+                summary.other_types += 1;
+                return None;
+            }
         };
         self.summary.taken += 1;
         groups.into_iter().for_each(|group| *self.summary.groups.entry(group).or_default() += 1);
-        let target = match query {
-            Some(query) => format!("{path}?{}", redact::query(&mut self.places, &query)),
+        let query = query.map(|query| self.redactor.query(&query, route, &mut self.notes));
+        let target = match query.filter(|query| !query.is_empty()) {
+            Some(query) => format!("{path}?{query}"),
             None => path,
         };
         Some(Record::new(target, &headers, &self.kept_headers, &body))
@@ -117,11 +130,15 @@ impl Recording {
     }
 
     pub(super) fn finish(mut self) -> Summary {
-        let unseen = self.places.iter().filter(|place| !place.was_found);
+        let Notes { found, redacted, namesakes, dropped_query } = std::mem::take(&mut self.notes);
+        let unseen = self.redactor.places.iter().enumerate().filter(|(at, _)| !found.contains(at));
         Summary {
             lost: self.tap.lost.load(Relaxed),
             too_large: self.tap.too_large.load(Relaxed),
-            never_redacted: unseen.map(|place| place.name.clone()).collect(),
+            never_redacted: unseen.map(|(_, place)| place.0.clone()).collect(),
+            redacted,
+            namesakes,
+            dropped_query,
             ..std::mem::take(&mut self.summary)
         }
     }

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use strum::VariantArray;
 
 use super::Admin;
-use crate::config::{Config, File};
+use crate::config::{Config, Exporter, File};
 use crate::policy::{Anomaly, State, Uninspected};
 use crate::route::Route;
 use crate::telemetry::{Activity, Effects, Fault, RouteCounters, VariantCounts, WINDOW, timestamp};
@@ -76,12 +76,12 @@ impl Admin {
             "exporter": self.exporter(),
             "last_reload": *self.last_reload.lock(),
             "config_since": timestamp(*self.config_since.lock()),
-            "config": without_secrets(&config.file),
+            "config": shown(&config),
         })
     }
 
     fn upstream(&self, config: &Config, activity: &Activity) -> Value {
-        let mut upstream = json!(activity.service());
+        let mut upstream = json!(activity.service(self.shared.telemetry.outage()));
         upstream["url"] = config.upstream.url.as_str().into();
         upstream["last_error"] = self.last_error(&Fault::UPSTREAM).into();
         upstream
@@ -161,13 +161,11 @@ fn without_zeros(counts: impl Iterator<Item = (impl ToString, u64)>) -> Value {
     counts.filter(|(_, count)| *count > 0).map(|(key, count)| (key.to_string(), count)).collect()
 }
 
-fn without_secrets(file: &File) -> File {
-    let mut file = file.clone();
+/// The config in force, without its secrets.
+fn shown(config: &Config) -> File {
+    let mut file = config.file.clone();
+    file.upstream.timeout = Some(file.upstream_timeout());
     file.tracing.headers.values_mut().for_each(|value| *value = REDACTED.into());
-    if let Some(endpoint) = &mut file.tracing.endpoint
-        && let Some(query) = endpoint.find('?')
-    {
-        endpoint.replace_range(query + 1.., REDACTED);
-    }
+    file.tracing.endpoint = config.tracing.exporter.as_ref().map(Exporter::origin);
     file
 }

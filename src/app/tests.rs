@@ -20,12 +20,14 @@ fn with_proxy(heap: Heap, test: fn(SocketAddr, SocketAddr)) {
     {
         overrides.set(key, "test", value);
     }
+    let service = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    overrides.set("upstream.url", "test", format!("http://{}", service.local_addr().unwrap()));
     overrides.set("workers", "test", 2);
     let config = Config::parse(include_bytes!("../../config/minimal.yaml"), &overrides).unwrap();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
     runtime.block_on(async {
         let output = Output { writer: Box::new(std::io::sink()), is_terminal: false };
-        let app = App::start(config, output, heap).unwrap();
+        let app = App::start(config, output, heap).await.unwrap();
         let (listen, admin) = (app.listen, app.admin_listen);
         tokio::task::spawn_blocking(move || test(listen, admin)).await.unwrap();
     });
@@ -73,6 +75,9 @@ fn a_panic_in_the_stack_is_a_500_and_the_worker_goes_on() {
         0
     };
     with_proxy(heap, |listen, admin| {
+        while !call(admin, "GET /readyz").starts_with("HTTP/1.1 200") {
+            std::thread::sleep(Duration::from_millis(5));
+        }
         // CONNECT is refused one layer further in, so no request leaves the proxy.
         let responses = [(); 3].map(|()| call(listen, "CONNECT t:1"));
         assert_eq!(responses.each_ref().map(|response| &response[9..12]), ["500", "500", "501"]);

@@ -31,7 +31,7 @@ impl Demo {
                 return print("\nTo try requests of your own: sordino demo --serve\n");
             }
             let mut signals = Signals::take()?;
-            let app = App::start(demo::config(service.address), stdout()?, heap)?;
+            let app = App::start(demo::config(service.address), stdout()?, heap).await?;
             let curl = |variant| {
                 let body = format!(r#"{{"request_id":"r1","policy_variant":"{variant}"}}"#);
                 format!("curl http://{}{} -d '{body}'", app.listen, demo::PATH)

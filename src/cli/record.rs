@@ -17,7 +17,7 @@ use super::text::{inert, list};
 use crate::app::Signals;
 use crate::config::protobuf_schema;
 use crate::record::redact::Place;
-use crate::record::{Message, Order, Summary};
+use crate::record::{Message, Names, Order, Summary};
 use crate::traffic::grouped;
 
 /// The variants that the summary names.
@@ -25,8 +25,9 @@ const GROUPS_SHOWN: usize = 10;
 
 /// Take a sample of requests from a running proxy, as JSON Lines on stdout
 ///
-/// It takes decision requests, or every POST if the proxy has no route. Bodies may hold personal
-/// data. Ctrl-C ends it early, and what it took and lost goes to stderr.
+/// It takes decision requests, or with no route every POST of JSON or protobuf. It drops the query
+/// and redacts keys such as `password`, but bodies may still hold personal data. Ctrl-C ends it
+/// early, and what it took, redacted and lost goes to stderr.
 #[derive(Args)]
 #[command(after_help = "Example:
   kubectl exec POD -c sordino -- /sordino record --for 60s --per-variant 300 \\
@@ -46,13 +47,16 @@ pub(super) struct Record {
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
     per_variant: Option<u64>,
     /// Replace the value at this dotted path, or at query:NAME, with a stand-in; repeatable
-    #[arg(long, value_name = "PATH", value_parser = |name: &str| Place::new(name).map(|it| it.name))]
+    #[arg(long, value_name = "PATH", value_parser = |name: &str| Place::new(name).map(|it| it.0))]
     redact: Vec<String>,
     /// A header to record; no other is; repeatable
     #[arg(long, value_name = "NAME")]
     keep_header: Vec<HeaderName>,
+    /// A query parameter to record, beside those that a route reads; repeatable
+    #[arg(long, value_name = "NAME")]
+    keep_query: Vec<String>,
     /// The schema by which to redact protobuf that has no route; - is .proto text on stdin
-    #[arg(long, value_name = "FILE", requires = "redact")]
+    #[arg(long, value_name = "FILE")]
     proto: Option<PathBuf>,
 }
 
@@ -70,6 +74,7 @@ impl Record {
             count: self.count,
             per_variant: self.per_variant,
             keep_headers: self.keep_header.iter().map(ToString::to_string).collect(),
+            keep_query: self.keep_query,
             redact: self.redact,
             schema: schema.map(|pool| BASE64_STANDARD.encode(pool.encode_to_vec())),
         };
@@ -151,12 +156,28 @@ fn as_text(summary: &Summary) -> String {
         (summary.past_quota, "were past --per-variant"),
         (summary.lost, "were lost, because the records were not read fast enough"),
         (summary.too_large, "were too large; see limits.max_body_bytes"),
+        (summary.other_types, "were neither JSON nor protobuf, and were left out"),
         (summary.unredactable, "could not be redacted and were left out; protobuf needs --proto"),
+        (summary.unread, "could not be read in full, and may hold secrets; protobuf needs --proto"),
     ] {
         text.extend((count > 0).then(|| format!("{} {fate}.\n", grouped(count))));
+    }
+    for (names, what, advice) in [
+        (&summary.redacted, "Redacted", ""),
+        (&summary.dropped_query, "Dropped from the query", " --keep-query NAME keeps one."),
+        (&summary.namesakes, "Kept in clear", " Add a --redact for each that has to go too."),
+    ] {
+        text.extend(
+            (!names.first.is_empty()).then(|| format!("{what}: {}.{advice}\n", quoted(names))),
+        );
     }
     for place in summary.never_redacted.iter().filter(|_| summary.taken > 0) {
         text += &format!("No record has `{place}`. Check that path before you share the file.\n");
     }
     text
+}
+
+fn quoted(names: &Names) -> String {
+    let first = names.first.iter().map(|name| format!("`{}`", inert(name)));
+    list(first.chain(names.has_more.then(|| "and more".into())))
 }

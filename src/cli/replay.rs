@@ -9,9 +9,13 @@ use clap::Args;
 use super::arguments::{ConfigFile, RequestHead, TrafficFile};
 use super::text::{inert, list, table};
 use super::{Error, print};
+use crate::config::settings;
 use crate::traffic::compare::{Against, Comparison, Moved, Outcome};
 use crate::traffic::replay::{self, Report, Usual, VariantReport};
 use crate::traffic::{Reading, grouped};
+
+/// Unless `upstream.timeout` is set. The proxy leaves giving up to its callers; here sordino is one.
+const CALL_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(60);
 
 /// Judge recorded requests; with --against, test the treatment on the service itself
 ///
@@ -86,7 +90,9 @@ impl Replay {
         let usual =
             Usual { route: routed.route, head: routed.head(), target: routed.target.as_deref() };
         let traffic = self.traffic.open()?;
-        let comparer = against.map(|against| against.start(&config.upstream)).transpose()?;
+        let write_timeout = config.file.upstream.timeout.map_or(CALL_TIMEOUT, |timeout| timeout.0);
+        let upstream = settings::Upstream { write_timeout, ..(*config.upstream).clone() };
+        let comparer = against.map(|against| against.start(&upstream)).transpose()?;
         let report = replay::replay(&config.judge, &usual, traffic, comparer)?;
         print(if self.json {
             format!("{:#}\n", serde_json::json!(report))

@@ -68,7 +68,7 @@ impl Run {
         let control = control.transpose()?;
         block_on(async {
             let signals = Signals::take()?;
-            let app = App::start(config, stdout()?, heap)?;
+            let app = App::start(config, stdout()?, heap).await?;
             control.iter().try_for_each(|socket| app.take_orders(socket))?;
             match app.run(watch, self.drain_file.as_deref(), signals).await {
                 true => Ok(()),

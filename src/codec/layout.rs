@@ -15,6 +15,21 @@ pub struct Layout {
     pub caller: Field,
 }
 
+impl Layout {
+    /// The dotted path of each field in the body, in each of its spellings.
+    pub fn body_fields(&self) -> Vec<String> {
+        let names = [&self.variant, &self.segment, &self.request_id, &self.caller];
+        let of_names =
+            names.into_iter().flat_map(|field| &field.locations).filter_map(|it| match it {
+                Location::Request(path) | Location::Root(path) => Some(path),
+                Location::Envelope(_) => None,
+            });
+        let dotted =
+            |path: &Vec<Step>| path.iter().map(|step| &*step.key).collect::<Vec<_>>().join(".");
+        of_names.chain(&self.posteriors).map(dotted).collect()
+    }
+}
+
 /// A field whose value is a name.
 #[derive(Debug, Default)]
 pub struct Field {

@@ -9,7 +9,7 @@ use serde_json::Value;
 use smart_default::SmartDefault;
 use strum::Display;
 
-use super::units::{Age, Delay, Size, Timeout};
+use super::units::{Age, Delay, DelayOrAuto, Size, Timeout};
 use crate::policy::{Anomaly, Name, Treatment};
 
 macro_rules! sections {
@@ -91,6 +91,8 @@ sections! {
         /// A worker that is silent for this long fails both health checks.
         #[default(Timeout::secs(5))]
         pub stall_timeout: Timeout,
+        /// Networks such as `10.0.0.0/8` that may read the status page, beside 127.0.0.1 and ::1.
+        pub status_from: Vec<String>,
     }
 
     /// The decision service.
@@ -103,19 +105,21 @@ sections! {
         /// How long a new connection may take.
         #[default(Timeout::secs(5))]
         pub connect_timeout: Timeout,
-        /// From the request's end to the response's head; also how long the service may not read.
-        #[default(Timeout::secs(60))]
-        pub timeout: Timeout,
-        /// An idle connection is reused for this long. Keep it below the service's keep-alive.
-        #[default(Delay::millis(900))]
-        pub idle_timeout: Delay,
+        /// From the request's end to the response's head; also how long the service may not read. The default is `limits.stream_timeout`.
+        #[schemars(with = "Timeout")]
+        pub timeout: Option<Timeout>,
+        /// An idle connection is reused for this long, which must be less than the service's keep-alive. `auto` learns that from the service.
+        pub idle_timeout: DelayOrAuto,
+        /// The address from which a service on loopback is dialled. With `auto`, only a caller on localhost looks like localhost to the service.
+        #[default = "auto"]
+        pub source: String,
         /// Lets callers reuse each other's HTTP/1.1 connections. It helps callers that connect for each request, but one caller's trouble can then fail another's request.
         pub share_connections: bool,
     }
 
     /// Whose forwarding headers, such as `X-Forwarded-For`, the service may believe.
     pub struct Forwarded {
-        /// Networks such as `10.0.0.0/8`. Their headers pass as they came; any other peer's are replaced by its address. If unset, every peer is appended to `X-Forwarded-For`.
+        /// Networks such as `10.0.0.0/8`. Their headers pass as they came; any other peer's are replaced by its address. If unset, it is the private and loopback networks, or none where the service takes remote callers for localhost.
         #[schemars(with = "Vec<String>")]
         pub trusted: Option<Vec<String>>,
     }
@@ -258,14 +262,18 @@ sections! {
         #[default = 1000]
         #[schemars(range(min = 1, max = 100_000))]
         pub max_batch_items: usize,
-        /// Further connections are answered with 503.
+        /// A further connection replaces the one that has been idle longest. If none is idle, it is answered with 503.
         #[default = 4096]
         #[schemars(range(min = 1, max = 1_000_000))]
         pub max_connections: usize,
         /// Requests in flight; further ones get 503. The default is twice `max_connections`, and at least 8192.
         #[schemars(with = "usize", range(min = 1, max = 10_000_000))]
         pub max_requests: Option<usize>,
-        /// What sordino may allocate; near it, requests get 503. The default is 192MiB, and grows with `max_connections` and `max_buffered_bytes`.
+        /// The streams that one HTTP/2 connection may have open. The caller holds further ones back.
+        #[default = 2048]
+        #[schemars(range(min = 1, max = 100_000))]
+        pub max_streams: u32,
+        /// What sordino may hold. Near it, the connections that hold most are reset, and then requests get 503. The default is 192MiB, and grows with `max_connections` and `max_buffered_bytes`.
         #[schemars(with = "Size")]
         pub max_memory_bytes: Option<Size>,
         /// The size of a request's or a response's head.
@@ -276,9 +284,9 @@ sections! {
         #[schemars(range(min = 16, max = 10_000))]
         pub max_headers: usize,
         /// A connection that sends no whole request head for this long is closed.
-        #[default(Timeout::secs(75))]
+        #[default(Timeout::secs(3600))]
         pub idle_timeout: Timeout,
-        /// How long a caller may pause in sending a body or in reading a response.
+        /// How long a caller may take over a head, and may pause in sending a body or in reading a response.
         #[default(Timeout::secs(60))]
         pub caller_timeout: Timeout,
         /// How long a response body, a gRPC stream or a tunnel may be silent.
@@ -373,6 +381,12 @@ sections! {
         /// The status page links to traces by this URL, with `{trace_id}` replaced.
         #[schemars(with = "String")]
         pub trace_url: Option<String>,
+    }
+}
+
+impl File {
+    pub fn upstream_timeout(&self) -> Timeout {
+        self.upstream.timeout.unwrap_or(self.limits.stream_timeout)
     }
 }
 

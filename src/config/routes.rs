@@ -100,6 +100,7 @@ fn route(
         paths,
         method,
         each: layout.each.iter().flatten().map(|step| step.key.clone()).collect(),
+        body_fields: layout.body_fields(),
         rules,
         codec: Codec::new(&layout, shape, entries, values, bounds),
         envelope,

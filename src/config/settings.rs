@@ -36,6 +36,7 @@ pub struct Server {
     pub listen: Listen,
     pub workers: usize,
     pub max_connections: usize,
+    pub max_streams: u32,
     pub max_memory_bytes: usize,
     pub head: HeadLimits,
     pub idle_timeout: Duration,
@@ -58,6 +59,7 @@ impl Server {
             listen: problems.take(&["listen"], file.listen.parse())?,
             workers: file.workers,
             max_connections: limits.max_connections,
+            max_streams: limits.max_streams,
             max_memory_bytes,
             head: HeadLimits::of(limits),
             idle_timeout: limits.idle_timeout.0,
@@ -89,14 +91,6 @@ impl Proxy {
             let advice = "must be at least limits.max_body_bytes";
             problems.add(&["limits", "max_buffered_bytes"], advice);
         }
-        let mut network = |text: &String| {
-            let parsed = text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
-            let advice = "is not an address or a network such as 10.0.0.0/8 or fd00::/8";
-            let complain = |_| {
-                problems.add_another(&["forwarded", "trusted"], format!("`{text}` {advice}"));
-            };
-            parsed.map_err(complain).ok()
-        };
         let trusted = file.forwarded.trusted.as_ref();
         Self {
             mode: if rank(pod) < file.enforce_share { file.mode } else { Mode::Observe },
@@ -106,10 +100,19 @@ impl Proxy {
             max_buffered_bytes: limits.max_buffered_bytes.0,
             caller_timeout: limits.caller_timeout.0,
             stream_timeout: limits.stream_timeout.0,
-            upstream_timeout: file.upstream.timeout.0,
-            trusted: trusted.map(|list| list.iter().filter_map(&mut network).collect()),
+            upstream_timeout: file.upstream_timeout().0,
+            trusted: trusted.map(|list| networks(list, &["forwarded", "trusted"], problems)),
         }
     }
+}
+
+fn networks(list: &[String], key: &[&str], problems: &mut Problems) -> Vec<IpNet> {
+    let network = |text: &String| {
+        let parsed = text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
+        let advice = "is not an address or a network such as 10.0.0.0/8 or fd00::/8";
+        parsed.map_err(|_| problems.add_another(key, format!("`{text}` {advice}"))).ok()
+    };
+    list.iter().filter_map(network).collect()
 }
 
 /// From 0 up to 1. It must never change: a new release would then enforce in other pods.
@@ -129,7 +132,10 @@ pub struct Upstream {
     pub connect_timeout: Duration,
     /// How long the service may not read.
     pub write_timeout: Duration,
-    pub idle_timeout: Duration,
+    /// Absent if it is learned from the service.
+    pub idle_timeout: Option<Duration>,
+    /// Where a service on loopback is dialled from. Absent if that depends on the caller.
+    pub source: Option<IpAddr>,
     pub share_connections: bool,
     pub head: HeadLimits,
 }
@@ -137,16 +143,28 @@ pub struct Upstream {
 impl Upstream {
     pub(super) fn of(file: &File, problems: &mut Problems) -> Option<Self> {
         let upstream = &file.upstream;
+        let source = problems.take(&["upstream", "source"], source(&upstream.source));
         Some(Self {
             url: upstream.url.clone(),
             target: problems.take(&["upstream", "url"], upstream.url.parse())?,
             protocol: upstream.protocol,
             connect_timeout: upstream.connect_timeout.0,
-            write_timeout: upstream.timeout.0,
-            idle_timeout: upstream.idle_timeout.0,
+            write_timeout: file.upstream_timeout().0,
+            idle_timeout: upstream.idle_timeout.0.map(|delay| delay.0),
+            source: source?,
             share_connections: upstream.share_connections,
             head: HeadLimits::of(&file.limits),
         })
+    }
+}
+
+fn source(text: &str) -> Result<Option<IpAddr>, String> {
+    match text.parse::<IpAddr>() {
+        Ok(address) if !address.is_unspecified() && !address.is_multicast() => {
+            Ok(Some(address.to_canonical()))
+        }
+        _ if text == "auto" => Ok(None),
+        _ => Err(format!("`{text}` is not `auto` or an address of this host, such as 127.0.0.6")),
     }
 }
 
@@ -154,12 +172,15 @@ impl Upstream {
 pub struct Admin {
     pub listen: Listen,
     pub stall_timeout: Duration,
+    /// Who may read the status page, beside localhost.
+    pub status_from: Vec<IpNet>,
 }
 
 impl Admin {
     pub(super) fn of(admin: &file::Admin, problems: &mut Problems) -> Option<Self> {
+        let status_from = networks(&admin.status_from, &["admin", "status_from"], problems);
         let listen = problems.take(&["admin", "listen"], admin.listen.parse())?;
-        Some(Self { listen, stall_timeout: admin.stall_timeout.0 })
+        Some(Self { listen, stall_timeout: admin.stall_timeout.0, status_from })
     }
 }
 

@@ -34,6 +34,15 @@ pub struct Exporter {
     pub tls: Option<TlsFiles>,
 }
 
+impl Exporter {
+    /// The collector as it may be shown: the rest of its URL may hold a token.
+    pub fn origin(&self) -> String {
+        let Self { endpoint, .. } = self;
+        let authority = endpoint.authority().map_or("", |authority| authority.as_str());
+        format!("{}://{authority}", endpoint.scheme_str().unwrap_or_default())
+    }
+}
+
 impl Tracing {
     pub(super) fn of(tracing: &file::Tracing, problems: &mut Problems) -> Self {
         Self {

@@ -7,6 +7,8 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::Value;
 
+const DURATION_PATTERN: &str = "^([0-9]+(\\.[0-9]+)? ?[a-z]+ ?)+$";
+
 /// A duration that may be zero.
 pub type Delay = Time<true>;
 /// A duration above zero.
@@ -63,7 +65,44 @@ impl<const MAY_BE_ZERO: bool, const MAX_DAYS: u64> JsonSchema for Time<MAY_BE_ZE
     }
 
     fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        let pattern = "^([0-9]+(\\.[0-9]+)? ?[a-z]+ ?)+$";
+        json_schema!({"title": Self::TITLE, "type": "string", "pattern": DURATION_PATTERN})
+    }
+}
+
+/// A delay, or `auto` for one that sordino works out.
+#[derive(Debug, Clone, Copy, PartialEq, Default, Deserialize)]
+#[serde(try_from = "Value")]
+pub struct DelayOrAuto(pub Option<Delay>);
+
+impl DelayOrAuto {
+    const TITLE: &str = "delay or auto";
+}
+
+impl TryFrom<Value> for DelayOrAuto {
+    type Error = String;
+
+    fn try_from(value: Value) -> Result<Self, String> {
+        let delay = (value != "auto").then(|| Delay::try_from(value)).transpose();
+        delay.map(Self).map_err(|problem| format!("{problem}, or write `auto`"))
+    }
+}
+
+impl Serialize for DelayOrAuto {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self.0 {
+            Some(delay) => delay.serialize(serializer),
+            None => serializer.serialize_str("auto"),
+        }
+    }
+}
+
+impl JsonSchema for DelayOrAuto {
+    fn schema_name() -> Cow<'static, str> {
+        Self::TITLE.into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        let pattern = format!("^auto$|{DURATION_PATTERN}");
         json_schema!({"title": Self::TITLE, "type": "string", "pattern": pattern})
     }
 }
@@ -134,6 +173,7 @@ pub(super) fn check(title: &str, value: &Value) -> Option<Result<(), String>> {
     let value = value.clone();
     match title {
         Delay::TITLE => Some(Delay::try_from(value).map(drop)),
+        DelayOrAuto::TITLE => Some(DelayOrAuto::try_from(value).map(drop)),
         Timeout::TITLE => Some(Timeout::try_from(value).map(drop)),
         Age::TITLE => Some(Age::try_from(value).map(drop)),
         Size::TITLE => Some(Size::try_from(value).map(drop)),

@@ -2,23 +2,35 @@
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
+use super::frames::{Frame, Frames};
 use super::{Stall, Throttle};
 
 pub struct Socket<S> {
     pub stream: S,
-    /// Set for HTTP/2.
-    pub throttle: Option<Box<Throttle>>,
+    http2: Option<Box<Http2>>,
     stall: Stall,
+}
+
+struct Http2 {
+    throttle: Throttle,
+    frames: Frames,
+    on_frame: Box<dyn FnMut(Frame) + Send>,
 }
 
 impl<S> Socket<S> {
     pub fn new(stream: S, write_timeout: Duration) -> Self {
-        Self { stream, throttle: None, stall: Stall::after(write_timeout) }
+        Self { stream, http2: None, stall: Stall::after(write_timeout) }
+    }
+
+    /// Reads through `throttle` from now on, and tells `on_frame` of the frames that arrive.
+    pub fn read_http2(&mut self, throttle: Throttle, on_frame: impl FnMut(Frame) + Send + 'static) {
+        let (frames, on_frame) = (Frames::default(), Box::new(on_frame));
+        self.http2 = Some(Box::new(Http2 { throttle, frames, on_frame }));
     }
 }
 
@@ -28,11 +40,12 @@ impl<S: AsyncRead + Unpin> AsyncRead for Socket<S> {
         cx: &mut Context<'_>,
         buf: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        let Self { stream, throttle, .. } = self.get_mut();
-        match throttle {
-            Some(throttle) => throttle.poll_read(stream, cx, buf).map_ok(drop),
-            None => Pin::new(stream).poll_read(cx, buf),
-        }
+        let Self { stream, http2, .. } = self.get_mut();
+        let Some(http2) = http2 else { return Pin::new(stream).poll_read(cx, buf) };
+        let before = buf.filled().len();
+        ready!(http2.throttle.poll_read(stream, cx, buf))?;
+        http2.frames.scan(&buf.filled()[before..], &mut http2.on_frame);
+        Poll::Ready(Ok(()))
     }
 }
 

@@ -3,22 +3,22 @@
 use std::io;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
-use futures_util::task::AtomicWaker;
+use parking_lot::Mutex;
 use tokio::io::{AsyncRead, ReadBuf};
 
-use super::{Memory, Need, SMALL_BYTES, Stall};
+use super::{Account, Charge, Memory, Need, SMALL_BYTES, Stall};
 
 /// hyper doubles its buffer whenever a read fills the first 8 KiB of it.
 const NARROW_READ: usize = 8000;
-/// Two frames of the largest size that sordino accepts.
-const MAX_BACKLOG: usize = 2 * SMALL_BYTES;
-const FRAME_HEADER_BYTES: usize = 9;
-/// How often a paused connection looks whether memory is still short.
-const RECHECK: Duration = Duration::from_millis(200);
+/// How far a backlog may still grow once memory is short: two frames of the largest size.
+const LEEWAY: usize = 2 * SMALL_BYTES;
+/// A slowed connection is still read this often, so that its window updates and resets arrive.
+const TRICKLE: Duration = Duration::from_millis(200);
+/// What an HTTP/2 connection reads before its streams, and other connections, have their turn.
+const BYTES_PER_TURN: usize = 64 << 10;
 
 /// Reads as much as fits while there is memory to spare, and otherwise a little.
 pub fn poll_read_within(
@@ -39,40 +39,75 @@ pub fn poll_read_within(
     Poll::Ready(Ok(buf.filled().len() - before))
 }
 
-/// The bytes that an HTTP/2 connection has read while memory was short, and no stream has taken.
-#[derive(Debug, Default)]
-pub struct Backlog {
-    bytes: AtomicUsize,
-    reader: AtomicWaker,
+/// The data that an HTTP/2 connection has read and its streams have not taken. It is charged.
+#[derive(Debug)]
+pub struct Backlog(Mutex<State>);
+
+#[derive(Debug)]
+struct State {
+    unread: Charge,
+    /// The streams that may have some of it.
+    behind: usize,
+    read_this_turn: usize,
+    reader: Option<Waker>,
+}
+
+impl State {
+    fn lower_to(&mut self, bytes: usize) {
+        self.unread.set(bytes);
+        self.reader.take().into_iter().for_each(Waker::wake);
+    }
 }
 
 impl Backlog {
-    /// A stream has taken a frame with this much data.
-    pub fn taken(&self, length: usize) {
-        let less =
-            |bytes: usize| (bytes > 0).then(|| bytes.saturating_sub(length + FRAME_HEADER_BYTES));
-        if self.bytes.fetch_update(Relaxed, Relaxed, less).is_ok() {
-            self.reader.wake();
+    pub fn new(account: &Arc<Account>) -> Arc<Self> {
+        let unread = account.charge_heap(0);
+        Arc::new(Self(Mutex::new(State { unread, behind: 0, read_this_turn: 0, reader: None })))
+    }
+
+    pub fn add(&self, bytes: usize) {
+        let unread = &mut self.0.lock().unread;
+        unread.set(unread.bytes() + bytes);
+    }
+
+    pub fn remove(&self, bytes: usize) {
+        let mut state = self.0.lock();
+        let left = state.unread.bytes().saturating_sub(bytes);
+        state.lower_to(left);
+    }
+
+    /// A stream may have data waiting, or no longer has. h2 does not say what it discards, so this
+    /// is what corrects the count: it is zero whenever no stream is behind.
+    pub fn set_behind(&self, is_behind: bool) {
+        let mut state = self.0.lock();
+        state.behind = if is_behind { state.behind + 1 } else { state.behind - 1 };
+        if state.behind == 0 {
+            state.lower_to(0);
         }
     }
 
-    /// A stream has begun or ended. Its head, and any data that it left, are never taken.
-    pub fn clear(&self) {
-        self.taken(usize::MAX / 2);
+    /// Call it each time before the connection is polled.
+    pub fn begin_turn(&self) {
+        self.0.lock().read_this_turn = 0;
     }
 }
 
 /// h2 reads whatever its peer sends, up to the windows, whether or not a stream wants it yet.
-/// While memory is short, this leaves that data in the kernel instead.
+/// While memory is short, this reads only as fast as the connection's own streams take the data.
 pub struct Throttle {
     memory: Arc<Memory>,
     backlog: Arc<Backlog>,
-    recheck: Stall,
+    /// While memory is short, the backlog at which reading pauses.
+    ceiling: usize,
+    trickle: Stall,
 }
 
 impl Throttle {
-    pub fn new(memory: Arc<Memory>, backlog: Arc<Backlog>) -> Box<Self> {
-        Box::new(Self { memory, backlog, recheck: Stall::after(RECHECK) })
+    /// No more streams than this fit into one turn's bytes, with a head and a reset for each.
+    pub const MAX_STREAMS_PER_TURN: usize = 2 * BYTES_PER_TURN / 20;
+
+    pub fn new(memory: Arc<Memory>, backlog: Arc<Backlog>) -> Self {
+        Self { memory, backlog, ceiling: usize::MAX, trickle: Stall::after(TRICKLE) }
     }
 
     /// Fails if data arrives when all memory is used: closing the connection frees what it holds.
@@ -81,19 +116,24 @@ impl Throttle {
         reader: &mut (impl AsyncRead + Unpin),
         cx: &mut Context<'_>,
         buf: &mut ReadBuf<'_>,
-    ) -> Poll<io::Result<usize>> {
-        let is_short = !self.memory.allows(Need::Large);
-        while is_short && self.backlog.bytes.load(Relaxed) > MAX_BACKLOG {
-            self.backlog.reader.register(cx.waker());
-            ready!(self.recheck.watch(cx, Poll::<()>::Pending));
+    ) -> Poll<io::Result<()>> {
+        let is_short = !self.memory.allows(Need::ReadAhead);
+        let mut state = self.backlog.0.lock();
+        if state.read_this_turn >= if is_short { SMALL_BYTES } else { BYTES_PER_TURN } {
+            cx.waker().wake_by_ref();
+            return Poll::Pending;
         }
-        let length = ready!(poll_read_within(&self.memory, reader, cx, buf))?;
-        if is_short {
-            self.backlog.bytes.fetch_add(length, Relaxed);
-            if !self.memory.allows(Need::Survival) {
-                return Poll::Ready(Err(io::ErrorKind::OutOfMemory.into()));
-            }
+        let unread = state.unread.bytes();
+        self.ceiling = if is_short { self.ceiling.min(unread + LEEWAY) } else { usize::MAX };
+        let has_room = if unread > self.ceiling { Poll::Pending } else { Poll::Ready(()) };
+        if self.trickle.watch(cx, has_room).is_pending() {
+            state.reader = Some(cx.waker().clone());
+            return Poll::Pending;
         }
-        Poll::Ready(Ok(length))
+        state.read_this_turn += ready!(poll_read_within(&self.memory, reader, cx, buf))?;
+        if is_short && !self.memory.allows(Need::Survival) {
+            return Poll::Ready(Err(io::ErrorKind::OutOfMemory.into()));
+        }
+        Poll::Ready(Ok(()))
     }
 }

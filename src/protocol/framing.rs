@@ -80,14 +80,15 @@ impl Framing {
         self.encoding.decode(&body.slice(5..), limit)
     }
 
-    /// How long the message is, if a gzipped one is as long as it says. That is only a hint.
-    pub fn announced_length(body: &[u8]) -> usize {
-        match body {
-            [0x1f, 0x8b, .., a, b, c, d] | [1, _, _, _, _, 0x1f, 0x8b, .., a, b, c, d] => {
-                body.len().max(u32::from_le_bytes([*a, *b, *c, *d]) as usize)
-            }
-            _ => body.len(),
-        }
+    /// Whether it begins as gzip does, alone or behind gRPC's prefix.
+    pub fn may_be_compressed(body: &[u8]) -> bool {
+        matches!(body, [0x1f, 0x8b, ..] | [1, _, _, _, _, 0x1f, 0x8b, ..])
+    }
+
+    /// Whether neither the body nor the message in it is longer than `limit`.
+    pub fn is_at_most(headers: &HeaderMap, body: &Bytes, limit: usize) -> bool {
+        let message = || Self::of(headers, true)?.unwrap(headers, body, limit);
+        body.len() <= limit && message() != Err(Uninspected::TooLarge)
     }
 
     /// Whether the body is the message itself.

@@ -2,24 +2,29 @@
 
 use std::net::IpAddr;
 use std::pin::Pin;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
 
 use compact_str::{CompactString, ToCompactString};
 use parking_lot::Mutex;
 use tokio::time::Sleep;
 
-use super::Shared;
+use super::{LastChunk, Shared};
 use crate::net::Backlog;
 use crate::upstream::{Client, Tunnel};
 
 pub struct Caller {
     pub shared: Arc<Shared>,
     pub client: Client,
-    /// Only HTTP/2 uses it.
-    pub backlog: Arc<Backlog>,
+    /// Set for HTTP/2.
+    pub backlog: OnceLock<Arc<Backlog>>,
+    pub last_chunk: LastChunk,
     pub(super) address: IpAddr,
     pub(super) address_text: CompactString,
+    pub opened: Instant,
+    /// When its latest request ended, in microseconds since `opened`.
+    last_ended: AtomicU64,
     begun: AtomicUsize,
     in_flight: AtomicUsize,
     /// The latest request has its response's head.
@@ -27,8 +32,12 @@ pub struct Caller {
     /// hyper may hold bytes that it has not written.
     unflushed: AtomicBool,
     closing: AtomicBool,
+    /// A request was answered before all of it had been read.
+    cut_short: AtomicBool,
     resetting: AtomicBool,
     tunnel: Mutex<Option<Box<Tunnel>>>,
+    /// Held while one of its large bodies is judged or waits for that.
+    pub(super) large_body: tokio::sync::Mutex<()>,
     /// The timer of an earlier request. Moving one on costs far less than making one.
     pub(super) spare_timer: Mutex<Option<Pin<Box<Sleep>>>>,
 }
@@ -39,26 +48,34 @@ impl Caller {
         Arc::new(Self {
             shared,
             client,
-            backlog: Arc::default(),
+            backlog: OnceLock::new(),
+            last_chunk: LastChunk::default(),
             address,
             address_text: address.to_compact_string(),
+            opened: Instant::now(),
+            last_ended: AtomicU64::new(0),
             begun: AtomicUsize::new(0),
             in_flight: AtomicUsize::new(0),
             answering: AtomicBool::new(false),
             unflushed: AtomicBool::new(false),
             closing: AtomicBool::new(false),
+            cut_short: AtomicBool::new(false),
             resetting: AtomicBool::new(false),
             tunnel: Mutex::default(),
+            large_body: tokio::sync::Mutex::default(),
             spare_timer: Mutex::default(),
         })
     }
 
-    /// Says whether this is the connection's only request in flight.
-    pub(super) fn begin_request(&self) -> bool {
+    pub fn address(&self) -> IpAddr {
+        self.address
+    }
+
+    /// Gives the number of the connection's other requests in flight.
+    pub(super) fn begin_request(&self) -> usize {
         self.begun.fetch_add(1, Relaxed);
         self.answering.store(false, Relaxed);
-        self.backlog.clear();
-        self.in_flight.fetch_add(1, Relaxed) == 0
+        self.in_flight.fetch_add(1, Relaxed)
     }
 
     pub(super) fn begin_response(&self) {
@@ -66,8 +83,9 @@ impl Caller {
     }
 
     pub(super) fn end_request(&self) {
+        let age = self.opened.elapsed();
+        self.last_ended.store(age.as_secs() * 1_000_000 + u64::from(age.subsec_micros()), Relaxed);
         self.unflushed.store(true, Relaxed);
-        self.backlog.clear();
         self.in_flight.fetch_sub(1, Relaxed);
     }
 
@@ -97,6 +115,21 @@ impl Caller {
         !(self.has_requests() || self.has_unflushed_bytes() || self.is_closing())
     }
 
+    /// Since when it has been idle, with nothing left to send, if it is.
+    pub fn idle_since(&self) -> Option<Instant> {
+        (self.is_idle() && self.client.account().held() == 0)
+            .then(|| self.opened + Duration::from_micros(self.last_ended.load(Relaxed)))
+    }
+
+    pub(super) fn cut_request_short(&self) {
+        self.cut_short.store(true, Relaxed);
+    }
+
+    /// Whether the caller may still be sending a request that has been answered.
+    pub fn is_cut_short(&self) -> bool {
+        self.cut_short.load(Relaxed)
+    }
+
     /// Has an HTTP/1 connection close behind the response that it is about to get.
     pub fn close_after_response(&self) {
         self.closing.store(true, Relaxed);
@@ -107,7 +140,7 @@ impl Caller {
     }
 
     /// Has the connection end with a reset, which no caller can take for the end of a response.
-    pub(super) fn reset_on_close(&self) {
+    pub fn reset_on_close(&self) {
         self.resetting.store(true, Relaxed);
     }
 
@@ -116,6 +149,7 @@ impl Caller {
     }
 
     pub(super) fn switch_to(&self, tunnel: Tunnel) {
+        self.close_after_response();
         *self.tunnel.lock() = Some(tunnel.into());
     }
 

@@ -1,17 +1,16 @@
-//! The body that a caller sends, with a limit on its pauses and without `sordino-*` trailers.
+//! The body that a caller sends, with a limit on its pauses and without the trailers that end at this hop.
 
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
-use http::Version;
 use http_body::{Body, Frame, SizeHint};
 use hyper::body::Incoming;
 
 use super::exchange::{Exchange, Upload};
 use super::headers;
-use crate::net::Stall;
+use crate::net::{Account, Stall};
 use crate::protocol::Protocol;
 use crate::telemetry::CallerFault;
 use crate::upstream::{self, ErrorKind, RequestBody};
@@ -21,6 +20,8 @@ pub(super) struct CallerBody {
     incoming: Incoming,
     /// Made at the first read, by when the protocol is known.
     stall: Option<Stall>,
+    /// In HTTP/2, whether data may be waiting for it.
+    is_behind: bool,
     exchange: Arc<Exchange>,
 }
 
@@ -30,8 +31,29 @@ impl CallerBody {
             let _ = exchange.upload.set(Upload::Whole);
             return RequestBody::default();
         }
-        let unread = Box::pin(Self { incoming, stall: None, exchange: exchange.clone() });
-        RequestBody { unread: Some(unread), ..RequestBody::default() }
+        let mut body = Self { incoming, stall: None, is_behind: false, exchange: exchange.clone() };
+        body.set_behind(true);
+        RequestBody { unread: Some(Box::pin(body)), ..RequestBody::default() }
+    }
+
+    fn set_behind(&mut self, is_behind: bool) {
+        if let Some(backlog) = self.exchange.caller.backlog.get()
+            && std::mem::replace(&mut self.is_behind, is_behind) != is_behind
+        {
+            backlog.set_behind(is_behind);
+        }
+    }
+
+    /// In HTTP/2, moves the charge from the connection's backlog to the data itself.
+    fn take(&self, data: Bytes) -> Bytes {
+        let caller = &self.exchange.caller;
+        let Some(backlog) = caller.backlog.get() else { return data };
+        backlog.remove(data.len() + Account::FRAME_OVERHEAD);
+        if data.len() < Account::LEAST_CHARGE {
+            data
+        } else {
+            caller.client.account().hold(data, ())
+        }
     }
 
     fn stall(&mut self) -> &mut Stall {
@@ -59,12 +81,14 @@ impl Body for CallerBody {
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, upstream::Error>>> {
         let frame = Pin::new(&mut self.incoming).poll_frame(cx);
+        self.set_behind(frame.is_ready());
         let fault = match ready!(self.stall().watch(cx, frame)) {
             Some(Some(Ok(mut frame))) => {
-                frame.trailers_mut().map(headers::remove_own);
-                if self.exchange.version == Version::HTTP_2 {
-                    self.exchange.caller.backlog.taken(frame.data_ref().map_or(0, Bytes::len));
+                if let Some(trailers) = frame.trailers_mut() {
+                    headers::remove_own(trailers);
+                    headers::remove_hop_by_hop(trailers);
                 }
+                let frame = frame.map_data(|data| self.take(data));
                 if frame.is_trailers() || self.incoming.is_end_stream() {
                     self.end(Upload::Whole);
                 }
@@ -92,6 +116,7 @@ impl Body for CallerBody {
 
 impl Drop for CallerBody {
     fn drop(&mut self) {
+        self.set_behind(false);
         self.end(Upload::Abandoned);
     }
 }

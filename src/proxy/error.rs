@@ -16,6 +16,8 @@ use crate::upstream::{self, ErrorKind};
 pub struct Error {
     pub(super) blame: Blame,
     pub refusal: Box<Refusal>,
+    /// The caller gets no response, but the closest thing to a refused connection that is left.
+    pub(super) hangs_up: bool,
 }
 
 #[derive(Debug)]
@@ -35,7 +37,7 @@ pub(super) enum Blame {
 impl Error {
     fn new(blame: Blame, status: u16, code: Code, detail: impl Into<String>) -> Self {
         let status = StatusCode::from_u16(status).expect("each status here is valid");
-        Self { blame, refusal: Refusal::new(status, code, detail.into()).into() }
+        Self { blame, refusal: Refusal::new(status, code, detail.into()).into(), hangs_up: false }
     }
 
     pub(super) fn bad_request(detail: &str) -> Self {
@@ -109,7 +111,7 @@ impl Error {
             ErrorKind::NoDescriptor => {
                 return Self::overloaded(Fault::DescriptorLimit, error.to_string());
             }
-            ErrorKind::Connect => (
+            ErrorKind::Connect | ErrorKind::Down => (
                 Fault::Connect,
                 Code::Unavailable,
                 "The service could not be reached. It did not get the request.",
@@ -118,7 +120,11 @@ impl Error {
             ErrorKind::Reset(reason) => (Fault::Closed, Code::of_reset(reason), no_answer),
             ErrorKind::Protocol => (Fault::Protocol, Code::Unavailable, no_answer),
         };
-        Self::new(Blame::Service(fault, io::Error::other(error)), 502, code, detail)
+        let hangs_up = error.kind == ErrorKind::Down;
+        Self {
+            hangs_up,
+            ..Self::new(Blame::Service(fault, io::Error::other(error)), 502, code, detail)
+        }
     }
 
     /// The same error, met after the response's head has been passed on.

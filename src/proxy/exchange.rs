@@ -8,9 +8,12 @@ use tokio::time::Instant;
 
 use super::{Caller, Shared};
 use crate::config::Config;
-use crate::net::Permit;
+use crate::net::{Account, Charge, Permit};
 use crate::protocol::Protocol;
 use crate::telemetry::{CallerFault, Observation, Telemetry};
+
+/// More than this fraction of `limits.max_requests` is many streams: by default, 64.
+const MANY_STREAMS_DIVISOR: usize = 128;
 
 pub(super) struct Exchange {
     pub(super) caller: Arc<Caller>,
@@ -20,6 +23,8 @@ pub(super) struct Exchange {
     rpc: OnceLock<(Protocol, Option<Instant>)>,
     /// Absent if the request is past the limit on requests in flight.
     pub(super) permit: Option<Permit>,
+    /// For a large head of an HTTP/2 stream, of which one connection can have thousands.
+    _head: Option<Box<Charge>>,
     pub(super) observation: Mutex<Observation>,
     /// Unset while the caller's body is still being read.
     pub(super) upload: OnceLock<Upload>,
@@ -38,10 +43,14 @@ impl Exchange {
     pub(super) fn begin(caller: &Arc<Caller>, head: &request::Parts) -> Arc<Self> {
         let Shared { config, telemetry, requests, .. } = &*caller.shared;
         let config = config.load_full();
-        // Further streams get only half, so that a few callers cannot shut out all the others.
+        // A connection with many streams gets only half, so that a few cannot shut out the others.
         let limit = config.proxy.max_requests;
-        let limit = if caller.begin_request() { limit } else { limit.div_ceil(2) };
+        let has_many = caller.begin_request() > limit / MANY_STREAMS_DIVISOR;
+        let limit = if has_many { limit.div_ceil(2) } else { limit };
+        let size = (head.version == Version::HTTP_2).then(|| head_bytes(head));
+        let large = size.filter(|&size| size >= Account::LEAST_CHARGE);
         Arc::new(Self {
+            _head: large.map(|size| caller.client.account().charge_heap(size).into()),
             caller: caller.clone(),
             version: head.version,
             rpc: OnceLock::new(),
@@ -82,4 +91,12 @@ impl Drop for Exchange {
         observation.get_mut().end(&caller.shared.telemetry, config, caller.address);
         caller.end_request();
     }
+}
+
+/// About what a head takes in memory.
+pub(super) fn head_bytes(head: &request::Parts) -> usize {
+    const HEADER_OVERHEAD: usize = 128;
+    let target = head.uri.path_and_query().map_or(0, |target| target.as_str().len());
+    let headers = head.headers.iter().map(|(name, value)| name.as_str().len() + value.len());
+    target + headers.sum::<usize>() + head.headers.len() * HEADER_OVERHEAD
 }

@@ -1,7 +1,7 @@
 //! Tells the service who the caller is.
 //!
-//! Behind sordino the service's peer is always loopback, so it can no longer tell its ingress from
-//! anyone else. With `forwarded.trusted`, sordino makes that distinction for it.
+//! Behind sordino the service's peer is its own host, so it can no longer tell its ingress from
+//! anyone else. sordino makes that distinction for it.
 
 use std::net::IpAddr;
 
@@ -11,47 +11,59 @@ use ipnet::IpNet;
 
 use super::Caller;
 use super::headers::remove_where;
-use crate::protocol::fold_lines;
 use crate::upstream::Request;
 
 static X_FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 static X_REAL_IP: HeaderName = HeaderName::from_static("x-real-ip");
 
+/// `trusted` is `forwarded.trusted`, if that is set.
 pub(super) fn name_the_peer(message: &mut Request, caller: &Caller, trusted: Option<&[IpNet]>) {
-    let headers = &mut message.head.headers;
-    if trusted.is_none() && !headers.keys().any(|name| name == X_FORWARDED_FOR) {
-        return message.more_headers.push(("x-forwarded-for", caller.address_text.clone()));
-    }
-    let peer = HeaderValue::from_str(&caller.address_text);
-    let peer = peer.expect("an IP address is a valid header value");
-    let Some(trusted) = trusted else {
-        if headers.append(&X_FORWARDED_FOR, peer) {
-            fold_lines(headers, &X_FORWARDED_FOR, ", ");
-        }
-        return;
-    };
-    if !trusted.iter().any(|network| network.contains(&caller.address)) {
-        let sent = [&FORWARDED, &X_REAL_IP].map(|name| headers.contains_key(name));
-        remove_where(headers, is_forwarding_header);
-        if sent[0] {
-            headers.insert(FORWARDED, forwarded_for(caller.address));
-        }
-        if sent[1] {
-            headers.insert(&X_REAL_IP, peer.clone());
+    let Request { head, more_headers, settings, .. } = message;
+    let headers = &mut head.headers;
+    if headers.keys().any(is_claim) {
+        let is_trusted = match trusted {
+            Some(networks) => networks.iter().any(|network| network.contains(&caller.address)),
+            // A service believes localhost, so there it would believe the whole cluster.
+            None => is_private(caller.address) && !caller.client.passes_for_localhost(settings),
+        };
+        if !is_trusted {
+            let sent = [&FORWARDED, &X_REAL_IP].map(|name| headers.contains_key(name));
+            remove_where(headers, is_claim);
+            if sent[0] {
+                headers.insert(FORWARDED, forwarded_for(caller.address));
+            }
+            more_headers.extend(sent[1].then(|| ("x-real-ip", caller.address_text.clone())));
+        } else if headers.contains_key(&X_FORWARDED_FOR) {
+            return;
         }
     }
-    // Without the header, the service would take loopback for the caller.
-    headers.entry(&X_FORWARDED_FOR).or_insert(peer);
+    more_headers.push(("x-forwarded-for", caller.address_text.clone()));
+}
+
+/// Many clusters take their pods' addresses from the shared range, 100.64.0.0/10.
+fn is_private(address: IpAddr) -> bool {
+    match address {
+        IpAddr::V4(address) => {
+            let is_shared = matches!(address.octets(), [100, 64..128, ..]);
+            address.is_private() || address.is_loopback() || is_shared
+        }
+        IpAddr::V6(address) => address.is_unique_local() || address.is_loopback(),
+    }
 }
 
 /// The headers that servers believe of a trusted proxy. WSGI servers read `_` as `-`.
-fn is_forwarding_header(name: &HeaderName) -> bool {
+fn is_claim(name: &HeaderName) -> bool {
     const CLAIMS: [&str; 9] =
         ["for", "proto", "protocol", "scheme", "ssl", "host", "server", "port", "prefix"];
+    // Every header of every request comes here, and few begin as one of these does.
+    if !matches!(name.as_str().as_bytes(), [b'x', _, b'f' | b'r', ..] | [b'f' | b's' | b'p', ..]) {
+        return false;
+    }
     let mut words = name.as_str().split(['-', '_']);
     match std::array::from_fn(|_| words.next()) {
         [Some("x"), Some("forwarded"), Some(claim), None] => CLAIMS.contains(&claim),
         [Some("x"), Some("real"), Some("ip"), None] | [Some("forwarded"), None, ..] => true,
+        [Some("script"), Some("name"), None, _] | [Some("path"), Some("info"), None, _] => true,
         _ => false,
     }
 }

@@ -1,14 +1,14 @@
 //! What changes in a message's head from one hop to the next.
 
 use http::header::{CONNECTION, EXPECT, HOST, TE, UPGRADE};
-use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, Version, request};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, Version};
 use http_body_util::Either;
 use smallvec::SmallVec;
 
 use super::layer::Inner;
 use super::{Error, Request, forwarded};
 use crate::protocol::{has_other_coding, header_list, lists};
-use crate::upstream::{ErrorKind, Response};
+use crate::upstream::{self, ErrorKind, Response};
 
 pub(super) async fn headers(
     mut request: Request,
@@ -16,10 +16,10 @@ pub(super) async fn headers(
 ) -> Result<Response, Error> {
     let Request { message, exchange, found, may_switch } = &mut request;
     // Inside a tunnel, further decision requests would pass uninspected.
-    let upgrade = take_from_caller(&mut message.head)?.filter(|_| found.is_none());
+    let upgrade = take_from_caller(message)?.filter(|_| found.is_none());
     *may_switch = upgrade.is_some();
-    let trusted = exchange.config.proxy.trusted.as_deref();
-    forwarded::name_the_peer(message, &exchange.caller, trusted);
+    message.is_last &= !*may_switch;
+    forwarded::name_the_peer(message, &exchange.caller, exchange.config.proxy.trusted.as_deref());
     let upgrading = upgrade.map(|protocols| {
         name_upgrade(&mut message.head.headers, protocols);
         exchange.clone()
@@ -64,20 +64,23 @@ pub(super) fn remove_own(headers: &mut HeaderMap) {
     remove_where(headers, is_own);
 }
 
-fn remove_hop_by_hop(headers: &mut HeaderMap) {
+pub(super) fn remove_hop_by_hop(headers: &mut HeaderMap) {
     let named =
         header_list(headers, &CONNECTION).filter(|item| !item.eq_ignore_ascii_case(b"keep-alive"));
     let named: SmallVec<[_; 2]> =
         named.filter_map(|item| HeaderName::from_bytes(item).ok()).collect();
-    for name in named {
+    // `Host` is meant for every recipient, whatever the sender claims, and HTTP/1.1 needs it.
+    for name in named.into_iter().filter(|name| name != HOST) {
         headers.remove(name);
     }
     remove_where(headers, is_hop_by_hop);
 }
 
 /// Returns the protocols that the caller asks to switch to, if that is to be passed on.
-fn take_from_caller(head: &mut request::Parts) -> Result<Option<HeaderValue>, Error> {
+fn take_from_caller(message: &mut upstream::Request) -> Result<Option<HeaderValue>, Error> {
+    let upstream::Request { head, is_last, takes_trailers, .. } = message;
     let headers = &mut head.headers;
+    *is_last = head.version == Version::HTTP_10;
     if head.method == Method::CONNECT {
         return Err(Error::unsupported("CONNECT is not supported."));
     }
@@ -99,12 +102,11 @@ fn take_from_caller(head: &mut request::Parts) -> Result<Option<HeaderValue>, Er
     if lists(headers, &EXPECT, "100-continue") {
         headers.remove(EXPECT);
     }
-    let takes_trailers = lists(headers, &TE, "trailers");
+    *takes_trailers = lists(headers, &TE, "trailers");
+    *is_last = lists(headers, &CONNECTION, "close")
+        || *is_last && !lists(headers, &CONNECTION, "keep-alive");
     remove_hop_by_hop(headers);
     remove_own(headers);
-    if takes_trailers {
-        headers.insert(TE, HeaderValue::from_static("trailers"));
-    }
     Ok(upgrade)
 }
 

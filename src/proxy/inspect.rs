@@ -7,6 +7,7 @@ use http::header::TRAILER;
 use super::layer::Inner;
 use super::{Error, Exchange, Request};
 use crate::config::Mode;
+use crate::net::SMALL_BYTES;
 use crate::policy::Uninspected;
 use crate::protocol::Framing;
 use crate::route::{Head, Match, Occasion};
@@ -20,7 +21,7 @@ pub(super) async fn inspect(
     mut inner: impl Inner,
 ) -> Result<Response, Error> {
     if let Some(found) = request.found.take() {
-        if Framing::announced_length(&request.message.body.pieces[0]) < LARGE_BYTES {
+        if is_quick_to_judge(&request.message) {
             treat(&mut request.message, &found, &request.exchange)?;
         } else {
             // Boxed, because every request holds this future and few get here.
@@ -30,9 +31,22 @@ pub(super) async fn inspect(
     inner.call(request).await
 }
 
+/// Inflating and compressing again take far longer than judging, and a few bytes can inflate to
+/// any size, whatever they claim. So only a compressed body that is really small counts as quick.
+fn is_quick_to_judge(message: &upstream::Request) -> bool {
+    let body = &message.body.pieces[0];
+    match Framing::may_be_compressed(body) {
+        true => Framing::is_at_most(&message.head.headers, body, SMALL_BYTES),
+        false => body.len() < LARGE_BYTES,
+    }
+}
+
 /// The worker goes on with other callers' requests meanwhile.
 async fn treat_beside_the_worker(mut request: Request, found: Match) -> Result<Request, Error> {
-    let turns = request.exchange.shared().large_bodies.clone();
+    // Connections take turns, however many streams one of them has.
+    let caller = request.exchange.caller.clone();
+    let _own_turn = caller.large_body.lock().await;
+    let turns = caller.shared.large_bodies.clone();
     let turn = turns.acquire_owned().await.expect("it is never closed");
     let treated = tokio::task::spawn_blocking(move || {
         let _turn = turn;

@@ -27,9 +27,12 @@ pub(super) async fn keep_alive(
     Ok(response)
 }
 
-/// With part of the request unread, nothing can follow it on the connection.
 fn must_close(exchange: &Exchange) -> bool {
-    exchange.upload.get() != Some(&Upload::Whole)
-        || exchange.caller.is_closing()
-        || !exchange.shared().lifecycle.is_serving()
+    let caller = &exchange.caller;
+    // With part of the request unread, nothing can follow it on the connection.
+    if exchange.upload.get() != Some(&Upload::Whole) {
+        caller.cut_request_short();
+        return true;
+    }
+    caller.is_closing() || caller.client.is_dismissed() || !caller.shared.lifecycle.is_serving()
 }

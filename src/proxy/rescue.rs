@@ -28,5 +28,5 @@ pub(super) async fn rescue(
         exchange.caller.close_after_response();
     }
     let response = error.refusal.to_response(exchange.protocol());
-    Ok(response.map(|body| ResponseBody::of_refusal(error.refusal.status, body, exchange)))
+    Ok(response.map(|body| ResponseBody::of_refusal(&error, body, exchange)))
 }

@@ -6,14 +6,14 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
-use http::header::CONTENT_LENGTH;
+use http::header::{CONTENT_LENGTH, TRAILER};
 use http::{StatusCode, Version};
 use http_body::{Body, Frame, SizeHint};
-use http_body_util::Full;
+use http_body_util::{Either, Full};
 use tokio::sync::oneshot;
 
-use super::{Error, Exchange, Response};
-use crate::net::{Need, Stall};
+use super::{Error, Exchange, Response, headers};
+use crate::net::{Account, Need, Stall};
 use crate::protocol::Protocol;
 use crate::upstream;
 
@@ -25,7 +25,11 @@ pub struct ResponseBody {
 enum Source {
     Service(Relay),
     /// The status is the one in plain HTTP.
-    Refusal(StatusCode, Full<Bytes>),
+    Refusal {
+        status: StatusCode,
+        body: Full<Bytes>,
+        hangs_up: bool,
+    },
     /// The service's response broke off, and the caller is about to be told.
     Broken,
 }
@@ -40,20 +44,18 @@ struct Relay {
     written: Option<oneshot::Receiver<()>>,
 }
 
-/// Data that closes a channel when the last of it is dropped.
-struct Tracked {
-    data: Bytes,
-    _until_dropped: oneshot::Sender<()>,
-}
-
-impl AsRef<[u8]> for Tracked {
-    fn as_ref(&self) -> &[u8] {
-        &self.data
-    }
-}
-
 impl ResponseBody {
-    pub(super) fn of_service(response: upstream::Response, exchange: Arc<Exchange>) -> Response {
+    pub(super) fn of_service(
+        mut response: upstream::Response,
+        exchange: Arc<Exchange>,
+    ) -> Response {
+        // HTTP/2 can have both a length and trailers, and HTTP/1.1 cannot.
+        if matches!(response.body(), Either::Right(body) if !body.is_end_stream())
+            && exchange.version == Version::HTTP_11
+            && response.headers().contains_key(TRAILER)
+        {
+            response.headers_mut().remove(CONTENT_LENGTH);
+        }
         let hides_length = response.status() == StatusCode::NOT_MODIFIED
             && response.headers().contains_key(CONTENT_LENGTH);
         let stall = Stall::after(exchange.config.proxy.stream_timeout).or_at(exchange.deadline());
@@ -63,15 +65,21 @@ impl ResponseBody {
         })
     }
 
-    pub(super) fn of_refusal(status: StatusCode, body: Bytes, exchange: Arc<Exchange>) -> Self {
-        Self { source: Source::Refusal(status, Full::new(body)), exchange }
+    pub(super) fn of_refusal(error: &Error, body: Bytes, exchange: Arc<Exchange>) -> Self {
+        let (status, hangs_up) = (error.refusal.status, error.hangs_up);
+        Self { source: Source::Refusal { status, body: Full::new(body), hangs_up }, exchange }
     }
 
     pub(super) fn refusal_status(&self) -> Option<StatusCode> {
         match self.source {
-            Source::Refusal(status, _) => Some(status),
+            Source::Refusal { status, .. } => Some(status),
             _ => None,
         }
+    }
+
+    /// Whether the response is only counted, and the caller's connection or stream ends instead.
+    pub fn hangs_up(&self) -> bool {
+        matches!(self.source, Source::Refusal { hangs_up: true, .. })
     }
 }
 
@@ -87,22 +95,39 @@ impl Relay {
             self.written = None;
         }
         let frame = match &mut self.body {
-            http_body_util::Either::Left(body) => Pin::new(body).poll_frame(cx),
-            http_body_util::Either::Right(body) => Pin::new(body).poll_frame(cx),
+            Either::Left(body) => Pin::new(body).poll_frame(cx),
+            Either::Right(body) => Pin::new(body).poll_frame(cx),
         };
         let silent = || Error::timeout("the response was silent until its time was up");
         let frame = ready!(self.stall.watch(cx, frame)).ok_or_else(silent)?.transpose();
         let frame = frame.map_err(|error| Error::of_upstream(error, exchange))?;
-        if self.body.is_end_stream() || exchange.shared().memory.allows(Need::Speed) {
-            return Poll::Ready(Ok(frame));
-        }
-        let track = |data| {
-            let (_until_dropped, written) = oneshot::channel();
-            self.written = Some(written);
-            Bytes::from_owner(Tracked { data, _until_dropped })
-        };
-        Poll::Ready(Ok(frame.map(|frame| frame.map_data(track))))
+        Poll::Ready(Ok(match frame.map(Frame::into_data) {
+            Some(Ok(data)) => Some(Frame::data(self.charged(data, exchange))),
+            Some(Err(frame)) => pass_on_trailers(frame, exchange),
+            None => None,
+        }))
     }
+
+    /// Charges the caller for data until hyper has written it.
+    fn charged(&mut self, data: Bytes, exchange: &Exchange) -> Bytes {
+        let account = exchange.caller.client.account();
+        if !self.body.is_end_stream() && !account.memory.allows(Need::Speed) {
+            let (until_dropped, written) = oneshot::channel::<()>();
+            self.written = Some(written);
+            return account.hold(data, until_dropped);
+        }
+        if data.len() < Account::LEAST_CHARGE { data } else { account.hold(data, ()) }
+    }
+}
+
+/// Gives the frame that hyper is to send, if any.
+fn pass_on_trailers(mut frame: Frame<Bytes>, exchange: &Exchange) -> Option<Frame<Bytes>> {
+    let trailers = frame.trailers_mut()?;
+    headers::remove_hop_by_hop(trailers);
+    if exchange.version == Version::HTTP_11 {
+        exchange.caller.last_chunk.set(trailers);
+    }
+    (exchange.version == Version::HTTP_2).then_some(frame)
 }
 
 impl Body for ResponseBody {
@@ -119,7 +144,7 @@ impl Body for ResponseBody {
                 Ok(frame) => return Poll::Ready(frame.map(Ok)),
                 Err(error) => error.within_response(),
             },
-            Source::Refusal(_, body) => {
+            Source::Refusal { body, .. } => {
                 return Pin::new(body).poll_frame(cx).map_err(|never| match never {});
             }
             // The cause stays here: hyper would turn an HTTP/2 `NO_ERROR` in it into a clean end.
@@ -143,7 +168,7 @@ impl Body for ResponseBody {
     fn is_end_stream(&self) -> bool {
         match &self.source {
             Source::Service(relay) => !relay.hides_length && relay.body.is_end_stream(),
-            Source::Refusal(_, body) => body.is_end_stream(),
+            Source::Refusal { body, .. } => body.is_end_stream(),
             Source::Broken => false,
         }
     }
@@ -151,7 +176,7 @@ impl Body for ResponseBody {
     fn size_hint(&self) -> SizeHint {
         match &self.source {
             Source::Service(relay) if !relay.hides_length => relay.body.size_hint(),
-            Source::Refusal(_, body) => body.size_hint(),
+            Source::Refusal { body, .. } => body.size_hint(),
             _ => SizeHint::default(),
         }
     }

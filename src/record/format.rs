@@ -1,6 +1,6 @@
 //! What goes over the control socket, as lines of JSON: one [`Order`] in, and [`Message`]s out.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -18,6 +18,8 @@ pub struct Order {
     pub count: Option<u64>,
     pub per_variant: Option<u64>,
     pub keep_headers: Vec<String>,
+    #[serde(default)]
+    pub keep_query: Vec<String>,
     pub redact: Vec<String>,
     /// A descriptor set in base64, for redacting protobuf that has no route.
     pub schema: Option<String>,
@@ -42,8 +44,42 @@ pub struct Summary {
     pub lost: u64,
     pub too_large: u64,
     pub unredactable: u64,
+    /// With no route, bodies that are neither JSON nor protobuf.
+    pub other_types: u64,
+    /// Records whose bodies could not be read in full, and so not be searched for secrets.
+    pub unread: u64,
+    pub redacted: Names,
+    /// Paths that end as a place to redact does, and were kept.
+    pub namesakes: Names,
+    pub dropped_query: Names,
     /// The places to redact at which no record had a value.
     pub never_redacted: Vec<String>,
+}
+
+/// Names that callers choose, of which only the first few are kept.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Names {
+    pub first: BTreeSet<String>,
+    pub has_more: bool,
+}
+
+impl Names {
+    const MAX_NAMES: usize = 20;
+    const MAX_BYTES: usize = 128;
+
+    pub fn add(&mut self, name: &str) {
+        let name = &name[..name.floor_char_boundary(Self::MAX_BYTES)];
+        match self.first.len() {
+            _ if self.first.contains(name) => {}
+            Self::MAX_NAMES => self.has_more = true,
+            _ => _ = self.first.insert(name.into()),
+        }
+    }
+
+    pub fn merge(&mut self, other: Self) {
+        self.has_more |= other.has_more;
+        other.first.iter().for_each(|name| self.add(name));
+    }
 }
 
 /// One request, as a line of a traffic file.

@@ -1,28 +1,29 @@
-//! Replaces the values that the user names with stand-ins of the same type.
-//!
-//! Whatever cannot be read to its end is refused, because the value could hide in it.
+//! Keeps secrets, and the values that the user names, out of a recording.
 
 mod json;
 #[cfg(any(test, feature = "fuzzing"))]
 pub mod oracle;
 mod protobuf;
+mod secrets;
+mod shuffle;
+mod stand_in;
+mod walk;
 
 use bytes::Bytes;
 use http::HeaderMap;
 use prost::Message;
 use prost_reflect::{DynamicMessage, MessageDescriptor};
 
-use crate::codec::{Format, below, fold};
-use crate::protocol::Framing;
+pub use walk::Notes;
 
-const STAND_IN: &str = "redacted";
+use crate::codec::Format;
+use crate::protocol::Framing;
+use crate::route::{Outside, Route};
+use stand_in::StandIns;
+use walk::Walk;
 
 /// A dotted path in the body, or `query:NAME`.
-pub struct Place {
-    pub name: String,
-    /// Whether any request had a value there.
-    pub was_found: bool,
-}
+pub struct Place(pub String);
 
 impl Place {
     pub fn new(name: &str) -> Result<Self, String> {
@@ -32,73 +33,106 @@ impl Place {
         let name = name.strip_prefix("$.").unwrap_or(name);
         match name.split('.').any(str::is_empty) {
             true => Err("a dotted path has no empty key".into()),
-            false => Ok(Self { name: name.into(), was_found: false }),
+            false => Ok(Self(name.into())),
         }
     }
 
     fn parameter(&self) -> Option<&str> {
-        self.name.strip_prefix("query:")
+        self.0.strip_prefix("query:")
     }
 }
 
-pub fn query(places: &mut [Place], query: &str) -> String {
-    let redacted = query.split('&').map(|pair| {
-        let Some((key, value)) = form_urlencoded::parse(pair.as_bytes()).next() else {
-            return pair.to_owned();
-        };
-        let Some(place) = places.iter_mut().find(|place| place.parameter() == Some(&key)) else {
-            return pair.to_owned();
-        };
-        place.was_found = true;
-        format!("{}={}", pair.split('=').next().unwrap_or_default(), stand_in(&value))
-    });
-    redacted.collect::<Vec<_>>().join("&")
+/// What becomes of a body.
+pub enum Redacted {
+    /// It was read, and has its stand-ins.
+    Read(Bytes),
+    /// It, or a part of it, could not be read, and that part is as it came.
+    Unread(Bytes),
+    /// A value that has to go could hide in a part that cannot be read.
+    LeftOut,
+    /// It has no route, and is neither JSON nor protobuf.
+    OtherType,
 }
 
-/// Gives nothing if the body cannot be redacted. `kind` is its type, if a schema is known.
-///
-/// `each` is where its items are, if it is a batch. A path then holds in each item too, as the
-/// fields of a config do.
-pub fn body(
-    places: &mut [Place],
-    each: &[String],
-    headers: &HeaderMap,
-    body: Bytes,
-    kind: Option<MessageDescriptor>,
-    limit: usize,
-) -> Option<Bytes> {
-    let mut places = places.iter_mut().filter(|place| place.parameter().is_none()).peekable();
-    if places.peek().is_none() || body.is_empty() {
-        return Some(body);
+/// Serves one recording. The key of its stand-ins goes with it.
+pub struct Redactor {
+    pub places: Vec<Place>,
+    kept_query: Vec<String>,
+    stand_ins: StandIns,
+}
+
+impl Redactor {
+    pub fn new(places: Vec<Place>, kept_query: Vec<String>) -> Result<Self, String> {
+        Ok(Self { places, kept_query, stand_ins: StandIns::with_a_new_key()? })
     }
-    let mut framing = Framing::of(headers, kind.is_some()).ok()?;
-    let message = framing.unwrap(headers, &body, limit).ok()?;
-    let paths = |place: &Place| {
-        let in_items = (!each.is_empty()).then(|| format!("{}.{}", each.join("."), place.name));
-        in_items.into_iter().chain([place.name.clone()]).map(|path| fold(&path))
-    };
-    let redacted = match kind.filter(|_| framing.format == Format::Protobuf) {
-        Some(kind) => {
-            let mut message = DynamicMessage::decode(kind, message).ok()?;
-            for place in places {
-                for path in paths(place) {
-                    place.was_found |= protobuf::redact(&mut message, &path)?;
-                }
+
+    /// Leaves only the parameters that the route reads or the user has named.
+    pub fn query(&self, query: &str, route: Option<&Route>, notes: &mut Notes) -> String {
+        let is_read = |name: &str| {
+            let mut outside = route.iter().flat_map(|route| &route.envelope);
+            outside.any(|place| matches!(place, Outside::Query(read) if read == name))
+        };
+        let kept = query.split('&').filter_map(|pair| {
+            let (name, value) = form_urlencoded::parse(pair.as_bytes()).next()?;
+            let written_name = pair.split_once('=').map(|(name, _)| name);
+            if let Some(at) = self.places.iter().position(|it| it.parameter() == Some(&name)) {
+                notes.found.insert(at);
+                notes.redacted.add(&self.places[at].0);
+                let stand_in = self.stand_ins.text(&value);
+                let encoded: String =
+                    form_urlencoded::byte_serialize(stand_in.as_bytes()).collect();
+                return Some(format!("{}={encoded}", written_name.unwrap_or(pair)));
             }
-            message.encode_to_vec()
-        }
-        None => places.try_fold(message.to_vec(), |text, place| {
-            paths(place).try_fold(text, |text, path| {
-                let (text, was_found) = json::redact(&text, &path)?;
-                place.was_found |= was_found;
-                Some(text)
-            })
-        })?,
-    };
-    Some(framing.wrap(redacted.len(), |buffer| buffer.extend(&redacted)))
-}
+            if is_read(&name) || self.kept_query.iter().any(|kept| *kept == name) {
+                return Some(pair.to_owned());
+            }
+            // With no `=`, the whole of it may be a token.
+            notes.dropped_query.add(if written_name.is_some() { &name } else { "(no name)" });
+            None
+        });
+        kept.collect::<Vec<_>>().join("&")
+    }
 
-/// Digits stay digits, because ProtoJSON writes a 64-bit integer as a string.
-fn stand_in(text: &str) -> &'static str {
-    if text.parse::<i128>().is_ok() { "0" } else { STAND_IN }
+    /// `kind` is the body's type, if a schema is known. It is inflated to at most `limit` bytes.
+    pub fn body(
+        &self,
+        route: Option<&Route>,
+        kind: Option<MessageDescriptor>,
+        (headers, body): (&HeaderMap, Bytes),
+        limit: usize,
+        notes: &mut Notes,
+    ) -> Redacted {
+        let unwrapped = Framing::of(headers, true).and_then(|mut framing| {
+            let message = framing.unwrap(headers, &body, limit)?;
+            Ok((framing, message))
+        });
+        let Ok((framing, message)) = unwrapped else { return Redacted::LeftOut };
+        let mut walk = Walk::new(self, route);
+        let is_protobuf = framing.format == Format::Protobuf;
+        let redacted = match kind.filter(|_| is_protobuf) {
+            Some(kind) => DynamicMessage::decode(kind, message.clone()).ok().and_then(|mut it| {
+                protobuf::redact(&mut it, &mut walk).map(|()| it.encode_to_vec())
+            }),
+            None if is_protobuf => None,
+            None => json::redact(&message, &mut walk),
+        };
+        let Some(redacted) = redacted else {
+            let has_places = self.places.iter().any(|place| place.parameter().is_none());
+            return match route {
+                None if !is_protobuf && !json::seems_to_be(&message) => Redacted::OtherType,
+                _ if message.is_empty() => Redacted::Read(body),
+                // Protobuf has no names on the wire, so there a word is only some value.
+                _ if has_places || !is_protobuf && secrets::is_mentioned_in(&message) => {
+                    Redacted::LeftOut
+                }
+                _ => Redacted::Unread(body),
+            };
+        };
+        let body = match walk.has_replaced {
+            true => framing.wrap(redacted.len(), |buffer| buffer.extend(&redacted)),
+            false => body,
+        };
+        notes.merge(walk.notes);
+        if walk.has_skipped { Redacted::Unread(body) } else { Redacted::Read(body) }
+    }
 }

@@ -9,10 +9,10 @@ use futures_util::future::BoxFuture;
 use hyper::body::Incoming;
 use hyper::service::{Service, service_fn};
 use tokio::net::TcpStream;
-use tokio::sync::watch;
 use tokio::time::timeout;
 use tracing::debug;
 
+use super::callers::{Entry, Registration};
 use super::events::{Event, Events};
 use super::socket::CallerSocket;
 use super::{http1, http2};
@@ -22,45 +22,60 @@ use crate::proxy::{self, Caller, Response};
 
 pub(super) struct Accepted {
     pub(super) caller: Arc<Caller>,
-    /// Changes when the service turns out to be gone.
-    pub(super) outages: watch::Receiver<()>,
     pub(super) permit: Permit,
+    pub(super) registration: Registration,
     pub(super) guard: DrainGuard,
 }
 
 pub(super) async fn serve(stream: TcpStream, accepted: Accepted) {
-    let Accepted { caller, outages, permit, guard } = accepted;
-    // The permit goes first, or a shutdown that the guard releases would count this as cut.
-    let _held = (permit, guard);
+    serve_caller(stream, &accepted.caller, &accepted.registration.entry).await;
+    debug!(requests = accepted.caller.requests_begun(), "a caller's connection has ended");
+    // In this order, whoever waits for the registration's end finds the permits free, and a
+    // shutdown that the guard releases does not count this connection as cut.
+    let Accepted { caller, permit, registration, guard } = accepted;
+    drop((caller, permit, registration, guard));
+}
+
+async fn serve_caller(stream: TcpStream, caller: &Arc<Caller>, entry: &Arc<Entry>) {
     let settings = caller.shared.config.load().server;
     let mut socket = CallerSocket::new(stream, caller.clone(), settings.caller_timeout);
-    let mut events = Events::new(&caller, socket.link.clone(), outages);
+    let mut events = Events::new(caller, socket.link.clone(), entry.clone());
 
-    let sent_away = async { while !matches!(events.next().await, Event::SendAway) {} };
+    let sent_away = async { while matches!(events.next().await, Event::Closed) {} };
     let speaks_http2 = tokio::select! {
         biased;
-        first = timeout(settings.idle_timeout, socket.speaks_http2()) => first,
+        first = timeout(settings.idle_timeout, socket.speaks_http2(settings.caller_timeout)) => first,
         () = sent_away => return,
     };
     match speaks_http2 {
-        Ok(Ok(true)) => Box::pin(http2::serve(socket, &caller, events, &settings)).await,
-        Ok(Ok(false)) => http1::serve(socket, &caller, events, &settings).await,
+        Ok(Ok(true)) => Box::pin(http2::serve(socket, caller, events, &settings)).await,
+        Ok(Ok(false)) => http1::serve(socket, caller, events, &settings).await,
         Ok(Err(_)) | Err(_) => {}
     }
-    debug!(requests = caller.requests_begun(), "a caller's connection has ended");
 }
 
 /// The proxy's stack as hyper calls it: through a shared reference, and with a future that can move.
+///
+/// On an error, hyper closes an HTTP/1 connection without a response, and resets an HTTP/2 stream
+/// for the error's reason. `REFUSED_STREAM` tells a client that it may send the request elsewhere.
 pub(super) fn service(
     caller: &Arc<Caller>,
 ) -> impl Service<
     http::Request<Incoming>,
     Response = Response,
-    Error = Infallible,
-    Future = BoxFuture<'static, Result<Response, Infallible>>,
+    Error = h2::Error,
+    Future = BoxFuture<'static, Result<Response, h2::Error>>,
 > + Send
 + Unpin
 + use<> {
     let stack = RefCell::new(proxy::stack(caller.clone()));
-    service_fn(move |request| tower::Service::call(&mut *stack.borrow_mut(), request).boxed())
+    service_fn(move |request| {
+        let response = tower::Service::call(&mut *stack.borrow_mut(), request);
+        let unless_it_hangs_up =
+            |Ok(response): Result<Response, Infallible>| match response.body().hangs_up() {
+                true => Err(h2::Reason::REFUSED_STREAM.into()),
+                false => Ok(response),
+            };
+        response.map(unless_it_hangs_up).boxed()
+    })
 }

@@ -7,12 +7,12 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
-use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
-use super::socket::Link;
+use super::callers::Entry;
+use super::link::Link;
 use crate::lifecycle::Phase;
-use crate::proxy::Caller;
+use crate::proxy::{Caller, Shared};
 
 /// A connection that is to be closed has this long to send a request that may be on its way.
 const LAST_CALL: Duration = Duration::from_millis(250);
@@ -22,27 +22,27 @@ const DRAINING_GRACE: Duration = Duration::from_secs(5);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Event {
-    /// The connection should close once its requests are answered: the service is gone, or a
-    /// shutdown can wait no longer.
+    /// The connection should close once its requests are answered: the service is gone or has
+    /// asked for that, or a shutdown can wait no longer.
     SendAway,
+    /// The same, and at once if it is idle: a new connection needs its place.
+    MakeRoom,
     /// The caller has sent a FIN. It may have left, or only have finished sending.
     Closed,
-    /// The caller has certainly left.
-    Reset,
-    /// An HTTP/2 connection has been silent for too long, even after its GOAWAY.
-    Abandoned,
+    /// The connection is to be dropped: the caller has certainly left, has been silent for too
+    /// long, or holds too much memory.
+    Drop,
 }
 
 pub(super) struct Events(FuturesUnordered<BoxFuture<'static, Event>>);
 
 impl Events {
-    pub(super) fn new(caller: &Arc<Caller>, link: Arc<Link>, outages: watch::Receiver<()>) -> Self {
+    pub(super) fn new(caller: &Arc<Caller>, link: Arc<Link>, entry: Arc<Entry>) -> Self {
         let mut events = Self(FuturesUnordered::new());
-        events.on(Event::SendAway, last_call(caller.clone()));
-        events.on(Event::SendAway, outage(caller.clone(), outages));
-        let other = link.clone();
-        events.on(Event::Reset, async move { link.reset().await });
-        events.on(Event::Closed, async move { other.closed().await });
+        events.on(Event::SendAway, last_call_or_outage(caller.clone()));
+        events.on(Event::Drop, end(caller.clone(), link.clone(), entry.clone()));
+        events.on(Event::MakeRoom, async move { entry.told_to_make_room().await });
+        events.on(Event::Closed, async move { link.closed().await });
         events
     }
 
@@ -59,22 +59,29 @@ impl Events {
     }
 }
 
-async fn last_call(caller: Arc<Caller>) {
-    let lifecycle = &caller.shared.lifecycle;
-    lifecycle.reached(Phase::Draining).await;
-    // Boxed, because every connection holds this future and few get this far.
-    Box::pin(async {
-        if timeout(DRAINING_GRACE, lifecycle.reached(Phase::Closing)).await.is_ok() {
-            sleep(LAST_CALL).await;
-        }
-    })
-    .await;
+async fn last_call_or_outage(caller: Arc<Caller>) {
+    let Shared { lifecycle, liveness, .. } = &*caller.shared;
+    let last_call = async {
+        lifecycle.reached(Phase::Draining).await;
+        // Boxed, because every connection holds this future and few get this far.
+        Box::pin(async {
+            if timeout(DRAINING_GRACE, lifecycle.reached(Phase::Closing)).await.is_ok() {
+                sleep(LAST_CALL).await;
+            }
+        })
+        .await;
+    };
+    tokio::select! {
+        () = last_call => {}
+        () = liveness.down() => {}
+    }
 }
 
-async fn outage(caller: Arc<Caller>, mut outages: watch::Receiver<()>) {
-    let _ = outages.changed().await;
-    // A caller that has only just connected is about to send, and is better told why it fails.
-    if caller.requests_begun() == 0 {
-        Box::pin(sleep(LAST_CALL)).await;
+/// Until then, it looks after the caller's idle connections to the service.
+async fn end(caller: Arc<Caller>, link: Arc<Link>, entry: Arc<Entry>) {
+    tokio::select! {
+        () = link.reset() => {}
+        () = entry.told_to_reset() => caller.reset_on_close(),
+        () = caller.client.tend_http1() => {}
     }
 }

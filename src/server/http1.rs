@@ -11,7 +11,6 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::StatusCode;
 use hyper::server::conn::http1::Builder;
 use hyper_util::rt::TokioIo;
 use tokio::io::AsyncWriteExt;
@@ -21,12 +20,13 @@ use tracing::debug;
 use super::connection::service;
 use super::events::{Event, Events};
 use super::gate::Gate;
-use super::socket::{CallerSocket, Link, Reading, linger};
+use super::link::{Linger, Link, linger};
+use super::socket::{CallerSocket, Reading};
 use super::tunnel;
 use crate::config::settings;
 use crate::net::Need;
 use crate::proxy::{Caller, Error};
-use crate::telemetry::{CallerFault, Origin, Treated};
+use crate::telemetry::CallerFault;
 
 /// How far hyper's buffers for one connection may grow, unless a head may be larger.
 const BUFFER_BYTES: usize = 128 * 1024;
@@ -44,15 +44,14 @@ pub(super) async fn serve(
     settings: &settings::Server,
 ) {
     socket.reading = Reading::Http1 { head_bytes: 0, after: 0 };
-    let mut watch = Watch::new(caller, socket.link.clone(), events, settings.idle_timeout);
+    let mut watch = Watch::new(caller, socket.link.clone(), events, settings);
     let ended = loop {
         match Box::pin(serve_until_parked(&mut socket, &mut watch, settings)).await {
             Stop::Parked => {}
             Stop::Ended(ended) => break ended,
             Stop::Dropped => return,
         }
-        // If it were parked again at once, the start of a head would go round in a circle.
-        watch.stays_until_request = (!socket.unread.is_empty()).then(|| caller.requests_begun());
+        watch.note_unread(&socket.unread);
         loop {
             tokio::select! {
                 biased;
@@ -127,6 +126,7 @@ async fn finish(
     settings: &settings::Server,
 ) {
     let telemetry = &caller.shared.telemetry;
+    let is_sending = ended.is_err() || caller.is_cut_short();
     match (ended, caller.take_tunnel()) {
         _ if matches!(socket.reading, Reading::Refused) && caller.is_idle() => {
             let error = Error::out_of_memory();
@@ -139,22 +139,17 @@ async fn finish(
         (Ok(()), None) => {}
         // hyper has already answered these.
         (Err(error), _) if error.is_parse() => {
-            let (fault, status) = match error.is_parse_too_large() {
-                true => (CallerFault::HeadTooLarge, StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE),
-                false => (CallerFault::BadRequest, StatusCode::BAD_REQUEST),
-            };
-            telemetry.counters.caller_errors[fault as usize].increment();
-            telemetry.counters.unnamed.responses.count(
-                status,
-                Treated::Uninspected,
-                Origin::Sordino,
-            );
+            telemetry.bad_head(match error.is_parse_too_large() {
+                true => CallerFault::HeadTooLarge,
+                false => CallerFault::BadRequest,
+            });
         }
         (Err(error), _) => return debug!(%error, "a caller's connection has failed"),
     }
     socket.unread = Bytes::new();
     if socket.shutdown().await.is_ok() {
-        linger(socket.link.stream()).await;
+        let how = if is_sending { Linger::Patiently } else { Linger::Briefly };
+        linger(socket.link.stream(), how).await;
     }
 }
 
@@ -174,13 +169,14 @@ struct Watch<'c> {
     link: Arc<Link>,
     events: Events,
     timer: Pin<Box<Sleep>>,
-    /// The events and the timer are behind it.
+    /// Guards the events and the timer.
     gate: Gate,
     idle_timeout: Duration,
+    head_timeout: Duration,
     /// The latest tick that found the connection in use, and the requests begun by then.
     last_used: (Instant, usize),
-    /// It is not parked while this many requests have begun.
-    stays_until_request: Option<usize>,
+    /// When the start of a head was read, and how many requests had begun before it.
+    partial_head: Option<(Instant, usize)>,
     closed: Option<Closed>,
 }
 
@@ -193,16 +189,22 @@ struct Closed {
 }
 
 impl<'c> Watch<'c> {
-    fn new(caller: &'c Arc<Caller>, link: Arc<Link>, events: Events, idle: Duration) -> Self {
+    fn new(
+        caller: &'c Arc<Caller>,
+        link: Arc<Link>,
+        events: Events,
+        settings: &settings::Server,
+    ) -> Self {
         Self {
             caller,
             link,
             events,
             timer: Box::pin(sleep(TICK)),
             gate: Gate::new(),
-            idle_timeout: idle,
+            idle_timeout: settings.idle_timeout,
+            head_timeout: settings.caller_timeout,
             last_used: (Instant::now(), 0),
-            stays_until_request: None,
+            partial_head: None,
             closed: None,
         }
     }
@@ -214,8 +216,20 @@ impl<'c> Watch<'c> {
         }
     }
 
+    /// `unread` is what hyper still had when the connection was parked.
+    fn note_unread(&mut self, unread: &[u8]) {
+        let began = Instant::from_std(self.link.last_read());
+        self.partial_head = (!unread.is_empty()).then(|| (began, self.caller.requests_begun()));
+    }
+
+    fn head_began(&self) -> Option<Instant> {
+        let (began, requests) = self.partial_head?;
+        (requests == self.caller.requests_begun()).then_some(began)
+    }
+
+    /// hyper takes the start of a head back at once, so parking again would never end.
     fn may_park(&self) -> bool {
-        self.caller.is_idle() && self.stays_until_request != Some(self.caller.requests_begun())
+        self.caller.is_idle() && self.head_began().is_none()
     }
 
     fn poll_order(&mut self, cx: &mut Context<'_>, parked: bool) -> Poll<Order> {
@@ -232,8 +246,9 @@ impl<'c> Watch<'c> {
     fn react(&mut self, event: Event) -> Order {
         debug!(?event, "something has happened to a caller's connection");
         match event {
-            Event::SendAway => Order::Finish,
-            Event::Reset | Event::Abandoned => Order::Drop,
+            Event::MakeRoom if self.caller.is_idle() => Order::Drop,
+            Event::SendAway | Event::MakeRoom => Order::Finish,
+            Event::Drop => Order::Drop,
             Event::Closed => {
                 let late = self.caller.has_requests() && self.link.closed_late();
                 if late {
@@ -266,8 +281,10 @@ impl<'c> Watch<'c> {
         if is_busy || begun != self.last_used.1 {
             self.last_used = (now, begun);
         }
-        let (idle_since, has_upstream) = (self.last_used.0, self.caller.client.sweep());
+        let (idle_since, has_upstream) = (self.last_used.0, self.caller.client.sweep_http2());
         let idle_end = idle_since + self.idle_timeout;
+        let head_end = self.head_began().map(|began| began + self.head_timeout);
+        let idle_end = head_end.map_or(idle_end, |head_end| head_end.min(idle_end));
         self.timer.as_mut().reset(if parked && !has_upstream { idle_end } else { now + TICK });
         match self.follow_close() {
             Order::GoOn if now >= idle_end => Order::Drop,

@@ -1,122 +1,28 @@
-//! A caller's socket. hyper reads and writes it, and the connection's task watches it meanwhile.
+//! A caller's socket, as hyper reads and writes it.
 
 use std::io::{self, IoSlice};
+use std::os::fd::AsFd;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::task::{Context, Poll, ready};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use bytes::Bytes;
+use nix::poll::{PollFd, PollFlags, PollTimeout};
 use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, Interest, ReadBuf};
 use tokio::net::TcpStream;
-use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
-use tokio::time::{sleep, timeout};
+use tokio::net::tcp::OwnedReadHalf;
+use tokio::time::{Instant, timeout_at};
 
-use crate::net::{Need, SMALL_BYTES, Stall, Throttle, poll_read_within};
+use super::link::Link;
+use super::wiretap::{PREFACE, Wiretap};
+use crate::net::{Buffers, Charge, Need, SMALL_BYTES, Stall, poll_read_within, reset_on_close};
 use crate::proxy::Caller;
 
-/// How an HTTP/2 connection begins.
-const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 /// Up to this size, copying the slices together and calling `send` costs less than `writev`,
 /// which the kernel routes through its file layer.
 const JOIN_UP_TO: usize = 2048;
-/// A FIN that follows a request's last byte within this time is a half-close.
-const RIGHT_BEHIND_MILLIS: u64 = 100;
-/// A closing connection is read until it has been quiet this long, and at most for `LINGER`.
-const LINGER_QUIET: Duration = Duration::from_millis(250);
-const LINGER: Duration = Duration::from_secs(10);
-
-/// The part of the socket that stays within reach while hyper has it.
-pub(super) struct Link {
-    /// Always there until the link is dropped.
-    half: Option<OwnedWriteHalf>,
-    opened: Instant,
-    /// In milliseconds since `opened`.
-    last_read: AtomicU64,
-    /// A byte has been read or written since this was last cleared.
-    moved: AtomicBool,
-    /// The first byte of the next response has already been written.
-    written_ahead: AtomicBool,
-}
-
-impl Link {
-    pub(super) fn stream(&self) -> &TcpStream {
-        self.half.as_ref().expect("only dropping takes it").as_ref()
-    }
-
-    /// In milliseconds.
-    fn age(&self) -> u64 {
-        let age = self.opened.elapsed();
-        age.as_secs() * 1000 + u64::from(age.subsec_millis())
-    }
-
-    /// Ends on the caller's FIN, even if unread data comes before it. Of tokio's interests, only
-    /// this one wakes for the FIN and not for data.
-    pub(super) async fn closed(&self) {
-        let _ = self.stream().ready(Interest::PRIORITY).await;
-    }
-
-    pub(super) async fn reset(&self) {
-        let _ = self.stream().ready(Interest::ERROR).await;
-    }
-
-    /// After the FIN: whether the caller sent its whole request, waited, and only then closed.
-    pub(super) fn closed_late(&self) -> bool {
-        let unread = SockRef::from(self.stream()).peek(&mut [std::mem::MaybeUninit::uninit()]);
-        self.age() - self.last_read.load(Relaxed) > RIGHT_BEHIND_MILLIS
-            && unread.is_ok_and(|length| length == 0)
-    }
-
-    /// Writes the `H` with which every HTTP/1 response begins. A FIN does not tell a caller that
-    /// has left from one that has half-closed, but only the first answers data with a reset.
-    pub(super) fn write_ahead(&self) -> bool {
-        let written = self.stream().try_write(b"H").is_ok();
-        self.written_ahead.store(written, Relaxed);
-        written
-    }
-
-    /// Whether a byte has moved either way since the last call.
-    pub(super) fn has_moved(&self) -> bool {
-        self.moved.swap(false, Relaxed)
-    }
-
-    /// Ends once no byte has moved either way for `limit`, or up to an eighth longer.
-    pub(super) async fn silence(&self, limit: Duration) {
-        const LOOKS: u32 = 8;
-        let mut silent = 0;
-        while silent < LOOKS {
-            sleep(limit / LOOKS).await;
-            silent = if self.has_moved() { 0 } else { silent + 1 };
-        }
-    }
-}
-
-/// Dropping the write half would send a FIN, even where the connection is to end with a reset.
-impl Drop for Link {
-    fn drop(&mut self) {
-        if let Some(half) = self.half.take() {
-            half.forget();
-        }
-    }
-}
-
-/// Discards what the caller is still sending. Closing with data unread would send a reset, and
-/// that can destroy the response before the caller has read it.
-pub(super) async fn linger(stream: &TcpStream) {
-    let discard = async {
-        while let Ok(Ok(())) = timeout(LINGER_QUIET, stream.readable()).await {
-            let read = stream.try_read(&mut [0; SMALL_BYTES]);
-            match read {
-                Ok(1..) => tokio::task::consume_budget().await,
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
-                _ => break,
-            }
-        }
-    };
-    let _ = timeout(LINGER, discard).await;
-}
 
 pub(super) struct CallerSocket {
     pub(super) link: Arc<Link>,
@@ -127,6 +33,10 @@ pub(super) struct CallerSocket {
     caller: Arc<Caller>,
     write_stall: Stall,
     joined: Vec<u8>,
+    /// Bytes written since the kernel was last seen to have sent nearly all.
+    unconfirmed: usize,
+    /// For the socket's buffer, while the caller does not take what is written.
+    backlog: Option<Charge>,
 }
 
 /// What is being read, which decides what happens while memory is short.
@@ -136,7 +46,7 @@ pub(super) enum Reading {
         head_bytes: usize,
         after: usize,
     },
-    Http2(Box<Throttle>),
+    Http2(Box<Wiretap>),
     /// A head was refused for want of memory.
     Refused,
     /// The first bytes, or a tunnel: the buffer has a fixed size.
@@ -146,26 +56,30 @@ pub(super) enum Reading {
 impl CallerSocket {
     pub(super) fn new(stream: TcpStream, caller: Arc<Caller>, write_timeout: Duration) -> Self {
         let (reader, half) = stream.into_split();
-        let (opened, (last_read, moved, written_ahead)) = (Instant::now(), Default::default());
         Self {
-            link: Arc::new(Link { half: Some(half), opened, last_read, moved, written_ahead }),
+            link: Link::new(half, caller.opened),
             unread: Bytes::new(),
             reading: Reading::Bytes,
             reader,
             caller,
             write_stall: Stall::after(write_timeout),
             joined: Vec::new(),
+            unconfirmed: 0,
+            backlog: None,
         }
     }
 
     /// Reads just enough to tell the protocol. The bytes are still there for the next reader.
-    pub(super) async fn speaks_http2(&mut self) -> io::Result<bool> {
-        self.readable().await;
+    /// Once the first has come, the others have `limit`.
+    pub(super) async fn speaks_http2(&mut self, limit: Duration) -> io::Result<bool> {
         let mut first = Vec::with_capacity(1024);
+        let mut length = self.read_buf(&mut first).await?;
+        let deadline = Instant::now() + limit;
         while first.len() < PREFACE.len() && PREFACE.starts_with(&first) {
-            if self.read_buf(&mut first).await? == 0 {
+            if length == 0 {
                 return Err(io::ErrorKind::UnexpectedEof.into());
             }
+            length = timeout_at(deadline, self.read_buf(&mut first)).await??;
         }
         self.unread = first.into();
         Ok(self.unread.starts_with(PREFACE))
@@ -183,9 +97,7 @@ impl CallerSocket {
         let (caller, memory) = (&self.caller, &self.caller.shared.memory);
         let (head_bytes, after) = match &mut self.reading {
             Reading::Http1 { head_bytes, after } => (head_bytes, after),
-            Reading::Http2(throttle) => {
-                return throttle.poll_read(&mut self.reader, cx, buf).map_ok(drop);
-            }
+            Reading::Http2(wiretap) => return wiretap.poll_read(&mut self.reader, cx, buf),
             Reading::Refused => return Poll::Ready(Err(io::ErrorKind::OutOfMemory.into())),
             Reading::Bytes => return Pin::new(&mut self.reader).poll_read(cx, buf),
         };
@@ -206,36 +118,72 @@ impl CallerSocket {
         Poll::Ready(Err(io::ErrorKind::OutOfMemory.into()))
     }
 
-    fn poll_send(
+    /// Bounds the wait for a caller that does not read, and charges it for the full buffer.
+    fn watch_write<T>(
         &mut self,
         cx: &mut Context<'_>,
-        slices: &[IoSlice<'_>],
-    ) -> Poll<io::Result<usize>> {
-        let Self { link, joined, .. } = self;
-        let stream = link.stream();
-        loop {
-            let written = match slices {
-                [only] => stream.try_write(only),
-                _ if slices.iter().map(|slice| slice.len()).sum::<usize>() <= JOIN_UP_TO => {
-                    joined.clear();
-                    slices.iter().for_each(|slice| joined.extend_from_slice(slice));
-                    stream.try_write(joined)
-                }
-                _ => stream.try_write_vectored(slices),
-            };
-            if !written.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock) {
-                link.moved.store(true, Relaxed);
-                return Poll::Ready(written);
+        poll: Poll<io::Result<T>>,
+    ) -> Poll<io::Result<T>> {
+        let poll = self.write_stall.watch_io(cx, poll);
+        match poll {
+            Poll::Pending => {
+                let (account, full) =
+                    (self.caller.client.account(), Buffers::TOWARDS_CALLERS.unsent());
+                self.backlog.get_or_insert_with(|| account.charge_kernel(full));
             }
-            ready!(stream.poll_write_ready(cx))?;
+            Poll::Ready(Ok(_)) => self.backlog = None,
+            Poll::Ready(Err(_)) => {}
+        }
+        poll
+    }
+}
+
+fn poll_send(
+    stream: &TcpStream,
+    joined: &mut Vec<u8>,
+    cx: &mut Context<'_>,
+    slices: &[IoSlice<'_>],
+) -> Poll<io::Result<usize>> {
+    loop {
+        let written = match slices {
+            [only] => stream.try_write(only),
+            _ if slices.iter().map(|slice| slice.len()).sum::<usize>() <= JOIN_UP_TO => {
+                joined.clear();
+                slices.iter().for_each(|slice| joined.extend_from_slice(slice));
+                stream.try_write(joined)
+            }
+            _ => stream.try_write_vectored(slices),
+        };
+        if !written.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock) {
+            return Poll::Ready(written);
+        }
+        ready!(stream.poll_write_ready(cx))?;
+    }
+}
+
+/// Ready once the kernel has sent nearly all that was written. With the low-water mark of
+/// [`Buffers`], that is when it calls the socket writable.
+fn poll_sent(stream: &TcpStream, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+    loop {
+        ready!(stream.poll_write_ready(cx))?;
+        let asked = stream.try_io(Interest::WRITABLE, || {
+            let mut writable = [PollFd::new(stream.as_fd(), PollFlags::POLLOUT)];
+            match nix::poll::poll(&mut writable, PollTimeout::ZERO) {
+                Ok(0) => Err(io::ErrorKind::WouldBlock.into()),
+                _ => Ok(()),
+            }
+        });
+        if asked.is_ok() {
+            return Poll::Ready(Ok(()));
         }
     }
 }
 
 impl Drop for CallerSocket {
     fn drop(&mut self) {
-        if self.caller.resets_on_close() {
-            let _ = SockRef::from(self.link.stream()).set_linger(Some(Duration::ZERO));
+        // After a plain close, the kernel would keep a full buffer for minutes.
+        if self.caller.resets_on_close() || self.backlog.is_some() {
+            reset_on_close(self.link.stream().into(), true);
         }
     }
 }
@@ -254,8 +202,10 @@ impl AsyncRead for CallerSocket {
         let before = buf.filled().len();
         ready!(self.poll_socket(cx, buf))?;
         if buf.filled().len() > before {
-            self.link.last_read.store(self.link.age(), Relaxed);
-            self.link.moved.store(true, Relaxed);
+            self.link.note_read();
+            if !matches!(self.reading, Reading::Http2(_)) {
+                self.link.note_movement();
+            }
         }
         Poll::Ready(Ok(()))
     }
@@ -275,21 +225,37 @@ impl AsyncWrite for CallerSocket {
         cx: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        self.caller.set_unflushed(true);
-        if self.link.written_ahead.load(Relaxed) {
-            self.link.written_ahead.store(false, Relaxed);
+        let Self { link, caller, joined, .. } = &mut *self;
+        caller.set_unflushed(true);
+        if link.take_written_ahead() {
             return Poll::Ready(Ok(1));
         }
-        let written = self.poll_send(cx, slices);
-        self.write_stall.watch_io(cx, written)
+        let mut send = |slices: &[IoSlice<'_>]| poll_send(link.stream(), joined, cx, slices);
+        let written = match caller.last_chunk.is_set() {
+            true => caller.last_chunk.write(slices, send),
+            false => send(slices),
+        };
+        let written = ready!(self.watch_write(cx, written))?;
+        self.unconfirmed += written;
+        match &mut self.reading {
+            Reading::Http2(wiretap) => wiretap.wrote(slices, written),
+            _ => self.link.note_movement(),
+        }
+        Poll::Ready(Ok(written))
     }
 
     fn is_write_vectored(&self) -> bool {
         true
     }
 
-    /// hyper calls this only when its own buffer is empty.
-    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+    /// hyper calls this only when its own buffer is empty. The end of a response that nobody reads
+    /// would stay in the kernel uncharged, so after more than a little it waits for that too.
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        if self.unconfirmed > SMALL_BYTES {
+            let sent = poll_sent(self.link.stream(), cx);
+            ready!(self.watch_write(cx, sent))?;
+            self.unconfirmed = 0;
+        }
         self.caller.set_unflushed(false);
         Poll::Ready(Ok(()))
     }

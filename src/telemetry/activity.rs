@@ -19,6 +19,7 @@ pub use firing::{EndedFinding, Finding, Recent};
 pub use judging::JudgingNothing;
 pub use service::ServiceHealth;
 
+use super::outages::Outage;
 use super::{Event, Telemetry, VariantCounts, timestamp};
 use firing::Track;
 
@@ -197,8 +198,9 @@ impl Activity {
         self.judging.finding()
     }
 
-    pub fn service(&self) -> ServiceHealth {
-        self.service.health()
+    /// `outage` is the present one, which may be newer than the latest sample.
+    pub fn service(&self, outage: Option<Outage>) -> ServiceHealth {
+        self.service.health(outage)
     }
 
     pub fn ended(&self) -> &VecDeque<Ended> {

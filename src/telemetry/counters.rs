@@ -51,6 +51,16 @@ pub enum CallerFault {
     Left,
 }
 
+/// Why sordino has ended a caller's connection, apart from a [`Fault`](super::Fault).
+#[derive(Debug, Clone, Copy, PartialEq, Eq, EnumCount, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
+pub enum Closed {
+    /// It had been idle longest when a new one needed its place.
+    ConnectionLimit,
+    /// It answered no ping.
+    Frozen,
+}
+
 /// What became of the POSTs that went to the service. Those in none of the last three still wait.
 #[derive(Debug, Default)]
 pub(super) struct Posts {
@@ -104,6 +114,7 @@ pub struct Counters {
     pub unnamed: Arc<RouteCounters>,
     named: RwLock<BTreeMap<Arc<str>, Arc<RouteCounters>>>,
     pub caller_errors: [Count; CallerFault::COUNT],
+    pub(super) connections_closed: [Count; Closed::COUNT],
     pub unmatched_posts: Count,
     pub(super) posts: Posts,
     pub reloads_applied: Count,

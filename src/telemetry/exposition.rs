@@ -11,7 +11,7 @@ use prometheus_client::registry::Registry;
 use strum::VariantArray;
 
 use super::histogram::Buckets;
-use super::{CallerFault, Fault, Telemetry, VariantCounts};
+use super::{CallerFault, Closed, Fault, Telemetry, VariantCounts};
 use crate::policy::{Anomalies, Anomaly, Uninspected};
 use crate::route::Judge;
 
@@ -151,6 +151,11 @@ impl Telemetry {
         for (&reason, count) in CallerFault::VARIANTS.iter().zip(&counters.caller_errors) {
             family.count([word("reason", reason)], count.get());
         }
+        let family = scrape.family("connections_closed", "Callers' connections that had to go.");
+        for (&reason, count) in Closed::VARIANTS.iter().zip(&counters.connections_closed) {
+            family.count([word("reason", reason)], count.get());
+        }
+        family.count([word("reason", Fault::Backlog)], faults(Fault::Backlog));
         let family = scrape.family("config_reloads", "Attempts to reload the config.");
         family.count([word("result", "success")], counters.reloads_applied.get());
         family.count([word("result", "failure")], counters.reloads_failed.get());

@@ -1,4 +1,4 @@
-//! Failures that are not the caller's doing. Each is counted exactly and logged at a limited rate.
+//! Failures that an operator has to know of. Each is counted exactly and logged at a limited rate.
 
 use std::error::Error;
 use std::sync::Arc;
@@ -31,6 +31,10 @@ pub enum Fault {
     RequestLimit,
     MemoryLimit,
     DescriptorLimit,
+    /// A connection was reset, because memory was short and it held most.
+    Backlog,
+    /// h2 reset a caller's stream.
+    Malformed,
     Panic,
 }
 
@@ -46,6 +50,8 @@ impl Fault {
             Self::Accept => "accept_error",
             Self::ConnectionLimit => "connection_limit",
             Self::RequestLimit | Self::MemoryLimit | Self::DescriptorLimit => "overloaded",
+            Self::Backlog => "connection_reset",
+            Self::Malformed => "stream_reset",
             Self::Panic => "panic",
             _ => "upstream_error",
         }

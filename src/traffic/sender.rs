@@ -12,7 +12,7 @@ use tower::ServiceExt;
 use crate::config::settings;
 use crate::net::{Memory, Permits};
 use crate::protocol::Protocol;
-use crate::upstream::{Client, Descriptors, Dialer, ErrorKind, Outages, Request, RequestBody};
+use crate::upstream::{Client, Descriptors, Dialer, ErrorKind, Origin, Request, RequestBody};
 
 const MAX_ANSWER_BYTES: usize = 16 << 20;
 
@@ -35,8 +35,8 @@ impl Sender {
         let memory = Arc::new(Memory::new(|| 0, usize::MAX));
         let descriptors = Descriptors { permits: Permits::default(), limit: usize::MAX };
         let first = descriptors.permits.empty();
-        let dialer = Dialer::new(memory, descriptors, Outages::default(), None);
-        Self { client: Client::new(dialer, first), settings }
+        let dialer = Dialer::new(memory, Arc::default(), descriptors, None);
+        Self { client: Client::new(dialer, Origin::LOCALHOST, first), settings }
     }
 
     /// The error is `ConnectionRefused` if no connection could be made, for whatever reason.
@@ -52,19 +52,19 @@ impl Sender {
         headers.entry(CONTENT_TYPE).or_insert(HeaderValue::from_static("application/json"));
         headers.remove(CONTENT_LENGTH);
         let is_grpc = Protocol::of(&headers) == Protocol::Grpc;
-        if is_grpc {
-            headers.insert(TE, HeaderValue::from_static("trailers"));
-        }
+        headers.remove(TE);
         let request = http::Request::builder().method(method).uri(target).body(());
         let (mut head, ()) = request.map_err(io::Error::other)?.into_parts();
         head.headers = headers;
         let mut request = Request::new(head, RequestBody::whole(body), self.settings.clone());
-        request.needs_http2 = is_grpc;
+        (request.needs_http2, request.takes_trailers) = (is_grpc, is_grpc);
 
         let call = async {
             let response =
                 (&self.client).oneshot(request).await.map_err(|error| match error.kind {
-                    ErrorKind::Connect => io::Error::new(io::ErrorKind::ConnectionRefused, error),
+                    ErrorKind::Connect | ErrorKind::Down => {
+                        io::Error::new(io::ErrorKind::ConnectionRefused, error)
+                    }
                     _ => io::Error::other(error),
                 })?;
             let (head, body) = response.into_parts();

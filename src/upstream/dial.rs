@@ -1,33 +1,28 @@
-//! Opens connections to the service, over TCP or a Unix socket, and notices when it has gone.
+//! Opens connections to the service, over TCP or a Unix socket.
 
 use std::io;
 use std::net::SocketAddr;
+use std::num::NonZeroU32;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use tokio::net::{TcpStream, UnixStream};
-use tokio::sync::{Notify, watch};
+use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
+use nix::sys::socket::{setsockopt, sockopt};
+use tokio::net::{TcpSocket, TcpStream, UnixStream, lookup_host};
 use tokio::time::{sleep, timeout};
 use tokio_util::either::Either;
 use tracing::debug;
 
-use super::{Error, ErrorKind, http1};
+use super::keep_alive::KeepAlive;
+use super::source::is_on_loopback;
+use super::stream::Stream;
+use super::{Error, ErrorKind, Liveness, Origin, http1};
 use crate::config::{Address, settings};
-use crate::net::{Memory, Permit, Permits, Socket};
+use crate::net::{Buffers, Memory, Permit, Permits, Socket, probe_when_idle, reset_on_close};
 
-/// A dying process closes its connections and its port in any order, so a probe waits this long.
-const PROBE_DELAY: Duration = Duration::from_millis(50);
-/// The pause after a probe.
-const PROBE_INTERVAL: Duration = Duration::from_millis(200);
-
-pub(super) type Stream = Either<TcpStream, UnixStream>;
-
-/// A new connection, and the permit for its descriptor.
-pub(super) type Dialed = (Socket<Stream>, Arc<Permit>);
-
-/// Changes each time that the service turns out not to be listening.
-pub type Outages = watch::Sender<()>;
+/// Whoever closes first keeps the port for a minute, and all callers' connections to another host
+/// share sordino's ports. Past this many in a minute, connections end with a reset, which keeps none.
+const GENTLE_CLOSES_PER_MINUTE: NonZeroU32 = NonZeroU32::new(200).expect("it is not zero");
 
 /// The file descriptors that connections on both sides may use.
 #[derive(Clone)]
@@ -39,50 +34,52 @@ pub struct Descriptors {
 /// What the clients on one worker share.
 pub struct Dialer {
     pub(super) memory: Arc<Memory>,
+    pub(super) liveness: Arc<Liveness>,
+    pub(super) keep_alive: Arc<KeepAlive>,
     descriptors: Descriptors,
-    outages: Outages,
+    gentle_closes: Arc<DefaultDirectRateLimiter>,
     /// Where sordino itself listens.
     own_address: Option<SocketAddr>,
     /// Used only with `upstream.share_connections`.
     pub(super) shared_pool: http1::Pool,
-    /// A connection was lost, and none has been made since.
-    in_doubt: AtomicBool,
-    doubted: Notify,
 }
 
 impl Dialer {
     pub fn new(
         memory: Arc<Memory>,
+        liveness: Arc<Liveness>,
         descriptors: Descriptors,
-        outages: Outages,
         own_address: Option<SocketAddr>,
     ) -> Arc<Self> {
-        let (shared_pool, in_doubt, doubted) = Default::default();
-        Arc::new(Self { memory, descriptors, outages, own_address, shared_pool, in_doubt, doubted })
+        let gentle_closes = RateLimiter::direct(Quota::per_minute(GENTLE_CLOSES_PER_MINUTE)).into();
+        let (keep_alive, shared_pool) = Default::default();
+        Arc::new(Self {
+            memory,
+            liveness,
+            keep_alive,
+            descriptors,
+            gentle_closes,
+            own_address,
+            shared_pool,
+        })
     }
 
-    /// Closes the shared connections that have been idle too long.
-    pub fn sweep(&self) {
-        self.shared_pool.sweep(self);
+    /// One for a worker, which shares everything else with this one.
+    pub fn with_own_pool(&self) -> Arc<Self> {
+        Arc::new(Self {
+            memory: self.memory.clone(),
+            liveness: self.liveness.clone(),
+            keep_alive: self.keep_alive.clone(),
+            descriptors: self.descriptors.clone(),
+            gentle_closes: self.gentle_closes.clone(),
+            own_address: self.own_address,
+            shared_pool: http1::Pool::default(),
+        })
     }
 
-    /// The service closed a connection unasked, which is how its death first shows.
-    pub(super) fn lost_connection(&self) {
-        self.in_doubt.store(true, Relaxed);
-        self.doubted.notify_one();
-    }
-
-    /// After a lost connection, tries whether the service still listens, so that idle callers are
-    /// sent away before their requests fail. It never ends.
-    pub async fn probe(&self, settings: impl Fn() -> Arc<settings::Upstream>) {
-        loop {
-            self.doubted.notified().await;
-            sleep(PROBE_DELAY).await;
-            if self.in_doubt.swap(false, Relaxed) {
-                drop(self.connect(&settings()).await);
-                sleep(PROBE_INTERVAL).await;
-            }
-        }
+    /// Looks after the shared pool. It never ends.
+    pub async fn tend(&self) {
+        self.shared_pool.tend(self).await;
     }
 
     /// For a caller's second or later connection. A quarter is left for callers that are new.
@@ -92,49 +89,102 @@ impl Dialer {
         permits.acquire(1, limit / 4 * 3).ok_or_else(none_left)
     }
 
+    /// Connects for a caller. After a refusal it returns once sordino's own port has closed, so
+    /// that the caller's next attempt is refused too.
     pub(super) async fn connect(
         &self,
         settings: &settings::Upstream,
+        origin: Origin,
     ) -> Result<Socket<Stream>, Error> {
-        use io::ErrorKind::{ConnectionRefused, HostUnreachable, NetworkUnreachable, NotFound};
-
-        let opened = timeout(settings.connect_timeout, self.open(&settings.target.address)).await;
-        let error = match opened.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into())) {
+        match self.open(settings, origin).await {
             Ok(stream) => {
                 debug!(upstream = settings.url, "connected to the service");
-                self.in_doubt.store(false, Relaxed);
-                return Ok(Socket::new(stream, settings.write_timeout));
+                self.liveness.connected();
+                Ok(Socket::new(stream, settings.write_timeout))
             }
-            Err(error) => error,
-        };
-        // A time-out is no outage: a service that is only overloaded still serves other callers.
-        if let ConnectionRefused | NotFound | HostUnreachable | NetworkUnreachable = error.kind() {
-            debug!(upstream = settings.url, %error, "the service is gone; sending callers away");
-            self.outages.send_replace(());
+            Err(error) if is_refusal(&error) && self.liveness.confirm_refusal().await => {
+                Err(ErrorKind::Down.because(error))
+            }
+            Err(error) => Err(ErrorKind::Connect.because(error)),
         }
-        Err(ErrorKind::Connect.because(format!("cannot connect to {}: {error}", settings.url)))
     }
 
-    async fn open(&self, address: &Address) -> io::Result<Stream> {
-        match address {
-            Address::Tcp { host, port } => {
-                let stream = TcpStream::connect((host.as_str(), *port)).await?;
-                if self.leads_back(*port, &stream)? {
-                    return Err(io::Error::other("that is sordino's own `listen` address"));
+    pub(super) async fn open(
+        &self,
+        settings: &settings::Upstream,
+        origin: Origin,
+    ) -> io::Result<Stream> {
+        let open = async {
+            match &settings.target.address {
+                Address::Tcp { host, port } => {
+                    self.open_host(host, *port, settings, origin).await.map(Either::Left)
                 }
-                stream.set_nodelay(true)?;
-                Ok(Either::Left(stream))
-            }
-            Address::Unix(path) => loop {
-                match UnixStream::connect(path).await {
-                    // The backlog is full. TCP would try again by itself.
-                    Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-                        sleep(Duration::from_millis(5)).await;
+                Address::Unix(path) => loop {
+                    match UnixStream::connect(path).await {
+                        // The backlog is full. TCP would try again by itself.
+                        Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                            sleep(Duration::from_millis(5)).await;
+                        }
+                        connected => return connected.map(Either::Right),
                     }
-                    connected => return connected.map(Either::Right),
-                }
-            },
+                },
+            }
+        };
+        let opened = timeout(settings.connect_timeout, open).await;
+        opened.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into())).map_err(|error| {
+            io::Error::new(error.kind(), format!("cannot connect to {}: {error}", settings.url))
+        })
+    }
+
+    async fn open_host(
+        &self,
+        host: &str,
+        port: u16,
+        settings: &settings::Upstream,
+        origin: Origin,
+    ) -> io::Result<TcpStream> {
+        let mut addresses: Vec<_> = lookup_host((host, port)).await?.collect();
+        addresses.iter_mut().for_each(|it| it.set_ip(it.ip().to_canonical()));
+        // Of `localhost`'s two addresses, only the IPv4 one can be dialled as a stranger by anyone.
+        addresses.sort_by_key(|it| !(it.is_ipv4() && it.ip().is_loopback()));
+        let mut failure = None;
+        for address in addresses {
+            match self.open_address(address, settings, origin).await {
+                Ok(stream) => return Ok(stream),
+                // A family that this host lacks must not hide the other's refusal.
+                Err(error) => failure = failure.filter(is_refusal).or(Some(error)),
+            }
         }
+        Err(failure.unwrap_or_else(|| io::Error::other("the name has no address")))
+    }
+
+    async fn open_address(
+        &self,
+        address: SocketAddr,
+        settings: &settings::Upstream,
+        origin: Origin,
+    ) -> io::Result<TcpStream> {
+        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        socket.set_nodelay(true)?;
+        Buffers::TOWARDS_SERVICE.apply((&socket).into());
+        if let Some(source) = origin.source(settings.source, address.ip()) {
+            // Otherwise each `bind` takes a port for itself. A sandbox may lack the option.
+            let _ = setsockopt(&socket, sockopt::IpBindAddressNoPort, &true);
+            socket.bind((source, 0).into()).map_err(|error| {
+                io::Error::other(format!("cannot dial from {source} (`upstream.source`): {error}"))
+            })?;
+        }
+        let stream = socket.connect(address).await?;
+        if !is_on_loopback(address.ip()) {
+            probe_when_idle((&stream).into())?;
+            if self.gentle_closes.check().is_err() {
+                reset_on_close((&stream).into(), true);
+            }
+        }
+        if self.leads_back(address.port(), &stream)? {
+            return Err(io::Error::other("that is sordino's own `listen` address"));
+        }
+        Ok(stream)
     }
 
     /// The config's check cannot tell where a host name, or the pod's own address, leads.
@@ -146,12 +196,8 @@ impl Dialer {
     }
 }
 
-/// Whether an idle stream is neither closed nor has bytes that nobody asked for. This costs no
-/// system call unless the reactor has seen something happen on it.
-pub(super) fn is_quiet(stream: &Stream) -> bool {
-    let read = match stream {
-        Either::Left(stream) => stream.try_read(&mut [0]),
-        Either::Right(stream) => stream.try_read(&mut [0]),
-    };
-    read.is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
+/// A time-out is no refusal: a service that is only overloaded still serves other callers.
+pub(super) fn is_refusal(error: &io::Error) -> bool {
+    use io::ErrorKind::{ConnectionRefused, HostUnreachable, NetworkUnreachable, NotFound};
+    matches!(error.kind(), ConnectionRefused | NotFound | HostUnreachable | NetworkUnreachable)
 }

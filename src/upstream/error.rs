@@ -14,6 +14,8 @@ pub struct Error {
 pub enum ErrorKind {
     /// No connection could be made, so the service did not get the request.
     Connect,
+    /// The same, because the service refuses every connection. So does sordino by now.
+    Down,
     /// The service stopped reading the request.
     NotReading,
     /// The connection ended before the response did.

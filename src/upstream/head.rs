@@ -4,11 +4,19 @@ use http::header::{COOKIE, HOST};
 use http::uri::{Authority, PathAndQuery, Scheme};
 use http::{HeaderValue, Uri, Version, request};
 
-use super::{Error, ErrorKind};
+use super::{Error, ErrorKind, Request};
 use crate::protocol::fold_lines;
 
-/// `fallback` is the host of a request whose version lets it have none.
-pub(super) fn for_http1(head: &mut request::Parts, fallback: &Authority) {
+/// `is_last` asks the service to close the connection behind its response.
+pub(super) fn for_http1(request: &mut Request, is_last: bool) {
+    let Request { head, more_headers, settings, takes_trailers, .. } = request;
+    // Some servers read only the first line of `Connection`, and only if it is one word.
+    more_headers.extend(is_last.then(|| ("connection", "close".into())));
+    if *takes_trailers {
+        more_headers.extend([("connection", "te".into()), ("te", "trailers".into())]);
+    }
+    // The host of a request whose version lets it have none.
+    let fallback = &settings.target.authority;
     // RFC 9113, section 8.3.1: `:authority` replaces any `Host`.
     let has_authority = head.version == Version::HTTP_2 && head.uri.authority().is_some();
     if has_authority || head.version != Version::HTTP_11 && !head.headers.contains_key(HOST) {

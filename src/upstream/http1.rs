@@ -20,31 +20,65 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use bytes::Bytes;
 use http::{Method, Response};
 use http_body::{Body, Frame, SizeHint};
 use tokio::runtime::Handle;
+use tokio::time::timeout;
 use tracing::debug;
 
 pub(super) use pool::Pool;
 
-use super::dial::Stream;
-use super::{Client, Error, ErrorKind, Request};
+use super::stream::{Stream, poll_ended, socket};
+use super::{Client, Dialer, Error, ErrorKind, Origin, Request};
 use crate::config::settings;
-use crate::net::{Need, Permit, Socket, wait_to_write};
+use crate::net::{Buffers, Charge, Need, Permit, Socket, reset_on_close, wait_to_write};
 use connection::{Conditions, Connection};
+use head::Ending;
 use writer::Writer;
 
 /// A header map with more room than this is not kept for the response.
 const USUAL_MAP_CAPACITY: usize = 64;
+/// How long the service has to close a connection first, and so to keep its `TIME_WAIT`.
+const CLOSE_WAIT: Duration = Duration::from_millis(250);
 
 /// A connection, with what has to last as long as it does.
 struct Open {
     connection: Connection<Socket<Stream>>,
     /// A reload may change where and how to connect.
     settings: Arc<settings::Upstream>,
+    origin: Origin,
     descriptor: Arc<Permit>,
+    /// For the sockets' buffers, while the service does not take the request.
+    upload_backlog: Option<Charge>,
+}
+
+impl Open {
+    fn stream(&self) -> &Stream {
+        &self.connection.socket.stream
+    }
+
+    fn configured_or_stated_reuse(&self) -> Option<Duration> {
+        self.settings.idle_timeout.or(self.connection.stated_reuse)
+    }
+
+    /// How long it may be idle and still be used.
+    fn reuse_for(&self, dialer: &Dialer) -> Duration {
+        self.configured_or_stated_reuse().unwrap_or_else(|| dialer.keep_alive.reuse_for())
+    }
+
+    /// Call it after each poll that may have written.
+    fn charge_upload(&mut self, client: &Client) {
+        const FULL: usize = Buffers::TOWARDS_CALLERS.unread + Buffers::TOWARDS_SERVICE.unsent();
+        match self.connection.writer.is_blocked() {
+            true => {
+                _ = self.upload_backlog.get_or_insert_with(|| client.account().charge_kernel(FULL))
+            }
+            false => self.upload_backlog = None,
+        }
+    }
 }
 
 impl Client {
@@ -57,9 +91,20 @@ impl Client {
 
     fn note_if_closed(&self, error: Error) -> Error {
         if error.kind == ErrorKind::Closed {
-            self.0.dialer.lost_connection();
+            self.0.dialer.liveness.doubt();
         }
         error
+    }
+
+    async fn open(&self, settings: &Arc<settings::Upstream>) -> Result<Box<Open>, Error> {
+        let (socket, descriptor) = self.dial(settings).await?;
+        Ok(Box::new(Open {
+            connection: Connection::over(socket, settings.head),
+            settings: settings.clone(),
+            origin: self.0.origin,
+            descriptor,
+            upload_backlog: None,
+        }))
     }
 }
 
@@ -69,7 +114,8 @@ pub(super) fn send(
     client: Client,
     mut request: Box<Request>,
 ) -> impl Future<Output = Result<Response<ResponseBody>, Error>> {
-    super::head::for_http1(&mut request.head, &request.settings.target.authority);
+    let is_last = request.is_last && !request.settings.share_connections;
+    super::head::for_http1(&mut request, is_last);
     let mut writer = Writer::new(&mut request);
     let (is_head, Request { head, settings, .. }) = (request.head.method == Method::HEAD, *request);
     // The response takes over the request's map, and hyper takes that for the next request.
@@ -78,35 +124,52 @@ pub(super) fn send(
 
     async move {
         wait_to_write().await;
-        let mut idle = client.pool(&settings).take(&settings);
+        let dialer = &*client.0.dialer;
+        let mut idle = client.pool(&settings).take(dialer, &settings, client.0.origin);
         loop {
             let reused = idle.is_some();
-            let mut open = match idle.take() {
-                Some(open) => open,
+            let (mut open, mut making_way) = match idle.take() {
+                Some(open) => (open, None),
                 None => {
-                    let (socket, descriptor) = Box::pin(client.dial(&settings)).await?;
-                    let connection = Connection::over(socket, settings.head);
-                    Box::new(Open { connection, settings: settings.clone(), descriptor })
+                    let open = Box::pin(client.open(&settings)).await?;
+                    (open, Some(Box::pin(dialer.keep_alive.make_way())))
                 }
             };
-            let connection = &mut open.connection;
-            connection.writer = take(&mut writer);
+            open.connection.writer = take(&mut writer);
             let head = |cx: &mut Context<'_>| {
-                connection.poll_head(cx, &mut spare, is_head, client.conditions())
+                let head = open.connection.poll_head(cx, &mut spare, is_head, client.conditions());
+                open.charge_upload(&client);
+                making_way.iter_mut().for_each(|it| _ = it.as_mut().poll(cx));
+                head
             };
-            match poll_fn(head).await {
+            let answered = poll_fn(head).await;
+            drop(making_way);
+            match answered {
                 Ok(head) => {
+                    if is_last {
+                        open.connection.ending = Ending::Announced;
+                    } else if open.connection.ending == Ending::Announced {
+                        client.dismiss(&settings);
+                    }
                     // The server writes the response as soon as it has it.
                     wait_to_write().await;
-                    return Ok(head.map(|()| ResponseBody { open: Some(open), client }));
+                    return Ok(head.map(|()| ResponseBody {
+                        open: Some(open),
+                        client,
+                        backlog: None,
+                    }));
                 }
-                Err(error)
-                    if reused && error.kind == ErrorKind::Closed && connection.writer.rewind() =>
-                {
+                Err(error) => {
+                    let error = client.note_if_closed(error);
+                    if !(reused
+                        && error.kind == ErrorKind::Closed
+                        && open.connection.writer.rewind())
+                    {
+                        return Err(error);
+                    }
                     debug!(%error, "an idle connection was closed; sending on a new one");
-                    writer = take(&mut connection.writer);
+                    writer = take(&mut open.connection.writer);
                 }
-                Err(error) => return Err(client.note_if_closed(error)),
             }
         }
     }
@@ -125,12 +188,17 @@ pub struct Tunnel {
 pub struct ResponseBody {
     open: Option<Box<Open>>,
     client: Client,
+    /// For the socket's buffer, which fills while nobody asks for the next frame.
+    backlog: Option<Charge>,
 }
 
 impl ResponseBody {
     /// Call it after a 101.
     pub fn take_tunnel(&mut self) -> Option<Tunnel> {
-        let Open { connection, descriptor, .. } = *self.open.take()?;
+        let open = self.open.take()?;
+        // A reset would lose the last bytes.
+        reset_on_close(socket(open.stream()), false);
+        let Open { connection, descriptor, .. } = *open;
         let (socket, greeting) = connection.into_parts();
         Some(Tunnel { socket, greeting, _descriptor: descriptor })
     }
@@ -144,10 +212,15 @@ impl Body for ResponseBody {
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Error>>> {
-        let Self { open: Some(open), client } = self.get_mut() else { return Poll::Ready(None) };
-        open.connection
-            .poll_frame(cx, client.conditions())
-            .map_err(|error| client.note_if_closed(error))
+        let Self { open: Some(open), client, backlog } = self.get_mut() else {
+            return Poll::Ready(None);
+        };
+        let frame = open.connection.poll_frame(cx, client.conditions());
+        open.charge_upload(client);
+        let left = open.connection.body_bytes_left().unwrap_or(u64::MAX);
+        let unread = left.min(Buffers::TOWARDS_SERVICE.unread as u64) as usize;
+        *backlog = (frame.is_ready() && unread > 0).then(|| client.account().charge_kernel(unread));
+        frame.map_err(|error| client.note_if_closed(error))
     }
 
     fn is_end_stream(&self) -> bool {
@@ -167,10 +240,18 @@ impl Drop for ResponseBody {
         };
         if open.connection.writer.is_writing() {
             // The service has answered early, and may still want the rest of the request.
-            let upload = poll_fn(move |cx| open.connection.poll_upload(cx));
-            drop(Handle::try_current().map(|runtime| runtime.spawn(upload)));
+            reset_on_close(socket(open.stream()), false);
+            spawn(poll_fn(move |cx| open.connection.poll_upload(cx).map(drop)));
         } else if open.connection.make_idle() {
             self.client.pool(&open.settings).put(open);
+        } else if open.connection.ending == Ending::Announced {
+            let closed = poll_fn(move |cx| poll_ended(open.stream(), cx));
+            spawn(async { drop(timeout(CLOSE_WAIT, closed).await) });
         }
     }
+}
+
+/// A body may also be dropped because its runtime is, and then there is nothing to finish.
+fn spawn(task: impl Future<Output = ()> + Send + 'static) {
+    drop(Handle::try_current().map(|runtime| runtime.spawn(task)));
 }

@@ -1,15 +1,16 @@
 //! HTTP/2 to the service, on h2: one connection for each caller's connection.
 
 mod connection;
+mod inbox;
 mod upload;
 
 use std::future::poll_fn;
 use std::pin::Pin;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll};
 
 use bytes::Bytes;
-use h2::{Reason, RecvStream};
-use http::header::CONTENT_LENGTH;
+use h2::Reason;
+use http::header::{CONTENT_LENGTH, TE};
 use http::{HeaderValue, Response};
 use http_body::{Body, Frame};
 use tokio::task::AbortHandle;
@@ -20,6 +21,7 @@ pub(super) use connection::Current;
 use super::request::Framing;
 use super::{Client, Error, ErrorKind, Request};
 use connection::Lease;
+use inbox::Inbox;
 use upload::Upload;
 
 /// A service that ends each connection after a few streams can refuse one request several times.
@@ -46,9 +48,13 @@ pub(super) async fn send(
                 });
                 let error = match answered.await? {
                     Ok(response) => {
-                        lease.backlog().clear();
                         let upload = upload.go_on_alone();
-                        return Ok(response.map(|stream| ResponseBody { stream, lease, upload }));
+                        let response = response.map(|stream| Inbox::new(stream, lease.backlog()));
+                        return Ok(response.map(|inbox| ResponseBody {
+                            inbox,
+                            _lease: lease,
+                            upload,
+                        }));
                     }
                     Err(error) => error,
                 };
@@ -71,9 +77,12 @@ pub(super) async fn send(
 }
 
 fn prepare_head(request: &mut Request) -> Result<(), Error> {
-    let Request { head, more_headers, body, settings, .. } = request;
+    let Request { head, more_headers, body, settings, takes_trailers, .. } = request;
     super::head::for_http2(head, &settings.target.authority)?;
     head.extensions.clear();
+    if *takes_trailers {
+        head.headers.insert(TE, HeaderValue::from_static("trailers"));
+    }
     for (name, value) in more_headers.drain(..) {
         let value = HeaderValue::from_bytes(value.as_bytes());
         head.headers.insert(name, value.expect("it has no control characters"));
@@ -103,8 +112,8 @@ fn classify(error: h2::Error) -> Error {
 
 /// A response's body. Dropping it before its end resets the stream.
 pub struct ResponseBody {
-    stream: RecvStream,
-    lease: Lease,
+    inbox: Inbox,
+    _lease: Lease,
     /// The task that sends the rest of the request.
     upload: Option<AbortHandle>,
 }
@@ -114,28 +123,21 @@ impl Body for ResponseBody {
     type Error = Error;
 
     fn poll_frame(
-        mut self: Pin<&mut Self>,
+        self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Error>>> {
-        let Some(data) = ready!(self.stream.poll_data(cx)).transpose().map_err(classify)? else {
-            let trailers = ready!(self.stream.poll_trailers(cx)).map_err(classify)?;
-            return Poll::Ready(trailers.map(|trailers| Ok(Frame::trailers(trailers))));
-        };
-        // This fails only for a stream that has ended, which needs no more window.
-        let _ = self.stream.flow_control().release_capacity(data.len());
-        self.lease.backlog().taken(data.len());
-        Poll::Ready(Some(Ok(Frame::data(data))))
+        self.inbox.poll_frame(cx).map_err(classify)
     }
 
     fn is_end_stream(&self) -> bool {
-        self.stream.is_end_stream()
+        self.inbox.is_end_stream()
     }
 }
 
 impl Drop for ResponseBody {
     fn drop(&mut self) {
         // After a whole response, the service may still want the rest of the request.
-        if let Some(upload) = self.upload.take().filter(|_| !self.stream.is_end_stream()) {
+        if let Some(upload) = self.upload.take().filter(|_| !self.inbox.has_whole_response()) {
             upload.abort();
         }
     }

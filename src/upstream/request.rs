@@ -15,7 +15,7 @@ use crate::config::settings;
 use crate::net::Permit;
 
 pub struct Request {
-    /// It has no hop-by-hop header, but for those that ask for an upgrade or for trailers.
+    /// It has no hop-by-hop header, but for those that ask for an upgrade.
     pub head: request::Parts,
     /// Headers that follow those in the head. HTTP/1.1 writes them without hashing them into the
     /// map. They have no control characters.
@@ -24,6 +24,10 @@ pub struct Request {
     pub settings: Arc<settings::Upstream>,
     /// It goes as HTTP/2, whatever `upstream.protocol` says.
     pub needs_http2: bool,
+    /// The caller has sent `TE: trailers`.
+    pub takes_trailers: bool,
+    /// The caller's connection ends with this request.
+    pub is_last: bool,
     /// How long the service may keep the window of an HTTP/2 stream shut.
     pub window_timeout: Duration,
 }
@@ -35,7 +39,16 @@ impl Request {
         settings: Arc<settings::Upstream>,
     ) -> Box<Self> {
         let (more_headers, window_timeout) = (SmallVec::new(), settings.write_timeout);
-        Box::new(Self { head, more_headers, body, settings, needs_http2: false, window_timeout })
+        Box::new(Self {
+            head,
+            more_headers,
+            body,
+            settings,
+            needs_http2: false,
+            takes_trailers: false,
+            is_last: false,
+            window_timeout,
+        })
     }
 }
 

@@ -103,23 +103,6 @@ fn a_gibibyte_upload_streams_through_at_the_pace_of_the_service() {
 }
 
 #[test]
-fn past_the_connection_limit_the_answer_is_503_and_open_connections_go_on() {
-    let upstream = Upstream::start();
-    let sordino = Sordino::with(upstream.address, json!({"limits": {"max_connections": 2}}));
-    let mut open = [sordino.connect(), sordino.connect()];
-    let refused = sordino.decide(FIXED);
-    assert_eq!(
-        (refused.status(), &refused.json()["detail"]),
-        (503, &json!("Too many connections are open."))
-    );
-    assert!(open.iter_mut().all(|wire| wire.call(post("", FIXED)).status() == 200));
-    assert_eq!(sordino.metric("connections_refused_total", &[]), 1);
-    assert_eq!(sordino.metric("responses_total", &["status=503", "origin=sordino"]), 1);
-    drop(open);
-    until("a connection is free", || sordino.decide(FIXED).status() == 200);
-}
-
-#[test]
 fn a_head_past_its_limits_gets_431() {
     let upstream = Upstream::start();
     let sordino = Sordino::before(upstream.address);
@@ -217,4 +200,28 @@ fn large_bodies_are_judged_beside_the_worker_as_small_ones_are_on_it() {
             && arrived.iter().all(|it| it.header("sordino-treatment") == Some("fill"))
     );
     until("a caller that left holds nothing", || sordino.metric("requests_in_flight", &[]) == 0);
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_small_body_that_inflates_to_a_large_one_is_judged_beside_the_worker_whatever_it_claims() {
+    let upstream = Upstream::start();
+    let sordino = Sordino::before(upstream.address);
+    // The worker starts a helper thread only when it has work for one.
+    let helpers = || {
+        let threads = std::fs::read_dir(format!("/proc/{}/task", sordino.pid())).unwrap();
+        let niceness =
+            |stat: String| stat.rsplit_once(") ").unwrap().1.split(' ').nth(16).unwrap().to_owned();
+        let stats =
+            threads.filter_map(|it| std::fs::read_to_string(it.ok()?.path().join("stat")).ok());
+        stats.map(niceness).collect::<std::collections::BTreeSet<_>>().len() - 1
+    };
+    // The last member says that the body inflates to nothing.
+    for (body, is_beside) in [(gzip(FIXED), 0), ([gzip(padded(1 << 20)), gzip("")].concat(), 1)] {
+        assert_eq!(sordino.call(post("content-encoding: gzip\r\n", body)).status(), 200);
+        assert_eq!(
+            (upstream.one().header("sordino-treatment"), helpers()),
+            (Some("fill"), is_beside)
+        );
+    }
 }

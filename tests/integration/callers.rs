@@ -1,11 +1,9 @@
-//! One caller's trouble stays its own, its leaving reaches the service, and the service's death
-//! reaches it. Each test that can runs straight to the service too.
+//! One caller's trouble stays its own, and its leaving reaches the service. Each test that can runs
+//! straight to the service too.
 
-use std::net::{Shutdown, SocketAddr};
-use std::sync::mpsc;
+use std::net::Shutdown;
 use std::time::Duration;
 
-use parking_lot::Mutex;
 use serde_json::json;
 
 use crate::support::*;
@@ -95,10 +93,7 @@ fn a_caller_that_leaves_a_hanging_service_holds_nothing_however_it_leaves() {
 fn a_half_close_right_behind_the_request_gets_its_answer_and_the_service_sees_no_close() {
     let upstream = Upstream::answering(|_, wire| {
         wait_a_while();
-        wire.stream().set_nonblocking(true).unwrap();
-        let is_open = wire.stream().peek(&mut [0]).is_err();
-        wire.stream().set_nonblocking(false).unwrap();
-        wire.send(if is_open { OK } else { "" });
+        wire.send(if wire.is_quiet() { OK } else { "" });
     });
     let sordino = patient(&upstream);
     for body in [FIXED.into(), padded(3 << 20)] {
@@ -124,57 +119,4 @@ fn a_later_half_close_reaches_the_service_which_may_still_answer() {
         wire.stream().shutdown(Shutdown::Write).unwrap();
         assert_eq!(wire.response().text(), "ok");
     }
-}
-
-fn idle_callers(address: SocketAddr) -> Vec<Wire> {
-    let mut wires: Vec<_> = (0..5).map(|_| Wire::to(address)).collect();
-    assert!(wires.iter_mut().all(|wire| wire.call(post("", FIXED)).status() == 200));
-    wires
-}
-
-#[test]
-fn the_services_death_closes_idle_callers_before_any_request_fails() {
-    let upstream = Upstream::start();
-    let sordino = patient(&upstream);
-    let mut wires = [upstream.address, sordino.address].map(idle_callers);
-    let mut unused = sordino.connect();
-    let http2 = RUNTIME.block_on(Http2Client::connect(sordino.address));
-    until("all are accepted", || sordino.metric("connections", &[]) == 7);
-    upstream.die();
-    assert!(
-        wires.iter_mut().flatten().chain([&mut unused]).all(|wire| wire.until_closed().is_empty())
-    );
-    until("HTTP/2 gets a GOAWAY", || http2.connection.is_finished());
-    assert_eq!(sordino.metric("responses_total", &["origin=sordino"]), 0);
-}
-
-#[test]
-fn with_no_connection_left_to_notice_a_death_one_failure_sends_every_caller_away() {
-    let upstream = Upstream::start();
-    let sordino = Sordino::with(upstream.address, json!({"upstream": {"idle_timeout": "1ms"}}));
-    let mut wires = idle_callers(sordino.address);
-    until("sordino closes its idle connections", || upstream.open() == 0);
-    upstream.die();
-    let response = wires[0].call(post("", FIXED));
-    assert_eq!((response.status(), response.header("connection")), (502, Some("close")));
-    assert!(wires.iter_mut().all(|wire| wire.until_closed().is_empty()));
-}
-
-#[test]
-fn a_request_in_flight_still_gets_its_answer_when_the_service_stops_listening() {
-    let (proceed, wait) = mpsc::channel();
-    let wait = Mutex::new(wait);
-    let upstream = Upstream::answering(move |_, wire| {
-        wire.send(wait.lock().recv().map_or("", |()| OK));
-    });
-    let sordino = patient(&upstream);
-    let mut busy = sordino.connect();
-    busy.send(post("", FIXED));
-    upstream.one();
-    let address = upstream.address;
-    drop(upstream);
-    until("the port closes", || std::net::TcpStream::connect(address).is_err());
-    assert_eq!(sordino.decide(FIXED).status(), 502);
-    proceed.send(()).unwrap();
-    assert_eq!((busy.response().text(), busy.until_closed()), ("ok", vec![]));
 }

@@ -124,7 +124,7 @@ fn hundreds_of_headers_and_large_cookies_pass_both_ways() {
 }
 
 #[test]
-fn hop_by_hop_headers_stop_here_and_the_peer_is_appended_to_forwarded_for() {
+fn hop_by_hop_headers_stop_here_and_no_hop_is_added_to_forwarded_for() {
     let (upstream, sordino) = answering_with(
         "HTTP/1.1 200 Fine\r\nconnection: x-a\r\nconnection: x-b\r\nx-a: 1\r\nx-b: 1\r\nkeep-alive: timeout=5\r\ncontent-length: 0\r\n\r\n",
     );
@@ -142,7 +142,7 @@ fn hop_by_hop_headers_stop_here_and_the_peer_is_appended_to_forwarded_for() {
                 .iter()
                 .all(|name| got.header(name).is_none())
         );
-        assert_eq!(got.all("x-forwarded-for"), ["192.0.2.1, 192.0.2.2, 127.0.0.1"]);
+        assert_eq!(got.all("x-forwarded-for"), ["192.0.2.1", "192.0.2.2"]);
         assert_eq!(got.header("host"), Some("test"));
     }
     assert_eq!(sordino.metric("requests_total", &["treatment=fill"]), 1);
@@ -282,7 +282,8 @@ fn the_upstream_may_be_a_unix_socket() {
     );
     let mut wire = sordino.connect();
     wire.send(post("", FIXED));
-    let (mut stream, _) = listener.accept().unwrap();
+    // The first connection is sordino's probe.
+    let mut stream = listener.incoming().nth(1).unwrap().unwrap();
     let mut request = Vec::new();
     while !request.ends_with(FILLED.as_bytes()) {
         request.push(std::io::Read::bytes(&stream).next().unwrap().unwrap());

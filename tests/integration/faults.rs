@@ -19,23 +19,21 @@ fn assert_problem(response: &Message, status: u16) {
 }
 
 #[test]
-fn an_upstream_that_starts_late_gives_502_until_it_is_there_and_health_does_not_depend_on_it() {
-    let (address, _reserved) = unused_address();
-    let sordino = Sordino::before(address);
+fn each_failure_of_the_service_is_a_502_that_is_logged_or_in_a_logged_count() {
+    let upstream = Upstream::hanging_up();
+    let sordino = Sordino::before(upstream.address);
     (0..500).for_each(|_| assert_problem(&sordino.decide(FIXED), 502));
     assert_eq!((sordino.get("/healthz").status(), sordino.get("/readyz").status()), (200, 200));
     assert_eq!(
         sordino.metric("responses_total", &["status=502", "treatment=fill", "origin=sordino"]),
         500
     );
-    let _upstream = Upstream::at(address);
-    assert_eq!(sordino.decide(FIXED).status(), 200);
 
     let log = sordino.stop();
     let (errors, summaries) = (events(&log, "upstream_error"), events(&log, "error_summary"));
     let suppressed: u64 = summaries.iter().map(|line| line["suppressed"].as_u64().unwrap()).sum();
     assert!(
-        errors.len() < 10 && errors[0]["error"].as_str().unwrap().contains(&address.to_string())
+        errors.len() < 10 && errors[0]["error"].as_str().unwrap().contains("without an answer")
     );
     assert_eq!(errors.len() as u64 + suppressed, 500);
 }
@@ -58,7 +56,7 @@ fn connections_that_the_upstream_closed_while_idle_or_in_a_restart_cost_no_reque
 }
 
 #[test]
-fn idle_connections_are_closed_before_a_server_would_and_none_is_reused_after_a_500() {
+fn no_connection_is_reused_after_a_500() {
     let upstream = Upstream::answering(|request, wire| {
         wire.send(if request.text() == LOST {
             "HTTP/1.1 500 Oops\r\ncontent-length: 0\r\n\r\n"
@@ -70,7 +68,6 @@ fn idle_connections_are_closed_before_a_server_would_and_none_is_reused_after_a_
     let mut wire = sordino.connect();
     let statuses = [LOST, FIXED].map(|body| wire.call(post("", body)).status());
     assert_eq!((statuses, upstream.accepted()), ([500, 200], 2));
-    until("sordino closes its idle connection", || upstream.open() == 0);
 }
 
 #[test]
@@ -151,6 +148,26 @@ fn an_early_answer_to_a_large_upload_reaches_the_caller() {
         (response.status(), response.text(), response.header("connection")),
         (413, "no", Some("close"))
     );
+}
+
+#[test]
+fn an_early_answer_also_reaches_a_caller_that_pauses_between_its_writes() {
+    // As nginx does, it goes on reading.
+    let upstream = Upstream::raw(|mut wire| {
+        wire.head().unwrap();
+        wire.send("HTTP/1.1 413 Too Large\r\nconnection: close\r\ncontent-length: 0\r\n\r\n")
+            .until_closed();
+    });
+    let sordino = Sordino::before(upstream.address);
+    for address in [upstream.address, sordino.address] {
+        let mut wire = Wire::to(address);
+        wire.send("PUT / HTTP/1.1\r\nhost: t\r\ncontent-length: 3\r\n\r\n");
+        for _ in 0..3 {
+            std::thread::sleep(Duration::from_millis(400));
+            std::io::Write::write_all(&mut wire.stream(), b"x").unwrap();
+        }
+        assert_eq!(wire.response().status(), 413);
+    }
 }
 
 #[test]

@@ -94,10 +94,7 @@ fn a_calls_own_deadline_replaces_the_upstream_timeout_up_to_the_stream_timeout()
 }
 
 #[test]
-fn a_service_that_is_down_or_dies_in_a_stream_is_unavailable() {
-    let (address, _reserved) = unused_address();
-    assert_eq!(status(&Sordino::before(address), "/", None), 14);
-
+fn a_service_that_dies_in_a_stream_is_unavailable() {
     let (server, calls) = service();
     let sordino = Sordino::before(server.address);
     let mut client = RUNTIME.block_on(Http2Client::connect(sordino.address));
@@ -136,9 +133,9 @@ fn a_call_that_its_caller_drops_ends_at_the_service() {
 }
 
 #[test]
-fn an_idle_http2_connection_is_given_up_before_the_service_would() {
+fn an_idle_http2_connection_is_given_up_after_a_configured_time_and_its_caller_stays() {
     let (server, _) = service();
-    let sordino = Sordino::before(server.address);
+    let sordino = Sordino::with(server.address, json!({"upstream": {"idle_timeout": "900ms"}}));
     let client = RUNTIME.block_on(Http2Client::connect(sordino.address));
     for connections in 1..=2 {
         assert_eq!(RUNTIME.block_on(client.call(request("/", None))).grpc_status(), 0);
@@ -152,7 +149,8 @@ fn what_a_goaway_refuses_is_sent_again_once_and_each_goaway_makes_one_connection
     let kinds = [("/other", "text/plain"), ("/a.B/C", "application/grpc"), (PATH, "text/plain")];
     for (path, content_type) in kinds {
         let service = GoingAway::after(50);
-        let settings = json!({"protocol": "http2", "idle_timeout": "1h"});
+        // With this, the caller's one connection outlasts them all.
+        let settings = json!({"protocol": "http2", "share_connections": true});
         let sordino = Sordino::with(service.upstream.address, json!({"upstream": settings}));
         RUNTIME.block_on(async {
             let client = Http2Client::connect(sordino.address).await;

@@ -183,7 +183,8 @@ fn a_reload_that_would_make_sordino_its_own_upstream_fails() {
 
 #[test]
 fn a_name_that_leads_back_to_sordino_gives_one_502_and_no_loop() {
-    let sordino = Sordino::before(unused_address().0);
+    let upstream = Upstream::start();
+    let sordino = Sordino::before(upstream.address);
     // The resolver reads this as 127.0.0.1, and the config's check does not.
     sordino
         .reload(json!({"upstream": {"url": format!("http://127.1:{}", sordino.address.port())}}));

@@ -206,8 +206,8 @@ fn a_grpc_message_is_filled_plain_or_gzipped_and_any_other_body_passes_unchanged
 
 #[test]
 fn twirp_and_connect_get_errors_in_their_own_form() {
-    let (address, _reserved) = unused_address();
-    let sordino = Sordino::with(address, route(json!({})));
+    let upstream = Upstream::hanging_up();
+    let sordino = Sordino::with(upstream.address, route(json!({})));
     let (strict, twirp_path) = (wire("policy_variant: STRICT"), format!("/twirp{METHOD}"));
     let as_json = br#"{"policyVariant":"STRICT"}"#;
     for (path, headers, body, status, code, key) in [

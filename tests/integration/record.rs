@@ -36,7 +36,8 @@ fn it_takes_decision_requests_as_they_were_sent_with_only_the_named_headers() {
     let sordino = Sordino::before(upstream.address);
     sordino.decide(LOST);
     let headers = "content-type: application/json\r\nauthorization: secret\r\nx-app: tv\r\n";
-    let flags = ["--count", "3", "--per-variant", "2", "--keep-header", "X-App"];
+    let flags =
+        ["--count", "3", "--per-variant", "2", "--keep-header", "X-App", "--keep-query", "a"];
     let (records, ran) = record(&sordino, &flags, || {
         sordino.call(post_to("/other", "", "{}"));
         sordino.call(post_to("/v1/decide?a=1", headers, FIXED));
@@ -61,21 +62,82 @@ fn it_takes_decision_requests_as_they_were_sent_with_only_the_named_headers() {
 }
 
 #[test]
-fn with_no_route_it_takes_every_post_that_arrives_whole_and_is_not_too_large() {
+fn with_no_route_it_takes_json_and_protobuf_that_arrive_whole_and_are_not_too_large() {
     let upstream = Upstream::start();
     let limits = json!({"limits": {"max_body_bytes": 1024}});
     let sordino = Sordino::with(upstream.address, merged(no_route(), limits));
-    let chunked = "POST /a HTTP/1.1\r\nhost: x\r\ntransfer-encoding: chunked\r\n\r\n1\r\na\r\n";
+    let chunked = "POST /a HTTP/1.1\r\nhost: x\r\ntransfer-encoding: chunked\r\n\r\n1\r\n{\r\n";
     let (records, ran) = record(&sordino, &["--count", "2"], || {
         sordino.call(GET);
         sordino.call(format!("{chunked}broken\r\n"));
         assert_eq!(sordino.call(post_to("/large", "", padded(2000))).status(), 200);
-        sordino.call(format!("{chunked}1\r\nb\r\n0\r\n\r\n"));
+        let form = "content-type: application/x-www-form-urlencoded\r\n";
+        sordino.call(post_to("/login", form, "user=ann&pin=1234"));
         sordino.call(post_to("/empty", "", ""));
+        sordino.call(format!("{chunked}1\r\n}}\r\n0\r\n\r\n"));
+        sordino.call(post_to("/b", "content-type: application/protobuf\r\n", "\n\tninebytes"));
     });
     let seen: Vec<_> = records.iter().map(|it| json!([it["path"], it["body"]])).collect();
-    assert_eq!(seen, [json!(["/a", "ab"]), json!(["/empty", ""])]);
-    ran.exits(0).says("1 were too large");
+    assert_eq!(seen, [json!(["/a", "{}"]), json!(["/b", "\n\tninebytes"])]);
+    let ran = ran.exits(0).says("1 were too large").says("2 were neither JSON nor protobuf");
+    ran.says("1 could not be read in full");
+}
+
+fn json_body(record: &Value) -> Value {
+    serde_json::from_str(record["body"].as_str().unwrap()).unwrap()
+}
+
+#[test]
+fn by_default_no_secret_is_written_and_no_field_that_a_route_reads_is_touched() {
+    let upstream = Upstream::start();
+    let fields = json!({"variant": "query:v", "request_id": "auth.token"});
+    let sordino = Sordino::with(upstream.address, json!({"decision": {"fields": fields}}));
+    let sent = json!({
+        "auth": {"token": "r-17", "Access-Token": "SECRET"},
+        "posteriors": {"token": {"alpha": 1}},
+        "deep": [{"user": {"apiKey": "SECRET", "password_hash": ["SECRET"], "name": "ann"}}],
+        "credentials": {"user": "SECRET", "SECRET@example.com": true},
+        "inner": r#"{"client_secret":"SECRET","kept":1}"#,
+        "max_tokens": 5,
+    });
+    let (records, ran) = record(&sordino, &["--count", "2"], || {
+        sordino.decide(r#"{"api_key":"SECRET","#);
+        sordino.call(post_to("/v1/decide?api_key=SECRET&v=fixed_v1&SECRET", "", sent.to_string()));
+        sordino.decide("not JSON");
+    });
+    assert!(!format!("{}{}", ran.stdout, ran.stderr).contains("SECRET"), "{ran:?}");
+    assert_eq!([&records[0]["path"], &records[1]["body"]], ["/v1/decide?v=fixed_v1", "not JSON"]);
+    let got = json_body(&records[0]);
+    for kept in ["/auth/token", "/posteriors", "/deep/0/user/name", "/max_tokens"] {
+        assert_eq!(got.pointer(kept), sent.pointer(kept));
+    }
+    assert!(got["inner"].as_str().unwrap().ends_with(r#"","kept":1}"#));
+    let ran = ran.exits(0).says("Redacted: `auth.Access-Token`, `credentials`, `deep.user.apiKey`");
+    let ran = ran.says("Dropped from the query: `(no name)`, `api_key`");
+    ran.says("1 could not be redacted").says("1 could not be read in full");
+}
+
+#[test]
+fn a_stand_in_keeps_its_format_and_is_the_same_only_for_the_same_value_in_the_same_recording() {
+    let upstream = Upstream::start();
+    let ids = ["3f2b8c1e-9d4a-4e7b-a1c5-0b6d2f8e7a93", "3f2b8c1e-9d4a-4e7b-a1c5-0b6d2f8e7a94"];
+    let [first, second] = [(); 2].map(|()| {
+        let sordino = Sordino::before(upstream.address);
+        let (records, ran) = record(&sordino, &["--count", "3", "--redact", "user_id"], || {
+            sordino.decide_all(
+                [0, 1, 0]
+                    .map(|at| json!({"user_id": ids[at], "session": {"userId": 1}}).to_string()),
+            );
+        });
+        ran.exits(0).says("Kept in clear: `session.userId`");
+        records
+            .iter()
+            .map(|it| json_body(it)["user_id"].as_str().unwrap().to_owned())
+            .collect::<Vec<_>>()
+    });
+    assert!(first[0] == first[2] && first[0] != first[1] && first[0] != second[0]);
+    let shape = |id: &str| (id.replace(|it: char| it.is_ascii_hexdigit(), "x"), id.as_bytes()[14]);
+    assert!(first.iter().all(|it| shape(it) == shape(ids[0]) && it[..8] != ids[0][..8]));
 }
 
 #[test]
@@ -83,7 +145,6 @@ fn a_redacted_value_appears_nowhere_and_what_cannot_be_redacted_is_left_out() {
     let upstream = Upstream::start();
     let sordino = Sordino::with(upstream.address, no_route());
     let body = r#"{"session":{"user_id":"SECRET", "user_\u0069d":["SECRET"]},"n":1.10,"session":[{"userId":77777}],"session.user_id":"77777"}"#;
-    let redacted = r#"{"session":{"user_id":"redacted", "user_\u0069d":[]},"n":1.10,"session":[{"userId":0}],"session.user_id":"0"}"#;
     let places = ["--redact", "session.user_id", "--redact", "query:u", "--redact", "sesion.ip"];
     let (records, ran) = record(&sordino, &[&["--count", "2"], &places[..]].concat(), || {
         for (headers, body) in [
@@ -99,13 +160,15 @@ fn a_redacted_value_appears_nowhere_and_what_cannot_be_redacted_is_left_out() {
         sordino.call(post_to("/a?%75=SECRET&b=1&u=SECRET", "", body));
         sordino.call(post("content-encoding: gzip\r\n", gzip(body)));
     });
-    assert_eq!(records[0]["path"], "/a?%75=redacted&b=1&u=redacted");
-    assert_eq!(
-        [records[0]["body"].as_str().unwrap(), &gunzip(&binary(&records[1]))],
-        [redacted; 2]
-    );
+    let text = records[0]["body"].as_str().unwrap();
+    let stand_in = |after: &str, length| &text[text.find(after).unwrap() + after.len()..][..length];
+    let (word, number) = (stand_in(r#""user_id":""#, 6), stand_in(r#""userId":"#, 5));
+    assert!(word != "SECRET" && number != "77777");
+    assert_eq!(records[0]["path"], format!("/a?%75={word}&u={word}"));
+    let redacted = body.replace("SECRET", word).replace("77777", number);
+    assert_eq!([text, &gunzip(&binary(&records[1]))], [&redacted; 2]);
     assert_eq!(upstream.take()[6].text(), body, "the service still gets the real value");
-    ran.exits(0).says("6 could not be redacted").says("No record has `sesion.ip`");
+    ran.exits(0).says("5 could not be redacted").says("No record has `sesion.ip`");
 }
 
 #[test]
@@ -114,9 +177,14 @@ fn in_a_batch_a_path_holds_in_each_item_and_at_the_root() {
     for each in ["all", "$.all"] {
         let sordino = Sordino::with(upstream.address, json!({"decision": {"each": each}}));
         let (records, _) = record(&sordino, &["--count", "1", "--redact", "user"], || {
-            sordino.decide(r#"{"user":7,"all":[{"user":8},{"user":9}]}"#);
+            sordino.decide(r#"{"user":777,"all":[{"user":777},{"user":777}]}"#);
         });
-        assert_eq!(records[0]["body"], r#"{"user":0,"all":[{"user":0},{"user":0}]}"#);
+        let user = json_body(&records[0])["user"].take();
+        assert_ne!(user, 777);
+        assert_eq!(
+            json_body(&records[0]),
+            json!({"user": user, "all": [{"user": user}, {"user": user}]})
+        );
     }
 }
 
@@ -132,8 +200,33 @@ fn protobuf_is_redacted_by_its_schema_in_every_occurrence() {
         sordino.call(post_to("/twirp/other.Service/Decide", headers, body));
         sordino.call(post_to("/twirp/ads.v1.AdLoad/Decide", headers, body));
     });
-    assert_eq!(binary(&records[0]), b"\x12\x08redacted\x1a\x01v");
+    let recorded = binary(&records[0]);
+    assert!(
+        matches!(&recorded[..], [0x12, 6, word @ .., 0x1a, 1, b'v'] if word.len() == 6 && word != b"SECRET")
+    );
     ran.exits(0).says("1 could not be redacted");
+}
+
+#[test]
+fn protobufs_secrets_are_found_by_their_names_in_the_schema_and_in_maps() {
+    let upstream = Upstream::start();
+    let sordino = Sordino::with(upstream.address, no_route());
+    let directory = tempfile::tempdir().unwrap();
+    let schema = directory.path().join("a.proto");
+    let source = "syntax = 'proto3'; package a; service S { rpc M(R) returns (R); }
+        message R { string api_key = 1; map<string, string> labels = 2; R next = 3; string kept = 4; }";
+    std::fs::write(&schema, source).unwrap();
+    let (records, ran) =
+        record(&sordino, &["--count", "1", "--proto", schema.to_str().unwrap()], || {
+            let body =
+                "\x12\x0f\x0a\x05token\x12\x06SECRET\x1a\x08\x0a\x06SECRET\x22\x04KEPT\x48\x01";
+            sordino.call(post_to("/a.S/M", "content-type: application/proto\r\n", body));
+        });
+    let recorded = String::from_utf8(binary(&records[0])).unwrap();
+    assert!(recorded.contains("KEPT") && !recorded.contains("SECRET") && recorded.len() == 35);
+    ran.exits(0)
+        .says("Redacted: `labels.token`, `next.api_key`")
+        .says("1 could not be read in full");
 }
 
 #[test]

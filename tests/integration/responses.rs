@@ -61,6 +61,10 @@ fn each_valid_form_arrives_whole_and_its_connection_is_reused_only_if_that_is_sa
         let mut wire = sordino.connect();
         let first = wire.call(GET);
         assert_eq!((first.status(), first.text(), first.complete), (200, "hi", true), "{response}");
+        assert_eq!(first.header("connection") == Some("close"), response.contains("Close"));
+        if response.contains("Close") {
+            wire = sordino.connect();
+        }
         assert_eq!(
             (wire.call(post("", FIXED)).text(), upstream.accepted()),
             ("ok", connections),

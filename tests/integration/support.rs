@@ -10,7 +10,7 @@ mod wire;
 use std::time::{Duration, Instant};
 
 pub use collector::{Collector, Reply, attribute, hex};
-pub use frames::GoingAway;
+pub use frames::{GoingAway, RawCaller};
 pub use http2::{Called, Http2Client, Http2Server, RUNTIME, StreamBody, grpc_request, stream_body};
 pub use process::{Ran, Sordino, accounted, cli, cli_with, config, events, file, merged};
 pub use upstream::{OK, Upstream, unused_address};
@@ -33,6 +33,11 @@ pub const PARTIAL: &str = r#"{"policy_variant":"thompson_v1","posteriors":{"no_a
 /// A fixed variant's request of exactly `size` bytes.
 pub fn padded(size: usize) -> String {
     format!(r#"{{"policy_variant":"fixed_v1","pad":"{}"}}"#, "x".repeat(size - 38))
+}
+
+pub fn refuses(address: std::net::SocketAddr) -> bool {
+    let refusal = std::net::TcpStream::connect(address).err();
+    refusal.is_some_and(|error| error.kind() == std::io::ErrorKind::ConnectionRefused)
 }
 
 /// Waits until `probe` gives something.

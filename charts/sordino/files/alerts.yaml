@@ -84,9 +84,21 @@ groups:
         annotations:
           summary: '{{ $value | humanizePercentage }} of the requests fail at the service: {{ $labels.reason }}'
           runbook: >-
-            Read the upstream_error log lines. For connect, the app is down or on another port; for
-            timeout, it is overloaded. For closed, it crashed, or its keep-alive time-out is below
-            upstream.idle_timeout.
+            Read the upstream_error log lines. For connect and timeout, the app is overloaded or
+            has just stopped. For closed, it crashed, or upstream.idle_timeout is set above its
+            keep-alive time-out.
+
+      - alert: SordinoUpstreamDown
+        expr: |
+          min by (namespace, job, instance) (sordino_upstream_up{SELECTOR}) == 0
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: 'The service in {{ $labels.instance }} refuses connections, and so does sordino'
+          runbook: >-
+            Refused callers are not counted anywhere. The upstream_down log line has the error.
+            Check that the app's container is running, and that it listens where upstream.url says.
 
       - alert: SordinoReloadFailed
         expr: |
@@ -127,7 +139,7 @@ groups:
             (sordino_build_info{SELECTOR} and on (job) avg by (job) (
               sum by (job, instance) (rate(sordino_responses_total{SELECTOR}[5m]))
             ) > 0.33)
-          )
+          ) unless on (job, instance) sordino_upstream_up{SELECTOR} == 0
         for: 15m
         labels:
           severity: warning

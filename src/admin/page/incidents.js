@@ -57,6 +57,10 @@ function unruled(findings, now) {
 
 function service({ upstream, now, window_seconds }) {
   if (upstream.health !== "failing") return null;
+  if (upstream.down) {
+    return notice("bad", "The service is down",
+      paragraph(since(upstream.began, now), name(upstream.down)), fact("What to do", upstream.cause));
+  }
   return notice("bad", "The service is failing",
     paragraph(upstream.began && since(upstream.began, now),
       `In the last ${window_seconds} s, ${count(upstream.server_errors)} of ${count(upstream.responses)} `,
@@ -66,8 +70,8 @@ function service({ upstream, now, window_seconds }) {
 
 function judgingNothing({ judging_nothing: it, now }) {
   return it && notice("bad", "sordino is judging nothing",
-    paragraph(since(it.began, now), it.path ? "The commonest path is " : "The commonest reason is ",
-      name(it.path ?? it.reason), "."),
+    paragraph(since(it.began, now), it.path && ["The commonest path is ", name(it.path), "."],
+      it.reason && ["The commonest reason is ", name(it.reason), "."]),
     fact("What to do", it.cause));
 }
 

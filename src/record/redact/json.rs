@@ -3,81 +3,123 @@
 use std::ops::Range;
 
 use jiter::{Jiter, Peek};
+use serde_json::Value;
 
-use super::{below, stand_in};
+use super::secrets;
+use super::walk::Walk;
 use crate::codec::json::BOM;
 
-const MAX_DEPTH: usize = 64;
+const MAX_DEPTH: usize = 200;
 
-type Replacements = Vec<(Range<usize>, String)>;
+/// Whether it begins as an object or an array does.
+pub(super) fn seems_to_be(text: &[u8]) -> bool {
+    matches!(text.strip_prefix(BOM).unwrap_or(text).trim_ascii_start(), [b'{' | b'[', ..])
+}
 
-/// The text with each value at `path` replaced, and whether it had any.
-pub(super) fn redact(text: &[u8], path: &str) -> Option<(Vec<u8>, bool)> {
-    let text = text.strip_prefix(BOM).unwrap_or(text);
-    let (mut json, mut found) = (Jiter::new(text).with_allow_inf_nan(), Replacements::new());
-    let peek = json.peek().ok()?;
-    find(&mut json, peek, path, 0, &mut found)?;
-    json.finish().ok()?;
+/// Gives nothing unless it is one object or array that can be read to its end.
+pub(super) fn redact(text: &[u8], walk: &mut Walk<'_>) -> Option<Vec<u8>> {
+    redact_at(text.strip_prefix(BOM).unwrap_or(text), walk, 0)
+}
+
+fn redact_at(text: &[u8], walk: &mut Walk<'_>, depth: usize) -> Option<Vec<u8>> {
+    let json = Jiter::new(text).with_allow_inf_nan();
+    let mut reader = Reader { text, json, replacements: Vec::new() };
+    let peek = reader.json.peek().ok().filter(|_| seems_to_be(text))?;
+    reader.value(peek, walk, depth)?;
+    reader.json.finish().ok()?;
 
     let (mut redacted, mut copied) = (Vec::with_capacity(text.len()), 0);
-    for (range, replacement) in &found {
+    for (range, replacement) in &reader.replacements {
         redacted.extend(&text[copied..range.start]);
         redacted.extend(replacement.bytes());
         copied = range.end;
     }
     redacted.extend(&text[copied..]);
-    Some((redacted, !found.is_empty()))
+    Some(redacted)
 }
 
-/// A path leads through each item of an array, and through every copy of a key.
-fn find(
-    json: &mut Jiter<'_>,
-    peek: Peek,
-    path: &str,
+/// Gives the string's replacement, if it holds JSON with a secret in it. Gives nothing at all if a
+/// value that has to go may be in it and cannot be reached.
+pub(super) fn redact_string(
+    text: &str,
+    walk: &mut Walk<'_>,
     depth: usize,
-    found: &mut Replacements,
-) -> Option<()> {
-    match peek {
-        _ if depth > MAX_DEPTH => return None,
-        _ if path.is_empty() => {
-            let start = json.current_index();
-            json.known_skip(peek).ok()?;
-            found.push((start..json.current_index(), replacement(json.slice_to_current(start))?));
-        }
-        Peek::Array => {
-            let mut item = json.known_array().ok()?;
-            while let Some(peek) = item {
-                find(json, peek, path, depth + 1, found)?;
-                item = json.array_step().ok()?;
-            }
-        }
-        Peek::Object => {
-            let mut key = json.known_object().ok()?;
-            while let Some(rest) = key.map(|key| below(path, key)) {
-                let peek = json.peek().ok()?;
-                match rest {
-                    Some(rest) => find(json, peek, rest, depth + 1, found)?,
-                    None => json.known_skip(peek).ok()?,
-                }
-                key = json.next_key().ok()?;
-            }
-        }
-        // The path may go on in JSON that the string holds.
-        Peek::String if json.known_str().ok()?.contains('{') => return None,
-        Peek::String => {}
-        _ => json.known_skip(peek).ok()?,
+) -> Option<Option<String>> {
+    if walk.replaces() {
+        return Some(Some(walk.stand_in(text)));
     }
-    Some(())
+    if text.contains('{') && walk.leads_on(None) {
+        return None;
+    }
+    if walk.is_read()
+        || !(seems_to_be(text.as_bytes()) && secrets::is_mentioned_in(text.as_bytes()))
+    {
+        return Some(None);
+    }
+    // Text that only begins like JSON may still hold a secret, so all of it goes.
+    let inner =
+        redact_at(text.as_bytes(), walk, depth + 1).and_then(|it| String::from_utf8(it).ok());
+    Some(Some(inner.unwrap_or_else(|| walk.stand_in_unparsed(text))).filter(|inner| inner != text))
 }
 
-fn replacement(value: &[u8]) -> Option<String> {
-    Some(match value {
-        [b'"', ..] => format!("\"{}\"", stand_in(Jiter::new(value).next_str().ok()?)),
-        [b'{', ..] => "{}".into(),
-        [b'[', ..] => "[]".into(),
-        b"null" => "null".into(),
-        b"true" | b"false" => "false".into(),
-        _ if value.iter().all(|byte| matches!(byte, b'-' | b'0'..=b'9')) => "0".into(),
-        _ => "0.0".into(),
-    })
+struct Reader<'t> {
+    text: &'t [u8],
+    json: Jiter<'t>,
+    replacements: Vec<(Range<usize>, String)>,
+}
+
+impl Reader<'_> {
+    /// A path leads through each item of an array, and through every copy of a key.
+    fn value(&mut self, peek: Peek, walk: &mut Walk<'_>, depth: usize) -> Option<()> {
+        let start = self.json.current_index();
+        let replacement = match peek {
+            _ if depth > MAX_DEPTH => return None,
+            Peek::Array => {
+                let mut item = self.json.known_array().ok()?;
+                while let Some(peek) = item {
+                    self.value(peek, walk, depth + 1)?;
+                    item = self.json.array_step().ok()?;
+                }
+                None
+            }
+            Peek::Object => return self.members(walk, depth),
+            Peek::String => redact_string(self.json.known_str().ok()?, walk, depth)?.map(quoted),
+            _ => {
+                self.json.known_skip(peek).ok()?;
+                match str::from_utf8(self.json.slice_to_current(start)).ok()? {
+                    _ if !walk.replaces() => None,
+                    "null" | "false" | "NaN" | "Infinity" | "-Infinity" => None,
+                    // Two values cannot be told apart without giving them away.
+                    "true" => {
+                        walk.has_replaced = true;
+                        Some("false".into())
+                    }
+                    number => Some(walk.stand_in(number)),
+                }
+            }
+        };
+        self.replacements.extend(replacement.map(|it| (start..self.json.current_index(), it)));
+        Some(())
+    }
+
+    fn members(&mut self, walk: &mut Walk<'_>, depth: usize) -> Option<()> {
+        let mut before = self.json.current_index();
+        let mut next = self.json.known_object().ok()?.map(str::to_owned);
+        while let Some(key) = next {
+            if let Some(stand_in) = walk.stand_in_key(&key) {
+                let read = &self.text[before..self.json.current_index()];
+                let (first, last) = (memchr::memchr(b'"', read)?, memchr::memrchr(b'"', read)?);
+                self.replacements.push((before + first..before + last + 1, quoted(stand_in)));
+            }
+            let peek = self.json.peek().ok()?;
+            walk.below(&key, |walk| self.value(peek, walk, depth + 1))?;
+            before = self.json.current_index();
+            next = self.json.next_key().ok()?.map(str::to_owned);
+        }
+        Some(())
+    }
+}
+
+fn quoted(text: String) -> String {
+    Value::String(text).to_string()
 }

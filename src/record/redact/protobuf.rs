@@ -1,61 +1,92 @@
 //! Redacts a decoded message. Decoding has already dropped the occurrences that a later one beats.
 
+use std::str::FromStr;
+
 use prost_reflect::{DynamicMessage, MapKey, ReflectMessage, Value};
 
-use super::{STAND_IN, below};
+use super::json::redact_string;
+use super::walk::Walk;
 
-/// Says whether there was a value at `path`. Gives nothing if the path cannot be followed.
-pub(super) fn redact(message: &mut DynamicMessage, path: &str) -> Option<bool> {
+/// Gives nothing if a path cannot be followed.
+pub(super) fn redact(message: &mut DynamicMessage, walk: &mut Walk<'_>) -> Option<()> {
     let kind = message.descriptor();
-    let field = kind.fields().find_map(|field| {
-        let rest = below(path, field.name()).or_else(|| below(path, field.json_name()))?;
-        Some((field, rest))
-    });
-    match field {
-        // `Struct` and `Any` hold fields that no schema shows.
-        _ if kind.package_name() == "google.protobuf" => None,
-        Some((field, rest)) if message.has_field(&field) => {
-            within(message.get_field_mut(&field), rest)
+    match kind.full_name() {
+        // What it packs has a schema of its own.
+        "google.protobuf.Any" if !walk.replaces() => return walk.skip(),
+        "google.protobuf.Any" => {
+            walk.has_replaced = true;
+            message.clear_field_by_name("value");
+            return Some(());
         }
-        Some(_) => Some(false),
-        // A schema may declare only some fields, and the value could be among the others.
-        None => message.unknown_fields().next().is_none().then_some(false),
+        // A `Struct`'s keys are not where a path expects them.
+        _ if kind.package_name() == "google.protobuf" && walk.leads_on(None) => return None,
+        _ => {}
     }
+    if walk.replaces() {
+        walk.has_replaced |= message.take_unknown_fields().count() > 0;
+    } else if message.unknown_fields().next().is_some() {
+        // A schema may declare only some fields, and a place could be among the others.
+        walk.has_skipped = true;
+        let names = kind.fields().flat_map(|it| [it.name().to_owned(), it.json_name().to_owned()]);
+        if walk.leads_past(&names.collect::<Vec<_>>()) {
+            return None;
+        }
+    }
+    for (field, value) in message.fields_mut() {
+        let name =
+            if walk.leads_on(Some(field.json_name())) { field.json_name() } else { field.name() };
+        walk.below(name, |walk| within(value, walk))?;
+    }
+    Some(())
 }
 
-fn within(value: &mut Value, path: &str) -> Option<bool> {
+fn within(value: &mut Value, walk: &mut Walk<'_>) -> Option<()> {
     match value {
-        _ if path.is_empty() => {
-            replace(value);
-            Some(true)
+        Value::Message(message) => redact(message, walk)?,
+        Value::List(items) => items.iter_mut().try_for_each(|item| within(item, walk))?,
+        Value::Map(entries) => {
+            for (mut key, mut value) in std::mem::take(entries) {
+                let name = match &mut key {
+                    MapKey::String(name) => {
+                        let stand_in = walk.stand_in_key(name).unwrap_or_else(|| name.clone());
+                        std::mem::replace(name, stand_in)
+                    }
+                    MapKey::Bool(flag) => flag.to_string(),
+                    MapKey::I32(number) => replace(number, walk)?,
+                    MapKey::I64(number) => replace(number, walk)?,
+                    MapKey::U32(number) => replace(number, walk)?,
+                    MapKey::U64(number) => replace(number, walk)?,
+                };
+                walk.below(&name, |walk| within(&mut value, walk))?;
+                entries.insert(key, value);
+            }
         }
-        Value::Message(message) => redact(message, path),
-        Value::List(items) => {
-            items.iter_mut().try_fold(false, |found, item| Some(within(item, path)? || found))
-        }
-        Value::Map(entries) => entries.iter_mut().try_fold(false, |found, (key, value)| {
-            let MapKey::String(key) = key else { return None };
-            Some(below(path, key).map_or(Some(false), |rest| within(value, rest))? || found)
-        }),
         // The path may go on in what these hold.
-        Value::String(_) | Value::Bytes(_) => None,
-        _ => Some(false),
+        Value::String(_) | Value::Bytes(_) if !walk.replaces() && walk.leads_on(None) => {
+            return None;
+        }
+        Value::String(text) => redact_string(text, walk, 0)?.into_iter().for_each(|it| *text = it),
+        _ if !walk.replaces() => {}
+        Value::Bytes(bytes) => *bytes = walk.stand_in_bytes(bytes).into(),
+        Value::Bool(flag) => walk.has_replaced |= std::mem::take(flag),
+        // No other number is sure to be one of its values.
+        Value::EnumNumber(number) => walk.has_replaced |= std::mem::take(number) != 0,
+        Value::I32(number) => drop(replace(number, walk)?),
+        Value::I64(number) => drop(replace(number, walk)?),
+        Value::U32(number) => drop(replace(number, walk)?),
+        Value::U64(number) => drop(replace(number, walk)?),
+        Value::F32(number) => drop(replace(number, walk)?),
+        Value::F64(number) => drop(replace(number, walk)?),
     }
+    Some(())
 }
 
-fn replace(value: &mut Value) {
-    match value {
-        Value::String(text) => *text = STAND_IN.into(),
-        Value::Bytes(bytes) => *bytes = STAND_IN.into(),
-        Value::Message(message) => *message = DynamicMessage::new(message.descriptor()),
-        Value::List(items) => items.clear(),
-        Value::Map(entries) => entries.clear(),
-        Value::Bool(flag) => *flag = false,
-        Value::I32(number) | Value::EnumNumber(number) => *number = 0,
-        Value::I64(number) => *number = 0,
-        Value::U32(number) => *number = 0,
-        Value::U64(number) => *number = 0,
-        Value::F32(number) => *number = 0.0,
-        Value::F64(number) => *number = 0.0,
+/// Gives the number as it was. Its stand-in is the one that it would have in JSON, which fits every
+/// type of integer that it fits itself.
+fn replace<N: ToString + FromStr>(number: &mut N, walk: &mut Walk<'_>) -> Option<String> {
+    let text = number.to_string();
+    if walk.replaces() && text.ends_with(|last: char| last.is_ascii_digit()) {
+        *number = walk.stand_in(&text).parse().ok()?;
     }
+    Some(text)
 }

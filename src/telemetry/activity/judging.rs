@@ -11,12 +11,15 @@ use crate::telemetry::commonest::Commonest;
 use crate::telemetry::{Telemetry, timestamp};
 
 const MIN_POSTS: u64 = 20;
+/// A path may hold a token. One is named only if this many POSTs have it, and a fifth of them all.
+const MIN_POSTS_TO_NAME: u64 = 10;
 
 #[derive(Debug, Clone, Serialize)]
 pub struct JudgingNothing {
     /// In the window in which there last were enough.
     posts: u64,
-    /// The commonest path that matched no route, or else the commonest reason not to inspect.
+    /// The commonest path that matched no route, if it is common; or else the commonest reason not
+    /// to inspect.
     path: Option<String>,
     reason: Option<Uninspected>,
     cause: String,
@@ -89,10 +92,17 @@ impl Watch {
             Uninspected::VARIANTS.iter().max_by_key(count).copied().filter(|_| !is_unmatched);
         let mut paths = Commonest::default();
         window().for_each(|second| paths.merge(&second.paths));
-        let path = paths.top().first().filter(|_| is_unmatched).map(|it| it.name.to_string());
+        let is_common = |count| is_unmatched && count >= MIN_POSTS_TO_NAME.max(posts / 5);
+        let path =
+            paths.top().first().filter(|it| is_common(it.count)).map(|it| it.name.to_string());
         let cause = match reason {
             Some(reason) => {
                 format!("They are forwarded uninspected, because {}.", reason.describe())
+            }
+            None if path.is_none() => {
+                "They match no route, and no path is common. If the paths hold an id, \
+                give `paths` a template such as /v1/{id}/decide."
+                    .into()
             }
             None => "They match no route. Compare the path with `paths` in the config.".into(),
         };

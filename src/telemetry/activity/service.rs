@@ -1,10 +1,11 @@
-//! The service's health, as far as its answers to callers show it.
+//! The service's health, as far as its port and its answers to callers show it.
 
 use std::time::{Duration, SystemTime};
 
 use serde::Serialize;
 
 use super::{Samples, Tick, WINDOW};
+use crate::telemetry::outages::Outage;
 use crate::telemetry::{Fault, Origin, Telemetry, timestamp};
 
 /// The service hangs if it answers no POST for this long while one waits, or several give up.
@@ -31,6 +32,8 @@ pub struct ServiceHealth {
     waiting: u64,
     began: Option<String>,
     cause: Option<&'static str>,
+    /// Why no connection can be made, while none can.
+    down: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, Default)]
@@ -41,6 +44,8 @@ pub(super) struct Totals {
     posts_answered: u64,
     posts_abandoned: u64,
     posts_waiting: u64,
+    /// It refuses connections, after it had accepted them.
+    has_gone: bool,
 }
 
 impl Totals {
@@ -60,6 +65,7 @@ impl Totals {
             posts_answered: answered,
             posts_abandoned: abandoned,
             posts_waiting: posts.forwarded.get().saturating_sub(answered + failed + abandoned),
+            has_gone: telemetry.outage().is_some_and(|outage| !outage.is_first),
         }
     }
 
@@ -85,13 +91,14 @@ impl Watch {
     ) -> Option<(SystemTime, SystemTime)> {
         self.samples.push(totals);
         let (before, now) = (self.samples.ago(1), self.samples.ago(0));
-        let is_bad = Self::mostly_fails(before, now);
+        let has_gone = now.has_gone;
+        let is_bad = has_gone || Self::mostly_fails(before, now);
         if is_bad || self.hangs() {
             let began =
                 if is_bad { tick.start } else { tick.end - Duration::from_secs(HANG_SECONDS) };
             self.trouble.get_or_insert((began, began)).1 = tick.end;
         }
-        let is_failing = self.judge().0 == Health::Failing;
+        let is_failing = has_gone || self.judge().0 == Health::Failing;
         self.has_been_failing |= is_failing;
         if is_failing || is_bad {
             return None;
@@ -140,16 +147,22 @@ impl Watch {
         }
     }
 
-    pub(super) fn health(&self) -> ServiceHealth {
-        let ((then, now), (health, cause)) = (self.samples.ends(), self.judge());
+    pub(super) fn health(&self, outage: Option<Outage>) -> ServiceHealth {
+        let down = "The service refuses connections, and so does sordino. Check that its container \
+                    is running, and that it listens where upstream.url says.";
+        let (health, cause) =
+            if outage.is_some() { (Health::Failing, Some(down)) } else { self.judge() };
+        let trouble = self.trouble.filter(|_| health == Health::Failing).map(|(began, _)| began);
+        let (then, now) = self.samples.ends();
         ServiceHealth {
             health,
             responses: now.responses - then.responses,
             errors: now.errors - then.errors,
             server_errors: now.server_errors - then.server_errors,
             waiting: now.posts_waiting,
-            began: self.trouble.filter(|_| health == Health::Failing).map(|it| timestamp(it.0)),
+            began: outage.as_ref().map(|outage| outage.began).or(trouble).map(timestamp),
             cause,
+            down: outage.map(|outage| outage.error),
         }
     }
 }

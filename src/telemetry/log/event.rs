@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -75,6 +75,15 @@ pub enum Event {
         fault: Fault,
         suppressed: u64,
     },
+    /// `outages` counts from the start.
+    UpstreamDown {
+        error: String,
+        outages: u64,
+    },
+    UpstreamUp {
+        down_for: Duration,
+        outages: u64,
+    },
     Reloaded {
         mode: Mode,
     },
@@ -142,6 +151,14 @@ impl Event {
                 Level::ERROR,
                 "error_summary",
                 json!({"of": fault.event(), "reason": <&str>::from(fault), "suppressed": suppressed}),
+            ),
+            Self::UpstreamDown { error, outages } => {
+                (Level::WARN, "upstream_down", json!({"error": error, "outages": outages}))
+            }
+            Self::UpstreamUp { down_for, outages } => (
+                Level::INFO,
+                "upstream_up",
+                json!({"down_ms": down_for.as_millis() as u64, "outages": outages}),
             ),
             Self::Reloaded { mode } => (Level::INFO, "reloaded", json!({"mode": mode})),
             Self::ConfigWarning { warnings } => {

@@ -106,7 +106,7 @@ impl Exporter {
         telemetry.counters.spans_exported.add(count - lost);
         if lost > 0 {
             telemetry.counters.spans_dropped.add(lost);
-            let error = io::Error::other(format!("{}: {cause}", self.transport.endpoint()));
+            let error = io::Error::other(format!("{}: {cause}", self.transport.origin()));
             telemetry.fault(Fault::Export, &error);
         }
     }

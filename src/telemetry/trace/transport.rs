@@ -93,10 +93,8 @@ impl Transport {
         Self { settings: settings.clone(), url, headers, client: None }
     }
 
-    /// The endpoint without its query, which may hold a key.
-    pub(super) fn endpoint(&self) -> String {
-        let endpoint = self.settings.endpoint.to_string();
-        endpoint.split('?').next().unwrap_or_default().into()
+    pub(super) fn origin(&self) -> String {
+        self.settings.origin()
     }
 
     pub(super) fn encode(&self, request: &ExportTraceServiceRequest) -> Bytes {

@@ -2,6 +2,7 @@
 
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
 use http::{HeaderMap, Response, StatusCode};
@@ -9,7 +10,7 @@ use http_body::Frame;
 use tokio::io::{AsyncRead, AsyncWrite};
 
 use super::decoder::{Decoder, Step};
-use super::head;
+use super::head::{self, Ending};
 use super::writer::Writer;
 use crate::config::settings::HeadLimits;
 use crate::upstream::{Error, ErrorKind};
@@ -31,11 +32,13 @@ pub(super) struct Conditions {
 pub(super) struct Connection<S> {
     pub(super) socket: S,
     pub(super) writer: Writer,
+    /// As the latest response has them.
+    pub(super) ending: Ending,
+    pub(super) stated_reuse: Option<Duration>,
     limits: HeadLimits,
     unread: BytesMut,
     read_size: usize,
     decoder: Decoder,
-    keeps_alive: bool,
     sent_fin: bool,
 }
 
@@ -48,7 +51,8 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
             unread: BytesMut::new(),
             read_size: LEAST_READ,
             decoder: Decoder::Done,
-            keeps_alive: false,
+            ending: Ending::Unannounced,
+            stated_reuse: None,
             sent_fin: false,
         }
     }
@@ -107,10 +111,13 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
             }
             if let Some(head) = head::parse(&mut self.unread, spare, is_head, self.limits)? {
                 let status = head.response.status();
-                // uvicorn closes the connection after an unhandled error, and does not say so.
-                self.keeps_alive = head.keeps_alive && status != StatusCode::INTERNAL_SERVER_ERROR;
-                self.decoder = head.decoder;
-                if status.as_u16() >= 400 && !head.keeps_alive {
+                self.ending = match (head.ending, status) {
+                    // uvicorn closes the connection after an unhandled error, and does not say so.
+                    (Ending::None, StatusCode::INTERNAL_SERVER_ERROR) => Ending::Unannounced,
+                    (ending, _) => ending,
+                };
+                (self.decoder, self.stated_reuse) = (head.decoder, head.stated_reuse);
+                if status.as_u16() >= 400 && head.ending != Ending::None {
                     self.writer.give_up();
                 }
                 return Poll::Ready(Ok(head.response));
@@ -161,8 +168,10 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
 
     /// Frees the buffers of a whole exchange, and says whether another may follow it.
     pub(super) fn make_idle(&mut self) -> bool {
-        let reusable =
-            self.keeps_alive && !self.sent_fin && self.writer.is_whole() && self.unread.is_empty();
+        let reusable = self.ending == Ending::None
+            && !self.sent_fin
+            && self.writer.is_whole()
+            && self.unread.is_empty();
         self.writer = Writer::default();
         if self.read_size > LEAST_READ {
             (self.unread, self.read_size) = (BytesMut::new(), LEAST_READ);

@@ -1,6 +1,7 @@
 //! Parses a response's head, and works out where its body ends (RFC 9112, section 6.3).
 
 use std::mem::MaybeUninit;
+use std::time::Duration;
 
 use bytes::{Buf, BytesMut};
 use http::header::{CONNECTION, CONTENT_LENGTH, TRANSFER_ENCODING};
@@ -11,7 +12,7 @@ use hyper::ext::ReasonPhrase;
 use super::decoder::Decoder;
 use crate::config::settings::HeadLimits;
 use crate::protocol::{has_other_coding, lists};
-use crate::upstream::{Error, ErrorKind};
+use crate::upstream::{Error, ErrorKind, keep_alive};
 
 /// Room on the stack. A head with more is parsed again, with room on the heap.
 const USUAL_HEADERS: usize = 32;
@@ -19,7 +20,19 @@ const USUAL_HEADERS: usize = 32;
 pub(super) struct Head {
     pub(super) response: Response<()>,
     pub(super) decoder: Decoder,
-    pub(super) keeps_alive: bool,
+    pub(super) ending: Ending,
+    /// How long the connection may be idle, if the service has said when it closes one.
+    pub(super) stated_reuse: Option<Duration>,
+}
+
+/// Whether the connection ends with this response.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Ending {
+    None,
+    /// The response's version or framing lets nothing follow it.
+    Unannounced,
+    /// By `Connection: close`.
+    Announced,
 }
 
 /// Takes a whole head from `unread`, if one is there, and skips interim ones other than 101.
@@ -71,6 +84,7 @@ fn read(
     let status =
         StatusCode::from_u16(parsed.code.unwrap_or_default()).map_err(|_| "an invalid status")?;
     let (mut length, mut chunked, mut has_connection) = (None, false, false);
+    let mut has_keep_alive = false;
     for header in parsed.headers.iter() {
         let (name, value) = field(header).ok_or("an invalid header")?;
         if name == CONTENT_LENGTH {
@@ -83,6 +97,7 @@ fn read(
         }
         chunked |= name == TRANSFER_ENCODING;
         has_connection |= name == CONNECTION;
+        has_keep_alive |= name.as_str() == "keep-alive";
         headers.append(name, value);
     }
     if chunked && (has_other_coding(&headers) || !lists(&headers, &TRANSFER_ENCODING, "chunked")) {
@@ -100,8 +115,14 @@ fn read(
     };
     let says = |option| has_connection && lists(&headers, &CONNECTION, option);
     let keeps_alive = (parsed.version == Some(1) || says("keep-alive"))
-        && !(says("close") || is_ambiguous || decoder == Decoder::UntilClosed)
+        && !(is_ambiguous || decoder == Decoder::UntilClosed)
         && status != StatusCode::SWITCHING_PROTOCOLS;
+    let ending = match keeps_alive {
+        _ if says("close") => Ending::Announced,
+        true => Ending::None,
+        false => Ending::Unannounced,
+    };
+    let stated_reuse = has_keep_alive.then(|| keep_alive::stated(&headers)).flatten();
 
     let mut response = Response::new(());
     (*response.status_mut(), *response.headers_mut()) = (status, headers);
@@ -111,7 +132,7 @@ fn read(
             .extensions_mut()
             .insert(ReasonPhrase::try_from(reason.as_bytes()).map_err(|_| "an invalid reason")?);
     }
-    Ok(Head { response, decoder, keeps_alive })
+    Ok(Head { response, decoder, ending, stated_reuse })
 }
 
 /// A folded value is put on one line.

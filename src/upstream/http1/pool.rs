@@ -1,61 +1,134 @@
 //! Idle connections to the service.
-//!
-//! They are kept for less time than servers keep them (gunicorn 2 s, uvicorn 5 s): a POST that
-//! is written just as the server closes is lost, and cannot safely be sent again.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::time::Instant;
+use std::task::{Context, Wake, Waker};
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::time::timeout;
 
 use super::Open;
 use crate::config::settings;
-use crate::upstream::dial::{Dialer, is_quiet};
+use crate::upstream::stream::{is_quiet, poll_ended};
+use crate::upstream::{Dialer, Origin};
 
 /// Only a pool that callers share can reach this.
 const MAX_IDLE: usize = 1024;
+/// A pool with many connections is swept no more often than this for those that expire.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(50);
 
-/// The connections, each with the end of its idle time, oldest first.
+pub(in crate::upstream) struct Pool {
+    idle: Mutex<Idle>,
+    /// Asks for a sweep. Each idle socket holds `waker`, which does the same.
+    changed: Arc<Changed>,
+    waker: Waker,
+}
+
 #[derive(Default)]
-pub(in crate::upstream) struct Pool(Mutex<VecDeque<(Box<Open>, Instant)>>);
+struct Idle {
+    /// Each with the start of its idle time, oldest first.
+    connections: VecDeque<(Box<Open>, Instant)>,
+    /// The next sweep will come by itself, so a busy connection need not ask for one.
+    has_timer: bool,
+}
+
+#[derive(Default)]
+struct Changed(Notify);
+
+impl Wake for Changed {
+    fn wake(self: Arc<Self>) {
+        self.0.notify_one();
+    }
+}
+
+impl Default for Pool {
+    fn default() -> Self {
+        let changed = Arc::<Changed>::default();
+        Self { idle: Mutex::default(), waker: changed.clone().into(), changed }
+    }
+}
 
 impl Pool {
     /// The connection that was used last: it is the furthest from the server's time-out.
-    pub(super) fn take(&self, settings: &Arc<settings::Upstream>) -> Option<Box<Open>> {
+    pub(super) fn take(
+        &self,
+        dialer: &Dialer,
+        settings: &Arc<settings::Upstream>,
+        origin: Origin,
+    ) -> Option<Box<Open>> {
         let now = Instant::now();
-        let mut idle = self.0.lock();
-        std::iter::from_fn(|| idle.pop_back()).find_map(|(open, expiry)| {
-            let fit = now < expiry && Arc::ptr_eq(&open.settings, settings);
-            (fit && is_quiet(&open.connection.socket.stream)).then_some(open)
-        })
+        let mut idle = self.idle.lock();
+        let at = idle.connections.iter().rposition(|(open, _)| open.origin == origin)?;
+        let (open, since) = &idle.connections[at];
+        if now - *since < open.reuse_for(dialer)
+            && Arc::ptr_eq(&open.settings, settings)
+            && is_quiet(open.stream())
+        {
+            return idle.connections.remove(at).map(|(open, _)| open);
+        }
+        // The sweep learns from what is no longer fit, and leaves the next candidate.
+        idle.connections.retain(|(open, _)| Arc::ptr_eq(&open.settings, settings));
+        drop(idle);
+        self.sweep(dialer);
+        self.take(dialer, settings, origin)
     }
 
     pub(super) fn put(&self, open: Box<Open>) {
-        let expiry = Instant::now() + open.settings.idle_timeout;
-        let mut idle = self.0.lock();
-        if idle.len() == MAX_IDLE {
-            idle.pop_front();
+        let has_ended = self.has_ended(&open);
+        let mut idle = self.idle.lock();
+        if idle.connections.len() == MAX_IDLE {
+            idle.connections.pop_front();
         }
-        idle.push_back((open, expiry));
+        idle.connections.push_back((open, Instant::now()));
+        if !std::mem::replace(&mut idle.has_timer, true) || has_ended {
+            self.changed.0.notify_one();
+        }
     }
 
-    /// Closes those whose time is up, and those that the service has closed. Says whether any is
-    /// left.
-    pub(in crate::upstream) fn sweep(&self, dialer: &Dialer) -> bool {
-        let now = Instant::now();
-        let mut idle = self.0.lock();
-        idle.retain(|(open, expiry)| {
-            let is_open = is_quiet(&open.connection.socket.stream);
-            if !is_open {
-                dialer.lost_connection();
+    /// If it has not, its end will ask for a sweep.
+    fn has_ended(&self, open: &Open) -> bool {
+        poll_ended(open.stream(), &mut Context::from_waker(&self.waker)).is_ready()
+    }
+
+    /// Sweeps whenever a connection expires or ends. It never ends.
+    pub(in crate::upstream) async fn tend(&self, dialer: &Dialer) {
+        let mut pause = None;
+        loop {
+            match pause {
+                Some(pause) => drop(timeout(pause, self.changed.0.notified()).await),
+                None => self.changed.0.notified().await,
             }
-            is_open && now < *expiry
-        });
-        !idle.is_empty()
+            pause = self.sweep(dialer).map(|pause| pause.max(SHORTEST_PAUSE));
+            self.idle.lock().has_timer = pause.is_some();
+        }
+    }
+
+    /// Removes the connections that are no longer fit. Gives the time until the next expires.
+    fn sweep(&self, dialer: &Dialer) -> Option<Duration> {
+        let (now, mut next) = (Instant::now(), None);
+        let connections = &mut self.idle.lock().connections;
+        for _ in 0..connections.len() {
+            let (open, since) = connections.pop_front()?;
+            let left = open.reuse_for(dialer).saturating_sub(now - since);
+            let is_learned = open.configured_or_stated_reuse().is_none();
+            if self.has_ended(&open) || !is_quiet(open.stream()) {
+                dialer.liveness.doubt();
+                if is_learned && !left.is_zero() {
+                    dialer.keep_alive.closed_after(now - since);
+                }
+            } else if !left.is_zero() {
+                next = Some(left.min(next.unwrap_or(left)));
+                connections.push_back((open, since));
+            } else if is_learned {
+                dialer.keep_alive.retire(open.connection.socket.stream, since);
+            }
+        }
+        next
     }
 
     pub(in crate::upstream) fn clear(&self) {
-        self.0.lock().clear();
+        self.idle.lock().connections.clear();
     }
 }

@@ -7,11 +7,12 @@ use std::task::{Context, Poll, ready};
 
 use bytes::{Buf, Bytes};
 use http::HeaderMap;
-use http::header::{CONTENT_LENGTH, HOST, TRANSFER_ENCODING};
+use http::header::CONTENT_LENGTH;
 use smallvec::SmallVec;
 use tokio::io::AsyncWrite;
 
 use crate::net::Permit;
+use crate::protocol::{last_chunk, put_field};
 use crate::upstream::request::Framing;
 use crate::upstream::{Error, ErrorKind, Request, RequestBody};
 
@@ -64,6 +65,11 @@ impl Writer {
 
     pub(super) fn is_writing(&self) -> bool {
         !self.given_up && (self.has_bytes() || self.body.is_some())
+    }
+
+    /// After a poll: whether the socket has not taken all that there is.
+    pub(super) fn is_blocked(&self) -> bool {
+        !self.given_up && self.has_bytes()
     }
 
     pub(super) fn is_whole(&self) -> bool {
@@ -169,18 +175,9 @@ impl Writer {
     }
 
     fn put_end(&mut self, trailers: Option<&HeaderMap>) {
-        if !self.chunked {
-            return;
+        if self.chunked {
+            self.put(last_chunk(trailers));
         }
-        let mut end = b"0\r\n".to_vec();
-        for (name, value) in trailers.into_iter().flatten() {
-            // A service that merges trailers into the head must not find framing among them.
-            if ![CONTENT_LENGTH, TRANSFER_ENCODING, HOST].contains(name) {
-                put_field(&mut end, name.as_str(), value.as_bytes());
-            }
-        }
-        end.extend_from_slice(b"\r\n");
-        self.put(end.into());
     }
 }
 
@@ -210,14 +207,4 @@ fn head(Request { head, more_headers, .. }: &Request, framing: Framing) -> Vec<u
     }
     buffer.extend_from_slice(b"\r\n");
     buffer
-}
-
-/// Neither the `http` types nor `more_headers` can hold a line break.
-#[inline]
-fn put_field(buffer: &mut Vec<u8>, name: &str, value: &[u8]) {
-    buffer.reserve(name.len() + value.len() + 4);
-    buffer.extend_from_slice(name.as_bytes());
-    buffer.extend_from_slice(b": ");
-    buffer.extend_from_slice(value);
-    buffer.extend_from_slice(b"\r\n");
 }

@@ -1,6 +1,7 @@
 //! The HTTP/2 connection on which a caller's new streams are opened.
 
 use std::future::poll_fn;
+use std::pin::pin;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::time::Instant;
@@ -12,8 +13,9 @@ use tracing::debug;
 
 use super::classify;
 use crate::config::settings;
-use crate::net::{Backlog, CONNECTION_WINDOW, STREAM_SEND_BYTES, STREAM_WINDOW, Throttle};
-use crate::upstream::{Client, Dialer, Error};
+use crate::net::frames::Frame;
+use crate::net::{Backlog, CONNECTION_WINDOW, SERVICE_STREAM_WINDOW, STREAM_SEND_BYTES, Throttle};
+use crate::upstream::{Client, Connections, Error};
 
 /// h2 closes the connection once this and all its streams are dropped.
 struct Connection {
@@ -22,16 +24,18 @@ struct Connection {
     backlog: Arc<Backlog>,
     /// When its latest stream ended.
     last_used: Mutex<Instant>,
-    /// It takes no new stream.
-    retired: AtomicBool,
+    /// It takes no new stream. The socket's watcher knows by this whether it is still wanted.
+    retired: Arc<AtomicBool>,
 }
 
 impl Connection {
-    /// An idle connection is given up before the service would close it, as in HTTP/1.1.
+    /// A service announces the end of an idle connection with a GOAWAY, which loses no request. So
+    /// only a configured time retires one.
     fn takes_streams(self: &Arc<Self>) -> bool {
         let has_streams = Arc::strong_count(self) > 1;
+        let is_fresh = |limit| self.last_used.lock().elapsed() < limit;
         !self.retired.load(Relaxed)
-            && (has_streams || self.last_used.lock().elapsed() < self.settings.idle_timeout)
+            && (has_streams || self.settings.idle_timeout.is_none_or(is_fresh))
     }
 }
 
@@ -43,8 +47,8 @@ impl Lease {
         self.0.sender.clone()
     }
 
-    pub(super) fn backlog(&self) -> &Backlog {
-        &self.0.backlog
+    pub(super) fn backlog(&self) -> Arc<Backlog> {
+        self.0.backlog.clone()
     }
 
     /// However many streams one GOAWAY refuses, they retire one connection and share the next.
@@ -56,7 +60,6 @@ impl Lease {
 impl Drop for Lease {
     fn drop(&mut self) {
         *self.0.last_used.lock() = Instant::now();
-        self.0.backlog.clear();
     }
 }
 
@@ -79,11 +82,11 @@ impl Current {
         Ok(Lease(connection.clone()))
     }
 
-    /// Closes the connection if it has been idle too long, and says whether there is one left.
+    /// Closes the connection if it has been idle too long, and says whether one is left that may be.
     pub(in crate::upstream) fn sweep(&self) -> bool {
         let Ok(mut current) = self.0.try_lock() else { return true };
         current.take_if(|connection| !connection.takes_streams());
-        current.is_some()
+        current.as_ref().is_some_and(|connection| connection.settings.idle_timeout.is_some())
     }
 
     pub(in crate::upstream) fn clear(&self) {
@@ -96,14 +99,20 @@ async fn connect(
     settings: &Arc<settings::Upstream>,
 ) -> Result<Arc<Connection>, Error> {
     let (mut socket, descriptor) = client.dial(settings).await?;
-    let (dialer, backlog) = (client.0.dialer.clone(), Arc::<Backlog>::default());
-    socket.throttle = Some(Throttle::new(dialer.memory.clone(), backlog.clone()));
+    let (backlog, retired) = (Backlog::new(client.account()), Arc::<AtomicBool>::default());
+    let throttle = Throttle::new(client.0.dialer.memory.clone(), backlog.clone());
+    socket.read_http2(
+        throttle,
+        watcher(Arc::downgrade(&client.0), Arc::downgrade(&retired), settings.clone()),
+    );
     let handshake = Builder::new()
         .enable_push(false)
         // Until the service has stated its limit, a second stream might be refused.
         .initial_max_send_streams(1)
-        .initial_window_size(STREAM_WINDOW)
+        .initial_window_size(SERVICE_STREAM_WINDOW)
         .initial_connection_window_size(CONNECTION_WINDOW)
+        // It counts over the connection's whole life, so frames that cross a reset would add up.
+        .max_local_error_reset_streams(None)
         .max_send_buffer_size(STREAM_SEND_BYTES)
         .max_header_list_size(settings.head.bytes_u32())
         .handshake(socket);
@@ -111,26 +120,49 @@ async fn connect(
     let connection = Arc::new(Connection {
         sender,
         settings: settings.clone(),
-        backlog,
+        backlog: backlog.clone(),
         last_used: Mutex::new(Instant::now()),
-        retired: AtomicBool::new(false),
+        retired,
     });
-    let weak = Arc::downgrade(&connection);
+    let (weak, liveness) = (Arc::downgrade(&connection), client.0.dialer.liveness.clone());
     tokio::spawn(async move {
-        let ended = driver.await;
+        let ended = {
+            let mut driver = pin!(driver);
+            poll_fn(|cx| {
+                backlog.begin_turn();
+                driver.as_mut().poll(cx)
+            })
+            .await
+        };
         drop(descriptor);
         debug!(?ended, "an HTTP/2 connection to the service has ended");
-        report_end(&weak, &dialer).await;
+        if let Some(still_wanted) = weak.upgrade() {
+            still_wanted.retired.store(true, Relaxed);
+            liveness.doubt();
+        }
     });
     Ok(connection)
 }
 
-/// A connection that was still wanted, and ended with no GOAWAY, may mean that the service died.
-async fn report_end(connection: &Weak<Connection>, dialer: &Dialer) {
-    let Some(connection) = connection.upgrade() else { return };
-    connection.retired.store(true, Relaxed);
-    let mut sender = connection.sender.clone();
-    if poll_fn(|cx| sender.poll_ready(cx)).await.is_err_and(|error| !error.is_go_away()) {
-        dialer.lost_connection();
+/// Notes for the caller's side what the service says about the connection.
+fn watcher(
+    client: Weak<Connections>,
+    retired: Weak<AtomicBool>,
+    settings: Arc<settings::Upstream>,
+) -> impl FnMut(Frame) {
+    move |frame| {
+        let (Frame::Ping | Frame::GoAway) = frame else { return };
+        // A GOAWAY on a connection that sordino has let go of only answers sordino's own.
+        let Some((client, retired)) = client.upgrade().map(Client).zip(retired.upgrade()) else {
+            return;
+        };
+        if frame == Frame::Ping {
+            *client.0.latest_ping.lock() = Some(Instant::now());
+            return;
+        }
+        retired.store(true, Relaxed);
+        if client.dismiss(&settings) {
+            client.0.goaway.notify_one();
+        }
     }
 }

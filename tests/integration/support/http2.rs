@@ -95,6 +95,7 @@ pub fn grpc_request(path: &str) -> http::request::Builder {
 
 pub struct Http2Server {
     pub address: SocketAddr,
+    listening: JoinHandle<()>,
     connections: Arc<Mutex<Vec<JoinHandle<hyper::Result<()>>>>>,
 }
 
@@ -103,24 +104,46 @@ impl Http2Server {
     where
         F: Future<Output = Result<Response<StreamBody>, h2::Error>> + Send + 'static,
     {
+        Self::with_streams(100, answer)
+    }
+
+    /// It takes that many streams at a time on each connection.
+    pub fn with_streams<F>(
+        streams: u32,
+        answer: impl Fn(Request<Incoming>) -> F + Clone + Send + 'static,
+    ) -> Self
+    where
+        F: Future<Output = Result<Response<StreamBody>, h2::Error>> + Send + 'static,
+    {
         let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
         listener.set_nonblocking(true).unwrap();
         let address = listener.local_addr().unwrap();
         let connections = Arc::<Mutex<Vec<_>>>::default();
         let served = connections.clone();
-        RUNTIME.spawn(async move {
+        let listening = RUNTIME.spawn(async move {
             let listener = TcpListener::from_std(listener).unwrap();
             while let Ok((stream, _)) = listener.accept().await {
+                // sordino's probe sends nothing, and is not counted.
+                if !stream.peek(&mut [0]).await.is_ok_and(|length| length > 0) {
+                    continue;
+                }
                 stream.set_nodelay(true).unwrap();
                 let mut builder = hyper::server::conn::http2::Builder::new(TokioExecutor::new());
-                builder.max_concurrent_streams(100);
+                // As in gRPC's servers, cancelled calls never end a connection.
+                builder.max_concurrent_streams(streams).max_pending_accept_reset_streams(100_000);
                 let service = hyper::service::service_fn(answer.clone());
                 served
                     .lock()
                     .push(tokio::spawn(builder.serve_connection(TokioIo::new(stream), service)));
             }
         });
-        Self { address, connections }
+        Self { address, listening, connections }
+    }
+
+    /// Closes the port, and leaves the connections open.
+    pub fn stop_listening(&self) {
+        self.listening.abort();
+        super::until("the port closes", || super::refuses(self.address));
     }
 
     pub fn accepted(&self) -> usize {

@@ -24,6 +24,7 @@ struct State {
     received: Mutex<Vec<Message>>,
     accepted: AtomicUsize,
     open: AtomicUsize,
+    probes: AtomicUsize,
     stopped: AtomicBool,
     streams: Mutex<HashMap<usize, TcpStream>>,
 }
@@ -43,6 +44,11 @@ impl Upstream {
         Self::recording(address, |_, wire| {
             wire.send(OK);
         })
+    }
+
+    /// Closes the connection in place of an answer.
+    pub fn hanging_up() -> Self {
+        Self::answering(|_, wire| wire.stream().shutdown(Shutdown::Both).unwrap())
     }
 
     /// `answer` is called for each whole request.
@@ -75,15 +81,22 @@ impl Upstream {
         let upstream = Self { address: listener.local_addr().unwrap(), state: Arc::default() };
         let (state, serve) = (upstream.state.clone(), Arc::new(serve));
         std::thread::spawn(move || {
-            for stream in listener.incoming().take_while(|_| !state.stopped.load(SeqCst)) {
+            let streams = listener.incoming().take_while(|_| !state.stopped.load(SeqCst));
+            for (number, stream) in streams.enumerate() {
                 let (state, serve) = (state.clone(), serve.clone());
-                let (stream, number) = (stream.unwrap(), state.accepted.fetch_add(1, SeqCst));
+                let stream = stream.unwrap();
                 state.streams.lock().insert(number, stream.try_clone().unwrap());
-                state.open.fetch_add(1, SeqCst);
                 std::thread::spawn(move || {
-                    serve(Wire::over(stream), &state);
+                    // sordino's probe sends nothing, and is not counted.
+                    if stream.peek(&mut [0]).is_ok_and(|length| length > 0) {
+                        state.accepted.fetch_add(1, SeqCst);
+                        state.open.fetch_add(1, SeqCst);
+                        serve(Wire::over(stream), &state);
+                        state.open.fetch_sub(1, SeqCst);
+                    } else {
+                        state.probes.fetch_add(1, SeqCst);
+                    }
                     state.streams.lock().remove(&number);
-                    state.open.fetch_sub(1, SeqCst);
                 });
             }
         });
@@ -114,6 +127,11 @@ impl Upstream {
 
     pub fn accepted(&self) -> usize {
         self.state.accepted.load(SeqCst)
+    }
+
+    /// Connections that were closed with nothing sent.
+    pub fn probes(&self) -> usize {
+        self.state.probes.load(SeqCst)
     }
 
     pub fn open(&self) -> usize {

@@ -90,6 +90,15 @@ impl Wire {
         Self::over(TcpStream::connect(address).unwrap())
     }
 
+    /// From another address on loopback than localhost's.
+    pub fn from(source: [u8; 4], address: SocketAddr) -> Self {
+        let socket =
+            socket2::Socket::new(socket2::Domain::IPV4, socket2::Type::STREAM, None).unwrap();
+        socket.bind(&SocketAddr::from((source, 0)).into()).unwrap();
+        socket.connect(&address.into()).unwrap();
+        Self::over(socket.into())
+    }
+
     pub fn over(stream: TcpStream) -> Self {
         stream.set_nodelay(true).unwrap();
         stream.set_read_timeout(Some(PATIENCE)).unwrap();
@@ -134,6 +143,14 @@ impl Wire {
             assert_eq!(error.kind(), std::io::ErrorKind::ConnectionReset);
         }
         rest
+    }
+
+    /// Whether the peer has neither closed nor sent anything.
+    pub fn is_quiet(&self) -> bool {
+        self.stream().set_nonblocking(true).unwrap();
+        let peeked = self.stream().peek(&mut [0]);
+        self.stream().set_nonblocking(false).unwrap();
+        peeked.is_err_and(|error| error.kind() == std::io::ErrorKind::WouldBlock)
     }
 
     pub fn exactly(&mut self, length: usize) -> Vec<u8> {

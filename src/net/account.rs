@@ -1,0 +1,131 @@
+//! What one caller's connection makes sordino hold, so that the connection can be made to pay.
+//!
+//! Only what piles up is charged: data that waits for a slow peer, and large heads of HTTP/2
+//! streams. A small request that waits for its answer costs nothing.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use bytes::Bytes;
+
+use super::{Memory, Need};
+
+#[derive(Debug)]
+pub struct Account {
+    pub memory: Arc<Memory>,
+    held: AtomicUsize,
+}
+
+impl Account {
+    /// Anything smaller is not worth the cost of a charge while there is memory to spare.
+    pub const LEAST_CHARGE: usize = 4 << 10;
+    /// About what h2 needs for a frame beside its data.
+    pub const FRAME_OVERHEAD: usize = 256;
+
+    pub fn new(memory: Arc<Memory>) -> Arc<Self> {
+        Arc::new(Self { memory, held: AtomicUsize::new(0) })
+    }
+
+    pub fn held(&self) -> usize {
+        self.held.load(Relaxed)
+    }
+
+    pub fn charge_heap(self: &Arc<Self>, bytes: usize) -> Charge {
+        self.charge(bytes, false)
+    }
+
+    /// For socket buffers that are taken to be full. They also count against the limit.
+    pub fn charge_kernel(self: &Arc<Self>, bytes: usize) -> Charge {
+        let charge = self.charge(bytes, true);
+        // Asking is what raises the alarm.
+        self.memory.allows(Need::Backlog);
+        charge
+    }
+
+    fn charge(self: &Arc<Self>, bytes: usize, is_in_kernel: bool) -> Charge {
+        let mut charge = Charge { account: self.clone(), bytes: 0, is_in_kernel };
+        charge.set(bytes);
+        charge
+    }
+
+    /// The same data, charged until the last of it is dropped. `token` is dropped with it.
+    pub fn hold(self: &Arc<Self>, data: Bytes, token: impl Send + 'static) -> Bytes {
+        let _charge = self.charge_heap(data.len() + Self::FRAME_OVERHEAD);
+        Bytes::from_owner(Held { data, _charge, _token: token })
+    }
+}
+
+/// It is paid off when it is dropped.
+#[derive(Debug)]
+pub struct Charge {
+    account: Arc<Account>,
+    bytes: usize,
+    is_in_kernel: bool,
+}
+
+impl Charge {
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub fn set(&mut self, bytes: usize) {
+        // Atomics wrap around, so adding this also subtracts.
+        let change = bytes.wrapping_sub(std::mem::replace(&mut self.bytes, bytes));
+        if change == 0 {
+            return;
+        }
+        let Account { memory, held } = &*self.account;
+        held.fetch_add(change, Relaxed);
+        memory.charged.fetch_add(change, Relaxed);
+        if self.is_in_kernel {
+            memory.in_kernel.fetch_add(change, Relaxed);
+        }
+    }
+}
+
+impl Drop for Charge {
+    fn drop(&mut self) {
+        self.set(0);
+    }
+}
+
+struct Held<T> {
+    data: Bytes,
+    _charge: Charge,
+    _token: T,
+}
+
+impl<T> AsRef<[u8]> for Held<T> {
+    fn as_ref(&self) -> &[u8] {
+        &self.data
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    #[test]
+    fn one_connections_backlog_denies_others_nothing_before_it_is_to_be_given_up() {
+        let memory = Arc::new(Memory::new(|| 100, 800));
+        let account = Account::new(memory.clone());
+        let mut charge = account.charge_kernel(499);
+        assert!([Need::Inspection, Need::Large, Need::Request].iter().all(|it| memory.allows(*it)));
+        assert!(!memory.allows(Need::ReadAhead) && memory.shortage().now_or_never().is_none());
+        charge.set(549);
+        assert_eq!((memory.shortage().now_or_never(), account.held()), (Some(50), 549));
+        drop(charge);
+        assert_eq!((memory.in_use(), account.held()), (100, 0));
+    }
+
+    #[test]
+    fn data_is_charged_until_its_last_slice_is_dropped() {
+        let account = Account::new(Arc::new(Memory::new(|| 0, 800)));
+        let slice = account.hold("data".into(), ()).slice(2..);
+        assert_eq!((&slice[..], account.held()), (&b"ta"[..], 4 + Account::FRAME_OVERHEAD));
+        drop(slice);
+        assert_eq!(account.held(), 0);
+    }
+}

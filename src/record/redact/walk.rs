@@ -1,0 +1,165 @@
+//! Where in a body a reader is, and what is to become of the values there.
+
+use std::collections::BTreeSet;
+
+use super::{Redactor, secrets};
+use crate::codec::{below, fold};
+use crate::record::format::Names;
+use crate::route::Route;
+
+/// What was done to requests, for the summary.
+#[derive(Debug, Default)]
+pub struct Notes {
+    /// The indices of the places that had a value.
+    pub found: BTreeSet<usize>,
+    pub redacted: Names,
+    /// Paths that end as one of the places does, and were kept.
+    pub namesakes: Names,
+    pub dropped_query: Names,
+}
+
+impl Notes {
+    pub fn merge(&mut self, other: Self) {
+        self.found.extend(other.found);
+        self.redacted.merge(other.redacted);
+        self.namesakes.merge(other.namesakes);
+        self.dropped_query.merge(other.dropped_query);
+    }
+}
+
+/// Why the values below a key go. A later one beats an earlier one.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Reason {
+    None,
+    Secret,
+    /// The route reads it, so it stays whatever it is called.
+    Read,
+    Named,
+}
+
+pub(super) struct Walk<'r> {
+    redactor: &'r Redactor,
+    /// The folded paths of the places, each with its index, and of the fields that the route reads.
+    places: Vec<(String, usize)>,
+    read: Vec<String>,
+    /// The present path, folded and as it is written. Each key has a dot before it.
+    path: String,
+    written: String,
+    reason: Reason,
+    pub(super) notes: Notes,
+    pub(super) has_replaced: bool,
+    /// A part could not be read.
+    pub(super) has_skipped: bool,
+}
+
+impl<'r> Walk<'r> {
+    /// In a batch, a path holds in each item and at the root, as the fields of a config do.
+    pub(super) fn new(redactor: &'r Redactor, route: Option<&Route>) -> Self {
+        let each = route.map(|route| route.each.join(".")).filter(|each| !each.is_empty());
+        let spellings = |path: &str| {
+            let in_items = each.as_ref().map(|each| format!(".{each}.{path}"));
+            in_items.into_iter().chain([format!(".{path}")]).map(|path| fold(&path))
+        };
+        let in_body = redactor.places.iter().enumerate().filter(|(_, it)| it.parameter().is_none());
+        let places = in_body.flat_map(|(at, place)| spellings(&place.0).map(move |it| (it, at)));
+        Self {
+            redactor,
+            places: places.collect(),
+            read: route
+                .iter()
+                .flat_map(|it| &it.body_fields)
+                .flat_map(|it| spellings(it))
+                .collect(),
+            path: String::new(),
+            written: String::new(),
+            reason: Reason::None,
+            notes: Notes::default(),
+            has_replaced: false,
+            has_skipped: false,
+        }
+    }
+
+    /// Runs `visit` on the value of `key`.
+    pub(super) fn below<T>(&mut self, key: &str, visit: impl FnOnce(&mut Self) -> T) -> T {
+        let (before, folded) = ((self.path.len(), self.written.len(), self.reason), fold(key));
+        self.path.extend([".", &folded]);
+        self.written.extend([".", key]);
+        let place = self.places.iter().find(|(path, _)| *path == self.path);
+        let reason = match place {
+            Some(_) => Reason::Named,
+            None if self.read.contains(&self.path) => Reason::Read,
+            None if secrets::is_named_by(&folded) => Reason::Secret,
+            None => Reason::None,
+        };
+        self.notes.found.extend(place.map(|(_, at)| at));
+        let was_replacing = self.replaces();
+        self.reason = reason.max(self.reason);
+        let last_key = |path: &'_ str| path.rsplit('.').next() == folded.rsplit('.').next();
+        if self.replaces() && !was_replacing {
+            self.notes.redacted.add(&self.written[1..]);
+        } else if !self.replaces() && self.places.iter().any(|(path, _)| last_key(path)) {
+            self.notes.namesakes.add(&self.written[1..]);
+        }
+        let visited = visit(self);
+        self.path.truncate(before.0);
+        self.written.truncate(before.1);
+        self.reason = before.2;
+        visited
+    }
+
+    /// Whether the values here get stand-ins.
+    pub(super) fn replaces(&self) -> bool {
+        matches!(self.reason, Reason::Secret | Reason::Named)
+    }
+
+    /// Whether the route reads the values here.
+    pub(super) fn is_read(&self) -> bool {
+        self.reason == Reason::Read
+    }
+
+    /// Gives a stand-in for text that may hold a secret and cannot be parsed.
+    pub(super) fn stand_in_unparsed(&mut self, text: &str) -> String {
+        self.notes.redacted.add(self.written.get(1..).unwrap_or_default());
+        self.stand_in(text)
+    }
+
+    /// What is left of the places that lie below here.
+    fn rests(&self) -> impl Iterator<Item = &str> {
+        self.places.iter().filter_map(|(path, _)| path.strip_prefix(&self.path)?.strip_prefix('.'))
+    }
+
+    /// Whether a place lies at or below `key`, or with no key, anywhere below here.
+    pub(super) fn leads_on(&self, key: Option<&str>) -> bool {
+        self.rests().any(|rest| key.is_none_or(|key| below(rest, key).is_some()))
+    }
+
+    /// Whether a place lies below here, and below none of `keys`.
+    pub(super) fn leads_past(&self, keys: &[String]) -> bool {
+        self.rests().any(|rest| keys.iter().all(|key| below(rest, key).is_none()))
+    }
+
+    /// Notes a part that cannot be read. It gives nothing if a place could be in there.
+    pub(super) fn skip(&mut self) -> Option<()> {
+        self.has_skipped = true;
+        (!self.leads_on(None)).then_some(())
+    }
+
+    pub(super) fn stand_in(&mut self, text: &str) -> String {
+        self.has_replaced = true;
+        self.redactor.stand_ins.text(text)
+    }
+
+    pub(super) fn stand_in_bytes(&mut self, bytes: &[u8]) -> Vec<u8> {
+        self.has_replaced = true;
+        self.redactor.stand_ins.bytes(bytes)
+    }
+
+    /// Inside a value that goes, a key stays only if it looks like a field's name. Others, such as
+    /// addresses and ids, are data.
+    pub(super) fn stand_in_key(&mut self, key: &str) -> Option<String> {
+        let letters = key.strip_suffix(|last: char| last.is_ascii_digit()).unwrap_or(key);
+        let is_a_name = !letters.is_empty()
+            && letters.bytes().all(|byte| byte.is_ascii_alphabetic() || byte == b'_');
+        (self.replaces() && !is_a_name).then(|| self.stand_in(key))
+    }
+}

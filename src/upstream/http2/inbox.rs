@@ -1,0 +1,138 @@
+//! The part of an HTTP/2 response that has arrived and that the caller has not taken.
+//!
+//! Left in h2, each frame would cost some hundred bytes and keep a whole read buffer alive, so a
+//! paused stream of small events would hold many times its window. Here they are joined. The window
+//! still opens only as the caller takes the data.
+
+use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker, ready};
+
+use bytes::{Bytes, BytesMut};
+use h2::RecvStream;
+use http::HeaderMap;
+use http_body::Frame;
+use parking_lot::Mutex;
+use tokio::task::AbortHandle;
+
+use crate::net::Backlog;
+
+/// A frame of this size is worth the buffer that it keeps alive, and is not copied.
+const KEPT_BYTES: usize = 8 << 10;
+
+/// Dropping it before the response has ended resets the stream.
+pub(super) struct Inbox {
+    state: Arc<Mutex<State>>,
+    /// Takes the frames out of h2, unless all of them came with the head.
+    task: Option<AbortHandle>,
+}
+
+struct State {
+    stream: RecvStream,
+    backlog: Arc<Backlog>,
+    /// The data in order: whole pieces, and then small frames that are being joined.
+    pieces: VecDeque<Bytes>,
+    joined: BytesMut,
+    /// The trailers or the error behind the data, once the stream has ended.
+    end: Option<Result<Option<HeaderMap>, h2::Error>>,
+    reader: Option<Waker>,
+}
+
+impl Inbox {
+    pub(super) fn new(stream: RecvStream, backlog: Arc<Backlog>) -> Self {
+        let (pieces, joined, end, reader) = Default::default();
+        let mut state = State { stream, backlog, pieces, joined, end, reader };
+        let has_ended = state.poll_fill(&mut Context::from_waker(Waker::noop())).is_ready();
+        let state = Arc::new(Mutex::new(state));
+        let task = (!has_ended).then(|| {
+            let state = Arc::downgrade(&state);
+            let fill = poll_fn(move |cx| {
+                let Some(state) = state.upgrade() else { return Poll::Ready(()) };
+                let mut state = state.lock();
+                let filled = state.poll_fill(cx);
+                state.reader.take().into_iter().for_each(Waker::wake);
+                filled
+            });
+            tokio::spawn(fill).abort_handle()
+        });
+        Self { state, task }
+    }
+
+    pub(super) fn poll_frame(
+        &self,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, h2::Error>>> {
+        let mut state = self.state.lock();
+        state.finish_joining();
+        if let Some(data) = state.pieces.pop_front() {
+            // This fails only for a stream that has ended, which needs no more window.
+            let _ = state.stream.flow_control().release_capacity(data.len());
+            state.backlog.remove(data.len());
+            return Poll::Ready(Some(Ok(Frame::data(data))));
+        }
+        match &mut state.end {
+            Some(Ok(trailers)) => Poll::Ready(trailers.take().map(Frame::trailers).map(Ok)),
+            Some(Err(_)) => Poll::Ready(state.end.take().and_then(Result::err).map(Err)),
+            None => {
+                state.reader = Some(cx.waker().clone());
+                Poll::Pending
+            }
+        }
+    }
+
+    pub(super) fn has_whole_response(&self) -> bool {
+        matches!(self.state.lock().end, Some(Ok(_)))
+    }
+
+    pub(super) fn is_end_stream(&self) -> bool {
+        let state = self.state.lock();
+        matches!(state.end, Some(Ok(None))) && state.pieces.is_empty() && state.joined.is_empty()
+    }
+}
+
+impl Drop for Inbox {
+    fn drop(&mut self) {
+        self.task.iter().for_each(AbortHandle::abort);
+    }
+}
+
+impl State {
+    /// Ready once the stream has ended.
+    fn poll_fill(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        self.end = Some(loop {
+            match ready!(self.stream.poll_data(cx)) {
+                Some(Ok(data)) => self.push(data),
+                Some(Err(error)) => break Err(error),
+                None => break ready!(self.stream.poll_trailers(cx)),
+            }
+        });
+        Poll::Ready(())
+    }
+
+    fn push(&mut self, data: Bytes) {
+        self.backlog.add(data.len());
+        let is_first = self.pieces.is_empty() && self.joined.is_empty();
+        if data.len() >= KEPT_BYTES || is_first && !data.is_empty() {
+            self.finish_joining();
+            self.pieces.push_back(data);
+        } else {
+            self.joined.extend_from_slice(&data);
+        }
+    }
+
+    fn finish_joining(&mut self) {
+        if !self.joined.is_empty() {
+            self.pieces.push_back(std::mem::take(&mut self.joined).freeze());
+        }
+    }
+}
+
+impl Drop for State {
+    fn drop(&mut self) {
+        let unread = self.pieces.iter().map(Bytes::len).sum::<usize>() + self.joined.len();
+        if unread > 0 {
+            self.backlog.remove(unread);
+        }
+    }
+}

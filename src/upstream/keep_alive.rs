@@ -1,0 +1,164 @@
+//! Learns how long the service keeps an idle HTTP/1.1 connection open.
+//!
+//! A POST that is written just as the service closes is lost, and cannot safely be sent again. So
+//! a connection is retired well before that moment. Most servers do not say when it is. To find
+//! out, one retired connection at a time is left open as a witness, and never used again.
+
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use http::HeaderMap;
+use parking_lot::Mutex;
+use tokio::task::AbortHandle;
+use tokio::time::timeout;
+
+use super::stream::{Stream, is_quiet_now, poll_ended};
+use crate::protocol::header_list;
+
+/// Below gunicorn's 2 s, the shortest default of the common servers.
+const AT_FIRST: Duration = Duration::from_millis(900);
+/// Nothing longer is believed, or waited for.
+const LONGEST: Duration = Duration::from_hours(2);
+/// A connection that is closed sooner than this was not closed for being idle.
+const SHORTEST: Duration = Duration::from_millis(100);
+/// A server that serves one connection at a time is blocked by a witness. So if a new connection
+/// has no answer after the first time, the witness is closed, and there is none for the second.
+const SUSPICIOUS_WAIT: Duration = Duration::from_millis(250);
+const WITHOUT_WITNESS: Duration = Duration::from_mins(10);
+
+/// How long a connection is reused if the service closes it after `lifetime`. Some servers look
+/// for idle connections only once a second, so the next may be closed that much sooner.
+fn with_margin(lifetime: Duration) -> Duration {
+    let lifetime = lifetime.min(LONGEST);
+    let a_second_less = lifetime.saturating_sub(Duration::from_millis(1200));
+    a_second_less.clamp(lifetime * 65 / 100, lifetime * 80 / 100)
+}
+
+/// How long a connection is reused if its response has `Keep-Alive: timeout=SECONDS`.
+pub(super) fn stated(headers: &HeaderMap) -> Option<Duration> {
+    header_list(headers, &http::HeaderName::from_static("keep-alive")).find_map(|parameter| {
+        let (name, value) = str::from_utf8(parameter).ok()?.split_once('=')?;
+        let seconds = value.trim().trim_matches('"').parse().ok()?;
+        let is_timeout = name.trim().eq_ignore_ascii_case("timeout");
+        is_timeout.then(|| with_margin(Duration::from_secs(seconds)))
+    })
+}
+
+pub(super) struct KeepAlive {
+    reuse_millis: AtomicU64,
+    witness: Mutex<Witness>,
+}
+
+#[derive(Default)]
+struct Witness {
+    task: Option<AbortHandle>,
+    not_before: Option<Instant>,
+}
+
+impl Witness {
+    fn is_open(&self) -> bool {
+        self.task.as_ref().is_some_and(|task| !task.is_finished())
+    }
+
+    fn close(&mut self) {
+        self.task.take().iter().for_each(AbortHandle::abort);
+    }
+}
+
+impl Default for KeepAlive {
+    fn default() -> Self {
+        Self { reuse_millis: (AT_FIRST.as_millis() as u64).into(), witness: Mutex::default() }
+    }
+}
+
+impl KeepAlive {
+    /// How long an idle connection may be reused.
+    pub(super) fn reuse_for(&self) -> Duration {
+        Duration::from_millis(self.reuse_millis.load(Relaxed))
+    }
+
+    fn set(&self, reuse_for: Duration) {
+        self.reuse_millis.store(reuse_for.as_millis() as u64, Relaxed);
+    }
+
+    /// The service has been replaced.
+    pub(super) fn forget(&self) {
+        self.witness.lock().close();
+        self.set(AT_FIRST);
+    }
+
+    /// The service has closed a connection that was still to be reused. If that had another cause
+    /// than its idle time, the next witness corrects this.
+    pub(super) fn closed_after(&self, idle: Duration) {
+        if idle >= SHORTEST {
+            self.witness.lock().close();
+            self.set(with_margin(idle).min(self.reuse_for()));
+        }
+    }
+
+    /// Closes a connection, or leaves it open as the witness.
+    pub(super) fn retire(self: &Arc<Self>, stream: Stream, idle_since: Instant) {
+        let mut witness = self.witness.lock();
+        if !witness.is_open() && witness.not_before.is_none_or(|time| time < Instant::now()) {
+            witness.task =
+                Some(tokio::spawn(self.clone().watch(stream, idle_since)).abort_handle());
+        }
+    }
+
+    /// It goes by when the stream was last seen open, since a close may be noticed late.
+    async fn watch(self: Arc<Self>, stream: Stream, idle_since: Instant) {
+        let mut seen_open = None;
+        loop {
+            let idle = idle_since.elapsed();
+            if !is_quiet_now(&stream) || idle > LONGEST {
+                return seen_open.into_iter().for_each(|idle| self.set(with_margin(idle)));
+            }
+            seen_open = Some(idle);
+            self.set(with_margin(idle).max(self.reuse_for()));
+            let _ = timeout(idle / 32, poll_fn(|cx| poll_ended(&stream, cx))).await;
+        }
+    }
+
+    /// For the time that a new connection waits for its first answer. It never ends.
+    pub(super) async fn make_way(&self) {
+        if self.witness.lock().is_open() {
+            tokio::time::sleep(SUSPICIOUS_WAIT).await;
+            let mut witness = self.witness.lock();
+            witness.close();
+            witness.not_before = Some(Instant::now() + WITHOUT_WITNESS);
+        }
+        std::future::pending().await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_server_that_looks_once_a_second_never_closes_within_the_margin() {
+        for keeps in (2..700).map(Duration::from_secs) {
+            let seen = keeps + Duration::from_secs(1);
+            assert!(with_margin(seen) < keeps && with_margin(keeps) > keeps / 2, "{keeps:?}");
+        }
+    }
+
+    #[test]
+    fn only_a_stated_number_of_seconds_is_believed() {
+        for (value, millis) in [
+            ("timeout=5", Some(3800)),
+            ("max=100, Timeout = \"20\"", Some(16_000)),
+            ("timeout=0", Some(0)),
+            ("timeout=18446744073709551615", Some(96 * 60_000)),
+            ("max=5", None),
+            ("timeout=-1", None),
+            ("timeout", None),
+        ] {
+            let header = ("keep-alive".parse().unwrap(), value.parse().unwrap());
+            let found = stated(&HeaderMap::from_iter([header]));
+            assert_eq!(found, millis.map(Duration::from_millis), "{value}");
+        }
+    }
+}
