@@ -7,5 +7,5 @@ export default [
   { ignores: ["target", "fuzz"] },
   require("@eslint/js").configs.recommended,
   { files: ["src/**/*.js"], languageOptions: { globals: require("globals").browser } },
-  { files: ["*.mjs"], languageOptions: { globals: require("globals").node } },
+  { files: ["**/*.mjs"], languageOptions: { globals: require("globals").node } },
 ];

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import measure
-from harness import EXAMPLE, HTTP, eventually, free_port, output, running, sidecar
+from harness import EXAMPLE, HTTP, eventually, free_port, nginx, output, sidecar
 from measure import body, try_load, upstream_stats
 
 # What is checked, the figure, and whether it holds.
@@ -16,14 +16,11 @@ Check = tuple[str, str, bool]
 
 RESTARTS = 20
 # It ends each HTTP/2 connection after 1,000 requests, and refuses the streams that follow.
-NGINX = """daemon off; pid {directory}/pid; events {{}}
-http {{
-  access_log off; keepalive_requests 1000; client_body_temp_path {directory};
-  upstream rig {{ server 127.0.0.1:{upstream}; keepalive 256; }}
-  server {{
-    listen 127.0.0.1:{port} http2;
-    location / {{ proxy_pass http://rig; proxy_http_version 1.1; proxy_set_header Connection ""; }}
-  }}
+NGINX = """keepalive_requests 1000;
+upstream rig {{ server 127.0.0.1:{upstream}; keepalive 256; }}
+server {{
+  listen 127.0.0.1:{port} http2;
+  location / {{ proxy_pass http://rig; proxy_http_version 1.1; proxy_set_header Connection ""; }}
 }}"""
 
 
@@ -77,12 +74,12 @@ def goaways(requests: int) -> list[Check]:
     checks = []
     with workspace() as (directory, upstream):
         port, config = free_port(), directory / "sordino.yaml"
-        settings = NGINX.format(directory=directory, upstream=upstream, port=port)
-        (directory / "nginx.conf").write_text(settings)
         text = (EXAMPLE / "sordino.yaml").read_text()
-        config.write_text(text.replace("upstream:\n", "upstream:\n  protocol: http2\n"))
+        # h2load never reconnects, so these GOAWAYs are kept from it.
+        settings = "upstream:\n  protocol: http2\n  share_connections: true\n"
+        config.write_text(text.replace("upstream:\n", settings))
         with (
-            running(["nginx", "-e", "stderr", "-c", directory / "nginx.conf"], port),
+            nginx(directory, NGINX.format(upstream=upstream, port=port), port),
             sidecar(config, port) as started,
         ):
             for path in ["/v1/decide", "/other"]:

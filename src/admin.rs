@@ -25,6 +25,7 @@ use parking_lot::Mutex;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::{AbortHandle, spawn_blocking};
+use tokio_util::either::Either;
 use tower::ServiceBuilder;
 use tower_http::set_header::SetResponseHeaderLayer;
 
@@ -116,7 +117,7 @@ impl Admin {
             .half_close(true)
             .max_buf_size(64 * 1024)
             .serve_connection(
-                TokioIo::new(Socket::new(stream, WRITE_TIMEOUT)),
+                TokioIo::new(Socket::new(Either::Left(stream), WRITE_TIMEOUT)),
                 TowerToHyperService::new(service),
             );
         let _ = connection.await;

@@ -3,16 +3,19 @@
 mod account;
 pub mod frames;
 mod memory;
+mod outflow;
 mod permit;
 mod port;
 mod socket;
 mod stall;
+pub mod stream;
 mod throttle;
 mod tuning;
 mod turn;
 
 pub use account::{Account, Charge};
 pub use memory::{Heap, Memory, Need, SMALL_BYTES};
+pub use outflow::Outflow;
 pub use permit::{Permit, Permits};
 pub use port::{ACCEPT_BACKOFF, BACKLOG, Port};
 pub use socket::Socket;

@@ -18,7 +18,6 @@ mod liveness;
 mod probe;
 mod request;
 mod source;
-mod stream;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -43,7 +42,6 @@ pub use source::{Origin, is_localhost};
 use crate::config::file::UpstreamProtocol;
 use crate::config::{Address, settings};
 use crate::net::{Account, Permit, Socket};
-use stream::Stream;
 
 pub type ResponseBody = Either<http1::ResponseBody, http2::ResponseBody>;
 pub type Response = http::Response<ResponseBody>;
@@ -148,16 +146,15 @@ impl Client {
     }
 
     /// A new connection, and the permit for its descriptor.
-    async fn dial(
-        &self,
-        settings: &settings::Upstream,
-    ) -> Result<(Socket<Stream>, Arc<Permit>), Error> {
+    async fn dial(&self, settings: &settings::Upstream) -> Result<(Socket, Arc<Permit>), Error> {
         let Connections { dialer, descriptor, origin, .. } = &*self.0;
         let descriptor = match Arc::strong_count(descriptor) {
             1 => descriptor.clone(),
             _ => dialer.extra_descriptor()?.into(),
         };
-        Ok((dialer.connect(settings, *origin).await?, descriptor))
+        let mut socket = dialer.connect(settings, *origin).await?;
+        socket.outflow.account = Some(self.account().clone());
+        Ok((socket, descriptor))
     }
 }
 

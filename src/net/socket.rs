@@ -1,4 +1,4 @@
-//! A socket whose writes cannot wait for ever.
+//! A socket whose buffers are bounded, and whose writes cannot wait for ever.
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
@@ -6,14 +6,22 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio_util::either::Either;
 
 use super::frames::{Frame, Frames};
-use super::{Stall, Throttle};
+use super::stream::{Stream, socket};
+use super::{Buffers, Outflow, SMALL_BYTES, Throttle, reset_on_close};
 
-pub struct Socket<S> {
-    pub stream: S,
+/// While the service does not take a request, the caller's socket fills up behind this one.
+const FULL_BUFFERS: usize = Buffers::UNSENT + Buffers::TOWARDS_CALLERS.unread;
+
+pub struct Socket {
+    pub stream: Stream,
+    pub outflow: Outflow,
+    /// The bytes that may still pass before the buffers get their bounds. Most connections that
+    /// serve only one request never need them, and so save two system calls.
+    unbounded: Option<usize>,
     http2: Option<Box<Http2>>,
-    stall: Stall,
 }
 
 struct Http2 {
@@ -22,9 +30,10 @@ struct Http2 {
     on_frame: Box<dyn FnMut(Frame) + Send>,
 }
 
-impl<S> Socket<S> {
-    pub fn new(stream: S, write_timeout: Duration) -> Self {
-        Self { stream, http2: None, stall: Stall::after(write_timeout) }
+impl Socket {
+    pub fn new(stream: Stream, write_timeout: Duration) -> Self {
+        let outflow = Outflow::new(None, write_timeout);
+        Self { stream, outflow, unbounded: Some(SMALL_BYTES), http2: None }
     }
 
     /// Reads through `throttle` from now on, and tells `on_frame` of the frames that arrive.
@@ -32,31 +41,52 @@ impl<S> Socket<S> {
         let (frames, on_frame) = (Frames::default(), Box::new(on_frame));
         self.http2 = Some(Box::new(Http2 { throttle, frames, on_frame }));
     }
+
+    fn count(&mut self, bytes: impl FnOnce() -> usize) {
+        let Some(left) = self.unbounded else { return };
+        self.unbounded = left.checked_sub(bytes());
+        if self.unbounded.is_none() {
+            Buffers::TOWARDS_SERVICE.apply(socket(&self.stream));
+        }
+    }
 }
 
-impl<S: AsyncRead + Unpin> AsyncRead for Socket<S> {
+impl Drop for Socket {
+    fn drop(&mut self) {
+        if self.outflow.is_backed_up() {
+            reset_on_close(socket(&self.stream), true);
+        }
+    }
+}
+
+impl AsyncRead for Socket {
     fn poll_read(
-        self: Pin<&mut Self>,
+        mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         buf: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        let Self { stream, http2, .. } = self.get_mut();
-        let Some(http2) = http2 else { return Pin::new(stream).poll_read(cx, buf) };
-        let before = buf.filled().len();
-        ready!(http2.throttle.poll_read(stream, cx, buf))?;
-        http2.frames.scan(&buf.filled()[before..], &mut http2.on_frame);
+        let (Self { stream, http2, .. }, before) = (&mut *self, buf.filled().len());
+        match http2 {
+            Some(http2) => {
+                ready!(http2.throttle.poll_read(stream, cx, buf))?;
+                http2.frames.scan(&buf.filled()[before..], &mut http2.on_frame);
+            }
+            None => ready!(Pin::new(stream).poll_read(cx, buf))?,
+        }
+        self.count(|| buf.filled().len() - before);
         Poll::Ready(Ok(()))
     }
 }
 
-impl<S: AsyncWrite + Unpin> AsyncWrite for Socket<S> {
+impl AsyncWrite for Socket {
     fn poll_write(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
+        self.count(|| bytes.len());
         let written = Pin::new(&mut self.stream).poll_write(cx, bytes);
-        self.stall.watch_io(cx, written)
+        self.outflow.watch_write(cx, written, FULL_BUFFERS)
     }
 
     fn poll_write_vectored(
@@ -64,16 +94,21 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for Socket<S> {
         cx: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
+        self.count(|| slices.iter().map(|slice| slice.len()).sum());
         let written = Pin::new(&mut self.stream).poll_write_vectored(cx, slices);
-        self.stall.watch_io(cx, written)
+        self.outflow.watch_write(cx, written, FULL_BUFFERS)
     }
 
     fn is_write_vectored(&self) -> bool {
         true
     }
 
-    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_flush(cx)
+    fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let Self { stream, outflow, .. } = self.get_mut();
+        match stream {
+            Either::Left(stream) => outflow.poll_flush(cx, stream),
+            Either::Right(_) => Poll::Ready(Ok(())),
+        }
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {

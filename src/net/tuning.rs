@@ -11,25 +11,23 @@ use socket2::{SockRef, TcpKeepalive};
 pub struct Buffers {
     /// Bytes that have arrived and that sordino has not read.
     pub unread: usize,
-    /// The kernel takes a write only while less than this waits for the peer's window.
-    low_water: u32,
 }
 
 impl Buffers {
-    pub const TOWARDS_CALLERS: Self = Self { unread: 256 << 10, low_water: 16 << 10 };
-    pub const TOWARDS_SERVICE: Self = Self { unread: 128 << 10, low_water: 64 << 10 };
+    pub const TOWARDS_CALLERS: Self = Self { unread: 256 << 10 };
+    pub const TOWARDS_SERVICE: Self = Self { unread: 128 << 10 };
 
+    /// The kernel takes a write only while less than this waits for the peer's window.
+    const LOW_WATER: u32 = 16 << 10;
     /// Bytes that sordino has written and the peer has no room for. The last write may fill a
     /// whole segment.
-    pub const fn unsent(self) -> usize {
-        self.low_water as usize + (64 << 10)
-    }
+    pub const UNSENT: usize = Self::LOW_WATER as usize + (64 << 10);
 
     /// A kernel that lacks an option, as sandboxes may, keeps its own bound.
     pub fn apply(self, socket: SockRef<'_>) {
         // Linux doubles this one.
         let _ = socket.set_recv_buffer_size(self.unread / 2);
-        let _ = socket.set_tcp_notsent_lowat(self.low_water);
+        let _ = socket.set_tcp_notsent_lowat(Self::LOW_WATER);
     }
 }
 

@@ -29,7 +29,8 @@ const SHORTEST_LIFE: Duration = Duration::from_secs(1);
 const LOOK_INTERVAL: Duration = Duration::from_millis(500);
 /// A caller that has been silent this long is pinged. Unlike servers, clients never mind that.
 const PING_AFTER: Duration = Duration::from_secs(10);
-/// After this much silence it counts as frozen, if the service has asked about it too.
+/// It counts as frozen if it is still silent this long after a ping of the service's. That is how
+/// long gRPC's servers wait by default.
 const FROZEN_AFTER: Duration = Duration::from_secs(20);
 /// gRPC servers also ping right behind a caller's data, to measure the connection.
 const MEASURING_PING: Duration = Duration::from_secs(1);
@@ -112,17 +113,14 @@ async fn draining(caller: Arc<Caller>) {
 /// Ends when the service would have given the caller up, had its ping reached the caller. Until
 /// then it looks after the caller's idle HTTP/2 connection to the service.
 async fn frozen(caller: Arc<Caller>, link: Arc<Link>) {
-    let is_frozen = || {
-        let heard = link.last_read();
-        heard.elapsed() > FROZEN_AFTER
-            && caller.client.latest_ping().is_some_and(|ping| ping > heard + MEASURING_PING)
-    };
-    // If it was sordino that stood still, the caller has answered by the second look.
-    let mut looks = 0;
-    while looks < 2 {
+    // Counting looks, and not time, leaves out any pause of sordino's own.
+    let mut unanswered = Duration::ZERO;
+    while unanswered < FROZEN_AFTER {
         sleep(LOOK_INTERVAL).await;
         caller.client.sweep_http2();
-        looks = if is_frozen() { looks + 1 } else { 0 };
+        let asked =
+            caller.client.latest_ping().filter(|&at| at > link.last_read() + MEASURING_PING);
+        unanswered = asked.map_or(Duration::ZERO, |_| unanswered + LOOK_INTERVAL);
     }
     caller.shared.telemetry.closed(Closed::Frozen);
 }

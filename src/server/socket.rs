@@ -1,23 +1,21 @@
 //! A caller's socket, as hyper reads and writes it.
 
 use std::io::{self, IoSlice};
-use std::os::fd::AsFd;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
-use nix::poll::{PollFd, PollFlags, PollTimeout};
 use socket2::SockRef;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, Interest, ReadBuf};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::net::tcp::OwnedReadHalf;
 use tokio::time::{Instant, timeout_at};
 
 use super::link::Link;
 use super::wiretap::{PREFACE, Wiretap};
-use crate::net::{Buffers, Charge, Need, SMALL_BYTES, Stall, poll_read_within, reset_on_close};
+use crate::net::{Buffers, Need, Outflow, SMALL_BYTES, poll_read_within, reset_on_close};
 use crate::proxy::Caller;
 
 /// Up to this size, copying the slices together and calling `send` costs less than `writev`,
@@ -31,12 +29,8 @@ pub(super) struct CallerSocket {
     pub(super) reading: Reading,
     reader: OwnedReadHalf,
     caller: Arc<Caller>,
-    write_stall: Stall,
+    outflow: Outflow,
     joined: Vec<u8>,
-    /// Bytes written since the kernel was last seen to have sent nearly all.
-    unconfirmed: usize,
-    /// For the socket's buffer, while the caller does not take what is written.
-    backlog: Option<Charge>,
 }
 
 /// What is being read, which decides what happens while memory is short.
@@ -61,11 +55,9 @@ impl CallerSocket {
             unread: Bytes::new(),
             reading: Reading::Bytes,
             reader,
+            outflow: Outflow::new(Some(caller.client.account().clone()), write_timeout),
             caller,
-            write_stall: Stall::after(write_timeout),
             joined: Vec::new(),
-            unconfirmed: 0,
-            backlog: None,
         }
     }
 
@@ -117,25 +109,6 @@ impl CallerSocket {
         self.reading = Reading::Refused;
         Poll::Ready(Err(io::ErrorKind::OutOfMemory.into()))
     }
-
-    /// Bounds the wait for a caller that does not read, and charges it for the full buffer.
-    fn watch_write<T>(
-        &mut self,
-        cx: &mut Context<'_>,
-        poll: Poll<io::Result<T>>,
-    ) -> Poll<io::Result<T>> {
-        let poll = self.write_stall.watch_io(cx, poll);
-        match poll {
-            Poll::Pending => {
-                let (account, full) =
-                    (self.caller.client.account(), Buffers::TOWARDS_CALLERS.unsent());
-                self.backlog.get_or_insert_with(|| account.charge_kernel(full));
-            }
-            Poll::Ready(Ok(_)) => self.backlog = None,
-            Poll::Ready(Err(_)) => {}
-        }
-        poll
-    }
 }
 
 fn poll_send(
@@ -161,28 +134,9 @@ fn poll_send(
     }
 }
 
-/// Ready once the kernel has sent nearly all that was written. With the low-water mark of
-/// [`Buffers`], that is when it calls the socket writable.
-fn poll_sent(stream: &TcpStream, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-    loop {
-        ready!(stream.poll_write_ready(cx))?;
-        let asked = stream.try_io(Interest::WRITABLE, || {
-            let mut writable = [PollFd::new(stream.as_fd(), PollFlags::POLLOUT)];
-            match nix::poll::poll(&mut writable, PollTimeout::ZERO) {
-                Ok(0) => Err(io::ErrorKind::WouldBlock.into()),
-                _ => Ok(()),
-            }
-        });
-        if asked.is_ok() {
-            return Poll::Ready(Ok(()));
-        }
-    }
-}
-
 impl Drop for CallerSocket {
     fn drop(&mut self) {
-        // After a plain close, the kernel would keep a full buffer for minutes.
-        if self.caller.resets_on_close() || self.backlog.is_some() {
+        if self.caller.resets_on_close() || self.outflow.is_backed_up() {
             reset_on_close(self.link.stream().into(), true);
         }
     }
@@ -235,8 +189,7 @@ impl AsyncWrite for CallerSocket {
             true => caller.last_chunk.write(slices, send),
             false => send(slices),
         };
-        let written = ready!(self.watch_write(cx, written))?;
-        self.unconfirmed += written;
+        let written = ready!(self.outflow.watch_write(cx, written, Buffers::UNSENT))?;
         match &mut self.reading {
             Reading::Http2(wiretap) => wiretap.wrote(slices, written),
             _ => self.link.note_movement(),
@@ -248,14 +201,10 @@ impl AsyncWrite for CallerSocket {
         true
     }
 
-    /// hyper calls this only when its own buffer is empty. The end of a response that nobody reads
-    /// would stay in the kernel uncharged, so after more than a little it waits for that too.
+    /// hyper calls this only when its own buffer is empty.
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        if self.unconfirmed > SMALL_BYTES {
-            let sent = poll_sent(self.link.stream(), cx);
-            ready!(self.watch_write(cx, sent))?;
-            self.unconfirmed = 0;
-        }
+        let Self { outflow, link, .. } = &mut *self;
+        ready!(outflow.poll_flush(cx, link.stream()))?;
         self.caller.set_unflushed(false);
         Poll::Ready(Ok(()))
     }

@@ -15,10 +15,10 @@ use tracing::debug;
 
 use super::keep_alive::KeepAlive;
 use super::source::is_on_loopback;
-use super::stream::Stream;
 use super::{Error, ErrorKind, Liveness, Origin, http1};
 use crate::config::{Address, settings};
-use crate::net::{Buffers, Memory, Permit, Permits, Socket, probe_when_idle, reset_on_close};
+use crate::net::stream::Stream;
+use crate::net::{Memory, Permit, Permits, Socket, probe_when_idle, reset_on_close};
 
 /// Whoever closes first keeps the port for a minute, and all callers' connections to another host
 /// share sordino's ports. Past this many in a minute, connections end with a reset, which keeps none.
@@ -95,7 +95,7 @@ impl Dialer {
         &self,
         settings: &settings::Upstream,
         origin: Origin,
-    ) -> Result<Socket<Stream>, Error> {
+    ) -> Result<Socket, Error> {
         match self.open(settings, origin).await {
             Ok(stream) => {
                 debug!(upstream = settings.url, "connected to the service");
@@ -166,7 +166,6 @@ impl Dialer {
     ) -> io::Result<TcpStream> {
         let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
         socket.set_nodelay(true)?;
-        Buffers::TOWARDS_SERVICE.apply((&socket).into());
         if let Some(source) = origin.source(settings.source, address.ip()) {
             // Otherwise each `bind` takes a port for itself. A sandbox may lack the option.
             let _ = setsockopt(&socket, sockopt::IpBindAddressNoPort, &true);

@@ -25,15 +25,16 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::{Method, Response};
 use http_body::{Body, Frame, SizeHint};
+use tokio::io::AsyncWrite;
 use tokio::runtime::Handle;
 use tokio::time::timeout;
 use tracing::debug;
 
 pub(super) use pool::Pool;
 
-use super::stream::{Stream, poll_ended, socket};
 use super::{Client, Dialer, Error, ErrorKind, Origin, Request};
 use crate::config::settings;
+use crate::net::stream::{Stream, poll_ended, socket};
 use crate::net::{Buffers, Charge, Need, Permit, Socket, reset_on_close, wait_to_write};
 use connection::{Conditions, Connection};
 use head::Ending;
@@ -46,13 +47,11 @@ const CLOSE_WAIT: Duration = Duration::from_millis(250);
 
 /// A connection, with what has to last as long as it does.
 struct Open {
-    connection: Connection<Socket<Stream>>,
+    connection: Connection<Socket>,
     /// A reload may change where and how to connect.
     settings: Arc<settings::Upstream>,
     origin: Origin,
     descriptor: Arc<Permit>,
-    /// For the sockets' buffers, while the service does not take the request.
-    upload_backlog: Option<Charge>,
 }
 
 impl Open {
@@ -67,17 +66,6 @@ impl Open {
     /// How long it may be idle and still be used.
     fn reuse_for(&self, dialer: &Dialer) -> Duration {
         self.configured_or_stated_reuse().unwrap_or_else(|| dialer.keep_alive.reuse_for())
-    }
-
-    /// Call it after each poll that may have written.
-    fn charge_upload(&mut self, client: &Client) {
-        const FULL: usize = Buffers::TOWARDS_CALLERS.unread + Buffers::TOWARDS_SERVICE.unsent();
-        match self.connection.writer.is_blocked() {
-            true => {
-                _ = self.upload_backlog.get_or_insert_with(|| client.account().charge_kernel(FULL))
-            }
-            false => self.upload_backlog = None,
-        }
     }
 }
 
@@ -103,7 +91,6 @@ impl Client {
             settings: settings.clone(),
             origin: self.0.origin,
             descriptor,
-            upload_backlog: None,
         }))
     }
 }
@@ -136,9 +123,15 @@ pub(super) fn send(
                 }
             };
             open.connection.writer = take(&mut writer);
+            if settings.share_connections {
+                open.connection.socket.outflow.account = Some(client.account().clone());
+            }
             let head = |cx: &mut Context<'_>| {
                 let head = open.connection.poll_head(cx, &mut spare, is_head, client.conditions());
-                open.charge_upload(&client);
+                if head.is_pending() && !open.connection.writer.is_writing() {
+                    // This only charges for a request that is stuck in the kernel.
+                    let _ = Pin::new(&mut open.connection.socket).poll_flush(cx);
+                }
                 making_way.iter_mut().for_each(|it| _ = it.as_mut().poll(cx));
                 head
             };
@@ -146,6 +139,7 @@ pub(super) fn send(
             drop(making_way);
             match answered {
                 Ok(head) => {
+                    open.connection.socket.outflow.settle();
                     if is_last {
                         open.connection.ending = Ending::Announced;
                     } else if open.connection.ending == Ending::Announced {
@@ -177,7 +171,7 @@ pub(super) fn send(
 
 /// The service's end of a connection that has switched protocols.
 pub struct Tunnel {
-    pub socket: Socket<Stream>,
+    pub socket: Socket,
     /// What the service sent right behind its 101.
     pub greeting: Bytes,
     _descriptor: Arc<Permit>,
@@ -216,7 +210,6 @@ impl Body for ResponseBody {
             return Poll::Ready(None);
         };
         let frame = open.connection.poll_frame(cx, client.conditions());
-        open.charge_upload(client);
         let left = open.connection.body_bytes_left().unwrap_or(u64::MAX);
         let unread = left.min(Buffers::TOWARDS_SERVICE.unread as u64) as usize;
         *backlog = (frame.is_ready() && unread > 0).then(|| client.account().charge_kernel(unread));

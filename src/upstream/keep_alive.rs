@@ -14,7 +14,8 @@ use parking_lot::Mutex;
 use tokio::task::AbortHandle;
 use tokio::time::timeout;
 
-use super::stream::{Stream, is_quiet_now, poll_ended};
+use crate::net::Socket;
+use crate::net::stream::{is_quiet_now, poll_ended};
 use crate::protocol::header_list;
 
 /// Below gunicorn's 2 s, the shortest default of the common servers.
@@ -99,25 +100,25 @@ impl KeepAlive {
     }
 
     /// Closes a connection, or leaves it open as the witness.
-    pub(super) fn retire(self: &Arc<Self>, stream: Stream, idle_since: Instant) {
+    pub(super) fn retire(self: &Arc<Self>, socket: Socket, idle_since: Instant) {
         let mut witness = self.witness.lock();
         if !witness.is_open() && witness.not_before.is_none_or(|time| time < Instant::now()) {
             witness.task =
-                Some(tokio::spawn(self.clone().watch(stream, idle_since)).abort_handle());
+                Some(tokio::spawn(self.clone().watch(socket, idle_since)).abort_handle());
         }
     }
 
     /// It goes by when the stream was last seen open, since a close may be noticed late.
-    async fn watch(self: Arc<Self>, stream: Stream, idle_since: Instant) {
-        let mut seen_open = None;
+    async fn watch(self: Arc<Self>, socket: Socket, idle_since: Instant) {
+        let (stream, mut seen_open) = (&socket.stream, None);
         loop {
             let idle = idle_since.elapsed();
-            if !is_quiet_now(&stream) || idle > LONGEST {
+            if !is_quiet_now(stream) || idle > LONGEST {
                 return seen_open.into_iter().for_each(|idle| self.set(with_margin(idle)));
             }
             seen_open = Some(idle);
             self.set(with_margin(idle).max(self.reuse_for()));
-            let _ = timeout(idle / 32, poll_fn(|cx| poll_ended(&stream, cx))).await;
+            let _ = timeout(idle / 32, poll_fn(|cx| poll_ended(stream, cx))).await;
         }
     }
 

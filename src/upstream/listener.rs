@@ -13,8 +13,8 @@ use nix::libc;
 use socket2::{Socket, Type};
 use tokio_util::either::Either;
 
-use super::stream::Stream;
 use crate::config::Address;
+use crate::net::stream::Stream;
 
 /// The type of a request to `sock_diag(7)`, and of an answer that is no error.
 const SOCK_DIAG_BY_FAMILY: u16 = 20;

@@ -9,9 +9,9 @@ use tokio::time::{sleep, timeout};
 use super::dial::is_refusal;
 use super::listener::Listener;
 use super::liveness::Evidence;
-use super::stream::socket;
 use super::{Dialer, Origin};
 use crate::config::settings;
+use crate::net::stream::socket;
 
 /// The pauses between looks: after a doubt the first, doubling up to the second. A dying process
 /// closes its connections and its port in any order, so one look is not enough.

@@ -118,6 +118,18 @@ tests:
         exp_samples:
           - {labels: '{alertname="SordinoBypassed", instance="never"}', value: 1}
 
+  - name: a service that is down, and one that took a minute to start
+    interval: 1m
+    input_series:
+      - {series: 'sordino_build_info{job="prod/ads-sordino", instance="down"}', values: 1x30}
+      - {series: 'sordino_upstream_up{job="prod/ads-sordino", instance="down"}', values: 0x30}
+      - {series: 'sordino_upstream_up{job="prod/ads-sordino", instance="starting"}', values: _x23 0 0 1x4}
+    promql_expr_test:
+      - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
+        eval_time: 24m
+        exp_samples:
+          - {labels: '{alertname="SordinoUpstreamDown", instance="down"}', value: 1}
+
   - name: the service's own guard
     interval: 1m
     input_series:

@@ -47,6 +47,12 @@ def with_dependency(chart):
     copy = Path(tempfile.mkdtemp(dir=_copy.name), "chart")
     shutil.copytree(chart, copy, ignore=shutil.ignore_patterns("Chart.lock", "*.tgz"))
     shutil.copytree(CHART, copy / "charts/sordino")
+    # The changelog's step for a chart that was written for an earlier release.
+    parent = yaml.safe_load((copy / "Chart.yaml").read_text())
+    parent["dependencies"][0]["version"] = yaml.safe_load((CHART / "Chart.yaml").read_text())[
+        "version"
+    ]
+    (copy / "Chart.yaml").write_text(yaml.safe_dump(parent))
     return copy
 
 

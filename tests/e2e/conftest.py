@@ -10,6 +10,7 @@ import pytest
 import yaml
 
 from harness import EXAMPLE, SORDINO, free_port, log_lines, running, sidecar, uvicorn
+from troubled import troubled_app
 
 
 @dataclass
@@ -40,6 +41,25 @@ def service(stack, tmp_path):
 
 
 @pytest.fixture
+def app(stack):
+    """Starts the troubled app, and gives its port and its process."""
+
+    def start(*arguments, port=None):
+        port = port or free_port()
+        return port, stack.enter_context(running(troubled_app(port, *arguments), port))
+
+    return start
+
+
+@pytest.fixture(params=["direct", "behind sordino"])
+def front(request, proxy):
+    """Gives the port at which callers reach a service's port. Both must pass the same test."""
+    if request.param == "direct":
+        return lambda port, **_: port
+    return lambda port, **sections: proxy(port, **sections).port
+
+
+@pytest.fixture
 def config(tmp_path):
     """Writes the example's config, with keys of its sections replaced."""
 
@@ -58,10 +78,10 @@ def config(tmp_path):
 def proxy(stack, config, tmp_path):
     """Its log is `sordino.log` in `tmp_path`."""
 
-    def start(service, /, env=None, program=(SORDINO,), **sections):
+    def start(service, /, env=None, program=(SORDINO,), host="127.0.0.1", **sections):
         stdout = stack.enter_context((tmp_path / "sordino.log").open("ab"))
         return stack.enter_context(
-            sidecar(config(**sections), service, program, stdout=stdout, env=env)
+            sidecar(config(**sections), service, program, host=host, stdout=stdout, env=env)
         )
 
     return start

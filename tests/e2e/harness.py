@@ -1,5 +1,6 @@
 """Starts programs on loopback and reads their state. Tests and benchmarks share it."""
 
+import errno
 import json
 import os
 import socket
@@ -18,7 +19,9 @@ from prometheus_client.parser import text_string_to_metric_families
 ROOT = Path(__file__).resolve().parents[2]
 EXAMPLE = ROOT / "examples/decision-service"
 SORDINO = os.environ["SORDINO"]
-RIG = os.environ["RIG"]
+# Only what runs the load generator builds it.
+RIG = os.environ.get("RIG", "")
+GO_PEERS = Path(os.environ["TOOLS"], "go-peers")
 HTTP = httpx.Client(trust_env=False, timeout=30, headers={"connection": "close"})
 
 T = TypeVar("T")
@@ -96,6 +99,25 @@ def running(
             process.kill()
 
 
+def refuses(port: int, host: str = "127.0.0.1") -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex((host, port)) == errno.ECONNREFUSED
+
+
+@contextmanager
+def nginx(directory: Path, http: str, port: int) -> Iterator[Process]:
+    """`http` is the inside of its `http` block."""
+    kinds = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
+    paths = "".join(f"{kind}_temp_path {directory};" for kind in kinds)
+    config = directory / f"nginx-{port}.conf"
+    main = (
+        f"daemon off; master_process off; pid {config}.pid; events {{ worker_connections 4096; }}"
+    )
+    config.write_text(f"{main} http {{ access_log off; {paths} {http} }}")
+    with running(["nginx", "-e", "/dev/null", "-c", config], port) as process:
+        yield process
+
+
 def uvicorn(port: int, *arguments: str, module: str = "service") -> Command:
     """The example service."""
     quiet = ["--no-access-log", "--log-level=warning"]
@@ -131,11 +153,13 @@ def sidecar(
     upstream: int | str,
     program: Command = (SORDINO,),
     flags: Command = (),
+    host: str = "127.0.0.1",
     **options: Any,
 ) -> Iterator[Sidecar]:
+    """An empty `host` listens on every address."""
     port, admin = free_port(), free_port()
     url = f"http://127.0.0.1:{upstream}" if isinstance(upstream, int) else upstream
-    addresses = [f"--listen=127.0.0.1:{port}", f"--admin-listen=127.0.0.1:{admin}"]
+    addresses = [f"--listen={host}:{port}", f"--admin-listen={host}:{admin}"]
     command = [*program, "run", f"--config={config}", f"--upstream={url}", *addresses, *flags]
     with running(command, admin, **options) as process:
         yield Sidecar(process, port, admin)

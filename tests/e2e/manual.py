@@ -11,7 +11,12 @@ from pathlib import Path
 
 from harness import ROOT, SORDINO
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *ROOT.glob("[ce]*/*/README.md")]
+PAGES = [
+    ROOT / "README.md",
+    ROOT / "CHANGELOG.md",
+    *sorted(ROOT.glob("docs/*.md")),
+    *ROOT.glob("[ce]*/*/README.md"),
+]
 
 # test_install.py runs the real `cargo install`.
 CARGO = 'cargo() { case $1 in run) "$SORDINO" "${@:3}" ;; install) ;; *) false ;; esac; }\n'

@@ -18,6 +18,7 @@ from charts import (
     dashboard,
     environment,
     helm,
+    inject,
     render,
     with_dependency,
 )
@@ -123,6 +124,18 @@ def test_the_released_values_still_render_and_their_config_loads(version, tmp_pa
     (tmp_path / "config.yaml").write_text(config)
     output([SORDINO, "check", "--config", tmp_path / "config.yaml"])
     assert containers(manifests)["sordino"]["resources"] == defaults["resources"]
+
+
+@pytest.mark.parametrize("version", HELMS)
+def test_every_value_of_the_latest_release_keeps_its_meaning(version):
+    values = yaml.safe_load((ROOT / "tests/released/values.yaml").read_text())["sordino"]
+    manifests = render(values, version=version)
+    pod = manifests["Deployment"]["spec"]["template"]
+    assert yaml.safe_load(pod["metadata"]["annotations"]["sordino/config"]) == values["config"]
+    sidecar = containers(manifests)["sordino"]
+    assert all(sidecar[key] == values[key] for key in ["resources", "securityContext"])
+    assert {"PodMonitor", "PrometheusRule", "dashboard"} < manifests.keys()
+    assert "sordino/config" in inject((EXAMPLE / "manifests.yaml").read_text(), values)
 
 
 @pytest.mark.parametrize("version", HELMS)

@@ -2,28 +2,22 @@
 
 import asyncio
 import re
+import socket
 import subprocess
+import time
 from http.client import HTTPConnection
 
 import httpx
 import pytest
 
-from harness import HTTP, SORDINO, eventually, free_port, running
-from troubled import troubled_app
+from harness import HTTP, SORDINO, eventually, free_port, nginx, running
+from peers import node
 
 FIXED = b'{"policy_variant":"fixed_v1"}'
 REQUEST = b"POST /v1/decide HTTP/1.1\r\nhost: t\r\ncontent-length: %d\r\n\r\n" % len(FIXED) + FIXED
 
 
-@pytest.fixture
-def app(stack):
-    def start(*arguments):
-        port = free_port()
-        return port, stack.enter_context(running(troubled_app(port, *arguments), port))
-
-    return start
-
-
+@pytest.mark.release
 def test_a_burst_that_the_service_shrugs_off_is_no_outage(app, proxy):
     async def call(port, delay):
         await asyncio.sleep(delay)
@@ -94,8 +88,8 @@ def test_when_one_of_two_apps_is_killed_its_callers_move_to_the_other(app, proxy
 @pytest.mark.parametrize("peer", ["127.0.0.2", "127.0.0.3"], ids=["the ingress", "anyone else"])
 def test_uvicorn_sees_the_same_caller_as_it_does_directly(app, proxy, peer):
     direct, _ = app("--forwarded-allow-ips=127.0.0.2")
-    behind, _ = app("--forwarded-allow-ips=127.0.0.2,127.0.0.1")
-    sordino = proxy(behind, forwarded={"trusted": ["127.0.0.2/32"]})
+    behind, _ = app("--forwarded-allow-ips=127.0.0.2,127.0.0.6")
+    sordino = proxy(behind, forwarded={"trusted": ["127.0.0.2"]}, upstream={"source": "127.0.0.6"})
     claims = {"x-forwarded-for": "192.0.2.1", "x-forwarded-proto": "https"}
     with httpx.Client(transport=httpx.HTTPTransport(local_address=peer)) as client:
         for headers in [claims, {}]:
@@ -106,6 +100,58 @@ def test_uvicorn_sees_the_same_caller_as_it_does_directly(app, proxy, peer):
             believed = headers and peer == "127.0.0.2"
             expected = ("192.0.2.1", "https") if believed else (peer, "http")
             assert [(it["host"], it["scheme"]) for it in seen] == [expected] * 2
+
+
+def test_a_flood_does_not_take_a_steady_callers_place_at_a_server_with_a_limit(front, stack):
+    port = free_port()
+    stack.enter_context(running(node("limited", port), port))
+    port = front(port)
+    steady = HTTPConnection("127.0.0.1", port, timeout=10)
+
+    def post():
+        steady.request("POST", "/v1/decide", FIXED)
+        response = steady.getresponse()
+        response.read()
+        return response.status
+
+    statuses = [post()]
+    for _ in range(8):
+        for _ in range(6):
+            time.sleep(0.2)
+            for _ in range(10):
+                flooding = stack.enter_context(socket.create_connection(("127.0.0.1", port)))
+                flooding.sendall(b"GET /hold HTTP/1.1\r\nhost: t\r\n\r\n")
+        statuses.append(post())
+    assert statuses == [200] * 9
+
+
+def test_nginxs_early_413_reaches_a_caller_that_pauses_between_its_writes(front, stack, tmp_path):
+    port = free_port()
+    server = f"server {{ listen 127.0.0.1:{port}; client_max_body_size 1k; }}"
+    stack.enter_context(nginx(tmp_path, server, port))
+
+    def slowly():
+        for _ in range(4):
+            yield bytes(10_000)
+            time.sleep(0.4)
+
+    connection = HTTPConnection("127.0.0.1", front(port))
+    connection.request("POST", "/upload", slowly(), {"content-length": "40000"})
+    assert connection.getresponse().status == 413
+
+
+@pytest.mark.release
+def test_a_slow_answer_arrives_and_an_idle_connection_stays_open(app, proxy):
+    port, _ = app("--timeout-keep-alive=620")
+    ports = [port, proxy(port).port]
+    slow, idle = ([HTTPConnection("127.0.0.1", port) for port in ports] for _ in range(2))
+    for connections, seconds in [(slow, 80), (idle, 0)]:
+        for connection in connections:
+            connection.request("POST", f"/slow?seconds={seconds}")
+    assert [connection.getresponse().read() for connection in idle + slow] == [b"null"] * 4
+    for connection in idle:
+        connection.request("GET", "/peer")
+        assert connection.getresponse().status == 200
 
 
 def test_with_few_descriptors_streams_get_a_quick_503_and_the_probes_answer(app, proxy, tmp_path):

@@ -29,7 +29,8 @@ def test_the_docs_configs_are_the_minimal_one_or_extend_it(tmp_path):
     checks = yaml.safe_load(block("docs/treatments.md", "max_age"))
     config = MINIMAL | {"decision": MINIMAL["decision"] | checks["decision"], "mode": "enforce"}
     config |= yaml.safe_load(block("docs/on-call.md", "enforce_share"))
-    config |= yaml.safe_load(block("docs/kubernetes.md", "trusted:"))["sordino"]["config"]
+    forwarding = yaml.safe_load(block("docs/connections.md", "trusted:"))["sordino"]["config"]
+    config |= forwarding | {"upstream": MINIMAL["upstream"] | forwarding["upstream"]}
     assert "updated_at" in checked(config, tmp_path)
     assert "10.42.0.0/16" in str(render({"config": config}))
 

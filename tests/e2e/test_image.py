@@ -5,12 +5,14 @@ import re
 import shutil
 from pathlib import Path
 
+import pytest
 import yaml
 
 from harness import ROOT, SORDINO, output
 from manual import block, run
 
 
+@pytest.mark.release
 def test_the_final_stage_is_small_not_root_and_its_binary_runs_check(tmp_path):
     built = tmp_path / "build/out"
     built.mkdir(parents=True)

@@ -1,16 +1,23 @@
 """Whatever thousands of callers do, the process stays inside the chart's memory limit."""
 
 import asyncio
+import re
 import resource
 import socket
 import struct
-from contextlib import suppress
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
 import yaml
 
-from harness import RIG, ROOT, eventually, free_port, running
+from harness import HTTP, RIG, ROOT, eventually, free_port, nginx, output, running
+from peers import node
+
+pytestmark = pytest.mark.release
 
 CALLERS = 4000
 # With an empty SETTINGS frame.
@@ -28,6 +35,36 @@ def many_files():
 def mib(sordino, key):
     status = Path(f"/proc/{sordino.process.pid}/status").read_text()
     return int(status.split(f"{key}:")[1].split()[0]) / 1024
+
+
+def in_kernel(sordino):
+    """The MiB in its sockets' buffers, which a container's limit counts too."""
+    sockets = output(["ss", "--tcp", "--numeric", "--memory", "--processes", "--oneline"])
+    own = (line for line in sockets.splitlines() if f"pid={sordino.process.pid}," in line)
+    sizes = (re.search(r"skmem:\(r(\d+),.*,f(\d+),w(\d+),", line).groups() for line in own)
+    return sum(int(size) for three in sizes for size in three) / (1 << 20)
+
+
+@contextmanager
+def stays_inside_the_limit(sordino, what):
+    done, totals = threading.Event(), []
+
+    def measure():
+        while not done.wait(0.2):
+            totals.append((mib(sordino, "VmRSS"), in_kernel(sordino)))
+
+    with ThreadPoolExecutor() as threads:
+        measuring = threads.submit(measure)
+        try:
+            yield
+        finally:
+            done.set()
+        measuring.result()
+    rss, kernel = max(totals, key=sum)
+    refused = sordino.metric("requests_refused_total")
+    reset = sordino.metric("connections_closed_total", reason="backlog")
+    print(f"{what}: {rss:.0f} + {kernel:.0f} MiB, {refused:.0f} refused, {reset:.0f} reset")
+    assert max(rss + kernel, mib(sordino, "VmHWM")) < LIMIT_MIB
 
 
 def post(size, headers=b""):
@@ -133,8 +170,74 @@ def test_callers_that_wait_stay_inside_the_limit(proxy, stack, crowd):
             await asyncio.sleep(2)
             peaks.append(mib(sordino, "VmHWM"))
 
-    asyncio.run(run())
-    refused = sordino.metric("requests_refused_total")
-    print(f"{crowd}: peak {mib(sordino, 'VmHWM'):.0f} MiB, {refused:.0f} refused")
-    assert 48 < mib(sordino, "VmHWM") < LIMIT_MIB
+    with stays_inside_the_limit(sordino, crowd):
+        asyncio.run(run())
+    assert mib(sordino, "VmHWM") > 48, "the crowd is a burden"
     stack.callback(sordino.process.kill)
+
+
+def get(stream, path):
+    return frame(1, 5, stream, b"\x82\x86\x01\x01t\x04%c%s" % (len(path), path))
+
+
+def hoarder(port, streams, stack):
+    """It reads its socket, and opens none of its streams' windows."""
+    caller = stack.enter_context(socket.create_connection(("127.0.0.1", port)))
+    calls = b"".join(get(stream, b"/flood") for stream in range(1, 2 * streams, 2))
+    caller.sendall(PREFACE + frame(4, 1, 0) + frame(8, 0, 0, b"\x7f\0\0\0") + calls)
+
+    def discard():
+        with suppress(OSError):
+            while caller.recv(1 << 20):
+                pass
+
+    threading.Thread(target=discard, daemon=True).start()
+    return caller
+
+
+def over_http2(port, path, *flags):
+    curl = ["curl", "--silent", "--noproxy", "*", "--http2-prior-knowledge", "--max-time", "60"]
+    return output([*curl, *flags, f"http://127.0.0.1:{port}{path}"])
+
+
+@pytest.mark.parametrize(("connections", "streams"), [(6, 90), (4, 200), (8, 2000)])
+def test_http2_crowds_that_read_nothing_leave_another_caller_alone(
+    connections, streams, proxy, stack
+):
+    port = free_port()
+    stack.enter_context(running(node("events", port), port))
+    sordino = proxy(port, upstream={"protocol": "http2"}, shutdown={"timeout": "0s"})
+    answers, stream = [], 2 * streams + 1
+    with stays_inside_the_limit(sordino, f"{connections} x {streams} unread streams"):
+        crowd = [hoarder(sordino.port, streams, stack) for _ in range(connections)]
+        for _ in range(20):
+            # For 12 s in all, the crowd also starts and cancels calls.
+            for _ in range(60):
+                for caller in crowd:
+                    with suppress(OSError):
+                        caller.sendall(get(stream, b"/flood") + frame(3, 0, stream, b"\0\0\0\x08"))
+                stream += 2
+                time.sleep(0.01)
+            answers.append(over_http2(sordino.port, "/"))
+        size = over_http2(sordino.port, "/download", "-o", "/dev/null", "-w", "%{size_download}")
+    assert (answers, int(size)) == (["ok"] * 20, (125 << 20) + 2)
+
+
+@pytest.mark.parametrize("callers", [50, 1500])
+def test_callers_that_do_not_read_a_large_response_leave_another_alone(
+    callers, proxy, stack, tmp_path
+):
+    port = free_port()
+    with (tmp_path / "large").open("wb") as large:
+        large.truncate(1 << 30)
+    (tmp_path / "small").write_text("ok")
+    server = f"server {{ listen 127.0.0.1:{port} backlog=4096 sndbuf=64k; root {tmp_path}; }}"
+    stack.enter_context(nginx(tmp_path, server, port))
+    sordino = proxy(port, shutdown={"timeout": "0s"})
+    with stays_inside_the_limit(sordino, f"{callers} unread responses"):
+        for _ in range(callers):
+            caller = stack.enter_context(socket.create_connection(("127.0.0.1", sordino.port)))
+            caller.sendall(b"GET /large HTTP/1.1\r\nhost: t\r\n\r\n")
+            assert caller.recv(12) == b"HTTP/1.1 200"
+        url = f"http://127.0.0.1:{sordino.port}/small"
+        assert [time.sleep(0.1) or HTTP.get(url).text for _ in range(20)] == ["ok"] * 20

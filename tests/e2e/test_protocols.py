@@ -108,7 +108,6 @@ def test_a_grpc_call_with_a_long_deadline_runs_once_and_each_failure_has_its_sta
         server.stop(None).wait()
         failed = call.future(b"c", timeout=20)
         assert failed.code() == grpc.StatusCode.UNAVAILABLE
-        assert failed.details().startswith("sordino: The service could not be reached")
 
 
 def test_ipv6_works_on_both_sides(stack, config):

@@ -2,7 +2,9 @@
 
 import json
 import socket
+import threading
 from collections import Counter
+from contextlib import suppress
 
 import grpc
 import pytest
@@ -169,7 +171,7 @@ def test_batches_of_json_are_quieted_too(service, stack):
 
 
 @pytest.mark.parametrize("protocol", CLIENTS)
-def test_each_client_knows_a_rejection_a_time_out_and_a_dead_service(stack, tmp_path, protocol):
+def test_each_client_knows_a_rejection_a_time_out_and_a_crash(stack, tmp_path, protocol):
     config = yaml.safe_load((EXAMPLE / "sordino-rpc.yaml").read_text())
     config["upstream"]["timeout"] = "300ms"
     config["decision"]["variants"]["thompson_*"]["treatment"] = "reject"
@@ -191,6 +193,11 @@ def test_each_client_knows_a_rejection_a_time_out_and_a_dead_service(stack, tmp_
         "deadline_exceeded",
         "sordino: The service did not answer in time.",
     )
-    silent.close()
-    # A connection that was waiting in the listener's backlog may take the first call with it.
-    assert [refusal("fixed_v1")[0] for _ in range(2)] == ["unavailable"] * 2
+
+    def hang_up():
+        with suppress(OSError):
+            while True:
+                silent.accept()[0].close()
+
+    threading.Thread(target=hang_up, daemon=True).start()
+    assert refusal("fixed_v1")[0] == "unavailable"

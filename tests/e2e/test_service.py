@@ -10,7 +10,7 @@ from http.client import HTTPConnection
 import pytest
 
 import traffic
-from harness import EXAMPLE, SORDINO, eventually, free_port, running, samples, uvicorn
+from harness import EXAMPLE, SORDINO, eventually, free_port, refuses, running, samples, uvicorn
 
 BODIES = list(traffic.bodies(2000))
 FIXED = '{"request_id":"r","segment_id":"de","policy_variant":"fixed_v1"}'
@@ -77,7 +77,7 @@ def test_a_restarted_service_on_a_unix_socket_is_found_again(proxy, decide, tmp_
     socket = tmp_path / "service.sock"
     sordino = proxy(f"unix:{socket}")
     for _ in range(2):
-        assert decide(sordino.port, [FIXED])[0][0] == 502
+        eventually("sordino refuses too", lambda: refuses(sordino.port))
         with running(uvicorn(0, f"--uds={socket}")):
             eventually("the service answers", lambda: decide(sordino.port, [FIXED])[0][0] == 200)
 

@@ -221,6 +221,18 @@ def test_a_service_that_answers_500_is_failing_until_it_recovers(
     expect(page.locator("#ended")).to_contain_text("the service was failing")
 
 
+def test_a_service_that_is_down_is_told_with_no_request_and_ends_when_it_is_back(proxy, watch):
+    port = free_port()
+    service = [RIG, "upstream", f"--port={port}"]
+    with running(service, port):
+        page = watch(proxy(port))
+    expect(worst(page)).to_contain_text("The service is down")
+    expect(worst(page)).to_contain_text(f"127.0.0.1:{port}")
+    page.wait_for_timeout(1500)
+    with running(service, port):
+        expect(page.locator("#ended")).to_contain_text("the service was failing")
+
+
 def test_a_service_that_hangs_is_failing(proxy, watch, stack):
     silent = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
     sordino = proxy(silent.getsockname()[1], shutdown={"timeout": "0s"})

@@ -78,8 +78,20 @@ need_python() {
   export PATH=$TOOLS/python/bin:$PATH
 }
 
+# Builds the Go programs of tests/e2e/go into $TOOLS/go-peers.
+need_go_peers() {
+  if ! command -v go >/dev/null; then
+    need_conda go go-nocgo
+    export PATH=$TOOLS/go/bin:$PATH
+  fi
+  go -C tests/e2e/go build -o "$TOOLS/go-peers/" ./...
+}
+
 need_real_programs() {
-  need_packages buildah ca-certificates chromium curl fonts-dejavu-core git iproute2 jq nghttp2-client openssl prometheus
+  need_packages buildah ca-certificates chromium curl fonts-dejavu-core git iproute2 jq \
+    nghttp2-client nginx-light openssl prometheus
+  command -v node >/dev/null || need_packages nodejs
+  need_go_peers
   need_kubernetes
   need_venv mlflow 'mlflow==3.18.*'
   need_python
@@ -96,19 +108,27 @@ need_node() {
   need_unpacked interpreter python3
 }
 
-# Builds the load generator on the dependencies of `cargo test`, which is quick. Sets RIG.
+# Builds the load generator on the dependencies of `cargo test`, which is quick. Sets RIG,
+# unless that names a binary already.
 need_rig() {
+  [[ ${RIG:-} ]] && return 0
   cargo rustc --locked --example rig -- -C opt-level=2
   RIG=$(realpath "${CARGO_TARGET_DIR:-target}/debug/examples/rig")
   export RIG
 }
 
-# Builds the image's binary and the load generator, unless SORDINO and RIG name them already.
-need_binaries() {
-  [[ ${SORDINO:-} && ${RIG:-} ]] && return 0
-  SORDINO=$(benches/pgo)
+# Each of these two sets SORDINO, unless that names a binary already. The first is the one that
+# `cargo test` builds, and the second is the image's.
+need_debug_binary() {
+  [[ ${SORDINO:-} ]] && return 0
+  cargo test --locked --no-run --test integration
+  SORDINO=$(realpath "${CARGO_TARGET_DIR:-target}/debug/sordino")
   export SORDINO
-  need_rig
+}
+
+need_profiled_binary() {
+  [[ ${SORDINO:-} ]] || SORDINO=$(benches/pgo)
+  export SORDINO
 }
 
 # Runs a command in a network of its own that has only loopback. The chart's arguments bind every

@@ -49,6 +49,11 @@ async def slow(seconds: float):
     await asyncio.sleep(seconds)
 
 
+@app.post("/port")
+async def port(request: Request):
+    return request.scope["server"][1]
+
+
 @app.get("/peer")
 async def peer(request: Request):
     forwarded_for = request.headers.get("x-forwarded-for")

@@ -5,6 +5,7 @@ import select
 import threading
 import time
 from collections import Counter
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from http.client import HTTPConnection, HTTPException
 
@@ -25,12 +26,15 @@ class Call:
 
 class Load:
     """Callers that never send a request twice. Like a connection pool, each drops a connection
-    that the peer has closed while it was idle, or that is older than `max_age` seconds."""
+    that the peer has closed while it was idle, or that is older than `max_age` seconds. A refused
+    connection has carried no request, so they may try that again."""
 
-    def __init__(self, address, callers=4, timeout=60):
+    def __init__(self, address, callers=4, timeout=60, retries_refusals=False):
+        self.retries_refusals, self.refusals = retries_refusals, 0
+        self.turns = [threading.Lock() for _ in range(callers)]
         self.address, self.timeout, self.max_age = address, timeout, None
         self.calls, self.numbers, self.done = [], itertools.count(), threading.Event()
-        self.threads = [threading.Thread(target=self.call) for _ in range(callers)]
+        self.threads = [threading.Thread(target=self.call, args=[turn]) for turn in self.turns]
 
     def __enter__(self):
         for thread in self.threads:
@@ -42,20 +46,44 @@ class Load:
         for thread in self.threads:
             thread.join()
 
-    def call(self):
+    @contextmanager
+    def between_calls(self):
+        with ExitStack() as stack:
+            for turn in self.turns:
+                stack.enter_context(turn)
+            yield
+
+    def connect(self, connection):
+        while True:
+            try:
+                return connection.connect()
+            except ConnectionRefusedError:
+                if not self.retries_refusals or self.done.wait(0.05):
+                    raise
+                self.refusals += 1
+
+    def call(self, turn):
         connection = HTTPConnection(self.address, 80, timeout=self.timeout)
         number, opened = 0, 0
         for body in itertools.cycle(BODIES):
             if self.done.wait(PAUSE_SECONDS):
                 return connection.close()
-            is_old = self.max_age and time.monotonic() - opened > self.max_age
-            if not connection.sock or is_old or select.select([connection.sock], [], [], 0)[0]:
-                connection.close()
-                number, opened = next(self.numbers), time.monotonic()
             try:
-                connection.request("POST", "/v1/decide", body, {"content-type": "application/json"})
-                response = connection.getresponse()
-                response.read()
+                with turn:
+                    is_old = self.max_age and time.monotonic() - opened > self.max_age
+                    if (
+                        not connection.sock
+                        or is_old
+                        or select.select([connection.sock], [], [], 0)[0]
+                    ):
+                        connection.close()
+                        number, opened = next(self.numbers), time.monotonic()
+                        self.connect(connection)
+                    connection.request(
+                        "POST", "/v1/decide", body, {"content-type": "application/json"}
+                    )
+                    response = connection.getresponse()
+                    response.read()
                 self.calls.append(Call(number, response.status))
             except (OSError, HTTPException) as error:
                 connection.close()

@@ -8,7 +8,7 @@ import pytest
 
 from app import name, status
 from charts import CONFIG
-from harness import HTTP, eventually
+from harness import HTTP, eventually, refuses
 from node import PATIENCE
 
 
@@ -35,28 +35,47 @@ def most_on_one_connection(failures):
     return max(Counter(call.connection for call in failures).values(), default=0)
 
 
-def test_a_killed_app_costs_each_connection_at_most_one_request(app):
-    app.inject()
+def lost_to_a_killed_app(app, *flags):
+    """The requests that callers lose although they retry refused connections."""
+    app.inject(*flags)
     app.settle()
-    with app.load(callers=6) as load:
+    with app.load(callers=6, retries_refusals=True) as load:
         load.succeeds()
-        pod, connections = busiest(app)
-        app.signal(pod, "app", "KILL")
+        if flags:
+            pod = max(app.pods(), key=lambda pod: len(app.kubectl("logs", name(pod))))
+        else:
+            pod, _ = busiest(app)
+        # No caller can save a request that the app has already taken, with or without a sidecar.
+        with load.between_calls():
+            app.signal(pod, "app", "KILL")
+            eventually("its port closes", lambda: refuses(8000, pod["status"]["podIP"]))
         eventually("the app is back", lambda: is_back(app, pod, "app"), PATIENCE, pause=1)
-        failures = load.failures(f"the app is killed, with {connections} connections")
-        # Until the pod has left the Service, a caller may also connect to it anew.
-        assert most_on_one_connection(failures) == 1
+        return load.failures(f"the app is killed {flags}, {load.refusals} refusals retried")
 
 
-def test_for_comparison_a_killed_app_with_no_sidecar(app):
-    app.inject("--prepare")
+def test_a_killed_app_costs_callers_that_retry_refusals_no_more_than_with_no_sidecar(app):
+    without = lost_to_a_killed_app(app, "--prepare")
+    assert len(lost_to_a_killed_app(app)) <= len(without)
+
+
+def test_a_wrong_upstream_url_stops_the_rollout_at_its_first_pod(app):
+    app.helm()
     app.settle()
-    with app.load(callers=6) as load:
-        load.succeeds()
-        pod = max(app.pods(), key=lambda pod: len(app.kubectl("logs", name(pod))))
-        app.signal(pod, "app", "KILL")
-        eventually("the app is back", lambda: is_back(app, pod, "app"), PATIENCE, pause=1)
-        assert most_on_one_connection(load.failures("the app is killed")) <= 1
+    old = {name(pod) for pod in app.pods()}
+    with app.load() as load:
+        app.helm(config=CONFIG | {"upstream": {"url": "http://127.0.0.1:8001"}})
+
+        def waits_for_the_sidecar_alone():
+            new = [pod for pod in app.pods() if name(pod) not in old]
+            return any(status(pod, "app").get("ready") for pod in new) and new
+
+        [new] = eventually("the app is ready", waits_for_the_sidecar_alone, PATIENCE, pause=2)
+        # Several periods of the readiness probe.
+        load.succeeds(100)
+        assert not status(pod_named(app, new), "sordino")["ready"]
+        assert {name(pod) for pod in app.pods()} == old | {name(new)}
+        assert "127.0.0.1:8001" in app.kubectl("logs", name(new), "--container=sordino")
+        assert load.failures("a wrong upstream.url") == []
 
 
 def test_a_drain_that_never_begins_costs_each_connection_at_most_one_request(app):

@@ -11,7 +11,7 @@ use tokio::time::timeout;
 
 use super::Open;
 use crate::config::settings;
-use crate::upstream::stream::{is_quiet, poll_ended};
+use crate::net::stream::{is_quiet, poll_ended};
 use crate::upstream::{Dialer, Origin};
 
 /// Only a pool that callers share can reach this.
@@ -122,7 +122,7 @@ impl Pool {
                 next = Some(left.min(next.unwrap_or(left)));
                 connections.push_back((open, since));
             } else if is_learned {
-                dialer.keep_alive.retire(open.connection.socket.stream, since);
+                dialer.keep_alive.retire(open.connection.socket, since);
             }
         }
         next

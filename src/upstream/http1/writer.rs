@@ -67,11 +67,6 @@ impl Writer {
         !self.given_up && (self.has_bytes() || self.body.is_some())
     }
 
-    /// After a poll: whether the socket has not taken all that there is.
-    pub(super) fn is_blocked(&self) -> bool {
-        !self.given_up && self.has_bytes()
-    }
-
     pub(super) fn is_whole(&self) -> bool {
         !self.given_up && !self.is_writing()
     }

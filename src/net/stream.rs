@@ -1,4 +1,4 @@
-//! A connection to the service, over TCP or a Unix socket, and what can be asked of an idle one.
+//! A connection over TCP or a Unix socket, and what can be asked of an idle one.
 
 use std::io;
 use std::mem::MaybeUninit;
@@ -8,9 +8,9 @@ use socket2::SockRef;
 use tokio::net::{TcpStream, UnixStream};
 use tokio_util::either::Either;
 
-pub(super) type Stream = Either<TcpStream, UnixStream>;
+pub type Stream = Either<TcpStream, UnixStream>;
 
-pub(super) fn socket(stream: &Stream) -> SockRef<'_> {
+pub fn socket(stream: &Stream) -> SockRef<'_> {
     match stream {
         Either::Left(stream) => stream.into(),
         Either::Right(stream) => stream.into(),
@@ -23,7 +23,7 @@ fn would_block(read: io::Result<usize>) -> bool {
 
 /// Whether an idle stream is neither closed nor has bytes that nobody asked for. This costs no
 /// system call unless the reactor has seen something happen on it.
-pub(super) fn is_quiet(stream: &Stream) -> bool {
+pub fn is_quiet(stream: &Stream) -> bool {
     would_block(match stream {
         Either::Left(stream) => stream.try_read(&mut [0]),
         Either::Right(stream) => stream.try_read(&mut [0]),
@@ -31,12 +31,12 @@ pub(super) fn is_quiet(stream: &Stream) -> bool {
 }
 
 /// As [`is_quiet`], but it asks the kernel. After a pause of the process, the reactor lags behind.
-pub(super) fn is_quiet_now(stream: &Stream) -> bool {
+pub fn is_quiet_now(stream: &Stream) -> bool {
     would_block(socket(stream).peek(&mut [MaybeUninit::uninit()]))
 }
 
 /// Ready once an idle stream is no longer quiet.
-pub(super) fn poll_ended(stream: &Stream, cx: &mut Context<'_>) -> Poll<()> {
+pub fn poll_ended(stream: &Stream, cx: &mut Context<'_>) -> Poll<()> {
     loop {
         let readable = ready!(match stream {
             Either::Left(stream) => stream.poll_read_ready(cx),
