@@ -147,7 +147,7 @@ async fn finish(
         (Err(error), _) => return debug!(%error, "a caller's connection has failed"),
     }
     socket.unread = Bytes::new();
-    if socket.shutdown().await.is_ok() {
+    if !socket.is_at_end && socket.shutdown().await.is_ok() {
         let how = if is_sending { Linger::Patiently } else { Linger::Briefly };
         linger(socket.link.stream(), how).await;
     }

@@ -27,6 +27,8 @@ pub(super) struct CallerSocket {
     /// Read from the socket, and not yet handed on.
     pub(super) unread: Bytes,
     pub(super) reading: Reading,
+    /// Everything up to an HTTP/1 caller's FIN has been read.
+    pub(super) is_at_end: bool,
     reader: OwnedReadHalf,
     caller: Arc<Caller>,
     outflow: Outflow,
@@ -54,6 +56,7 @@ impl CallerSocket {
             link: Link::new(half, caller.opened),
             unread: Bytes::new(),
             reading: Reading::Bytes,
+            is_at_end: false,
             reader,
             outflow: Outflow::new(Some(caller.client.account().clone()), write_timeout),
             caller,
@@ -94,7 +97,8 @@ impl CallerSocket {
             Reading::Bytes => return Pin::new(&mut self.reader).poll_read(cx, buf),
         };
         let length = ready!(poll_read_within(memory, &mut self.reader, cx, buf))?;
-        if length == 0 || caller.has_requests() {
+        self.is_at_end = length == 0;
+        if self.is_at_end || caller.has_requests() {
             return Poll::Ready(Ok(()));
         }
         // hyper collects a head before the stack sees it, so a large one has to be refused here.

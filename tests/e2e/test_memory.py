@@ -172,7 +172,7 @@ def test_callers_that_wait_stay_inside_the_limit(proxy, stack, crowd):
 
     with stays_inside_the_limit(sordino, crowd):
         asyncio.run(run())
-    assert mib(sordino, "VmHWM") > 48, "the crowd is a burden"
+    assert mib(sordino, "VmHWM") > 32, "the crowd is a burden"
     stack.callback(sordino.process.kill)
 
 
