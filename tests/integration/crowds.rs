@@ -110,10 +110,10 @@ fn paused_streams_of_small_events_hold_little_and_their_connections_other_calls_
     // It reads its socket, and opens no stream's window.
     let mut reader = caller.split_off_reader();
     let ended = std::thread::spawn(move || reader.next_end());
+    until("both windows of each stream are full", || service.frames.load(SeqCst) > 12 * 12_000);
     until_backed_up(&service);
     let last = caller.start("t", "/");
     assert_eq!(ended.join().unwrap(), Some((last, None)));
-    assert!(service.frames.load(SeqCst) > 12 * 12_000, "both windows of each stream are full");
     let held = sordino.metric("memory_bytes", &[]) - before;
     assert!(held < 24 << 20, "{held}");
 }
