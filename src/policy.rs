@@ -17,7 +17,9 @@ pub use actions::{Actions, MAX_ACTIONS, Name, Required};
 pub use checks::{Check, Checks, Flaw, Range, Reading};
 pub use facts::{Entries, Facts, Given};
 pub use rules::{Rule, Rules};
-pub use verdict::{Anomalies, Anomaly, Plan, Policy, State, Treatment, Uninspected, Verdict};
+pub use verdict::{
+    Anomalies, Anomaly, Application, Plan, Policy, State, Treatment, Uninspected, Verdict,
+};
 
 impl Rules {
     /// Judges one request. A `signed` body is never edited. Without `now`, no entry is stale.
@@ -83,7 +85,7 @@ impl Rules {
             anomalies: anomalies.without(rule.ignore),
             signed,
             treatment,
-            is_observed: false,
+            application: Application::Enforced,
         };
         (verdict, plan)
     }

@@ -19,6 +19,7 @@ mod last_chunk;
 mod layer;
 mod observe;
 mod record;
+mod request;
 mod rescue;
 mod response_body;
 mod route;
@@ -40,11 +41,11 @@ use crate::config::Config;
 use crate::lifecycle::Lifecycle;
 use crate::net::{Memory, Permits};
 use crate::record::Recorder;
-use crate::route::Match;
 use crate::telemetry::Telemetry;
 use crate::upstream;
 use exchange::Exchange;
 use layer::around;
+use request::Request;
 
 /// The service for one caller's connection.
 pub fn stack(
@@ -53,7 +54,7 @@ pub fn stack(
 + Send
 + Unpin {
     ServiceBuilder::new()
-        // Opens the exchange, and counts its response.
+        // Opens the exchange, and times its response.
         .layer(around(move |request, inner| observe::observe(&caller, request, inner)))
         // Says whether the caller's connection closes behind the response.
         .layer(around(keep_alive::keep_alive))
@@ -78,16 +79,6 @@ pub fn stack(
 }
 
 pub type Response = http::Response<ResponseBody>;
-
-/// A request inside the stack. It is small, because every layer moves it.
-struct Request {
-    message: Box<upstream::Request>,
-    exchange: Arc<Exchange>,
-    /// Present while it is a decision request that is still to be inspected.
-    found: Option<Match>,
-    /// The service is asked to switch protocols.
-    may_switch: bool,
-}
 
 /// What all callers share.
 pub struct Shared {

@@ -5,6 +5,7 @@
 
 mod edit;
 mod inspection;
+mod judgement;
 #[cfg(any(test, feature = "fuzzing"))]
 pub mod oracle;
 mod paths;
@@ -21,10 +22,11 @@ use smallvec::SmallVec;
 
 pub use edit::Edit;
 pub use inspection::Inspection;
+pub use judgement::Judgement;
 pub use paths::{Match, Paths, Unfit};
 
 use crate::codec::{CallerLookup, Codec};
-use crate::policy::{Facts, Plan, Rules, Uninspected};
+use crate::policy::{Application, Facts, Plan, Rules, Uninspected};
 use crate::protocol::{Framing, header_list};
 
 /// Headers that always mean that the body is signed.
@@ -146,8 +148,10 @@ impl Route {
             let (mut verdict, mut plan) = self.rules.judge(facts, signed, now);
             let mut needs_caller = true;
             if let Occasion::Serving { enforces, is_traced } = occasion {
-                verdict.is_observed = !enforces || verdict.rule.only_observes;
                 needs_caller = is_traced || !verdict.anomalies.is_empty();
+                if !enforces || verdict.rule.only_observes {
+                    verdict.application = Application::Observed;
+                }
                 if verdict.rule.only_observes {
                     plan = Plan::Keep;
                 }
@@ -163,7 +167,7 @@ impl Route {
         };
         let splices = self.codec.read(framing.format, &message, &envelope, &self.rules, judge)?;
         let edit = (!splices.is_empty()).then_some(Edit { message, splices, framing });
-        Ok(Inspection::new(self, items, edit))
+        Ok(Inspection { route: self, items, edit })
     }
 
     /// What its bodies are, for people.

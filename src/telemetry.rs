@@ -14,6 +14,7 @@ mod log;
 mod missing;
 mod observation;
 mod outages;
+mod summary;
 mod suspects;
 mod trace;
 mod variants;
@@ -26,11 +27,12 @@ use http::StatusCode;
 use parking_lot::Mutex;
 
 pub use activity::{Activity, WINDOW};
-pub use counters::{CallerFault, Closed, Counters, Origin, RouteCounters, Treated};
+pub use counters::{CallerFault, Closed, Counters, RouteCounters};
 pub use exposition::Format;
 pub use fault::Fault;
 pub use log::{Event, Log, diagnostics, timestamp};
 pub use observation::Observation;
+pub use summary::{Origin, Outcome};
 pub use trace::Tracer;
 #[cfg(feature = "fuzzing")]
 pub use trace::propagation::check as check_trace_headers;
@@ -40,6 +42,7 @@ use crate::config::Config;
 use commonest::Commonest;
 use fault::Faults;
 use outages::Outages;
+use summary::TreatmentLabel;
 
 /// The longest that a shutdown waits for stdout, and for the collector.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
@@ -109,7 +112,13 @@ impl Telemetry {
             _ => StatusCode::BAD_REQUEST,
         };
         self.counters.caller_errors[fault as usize].increment();
-        self.counters.unnamed.responses.count(status, Treated::Uninspected, Origin::Sordino);
+        self.refused_unread(status);
+    }
+
+    /// Counts a response of sordino's own to a request that it has not read.
+    pub fn refused_unread(&self, status: StatusCode) {
+        let outcome = Outcome { status, origin: Origin::Sordino };
+        self.counters.unnamed.responses.count(outcome, TreatmentLabel::Uninspected);
     }
 
     /// Counts a caller's connection that sordino has ended.

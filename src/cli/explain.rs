@@ -158,18 +158,19 @@ fn as_json(
 /// The top level has what the headers say, and `items` has each verdict.
 fn batch_as_json(inspection: &Inspection<'_>, items: Value) -> Value {
     let anomalies = inspection.verdicts().flat_map(|(_, verdict)| verdict.anomalies.iter());
-    let word = |at: usize| inspection.words.map(|words| words[at]);
+    let judgement = inspection.judgement();
+    let treatment = judgement.map(|it| it.treatment.word());
     json!({
         "inspected": true,
         "reason": null,
         "variant": null,
         "rule": null,
-        "policy": word(0),
-        "posteriors": word(1),
+        "policy": judgement.map(|it| it.policy.word()),
+        "posteriors": judgement.map(|it| it.state.word()),
         "missing": inspection.missing().split_terminator(',').collect::<Vec<_>>(),
         "anomalies": anomalies.collect::<std::collections::BTreeSet<_>>(),
         "signed": inspection.verdicts().next().map(|(_, verdict)| verdict.signed),
-        "treatment": inspection.rejection().map_or(word(2), |_| Some("reject")),
+        "treatment": inspection.rejection().map_or(treatment, |_| Some("reject")),
         "items": items,
     })
 }

@@ -30,11 +30,22 @@ pub struct Verdict<'j> {
     pub signed: bool,
     /// What `enforce` does. This may be less than the rule asks for.
     pub treatment: Treatment,
-    /// The treatment is not applied, because the sidecar or the rule only observes.
-    pub is_observed: bool,
+    pub application: Application,
+}
+
+/// Whether a verdict's treatment is carried out.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Application {
+    Enforced,
+    /// The sidecar or the rule only observes.
+    Observed,
 }
 
 impl<'j> Verdict<'j> {
+    pub fn is_enforced(&self) -> bool {
+        self.application == Application::Enforced
+    }
+
     pub fn flaw(&self, kind: Anomaly) -> Option<Flaw<'j>> {
         self.flaws.iter().find(|flaw| flaw.kind == kind).copied()
     }
@@ -88,6 +99,10 @@ words! {
 }
 
 impl Treatment {
+    pub fn edits(self) -> bool {
+        matches!(self, Self::Fill | Self::Strip)
+    }
+
     /// Whether the original guard warns after this was done to a body in `state`.
     pub fn leaves_warning(self, state: State) -> bool {
         match self {

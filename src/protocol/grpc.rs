@@ -2,8 +2,12 @@
 
 use std::time::Duration;
 
-use http::{HeaderMap, HeaderName, HeaderValue};
+use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+use tower_http::classify::{
+    ClassifiedResponse, ClassifyEos, ClassifyResponse, GrpcCode, GrpcEosErrorsAsFailures,
+    GrpcErrorsAsFailures, GrpcFailureClass,
+};
 
 /// The status codes that sordino gives, by their numbers in gRPC. Twirp and Connect have the same
 /// ones, by name.
@@ -41,6 +45,64 @@ pub(super) fn status(code: Code, message: &str) -> HeaderMap {
         (HeaderName::from_static("grpc-status"), HeaderValue::from(code as u16)),
         (HeaderName::from_static("grpc-message"), message.expect("it is percent-encoded")),
     ])
+}
+
+/// A response's status, in which a gRPC status counts as its HTTP equivalent.
+#[derive(Debug)]
+pub struct ResponseStatus {
+    so_far: StatusCode,
+    /// Present while a gRPC call's trailers have the last word.
+    trailers: Option<GrpcEosErrorsAsFailures>,
+}
+
+impl ResponseStatus {
+    pub fn of_head<B>(response: &http::Response<B>, is_grpc: bool) -> Self {
+        let mut status = Self { so_far: response.status(), trailers: None };
+        if is_grpc && status.so_far == StatusCode::OK {
+            match GrpcErrorsAsFailures::new().classify_response(response) {
+                ClassifiedResponse::Ready(class) => status.settle(class),
+                ClassifiedResponse::RequiresEos(trailers) => status.trailers = Some(trailers),
+            }
+        }
+        status
+    }
+
+    pub fn read_trailers(&mut self, trailers: &HeaderMap) {
+        if let Some(classifier) = self.trailers.take() {
+            self.settle(classifier.classify_eos(Some(trailers)));
+        }
+    }
+
+    fn settle(&mut self, class: Result<(), GrpcFailureClass>) {
+        if let Err(failure) = class {
+            self.so_far = StatusCode::from_u16(equivalent(&failure)).expect("it has three digits");
+        }
+    }
+
+    pub fn so_far(&self) -> StatusCode {
+        self.so_far
+    }
+}
+
+/// The mapping of `google.rpc.Code`.
+fn equivalent(failure: &GrpcFailureClass) -> u16 {
+    let GrpcFailureClass::Status(status) = failure else { return 500 };
+    // gRPC has one code for "too many" and "too large". Its libraries word the latter in these ways.
+    let says = |words| status.message().is_some_and(|message| message.contains(words));
+    match status.code().unwrap_or(GrpcCode::Unknown) {
+        GrpcCode::InvalidArgument | GrpcCode::FailedPrecondition | GrpcCode::OutOfRange => 400,
+        GrpcCode::Unauthenticated => 401,
+        GrpcCode::PermissionDenied => 403,
+        GrpcCode::NotFound => 404,
+        GrpcCode::AlreadyExists | GrpcCode::Aborted => 409,
+        GrpcCode::ResourceExhausted if says("larger than") || says("exceeds maximum size") => 413,
+        GrpcCode::ResourceExhausted => 429,
+        GrpcCode::Cancelled => 499,
+        GrpcCode::Unimplemented => 501,
+        GrpcCode::Unavailable => 503,
+        GrpcCode::DeadlineExceeded => 504,
+        _ => 500,
+    }
 }
 
 /// Reads a `grpc-timeout`: at most eight digits, and then a unit.

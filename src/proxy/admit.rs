@@ -2,12 +2,16 @@
 
 use super::exchange::head_bytes;
 use super::layer::Inner;
+use super::request::Routed;
 use super::{Error, Request};
 use crate::net::{Need, SMALL_BYTES};
 use crate::telemetry::Fault;
 use crate::upstream::Response;
 
-pub(super) async fn admit(request: Request, mut inner: impl Inner) -> Result<Response, Error> {
+pub(super) async fn admit(
+    request: Request<Routed>,
+    mut inner: impl Inner<Routed>,
+) -> Result<Response, Error> {
     let exchange = &request.exchange;
     if exchange.permit.is_none() {
         let in_flight = exchange.shared().requests.in_use();

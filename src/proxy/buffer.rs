@@ -2,7 +2,10 @@
 
 use std::future::poll_fn;
 
+use bytes::Bytes;
+
 use super::layer::Inner;
+use super::request::{Buffered, Cleaned};
 use super::{Error, Exchange, Request};
 use crate::net::{Need, SMALL_BYTES};
 use crate::policy::Uninspected;
@@ -12,35 +15,38 @@ use crate::upstream::{self, RequestBody, Response};
 /// Larger bodies leave a quarter of `limits.max_buffered_bytes` to those up to this size.
 const MEDIUM_BYTES: usize = 128 << 10;
 
-pub(super) async fn buffer(mut request: Request, mut inner: impl Inner) -> Result<Response, Error> {
-    if let Request { message, exchange, found: Some(found), .. } = &mut request {
+pub(super) async fn buffer(
+    mut request: Request<Cleaned>,
+    mut inner: impl Inner<Buffered>,
+) -> Result<Response, Error> {
+    let mut whole = None;
+    if let Request { message, exchange, stage: Cleaned(Some(found)) } = &mut request {
         let read = read(message, &exchange.config.judge.routes[found.route], exchange).await;
-        if let Some(reason) = read.map_err(|error| Error::of_upstream(error, exchange))? {
-            exchange.observation.lock().uninspected(exchange.telemetry(), reason);
-            request.found = None;
+        match read.map_err(|error| Error::of_upstream(error, exchange))? {
+            Ok(body) => whole = Some(body),
+            Err(reason) => exchange.observation.lock().uninspected(exchange.telemetry(), reason),
         }
     }
-    inner.call(request).await
+    inner.call(request.map(|Cleaned(found)| Buffered(found.zip(whole)))).await
 }
 
-/// Gives the reason if the body cannot be inspected. What has been read of it is then sent first,
-/// and the rest is streamed.
+/// Gives the whole body, or why it cannot be inspected. What has been read of it is then sent
+/// first, and the rest is streamed.
 async fn read(
     upstream::Request { head, body, .. }: &mut upstream::Request,
     route: &Route,
     exchange: &Exchange,
-) -> Result<Option<Uninspected>, upstream::Error> {
+) -> Result<Result<Bytes, Uninspected>, upstream::Error> {
     let declared = body.unread.as_ref().and_then(|unread| unread.size_hint().exact());
     if let Err(reason) = route.admit(&head.headers, declared.unwrap_or(0)) {
-        return Ok(Some(reason));
+        return Ok(Err(reason));
     }
     let mut gathered = Vec::new();
     while let Some(chunk) = poll_fn(|cx| body.poll_unread(cx)).await? {
         let length = gathered.len() + chunk.len();
         // A body that comes in one chunk is already in memory, so it needs no more.
         if gathered.is_empty() && body.unread.is_none() {
-            body.pieces.push(chunk);
-            return Ok(None);
+            return Ok(Ok(chunk));
         }
         let capacity = match declared {
             _ if length <= gathered.capacity() => gathered.capacity(),
@@ -53,15 +59,14 @@ async fn read(
             true => Some(Uninspected::TooLarge),
             false => (!reserve(body, capacity, exchange)).then_some(Uninspected::BufferFull),
         };
-        if refusal.is_some() {
+        if let Some(reason) = refusal {
             body.pieces.extend([gathered.into(), chunk]);
-            return Ok(refusal);
+            return Ok(Err(reason));
         }
         gathered.reserve_exact(capacity - gathered.len());
         gathered.extend_from_slice(&chunk);
     }
-    body.pieces.push(gathered.into());
-    Ok(None)
+    Ok(Ok(gathered.into()))
 }
 
 /// Says whether the body may take `capacity` bytes. A small one may for as long as any request is

@@ -8,12 +8,13 @@ use std::time::Duration;
 use tokio::time::{Instant, Sleep, sleep_until};
 
 use super::layer::Inner;
+use super::request::Ready;
 use super::{Error, Exchange, Request};
 use crate::upstream::Response;
 
 pub(super) async fn deadline(
-    mut request: Request,
-    mut inner: impl Inner,
+    mut request: Request<Ready>,
+    mut inner: impl Inner<Ready>,
 ) -> Result<Response, Error> {
     let exchange = request.exchange.clone();
     let settings = &exchange.config.proxy;

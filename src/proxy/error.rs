@@ -9,7 +9,7 @@ use super::exchange::{Exchange, Upload};
 use crate::policy::{State, Verdict};
 use crate::protocol::Refusal;
 use crate::protocol::grpc::Code;
-use crate::telemetry::{CallerFault, Fault, Treated};
+use crate::telemetry::{CallerFault, Fault, Telemetry};
 use crate::upstream::{self, ErrorKind};
 
 #[derive(Debug)]
@@ -136,16 +136,11 @@ impl Error {
     }
 
     /// Counts and logs an error that ends a connection before it has a request.
-    pub fn report_alone(&self, telemetry: &crate::telemetry::Telemetry) {
+    pub fn report_alone(&self, telemetry: &Telemetry) {
         if let Blame::Service(fault, cause) | Blame::Overload(fault, cause) = &self.blame {
             telemetry.fault(*fault, cause);
         }
-        let origin = crate::telemetry::Origin::Sordino;
-        telemetry.counters.unnamed.responses.count(
-            self.refusal.status,
-            Treated::Uninspected,
-            origin,
-        );
+        telemetry.refused_unread(self.refusal.status);
     }
 
     pub(super) fn report(&self, exchange: &Exchange) {

@@ -1,14 +1,16 @@
 //! The end of the stack: hands a request to its caller's client of the service.
 
 use http::StatusCode;
+use http::header::UPGRADE;
 use tower::Service;
 
+use super::request::Ready;
 use super::{Error, Request};
 use crate::protocol::Protocol;
 use crate::upstream::{ErrorKind, Response};
 
 pub(super) async fn forward(
-    Request { mut message, exchange, may_switch, .. }: Request,
+    Request { mut message, exchange, .. }: Request<Ready>,
 ) -> Result<Response, Error> {
     message.needs_http2 = exchange.protocol() == Protocol::Grpc;
     exchange.observation.lock().forwarding(
@@ -16,6 +18,7 @@ pub(super) async fn forward(
         &exchange.config,
         &mut message.head.headers,
     );
+    let may_switch = message.head.headers.contains_key(UPGRADE);
     let outcome = match (&exchange.caller.client).call(message).await {
         Ok(response) if response.status() == StatusCode::SWITCHING_PROTOCOLS && !may_switch => {
             Err(ErrorKind::Protocol.because("a 101 that nobody asked for"))

@@ -6,26 +6,26 @@ use http_body_util::Either;
 use smallvec::SmallVec;
 
 use super::layer::Inner;
+use super::request::{Cleaned, Routed};
 use super::{Error, Request, forwarded};
 use crate::protocol::{has_other_coding, header_list, lists};
 use crate::upstream::{self, ErrorKind, Response};
 
 pub(super) async fn headers(
-    mut request: Request,
-    mut inner: impl Inner,
+    mut request: Request<Routed>,
+    mut inner: impl Inner<Cleaned>,
 ) -> Result<Response, Error> {
-    let Request { message, exchange, found, may_switch } = &mut request;
+    let Request { message, exchange, stage: Routed(found) } = &mut request;
     // Inside a tunnel, further decision requests would pass uninspected.
     let upgrade = take_from_caller(message)?.filter(|_| found.is_none());
-    *may_switch = upgrade.is_some();
-    message.is_last &= !*may_switch;
     forwarded::name_the_peer(message, &exchange.caller, exchange.config.proxy.trusted.as_deref());
     let upgrading = upgrade.map(|protocols| {
+        message.is_last = false;
         name_upgrade(&mut message.head.headers, protocols);
         exchange.clone()
     });
 
-    let mut response = inner.call(request).await?;
+    let mut response = inner.call(request.map(|Routed(found)| Cleaned(found))).await?;
     if response.status() == StatusCode::SWITCHING_PROTOCOLS
         && let Some(exchange) = upgrading
     {

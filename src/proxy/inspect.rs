@@ -1,10 +1,14 @@
 //! Has a decision request's body judged, and applies the verdict.
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::Arc;
 
+use bytes::Bytes;
+use http::HeaderMap;
 use http::header::TRAILER;
 
 use super::layer::Inner;
+use super::request::{Buffered, Ready};
 use super::{Error, Exchange, Request};
 use crate::config::Mode;
 use crate::net::SMALL_BYTES;
@@ -17,46 +21,58 @@ use crate::upstream::{self, Response};
 const LARGE_BYTES: usize = 128 << 10;
 
 pub(super) async fn inspect(
-    mut request: Request,
-    mut inner: impl Inner,
+    Request { mut message, exchange, stage }: Request<Buffered>,
+    mut inner: impl Inner<Ready>,
 ) -> Result<Response, Error> {
-    if let Some(found) = request.found.take() {
-        if is_quick_to_judge(&request.message) {
-            treat(&mut request.message, &found, &request.exchange)?;
-        } else {
-            // Boxed, because every request holds this future and few get here.
-            request = Box::pin(treat_beside_the_worker(request, found)).await?;
+    match stage {
+        Buffered(None) => {}
+        Buffered(Some((found, body))) if is_quick_to_judge(&message.head.headers, &body) => {
+            treat(&mut message, &found, body, &exchange)?;
+        }
+        // Boxed, because every request holds this future and few get here.
+        Buffered(Some((found, body))) => {
+            message =
+                Box::pin(treat_beside_the_worker(message, found, body, exchange.clone())).await?;
         }
     }
-    inner.call(request).await
+    inner.call(Request { message, exchange, stage: Ready }).await
 }
 
 /// Inflating and compressing again take far longer than judging, and a few bytes can inflate to
 /// any size, whatever they claim. So only a compressed body that is really small counts as quick.
-fn is_quick_to_judge(message: &upstream::Request) -> bool {
-    let body = &message.body.pieces[0];
+fn is_quick_to_judge(headers: &HeaderMap, body: &Bytes) -> bool {
     match Framing::may_be_compressed(body) {
-        true => Framing::is_at_most(&message.head.headers, body, SMALL_BYTES),
+        true => Framing::is_at_most(headers, body, SMALL_BYTES),
         false => body.len() < LARGE_BYTES,
     }
 }
 
 /// The worker goes on with other callers' requests meanwhile.
-async fn treat_beside_the_worker(mut request: Request, found: Match) -> Result<Request, Error> {
+async fn treat_beside_the_worker(
+    mut message: Box<upstream::Request>,
+    found: Match,
+    body: Bytes,
+    exchange: Arc<Exchange>,
+) -> Result<Box<upstream::Request>, Error> {
     // Connections take turns, however many streams one of them has.
-    let caller = request.exchange.caller.clone();
+    let caller = exchange.caller.clone();
     let _own_turn = caller.large_body.lock().await;
     let turns = caller.shared.large_bodies.clone();
     let turn = turns.acquire_owned().await.expect("it is never closed");
     let treated = tokio::task::spawn_blocking(move || {
         let _turn = turn;
-        treat(&mut request.message, &found, &request.exchange).map(|()| request)
+        treat(&mut message, &found, body, &exchange).map(|()| message)
     });
     treated.await.unwrap_or_else(|error| resume_unwind(error.into_panic()))
 }
 
-/// The body is in one piece.
-fn treat(message: &mut upstream::Request, found: &Match, exchange: &Exchange) -> Result<(), Error> {
+/// Puts the body into the message, edited or as it came.
+fn treat(
+    message: &mut upstream::Request,
+    found: &Match,
+    original: Bytes,
+    exchange: &Exchange,
+) -> Result<(), Error> {
     let upstream::Request { head, body, more_headers, .. } = message;
     // Unless the trailers are announced, a digest among them would go unseen.
     if let Some(trailers) = body.trailers.as_ref().filter(|_| !head.headers.contains_key(TRAILER)) {
@@ -69,24 +85,22 @@ fn treat(message: &mut upstream::Request, found: &Match, exchange: &Exchange) ->
     let occasion = Occasion::Serving { enforces, is_traced: observation.is_sampled() };
     let inspected = unless_it_panics(|| {
         let head = Head { headers: &head.headers, found, query: head.uri.query() };
-        let mut inspection = exchange.config.judge.routes[found.route].inspect_for(
-            occasion,
-            &head,
-            &body.pieces[0],
-        )?;
+        let route = &exchange.config.judge.routes[found.route];
+        let mut inspection = route.inspect_for(occasion, &head, &original)?;
         if let Some(edit) = inspection.edit.take().filter(|_| enforces) {
             body.pieces = edit.into_pieces();
         }
         Ok(inspection)
     });
+    if body.pieces.is_empty() {
+        body.pieces.push(original);
+    }
     match inspected {
         Ok(inspection) => {
             let rejection =
                 inspection.rejection().map(|(item, verdict)| Error::rejected(item, verdict));
-            if inspection.applied.is_some() {
-                inspection.annotate(|name, value| more_headers.push((name, value)));
-            }
-            observation.judged(telemetry, inspection, enforces);
+            inspection.annotate(|name, value| more_headers.push((name, value)));
+            observation.judged(telemetry, inspection);
             return rejection.map_or(Ok(()), Err);
         }
         Err(reason) => observation.uninspected(telemetry, reason),

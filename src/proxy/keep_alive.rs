@@ -7,11 +7,12 @@ use http::{HeaderValue, Version};
 
 use super::exchange::Upload;
 use super::layer::Inner;
+use super::request::Received;
 use super::{Exchange, Request, Response};
 
 pub(super) async fn keep_alive(
-    request: Request,
-    mut inner: impl Inner<Response, Infallible>,
+    request: Request<Received>,
+    mut inner: impl Inner<Received, Response, Infallible>,
 ) -> Result<Response, Infallible> {
     let Ok(mut response) = inner.call(request).await;
     let exchange = &response.body().exchange;

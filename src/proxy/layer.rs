@@ -12,13 +12,13 @@ use super::{Error, Request};
 use crate::upstream;
 
 /// The rest of the stack, as a layer sees it. It is always ready, so it may be called at once.
-pub(super) trait Inner<R = upstream::Response, E = Error>:
-    Service<Request, Response = R, Error = E, Future: Send> + Send
+pub(super) trait Inner<Stage, R = upstream::Response, E = Error>:
+    Service<Request<Stage>, Response = R, Error = E, Future: Send> + Send
 {
 }
 
-impl<S, R, E> Inner<R, E> for S where
-    S: Service<Request, Response = R, Error = E, Future: Send> + Send
+impl<S, Stage, R, E> Inner<Stage, R, E> for S where
+    S: Service<Request<Stage>, Response = R, Error = E, Future: Send> + Send
 {
 }
 

@@ -1,4 +1,4 @@
-//! The outermost layer: it opens a request's exchange, and counts the response.
+//! The outermost layer: it opens a request's exchange, and times the response.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -7,11 +7,11 @@ use hyper::body::Incoming;
 
 use super::caller_body::CallerBody;
 use super::layer::Inner;
+use super::request::Received;
 use super::{Caller, Exchange, Request, Response};
-use crate::telemetry::Origin;
 use crate::upstream;
 
-pub(super) fn observe<S: Inner<Response, Infallible>>(
+pub(super) fn observe<S: Inner<Received, Response, Infallible>>(
     caller: &Arc<Caller>,
     request: http::Request<Incoming>,
     mut inner: S,
@@ -21,14 +21,9 @@ pub(super) fn observe<S: Inner<Response, Infallible>>(
     let body = CallerBody::wrap(body, &exchange);
     let message = upstream::Request::new(head, body, exchange.config.upstream.clone());
     async move {
-        let Ok(response) =
-            inner.call(Request { message, exchange, found: None, may_switch: false }).await;
-        let (status, origin) = match response.body().refusal_status() {
-            Some(status) => (status, Origin::Sordino),
-            None => (response.status(), Origin::Service),
-        };
-        let exchange = &response.body().exchange;
-        exchange.observation.lock().answered(exchange.telemetry(), status, origin);
+        let Ok(response) = inner.call(Request { message, exchange, stage: Received }).await;
+        let (exchange, origin) = (&response.body().exchange, response.body().outcome().origin);
+        exchange.observation.lock().answered(exchange.telemetry(), origin);
         exchange.caller.begin_response();
         Ok(response)
     }

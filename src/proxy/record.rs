@@ -9,15 +9,16 @@ use http_body::{Body, Frame, SizeHint};
 
 use super::Request;
 use super::layer::Inner;
+use super::request::Cleaned;
 use crate::record::Copying;
 use crate::upstream::{self, Unread};
 
-pub(super) fn record<S: Inner>(mut request: Request, mut inner: S) -> S::Future {
+pub(super) fn record<S: Inner<Cleaned>>(mut request: Request<Cleaned>, mut inner: S) -> S::Future {
     if let Some(tap) = request.exchange.shared().recorder.tap() {
         let (config, message) = (&request.exchange.config, &mut *request.message);
         let is_wanted = match config.judge.routes.is_empty() {
             true => message.head.method == Method::POST,
-            false => request.found.is_some(),
+            false => request.stage.0.is_some(),
         };
         let copy = is_wanted.then(|| tap.begin(&message.head, config.proxy.max_body_bytes));
         match (copy.flatten(), message.body.unread.take()) {

@@ -8,12 +8,13 @@ use tracing::debug;
 
 use super::error::Blame;
 use super::layer::Inner;
+use super::request::Received;
 use super::{Error, Request, Response, ResponseBody};
 use crate::telemetry::Fault;
 
 pub(super) async fn rescue(
-    request: Request,
-    mut inner: impl Inner,
+    request: Request<Received>,
+    mut inner: impl Inner<Received>,
 ) -> Result<Response, Infallible> {
     let exchange = request.exchange.clone();
     let outcome = AssertUnwindSafe(inner.call(request)).catch_unwind().await;

@@ -15,6 +15,8 @@ use tokio::sync::oneshot;
 use super::{Error, Exchange, Response, headers};
 use crate::net::{Account, Need, Stall};
 use crate::protocol::Protocol;
+use crate::protocol::grpc::ResponseStatus;
+use crate::telemetry::{Origin, Outcome};
 use crate::upstream;
 
 pub struct ResponseBody {
@@ -31,11 +33,12 @@ enum Source {
         hangs_up: bool,
     },
     /// The service's response broke off, and the caller is about to be told.
-    Broken,
+    Broken(StatusCode),
 }
 
 struct Relay {
     body: upstream::ResponseBody,
+    status: ResponseStatus,
     stall: Stall,
     /// hyper drops a `Content-Length` from a response that it knows to be empty, but in a 304
     /// that header is the length of the cached body.
@@ -59,8 +62,9 @@ impl ResponseBody {
         let hides_length = response.status() == StatusCode::NOT_MODIFIED
             && response.headers().contains_key(CONTENT_LENGTH);
         let stall = Stall::after(exchange.config.proxy.stream_timeout).or_at(exchange.deadline());
+        let status = ResponseStatus::of_head(&response, exchange.protocol() == Protocol::Grpc);
         response.map(|body| {
-            let relay = Relay { body, stall, hides_length, written: None };
+            let relay = Relay { body, status, stall, hides_length, written: None };
             Self { source: Source::Service(relay), exchange }
         })
     }
@@ -70,16 +74,28 @@ impl ResponseBody {
         Self { source: Source::Refusal { status, body: Full::new(body), hangs_up }, exchange }
     }
 
-    pub(super) fn refusal_status(&self) -> Option<StatusCode> {
+    /// How the response stands. Only its end makes that final.
+    pub(super) fn outcome(&self) -> Outcome {
         match self.source {
-            Source::Refusal { status, .. } => Some(status),
-            _ => None,
+            Source::Service(ref relay) => {
+                Outcome { status: relay.status.so_far(), origin: Origin::Service }
+            }
+            Source::Refusal { status, .. } | Source::Broken(status) => {
+                Outcome { status, origin: Origin::Sordino }
+            }
         }
     }
 
     /// Whether the response is only counted, and the caller's connection or stream ends instead.
     pub fn hangs_up(&self) -> bool {
         matches!(self.source, Source::Refusal { hangs_up: true, .. })
+    }
+}
+
+/// hyper drops a body as soon as it has taken its last frame, and before it writes that.
+impl Drop for ResponseBody {
+    fn drop(&mut self) {
+        self.exchange.observation.lock().settled(self.exchange.telemetry(), self.outcome());
     }
 }
 
@@ -103,7 +119,10 @@ impl Relay {
         let frame = frame.map_err(|error| Error::of_upstream(error, exchange))?;
         Poll::Ready(Ok(match frame.map(Frame::into_data) {
             Some(Ok(data)) => Some(Frame::data(self.charged(data, exchange))),
-            Some(Err(frame)) => pass_on_trailers(frame, exchange),
+            Some(Err(frame)) => {
+                frame.trailers_ref().into_iter().for_each(|it| self.status.read_trailers(it));
+                pass_on_trailers(frame, exchange)
+            }
             None => None,
         }))
     }
@@ -148,10 +167,10 @@ impl Body for ResponseBody {
                 return Pin::new(body).poll_frame(cx).map_err(|never| match never {});
             }
             // The cause stays here: hyper would turn an HTTP/2 `NO_ERROR` in it into a clean end.
-            Source::Broken => return Poll::Ready(Some(Err(io::Error::other("it broke off")))),
+            Source::Broken(_) => return Poll::Ready(Some(Err(io::Error::other("it broke off")))),
         };
         error.report(exchange);
-        *source = Source::Broken;
+        *source = Source::Broken(error.refusal.status);
         match exchange.version {
             Version::HTTP_2 if exchange.protocol() == Protocol::Grpc => {
                 return Poll::Ready(Some(Ok(Frame::trailers(error.refusal.to_grpc_trailers()))));
@@ -169,7 +188,7 @@ impl Body for ResponseBody {
         match &self.source {
             Source::Service(relay) => !relay.hides_length && relay.body.is_end_stream(),
             Source::Refusal { body, .. } => body.is_end_stream(),
-            Source::Broken => false,
+            Source::Broken(_) => false,
         }
     }
 

@@ -4,9 +4,10 @@ use http::Method;
 
 use super::Request;
 use super::layer::Inner;
+use super::request::{Received, Routed};
 use crate::protocol::Protocol;
 
-pub(super) fn route<S: Inner>(mut request: Request, mut inner: S) -> S::Future {
+pub(super) fn route<S: Inner<Routed>>(request: Request<Received>, mut inner: S) -> S::Future {
     let (head, exchange) = (&request.message.head, &request.exchange);
     let judge = &exchange.config.judge;
     let found = (head.method == Method::POST).then(|| judge.paths.find(head.uri.path())).flatten();
@@ -32,6 +33,6 @@ pub(super) fn route<S: Inner>(mut request: Request, mut inner: S) -> S::Future {
     if protocol != Protocol::Http {
         exchange.speaks(protocol, &head.headers);
     }
-    request.found = found.map(|(found, _)| found);
-    inner.call(request)
+    let found = found.map(|(found, _)| found);
+    inner.call(request.map(|Received| Routed(found)))
 }

@@ -3,7 +3,7 @@
 use compact_str::CompactString;
 use smallvec::SmallVec;
 
-use super::{Edit, Route};
+use super::{Edit, Judgement, Route};
 use crate::policy::{Treatment, Verdict};
 
 /// A single request is a batch of one. An item that is no object has no verdict.
@@ -15,27 +15,12 @@ pub struct Inspection<'r> {
     pub items: Items<'r>,
     /// Present when the treatment changes the body.
     pub edit: Option<Edit>,
-    /// The furthest that the treatment of any item goes, unless all are only observed.
-    pub applied: Option<Treatment>,
-    /// The policy, the state and the treatment: each as all verdicts have it, or else `mixed`.
-    /// Absent if there is no verdict.
-    pub words: Option<[&'static str; 3]>,
 }
 
 impl<'r> Inspection<'r> {
-    pub(super) fn new(route: &'r Route, items: Items<'r>, edit: Option<Edit>) -> Self {
-        let verdicts = items.iter().flatten();
-        let applied = verdicts.clone().filter(|it| !it.is_observed).map(|it| it.treatment).max();
-        let words_of = |it: &Verdict<'_>| {
-            // Beside enforced items, one that is only observed gets the headers and no more.
-            let is_held_back = it.is_observed && applied.is_some();
-            let treatment = if is_held_back { Treatment::Annotate } else { it.treatment };
-            [it.rule.policy.into(), it.state.into(), treatment.into()]
-        };
-        let words = verdicts.map(words_of).reduce(|shared: [&str; 3], next| {
-            std::array::from_fn(|at| if shared[at] == next[at] { next[at] } else { "mixed" })
-        });
-        Self { route, items, edit, applied, words }
+    /// Gives nothing if no item has a verdict.
+    pub fn judgement(&self) -> Option<Judgement> {
+        Judgement::of(self.items.iter().flatten())
     }
 
     /// Each with its index, if the route has batches.
@@ -47,7 +32,7 @@ impl<'r> Inspection<'r> {
 
     /// The first item that is rejected. The whole request then is.
     pub fn rejection(&self) -> Option<(Option<usize>, &Verdict<'r>)> {
-        self.verdicts().find(|(_, it)| it.treatment == Treatment::Reject && !it.is_observed)
+        self.verdicts().find(|(_, it)| it.treatment == Treatment::Reject && it.is_enforced())
     }
 
     /// The actions that any item lacks, joined by commas.
@@ -64,15 +49,16 @@ impl<'r> Inspection<'r> {
         union.into_values().collect::<Vec<_>>().join(",").into()
     }
 
-    /// Calls `add` with each `sordino-*` header. No value comes from the caller.
+    /// Calls `add` with each `sordino-*` header, unless no treatment is carried out. No value comes
+    /// from the caller.
     pub fn annotate(&self, mut add: impl FnMut(&'static str, CompactString)) {
-        let Some([policy, state, treatment]) = self.words else { return };
-        add("sordino-policy", CompactString::const_new(policy));
-        add("sordino-posteriors", CompactString::const_new(state));
+        let Some(judgement) = self.judgement().filter(|it| it.is_enforced) else { return };
+        add("sordino-policy", CompactString::const_new(judgement.policy.word()));
+        add("sordino-posteriors", CompactString::const_new(judgement.state.word()));
         let missing = self.missing();
         if !missing.is_empty() {
             add("sordino-missing", missing);
         }
-        add("sordino-treatment", CompactString::const_new(treatment));
+        add("sordino-treatment", CompactString::const_new(judgement.treatment.word()));
     }
 }

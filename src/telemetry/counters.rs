@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use http::StatusCode;
 use parking_lot::RwLock;
 use strum::{EnumCount, IntoStaticStr, VariantArray};
 
-use crate::policy::{Treatment, Uninspected};
+use super::summary::{Origin, Outcome, TreatmentLabel};
+use crate::policy::Uninspected;
 
 #[derive(Debug, Default)]
 pub struct Count(AtomicU64);
@@ -29,14 +29,6 @@ impl Count {
     pub(super) fn take(&self) -> u64 {
         self.0.swap(0, Relaxed)
     }
-}
-
-/// Who wrote a response.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, EnumCount, IntoStaticStr, VariantArray)]
-#[strum(serialize_all = "snake_case")]
-pub enum Origin {
-    Service,
-    Sordino,
 }
 
 /// A request that failed through its caller. These are counted and never logged.
@@ -68,34 +60,6 @@ pub(super) struct Posts {
     pub(super) answered: Count,
     pub(super) failed: Count,
     pub(super) abandoned: Count,
-}
-
-/// The label `treatment` of a response.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub enum Treated {
-    #[default]
-    Uninspected,
-    /// The pod enforces and the rule only observes, so a failure is no edit's doing.
-    Observed,
-    /// The furthest that any item's treatment goes.
-    With(Treatment),
-}
-
-impl Treated {
-    const COUNT: usize = Treatment::COUNT + 2;
-
-    fn index(self) -> usize {
-        match self {
-            Self::Uninspected => 0,
-            Self::Observed => 1,
-            Self::With(treatment) => 2 + treatment as usize,
-        }
-    }
-
-    /// In the order of their indices.
-    fn labels() -> impl Iterator<Item = &'static str> {
-        ["_none", "observed"].into_iter().chain(Treatment::VARIANTS.iter().map(Into::into))
-    }
 }
 
 #[derive(Debug, Default)]
@@ -154,7 +118,7 @@ const STATUSES: usize = 900;
 
 /// By status, then treatment, then origin.
 #[derive(Debug)]
-pub struct Responses(Vec<[[Count; Origin::COUNT]; Treated::COUNT]>);
+pub struct Responses(Vec<[[Count; Origin::COUNT]; TreatmentLabel::COUNT]>);
 
 impl Default for Responses {
     fn default() -> Self {
@@ -163,15 +127,17 @@ impl Default for Responses {
 }
 
 impl Responses {
-    pub fn count(&self, status: StatusCode, treated: Treated, origin: Origin) {
-        self.0[usize::from(status.as_u16()) - 100][treated.index()][origin as usize].increment();
+    pub(super) fn count(&self, Outcome { status, origin }: Outcome, treatment: TreatmentLabel) {
+        self.0[usize::from(status.as_u16()) - 100][treatment as usize][origin as usize].increment();
     }
 
     /// Every combination that has occurred.
     pub(super) fn seen(&self) -> Vec<(u16, &'static str, Origin, u64)> {
         let mut seen = Vec::new();
         for (status, by_treatment) in (100..).zip(&self.0) {
-            for (treatment, by_origin) in Treated::labels().zip(by_treatment) {
+            for (treatment, by_origin) in
+                TreatmentLabel::VARIANTS.iter().map(Into::into).zip(by_treatment)
+            {
                 let counts = Origin::VARIANTS.iter().zip(by_origin.iter().map(Count::get));
                 let counts = counts.filter(|(_, count)| *count > 0);
                 seen.extend(counts.map(|(&origin, count)| (status, treatment, origin, count)));

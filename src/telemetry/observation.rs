@@ -9,15 +9,16 @@ use std::time::{Instant, SystemTime};
 
 use compact_str::CompactString;
 use http::request::Parts;
-use http::{HeaderMap, Method, StatusCode, Version};
+use http::{HeaderMap, Method, Version};
 use smallvec::SmallVec;
 
-use super::counters::{RouteCounters, Treated};
+use super::counters::RouteCounters;
 use super::log::AnomalyLine;
-use super::trace::{Context, Judged, Outcome, Record};
+use super::summary::{Outcome, Summary};
+use super::trace::{Context, Record, Subject};
 use super::variants::NONE;
 use super::{CallerFault, Fault, Origin, Telemetry, VariantCounts, clipped, timestamp};
-use crate::config::Config;
+use crate::config::{Config, Mode};
 use crate::policy::{Anomaly, Uninspected, Verdict};
 use crate::route::Inspection;
 
@@ -32,7 +33,9 @@ pub struct Observation {
     route: Option<Arc<RouteCounters>>,
     /// One for each item that was judged.
     variants: SmallVec<[Arc<VariantCounts>; 1]>,
-    outcome: Outcome,
+    summary: Summary,
+    /// Absent without tracing.
+    subject: Option<Subject>,
 }
 
 impl Observation {
@@ -46,7 +49,11 @@ impl Observation {
             context: Context::of(&head.headers, &config.tracing, is_traced),
             route: None,
             variants: SmallVec::new(),
-            outcome: Outcome::default(),
+            summary: Summary {
+                pod_enforces: config.proxy.mode == Mode::Enforce,
+                ..Summary::default()
+            },
+            subject: None,
         }
     }
 
@@ -64,16 +71,11 @@ impl Observation {
 
     pub fn uninspected(&mut self, telemetry: &Telemetry, reason: Uninspected) {
         self.counters(telemetry).uninspected[reason as usize].increment();
-        self.outcome.uninspected = Some(reason);
+        self.summary.uninspected = Some(reason);
     }
 
     /// Counts each item, and logs its anomalies as far as the limits allow.
-    pub fn judged(
-        &mut self,
-        telemetry: &Telemetry,
-        inspection: Inspection<'_>,
-        pod_enforces: bool,
-    ) {
+    pub fn judged(&mut self, telemetry: &Telemetry, inspection: Inspection<'_>) {
         let route = self.route.as_ref().and_then(|counters| counters.name.as_ref());
         for (item, verdict) in inspection.verdicts() {
             let variant = telemetry.variants.count(route, verdict);
@@ -87,14 +89,9 @@ impl Observation {
         for _ in self.variants.len()..inspection.items.len() {
             self.uninspected(telemetry, Uninspected::NotAnObject);
         }
-        let furthest = inspection.verdicts().map(|(_, it)| it.treatment).max();
-        self.outcome.treated = match (inspection.applied, furthest) {
-            (_, None) => Treated::Uninspected,
-            (None, _) if pod_enforces => Treated::Observed,
-            (Some(treatment), _) | (_, Some(treatment)) => Treated::With(treatment),
-        };
+        self.summary.judgement = inspection.judgement();
         if telemetry.tracer.is_some() {
-            self.outcome.judged = Judged::of(inspection);
+            self.subject = Subject::of(inspection);
         }
     }
 
@@ -104,36 +101,40 @@ impl Observation {
         if self.method == Method::POST {
             telemetry.counters.posts.forwarded.increment();
         }
-        self.outcome.forwarded = Some(Instant::now());
+        self.summary.forwarded = Some(Instant::now());
     }
 
     /// The head of the response is ready.
-    pub fn answered(&mut self, telemetry: &Telemetry, status: StatusCode, origin: Origin) {
-        self.counters(telemetry).responses.count(status, self.outcome.treated, origin);
+    pub fn answered(&mut self, telemetry: &Telemetry, origin: Origin) {
         if self.is_a_forwarded_post() {
             let posts = &telemetry.counters.posts;
             if origin == Origin::Service { &posts.answered } else { &posts.failed }.increment();
         }
-        let latency = self.started.elapsed();
+        let latency = *self.summary.answered.insert(Instant::now()) - self.started;
         for variant in &self.variants {
             variant.latency.observe(latency);
         }
-        self.outcome.response = Some((status, origin));
+    }
+
+    /// The response has ended, or nobody wants the rest of it.
+    pub fn settled(&mut self, telemetry: &Telemetry, outcome: Outcome) {
+        self.counters(telemetry).responses.count(outcome, self.summary.treatment_label());
+        self.summary.outcome = Some(outcome);
     }
 
     fn is_a_forwarded_post(&self) -> bool {
-        self.outcome.forwarded.is_some() && self.method == Method::POST
+        self.summary.forwarded.is_some() && self.method == Method::POST
     }
 
     pub fn failed(&mut self, telemetry: &Telemetry, fault: Fault, error: &dyn Error) {
         let route = self.route.as_ref().and_then(|counters| counters.name.clone());
         telemetry.fault_in_trace(fault, error, route, || self.context.keep());
-        self.outcome.fault = Some(fault);
+        self.summary.fault = Some(fault);
     }
 
     /// Call it once, when nothing more will happen to the request.
     pub fn end(&mut self, telemetry: &Telemetry, config: &Arc<Config>, peer: IpAddr) {
-        if self.outcome.response.is_none() {
+        if self.summary.answered.is_none() {
             telemetry.counters.caller_errors[CallerFault::Left as usize].increment();
             telemetry.counters.posts.abandoned.add(self.is_a_forwarded_post().into());
         }
@@ -148,7 +149,8 @@ impl Observation {
             path: clipped(&self.path),
             version: self.version,
             peer,
-            outcome: std::mem::take(&mut self.outcome).clipped(),
+            summary: std::mem::take(&mut self.summary),
+            subject: self.subject.take(),
         };
         if let Err(spans) = tracer.offer(record) {
             telemetry.counters.spans_dropped.add(spans);

@@ -7,6 +7,7 @@ mod context;
 mod export;
 pub(super) mod propagation;
 mod record;
+mod subject;
 mod transport;
 
 use std::collections::VecDeque;
@@ -18,7 +19,8 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 pub(super) use context::Context;
-pub(super) use record::{Judged, Outcome, Record};
+pub(super) use record::Record;
+pub(super) use subject::Subject;
 
 use crate::config::Tracing;
 use export::Exporter;

@@ -13,7 +13,7 @@ use super::limiter::Tally;
 use super::missing::{MissingBudget, MissingCounts};
 use super::suspects::Suspects;
 use crate::config::settings;
-use crate::policy::{Anomaly, Policy, Rule, State, Treatment, Verdict};
+use crate::policy::{Anomaly, Application, Policy, Rule, State, Treatment, Verdict};
 use crate::route::Judge;
 
 /// The label of a value that is absent.
@@ -116,7 +116,7 @@ impl Effects {
             requests: count,
             warnings_avoided: count_if(treatment == Treatment::Fill),
             warnings_remaining: count_if(treatment.leaves_warning(state)),
-            bodies_edited: count_if(matches!(treatment, Treatment::Fill | Treatment::Strip)),
+            bodies_edited: count_if(treatment.edits()),
             requests_rejected: count_if(treatment == Treatment::Reject),
         });
     }
@@ -201,7 +201,7 @@ impl Variants {
         let variant = self.labelled(route, name.unwrap_or(NONE), verdict.rule);
         let by_state = &variant.requests[verdict.rule.policy as usize];
         by_state[verdict.state as usize][verdict.treatment as usize]
-            [usize::from(verdict.is_observed)]
+            [usize::from(verdict.application == Application::Observed)]
         .increment();
         if verdict.signed {
             variant.signed.increment();

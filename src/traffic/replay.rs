@@ -138,7 +138,7 @@ impl Usual<'_> {
         if edit.is_none() && !comparer.measures_guard {
             return Ok(None);
         }
-        let edits = |it: &Verdict<'_>| matches!(it.treatment, Treatment::Fill | Treatment::Strip);
+        let edits = |it: &Verdict<'_>| it.treatment.edits();
         let edited = (items.iter().zip(&inspection.items))
             .filter_map(|(row, verdict)| {
                 row.filter(|_| edit.is_some() && verdict.as_ref().is_some_and(edits))

@@ -7,85 +7,20 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::{Instant, SystemTime};
 
-use compact_str::CompactString;
 use http::{Method, StatusCode, Version};
 use opentelemetry::trace::{Event, SpanContext, SpanKind, Status, TraceFlags, TraceState};
 use opentelemetry::{InstrumentationScope, KeyValue, SpanId};
 use opentelemetry_sdk::trace::{SpanData, SpanEvents};
 
 use super::context::Identity;
+use super::subject::Subject;
 use crate::config::{Address, Config};
-use crate::policy::{Anomalies, Uninspected};
-use crate::route::Inspection;
-use crate::telemetry::counters::Treated;
+use crate::telemetry::summary::Summary;
 use crate::telemetry::variants::NONE;
-use crate::telemetry::{Fault, MAX_TEXT, Origin, clipped};
+use crate::telemetry::{Origin, clipped};
 
 const KNOWN_METHODS: [&str; 9] =
     ["POST", "GET", "HEAD", "PUT", "DELETE", "CONNECT", "OPTIONS", "TRACE", "PATCH"];
-
-/// What spans tell of a request's verdicts. Where the items of a batch differ, a value is `mixed`.
-pub struct Judged {
-    variant: Option<CompactString>,
-    /// Of the first item with an anomaly, or else of the first.
-    request_id: Option<CompactString>,
-    caller: Option<CompactString>,
-    /// The policy, the state and the treatment.
-    words: [&'static str; 3],
-    anomalies: Anomalies,
-    /// Empty unless there is an anomaly.
-    missing: CompactString,
-    /// Present for a batch.
-    items: Option<usize>,
-}
-
-impl Judged {
-    /// Gives nothing if no item has a verdict.
-    pub fn of(inspection: Inspection<'_>) -> Option<Self> {
-        let anomalies =
-            inspection.verdicts().map(|(_, it)| it.anomalies).reduce(Anomalies::with)?;
-        let missing = if anomalies.is_empty() { "".into() } else { inspection.missing() };
-        let (words, is_batch) = (inspection.words?, inspection.route.codec.is_batch());
-        let mut items = inspection.items;
-        let count = items.len();
-        let first = items.iter_mut().flatten().min_by_key(|it| it.anomalies.is_empty())?;
-        let (variant, request_id) = (first.variant.clone(), first.request_id.take());
-        let caller = first.caller.take();
-        let is_shared = count == 1 || items.iter().flatten().all(|it| it.variant == variant);
-        let variant = if is_shared { variant } else { Some("mixed".into()) };
-        Some(Self {
-            variant,
-            request_id,
-            caller,
-            words,
-            anomalies,
-            missing,
-            items: is_batch.then_some(count),
-        })
-    }
-}
-
-/// What became of a request.
-#[derive(Default)]
-pub struct Outcome {
-    pub treated: Treated,
-    pub judged: Option<Judged>,
-    pub uninspected: Option<Uninspected>,
-    pub forwarded: Option<Instant>,
-    pub response: Option<(StatusCode, Origin)>,
-    pub fault: Option<Fault>,
-}
-
-impl Outcome {
-    /// Bounds the caller's text, before it waits in a queue.
-    pub fn clipped(mut self) -> Self {
-        let texts = self.judged.iter_mut().flat_map(|j| [&mut j.variant, &mut j.request_id]);
-        for text in texts.flatten().filter(|text| text.len() > MAX_TEXT) {
-            *text = clipped(text).into();
-        }
-        self
-    }
-}
 
 pub struct Record {
     pub identity: Identity,
@@ -96,7 +31,8 @@ pub struct Record {
     pub path: String,
     pub version: Version,
     pub peer: IpAddr,
-    pub outcome: Outcome,
+    pub summary: Summary,
+    pub subject: Option<Subject>,
 }
 
 /// What all the spans of one export share.
@@ -130,7 +66,7 @@ impl Batch {
 
 impl Record {
     pub(super) fn span_count(&self) -> u64 {
-        1 + u64::from(self.outcome.forwarded.is_some())
+        1 + u64::from(self.summary.forwarded.is_some())
     }
 
     /// The parts that both spans have. `status` is an error from `failing` up.
@@ -144,7 +80,7 @@ impl Record {
         }
         let code = status.map(|status| status.as_u16());
         attributes.extend(code.map(|c| KeyValue::new("http.response.status_code", i64::from(c))));
-        let error = (self.outcome.fault.map(|fault| Cow::from(<&str>::from(fault))))
+        let error = (self.summary.fault.map(|fault| Cow::from(<&str>::from(fault))))
             .or_else(|| code.filter(|&code| code >= failing).map(|code| code.to_string().into()));
         let status = if error.is_some() { Status::error("") } else { Status::Unset };
         attributes.extend(error.map(|error| KeyValue::new("error.type", error)));
@@ -171,10 +107,9 @@ impl Record {
     }
 
     fn client_span(&self, batch: &Batch) -> Option<SpanData> {
-        let forwarded = self.outcome.forwarded?;
-        let answer = self.outcome.response.filter(|(_, origin)| *origin == Origin::Service);
-        let mut span =
-            self.span(batch, self.identity.client, answer.map(|(status, _)| status), 400);
+        let forwarded = self.summary.forwarded?;
+        let answer = self.summary.outcome.filter(|it| it.origin == Origin::Service);
+        let mut span = self.span(batch, self.identity.client, answer.map(|it| it.status), 400);
         span.span_kind = SpanKind::Client;
         span.parent_span_id = self.identity.server.into();
         span.start_time = batch.time(forwarded);
@@ -196,7 +131,7 @@ impl Record {
     }
 
     fn server_span(self, batch: &Batch) -> SpanData {
-        let status = self.outcome.response.map(|(status, _)| status);
+        let status = self.summary.outcome.map(|it| it.status);
         let mut span = self.span(batch, self.identity.server, status, 500);
         if let Some(parent) = self.identity.parent {
             span.parent_span_id = parent.into();
@@ -219,28 +154,30 @@ impl Record {
             KeyValue::new("network.protocol.version", version),
             KeyValue::new("client.address", self.peer.to_string()),
         ]);
-        if let Some(reason) = self.outcome.uninspected {
+        if let Some(reason) = self.summary.uninspected {
             span.attributes.push(word("sordino.uninspected", reason));
         }
-        let Some(judged) = self.outcome.judged else { return span };
+        let Some((judgement, subject)) = self.summary.judgement.zip(self.subject) else {
+            return span;
+        };
         let conventional = span.attributes.len();
         span.attributes.extend([
-            KeyValue::new("sordino.variant", judged.variant.as_deref().unwrap_or(NONE).to_owned()),
-            word("sordino.policy", judged.words[0]),
-            word("sordino.posteriors", judged.words[1]),
-            word("sordino.treatment", judged.words[2]),
+            KeyValue::new("sordino.variant", subject.variant.as_deref().unwrap_or(NONE).to_owned()),
+            word("sordino.policy", judgement.policy.word()),
+            word("sordino.posteriors", judgement.state.word()),
+            word("sordino.treatment", judgement.treatment.word()),
         ]);
         span.attributes.extend(
-            judged.request_id.map(|id| KeyValue::new("sordino.request_id", id.into_string())),
+            subject.request_id.map(|id| KeyValue::new("sordino.request_id", id.into_string())),
         );
         span.attributes
-            .extend(judged.caller.map(|it| KeyValue::new("sordino.caller", it.into_string())));
+            .extend(subject.caller.map(|it| KeyValue::new("sordino.caller", it.into_string())));
         span.attributes
-            .extend(judged.items.map(|count| KeyValue::new("sordino.items", count as i64)));
+            .extend(subject.items.map(|count| KeyValue::new("sordino.items", count as i64)));
         // Backends list attributes in order, and these are what a reader has come for.
         span.attributes.rotate_left(conventional);
-        for kind in judged.anomalies.iter() {
-            let missing = KeyValue::new("sordino.missing", judged.missing.to_string());
+        for kind in subject.anomalies.iter() {
+            let missing = KeyValue::new("sordino.missing", subject.missing.to_string());
             let attributes = vec![word("sordino.anomaly.kind", kind), missing];
             span.events.events.push(Event::new("anomaly", span.start_time, attributes, 0));
         }

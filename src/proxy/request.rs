@@ -1,0 +1,39 @@
+//! A request inside the stack. Its type says how far it has come, so that the layers compile only
+//! in an order that works.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use super::Exchange;
+use crate::route::Match;
+use crate::upstream;
+
+/// It is small, because every layer moves it.
+pub(super) struct Request<Stage> {
+    pub(super) message: Box<upstream::Request>,
+    pub(super) exchange: Arc<Exchange>,
+    pub(super) stage: Stage,
+}
+
+impl<Stage> Request<Stage> {
+    /// `advance` takes what this stage knows, and gives the next.
+    pub(super) fn map<Next>(self, advance: impl FnOnce(Stage) -> Next) -> Request<Next> {
+        Request { message: self.message, exchange: self.exchange, stage: advance(self.stage) }
+    }
+}
+
+/// As the caller sent it.
+pub(super) struct Received;
+
+/// The exchange knows its protocol. A decision request has its match.
+pub(super) struct Routed(pub(super) Option<Match>);
+
+/// Its head is fit for the next hop.
+pub(super) struct Cleaned(pub(super) Option<Match>);
+
+/// A decision request that can be inspected has its whole body here, and none in its message.
+pub(super) struct Buffered(pub(super) Option<(Match, Bytes)>);
+
+/// Its message is what the service is to get.
+pub(super) struct Ready;
