@@ -59,8 +59,10 @@ fn message(size: usize) -> Vec<u8> {
 fn fill(bencher: Bencher<'_, '_>, config: &Config, content_type: &'static str, body: Bytes) {
     let headers = HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static(content_type))]);
     let head = Head { headers: &headers, found: &Match::default(), query: None };
-    let (route, occasion) =
-        (&config.judge.routes[0], Occasion::Serving { enforces: true, is_traced: false });
+    let (route, occasion) = (
+        &config.judge.routes[0],
+        Occasion::Serving { enforces: true, is_traced: false, withheld: &[] },
+    );
     bencher.counter(BytesCount::new(body.len())).bench(|| {
         let inspection =
             route.inspect_for(occasion, &head, black_box(&body)).expect("the body is read");

@@ -58,6 +58,10 @@ decision:
 
 routes: {}                          # more routes by name, with the keys of `decision`: see routes.yaml
 
+safeguard:
+  resend: true                      # send the original after a refused edit
+  suspend: true                     # stop editing a variant whose edits the service does not accept
+
 forwarded: {}                       # `trusted: [10.42.0.0/16]` lets only those peers' X-Forwarded-* pass
 
 limits:

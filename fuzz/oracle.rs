@@ -36,7 +36,7 @@ pub static LAYOUTS: LazyLock<[Layout; 2]> = LazyLock::new(|| {
 /// Judges a body as the proxy does when it enforces.
 fn inspect<'c>(config: &'c Config, body: &[u8]) -> Result<Inspection<'c>, Uninspected> {
     let head = Head { headers: &HeaderMap::new(), found: &Match::default(), query: None };
-    let occasion = Occasion::Serving { enforces: true, is_traced: false };
+    let occasion = Occasion::Serving { enforces: true, is_traced: false, withheld: &[] };
     config.judge.routes[0].inspect_for(occasion, &head, &Bytes::copy_from_slice(body))
 }
 

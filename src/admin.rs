@@ -162,7 +162,7 @@ impl Admin {
                 };
                 let make = move |this: &Self| {
                     this.shared.telemetry.metrics(
-                        &this.shared.config.load().judge,
+                        &this.shared.config.load(),
                         &this.gauges(),
                         format,
                     )

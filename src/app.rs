@@ -158,7 +158,8 @@ impl App {
                 memory.set_limit(new.server.max_memory_bytes);
                 telemetry.variants.expect(&new.judge);
                 announce(&new, telemetry);
-                config.store(Arc::new(new));
+                let new = Arc::new(new);
+                telemetry.routes_replaced(&config.swap(new.clone()), &new);
                 *config_since.lock() = SystemTime::now();
                 telemetry.counters.reloads_applied.increment();
                 telemetry.emit(Event::Reloaded { mode });

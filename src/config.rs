@@ -105,6 +105,16 @@ impl Config {
         self.remarks.lines()
     }
 
+    /// Whether `other` makes the same edits on the route of this name, for the same service.
+    pub fn edits_as(&self, other: &Self, route: Option<&str>) -> bool {
+        let edits = |Self { file, judge, .. }: &Self| {
+            let keys = route.map_or(Some(&file.decision), |name| file.routes.get(name)).cloned();
+            let method = judge.route(route).and_then(|route| route.method.as_ref());
+            (keys, method.map(|it| it.parent_pool().encode_to_vec()), file.upstream.url.clone())
+        };
+        edits(self) == edits(other)
+    }
+
     fn parse_in(directory: &Path, text: &[u8], overrides: &Overrides) -> Result<Self, Invalid> {
         let (mut document, mut lines) = yaml::parse(text)?;
         let of_the_chart = values::unwrap(&mut document, &mut lines);

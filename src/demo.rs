@@ -22,6 +22,7 @@ use crate::telemetry::Output;
 use crate::traffic::{Answer, Sender};
 
 pub const PATH: &str = "/v1/decide";
+pub const RETIRED: &str = "pod_3";
 const CONCURRENCY: usize = 8;
 
 /// The prior is the stand-in's own fallback, so every variant can be filled.
@@ -62,9 +63,7 @@ pub async fn measure(service: &Service, heap: Heap) -> io::Result<Findings> {
     let straight_answers = send(&bodies, service.address).await?;
     let straight = service.take_log();
 
-    let log = Captured::default();
-    let output = Output { writer: Box::new(log.clone()), is_terminal: false };
-    let app = App::start(config(service.address), output, heap).await?;
+    let (app, log) = start_proxy(service, heap).await?;
     let proxied_answers = send(&bodies, app.listen).await?;
     let admin = Sender::new(config(app.admin_listen).upstream);
     let metrics = admin.call(Method::GET, "/metrics", HeaderMap::new(), Bytes::new()).await?;
@@ -73,10 +72,7 @@ pub async fn measure(service: &Service, heap: Heap) -> io::Result<Findings> {
 
     let metrics = String::from_utf8_lossy(&metrics.body);
     let counted = metrics.lines().filter(|line| line.starts_with("sordino_anomalies_total"));
-    let log = std::mem::take(&mut *log.0.lock());
-    let lines = serde_json::Deserializer::from_slice(&log)
-        .into_iter()
-        .collect::<Result<Vec<Value>, _>>()?;
+    let lines = log.lines()?;
     let events = |name: &'static str| lines.iter().filter(move |line| line["event"] == name);
     let differing = straight_answers
         .iter()
@@ -95,8 +91,37 @@ pub async fn measure(service: &Service, heap: Heap) -> io::Result<Findings> {
         anomalies_summarised: events("anomaly_summary")
             .filter_map(|line| line["suppressed"].as_u64())
             .sum(),
-        proxy_log_bytes: log.len() as u64,
+        proxy_log_bytes: log.0.lock().len() as u64,
     })
+}
+
+/// What callers and the service meet once the service refuses an action that sordino fills in.
+pub struct Retirement {
+    pub requests: u64,
+    pub failed: u64,
+    pub calls: u64,
+    /// The proxy's `edits_suspended` line, if it wrote one.
+    pub suspension: Option<Value>,
+}
+
+pub async fn retire_an_action(service: &Service, heap: Heap) -> io::Result<Retirement> {
+    let (app, log) = start_proxy(service, heap).await?;
+    service.retire(Some(RETIRED));
+    let answers = send(&requests::fixed(), app.listen).await?;
+    service.retire(None);
+    app.shut_down().await;
+    Ok(Retirement {
+        requests: answers.len() as u64,
+        failed: answers.iter().filter(|answer| !answer.status.is_success()).count() as u64,
+        calls: service.take_log().calls,
+        suspension: log.lines()?.into_iter().find(|line| line["event"] == "edits_suspended"),
+    })
+}
+
+async fn start_proxy(service: &Service, heap: Heap) -> io::Result<(App, Captured)> {
+    let log = Captured::default();
+    let output = Output { writer: Box::new(log.clone()), is_terminal: false };
+    Ok((App::start(config(service.address), output, heap).await?, log))
 }
 
 async fn send(bodies: &[Bytes], to: SocketAddr) -> io::Result<Vec<Answer>> {
@@ -109,6 +134,12 @@ async fn send(bodies: &[Bytes], to: SocketAddr) -> io::Result<Vec<Answer>> {
 /// The proxy's log, kept to be counted.
 #[derive(Clone, Default)]
 struct Captured(Arc<Mutex<Vec<u8>>>);
+
+impl Captured {
+    fn lines(&self) -> serde_json::Result<Vec<Value>> {
+        serde_json::Deserializer::from_slice(&self.0.lock()).into_iter().collect()
+    }
+}
 
 impl Write for Captured {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {

@@ -43,6 +43,8 @@ mod lifecycle;
 
 mod net;
 
+mod statistics;
+
 /// What the fuzz targets call.
 #[cfg(feature = "fuzzing")]
 pub mod fuzz {

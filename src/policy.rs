@@ -7,6 +7,7 @@ mod actions;
 mod checks;
 mod facts;
 mod rules;
+pub mod safeguard;
 mod verdict;
 
 use std::time::SystemTime;
@@ -46,6 +47,12 @@ impl Rules {
                         .iter()
                         .any(|&index| entries.may_stand_for(&self.actions.names()[index]));
                 flaws = self.checks.flaws(&entries.assessed, now, &self.actions);
+                if let Some(action) = required.null_in(&entries)
+                    && !flaws.iter().any(|flaw| flaw.kind == Anomaly::InvalidPosteriors)
+                {
+                    let action = &self.actions.names()[action];
+                    flaws.push(Flaw { kind: Anomaly::InvalidPosteriors, action, key: "." });
+                }
                 is_reset = rule.detects_reset
                     && missing.is_empty()
                     && entries.assessed.iter().all(|entry| entry.is_prior());
@@ -94,7 +101,7 @@ impl Rules {
     pub fn possible_anomalies(&self, rule: &Rule) -> Anomalies {
         let of_states = State::VARIANTS.iter().map(|&it| Anomalies::of(rule.policy, it, true));
         let of_values = [
-            (!self.checks.keys.is_empty()).then_some(Anomaly::InvalidPosteriors),
+            Some(Anomaly::InvalidPosteriors),
             self.checks.has_ages().then_some(Anomaly::StalePosteriors),
             rule.detects_reset.then_some(Anomaly::ResetPosteriors),
         ];

@@ -19,8 +19,10 @@ mod last_chunk;
 mod layer;
 mod observe;
 mod record;
+mod refusals;
 mod request;
 mod rescue;
+mod resend;
 mod response_body;
 mod route;
 
@@ -70,8 +72,10 @@ pub fn stack(
         .layer(around(record::record))
         // Reads a decision request's body into memory, if the limits allow it.
         .layer(around(buffer::buffer))
-        // Judges the body, and edits or rejects it.
+        // Judges the body, and rejects it, or edits it if the safeguard agrees.
         .layer(around(inspect::inspect))
+        // Sends the request as it came, if the service refuses the edit.
+        .layer(around(resend::resend))
         // Limits the wait for the service.
         .layer(around(deadline::deadline))
         // Hands the request to this caller's own client of the service.

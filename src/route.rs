@@ -18,7 +18,6 @@ use compact_str::CompactString;
 use http::header::TRAILER;
 use http::{HeaderMap, HeaderName};
 use prost_reflect::MethodDescriptor;
-use smallvec::SmallVec;
 
 pub use edit::Edit;
 pub use inspection::Inspection;
@@ -109,7 +108,7 @@ impl Head<'_> {
 
 /// Why a body is judged.
 #[derive(Debug, Clone, Copy)]
-pub enum Occasion {
+pub enum Occasion<'w> {
     /// To show what enforcing every rule would do.
     Preview,
     /// The same for a recorded request, whose entries have aged since.
@@ -118,6 +117,8 @@ pub enum Occasion {
         enforces: bool,
         /// Its span will name the caller.
         is_traced: bool,
+        /// By the index of an item, whether its edit is held back. It may be empty.
+        withheld: &'w [bool],
     },
 }
 
@@ -129,7 +130,7 @@ impl Route {
 
     pub fn inspect_for(
         &self,
-        occasion: Occasion,
+        occasion: Occasion<'_>,
         head: &Head<'_>,
         body: &Bytes,
     ) -> Result<Inspection<'_>, Uninspected> {
@@ -137,7 +138,7 @@ impl Route {
         let message = framing.unwrap(head.headers, body, self.max_body_bytes)?;
         let signed = self.is_signed(head.headers);
         let envelope = |index: usize| head.value(&self.envelope[index]);
-        let mut items = SmallVec::new();
+        let mut items = inspection::Items::new();
         let checks_ages = self.rules.checks.has_ages() && !matches!(occasion, Occasion::Replay);
         let now = checks_ages.then(SystemTime::now);
         let judge = |found: Option<(Facts, CallerLookup<'_>)>| {
@@ -147,12 +148,14 @@ impl Route {
             };
             let (mut verdict, mut plan) = self.rules.judge(facts, signed, now);
             let mut needs_caller = true;
-            if let Occasion::Serving { enforces, is_traced } = occasion {
+            if let Occasion::Serving { enforces, is_traced, withheld } = occasion {
                 needs_caller = is_traced || !verdict.anomalies.is_empty();
                 if !enforces || verdict.rule.only_observes {
                     verdict.application = Application::Observed;
+                } else if withheld.get(items.len()) == Some(&true) {
+                    verdict.application = Application::Withheld;
                 }
-                if verdict.rule.only_observes {
+                if enforces && !verdict.is_enforced() {
                     plan = Plan::Keep;
                 }
             }

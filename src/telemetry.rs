@@ -6,9 +6,11 @@
 mod activity;
 mod commonest;
 mod counters;
+mod edits;
 mod exposition;
 mod fault;
 mod histogram;
+mod items;
 mod limiter;
 mod log;
 mod missing;
@@ -30,9 +32,10 @@ pub use activity::{Activity, WINDOW};
 pub use counters::{CallerFault, Closed, Counters, RouteCounters};
 pub use exposition::Format;
 pub use fault::Fault;
+pub use items::Items;
 pub use log::{Event, Log, diagnostics, timestamp};
 pub use observation::Observation;
-pub use summary::{Origin, Outcome};
+pub use summary::{Origin, Outcome, Remedy, is_refusal};
 pub use trace::Tracer;
 #[cfg(feature = "fuzzing")]
 pub use trace::propagation::check as check_trace_headers;
@@ -94,6 +97,7 @@ impl Telemetry {
     /// Call once a second: moves the window of recent traffic on, and logs what it reveals.
     pub fn tick(&self, config: &Config) {
         self.log_outages();
+        self.variants.all().iter().for_each(|variant| self.log_suspension(variant, config));
         self.activity.lock().sample(self, !config.judge.routes.is_empty());
     }
 

@@ -64,6 +64,7 @@ impl Admin {
             "window_seconds": WINDOW.as_secs(),
             "always_firing": activity.findings(),
             "judging_nothing": activity.judging_nothing(),
+            "edits_suspended": variants.iter().filter_map(|it| it.suspended_edits(&config)).collect::<Vec<_>>(),
             "ended": activity.ended(),
             "history": activity.history(),
             "unmatched_posts": telemetry.counters.unmatched_posts.get(),
@@ -136,6 +137,8 @@ fn row(
     let rule = route.map(|route| route.rules.find(variant.name()));
     let anomalies = variant.anomalies.iter().map(|tally| tally.total.get());
     let recent = activity.recent(variant);
+    let edits = &variant.edits;
+    let refusal = edits.latest_refusal().filter(|(at, _)| at.elapsed() < WINDOW);
     Some(json!({
         "route": variant.route,
         "variant": variant.label,
@@ -151,6 +154,8 @@ fn row(
         "anomalies_in_window": recent.anomalies,
         "last_anomaly": recent.last_anomaly.map(timestamp),
         "suspects": recent.suspects,
+        "resent": {"accepted": edits.resent_accepted.get(), "refused": edits.resent_refused.get()},
+        "edit_refused_with": refusal.map(|(_, status)| status),
         "warnings_avoided": enforced.warnings_avoided,
         "enforced": enforced,
         "observed": observed,

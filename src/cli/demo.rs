@@ -6,14 +6,14 @@ use super::run::{block_on, stdout};
 use super::text::table;
 use super::{Error, print};
 use crate::app::{App, Signals};
-use crate::demo::{self, Findings, Service};
+use crate::demo::{self, Findings, Retirement, Service};
 use crate::net::Heap;
 use crate::traffic::grouped;
 
 /// Compare a stand-in service with and without sordino, on loopback
 ///
 /// Sends the same traffic straight to a service that has the noisy guard, and then through the
-/// proxy, and prints what was measured.
+/// proxy, and prints what was measured. Then the service begins to refuse an action.
 #[derive(Args)]
 #[command(after_help = "Example:\n  sordino demo --serve")]
 pub(super) struct Demo {
@@ -27,6 +27,7 @@ impl Demo {
         block_on(async {
             let service = Service::start().await?;
             print(report(&demo::measure(&service, heap).await?))?;
+            print(safeguard_report(&demo::retire_an_action(&service, heap).await?))?;
             if !self.serve {
                 return print("\nTo try requests of your own: sordino demo --serve\n");
             }
@@ -72,6 +73,27 @@ fn report(found: &Findings) -> String {
     format!(
         "A decision service warns whenever posteriors are missing, though most of its callers use a\n\
          fixed policy and rightly send none. The same traffic went to it twice:\n\n{}",
+        table(rows)
+    )
+}
+
+fn safeguard_report(Retirement { requests, failed, calls, suspension }: &Retirement) -> String {
+    let row = |name: &str, count: u64| format!("{name}\t{:>15}", grouped(count));
+    let rows = [
+        row("requests that callers sent", *requests),
+        row("requests that failed", *failed),
+        row("calls that the service got", *calls),
+    ];
+    let told = suspension.as_ref().map_or("sordino suspended no edit.".into(), |line| {
+        format!(
+            "sordino resent each refused request as it came. After {} refusals with {} it suspended the\n\
+             edits of {}, and logged that. It tries one every 10 s, and resumes once they pass.",
+            line["edited_failed"], line["status"], line["variant"].as_str().unwrap_or_default(),
+        )
+    });
+    format!(
+        "\nThen a new release of the service retired {}, which sordino fills in:\n\n{}\n{told}\n",
+        demo::RETIRED,
         table(rows)
     )
 }

@@ -75,6 +75,7 @@ sections! {
         /// More routes, by name. Each inherits the keys of `decision` that it omits, except `paths`, `each` and `protobuf`.
         #[schemars(extend("maxProperties" = 64))]
         pub routes: IndexMap<String, Decision>,
+        pub safeguard: Safeguard,
         pub forwarded: Forwarded,
         pub limits: Limits,
         pub shutdown: Shutdown,
@@ -115,6 +116,17 @@ sections! {
         pub source: String,
         /// Lets callers reuse each other's HTTP/1.1 connections. It helps callers that connect for each request, but one caller's trouble can then fail another's request.
         pub share_connections: bool,
+    }
+
+    /// What sordino does when the service does not accept an edited body.
+    #[derive(Copy)]
+    pub struct Safeguard {
+        /// Sends the request once more, as it came, if its edit got 400, 401, 403, 413 or 422.
+        #[default = true]
+        pub resend: bool,
+        /// Stops editing a variant while the evidence is against its edit, and resumes by itself.
+        #[default = true]
+        pub suspend: bool,
     }
 
     /// Whose forwarding headers, such as `X-Forwarded-For`, the service may believe.

@@ -74,6 +74,7 @@ impl Server {
 pub struct Proxy {
     /// Of this pod, which `enforce_share` may have left to observe.
     pub mode: Mode,
+    pub safeguard: file::Safeguard,
     pub max_requests: usize,
     pub max_body_bytes: usize,
     pub max_buffered_bytes: usize,
@@ -94,6 +95,7 @@ impl Proxy {
         let trusted = file.forwarded.trusted.as_ref();
         Self {
             mode: if rank(pod) < file.enforce_share { file.mode } else { Mode::Observe },
+            safeguard: file.safeguard,
             max_requests: (limits.max_requests)
                 .unwrap_or(2 * limits.max_connections.max(USUAL_CONNECTIONS)),
             max_body_bytes: limits.max_body_bytes.0,

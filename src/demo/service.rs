@@ -24,28 +24,36 @@ use crate::telemetry::timestamp;
 pub(super) const ACTIONS: [&str; 4] = ["no_ad", "pod_1", "pod_2", "pod_3"];
 const MAX_BODY_BYTES: usize = 1 << 20;
 
-/// How much the service has logged.
+/// How much the service has logged, and for how many calls.
 #[derive(Debug, Default)]
 pub struct ServiceLog {
     pub warnings: u64,
     pub bytes: u64,
+    pub calls: u64,
 }
 
 pub struct Service {
     pub address: SocketAddr,
-    log: Arc<Mutex<ServiceLog>>,
+    state: Arc<Mutex<State>>,
+}
+
+#[derive(Default)]
+struct State {
+    log: ServiceLog,
+    /// Posteriors that name this action are refused.
+    retired: Option<&'static str>,
 }
 
 impl Service {
     /// Serves on a free loopback port for as long as the runtime lives.
     pub async fn start() -> io::Result<Self> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
-        let service = Self { address: listener.local_addr()?, log: Arc::default() };
-        let log = service.log.clone();
+        let service = Self { address: listener.local_addr()?, state: Arc::default() };
+        let state = service.state.clone();
         tokio::spawn(async move {
             while let Ok((stream, _)) = listener.accept().await {
-                let log = log.clone();
-                let answer = service_fn(move |request| answer(request, log.clone()));
+                let state = state.clone();
+                let answer = service_fn(move |request| answer(request, state.clone()));
                 tokio::spawn(http1::Builder::new().serve_connection(TokioIo::new(stream), answer));
             }
         });
@@ -53,19 +61,29 @@ impl Service {
     }
 
     pub(super) fn take_log(&self) -> ServiceLog {
-        std::mem::take(&mut self.log.lock())
+        std::mem::take(&mut self.state.lock().log)
+    }
+
+    /// Stands for a new release of the service, or with `None` for its rollback.
+    pub(super) fn retire(&self, action: Option<&'static str>) {
+        self.state.lock().retired = action;
     }
 }
 
 async fn answer(
     request: Request<Incoming>,
-    log: Arc<Mutex<ServiceLog>>,
+    state: Arc<Mutex<State>>,
 ) -> Result<Response<Full<Bytes>>, Infallible> {
     let body = Limited::new(request.into_body(), MAX_BODY_BYTES).collect().await.ok();
     let request = body.and_then(|body| serde_json::from_slice::<Value>(&body.to_bytes()).ok());
+    let State { log, retired } = &mut *state.lock();
+    log.calls += 1;
     let (status, answer) = match request.filter(Value::is_object) {
+        Some(request) if retired.is_some_and(|it| request["posteriors"].get(it).is_some()) => {
+            (StatusCode::UNPROCESSABLE_ENTITY, json!({"error": "unknown action"}))
+        }
         Some(request) => {
-            guard(&request, &mut log.lock());
+            guard(&request, log);
             (
                 StatusCode::OK,
                 json!({"request_id": request["request_id"], "action": decide(&request)}),

@@ -81,6 +81,12 @@ impl ActionSet {
         self.0[index / 64] |= 1 << (index % 64);
     }
 
+    pub(super) fn remove(&mut self, index: usize) {
+        if let Some(bits) = self.0.get_mut(index / 64) {
+            *bits &= !(1 << (index % 64));
+        }
+    }
+
     fn first_outside(&self, other: &Self) -> Option<usize> {
         self.0.iter().enumerate().find_map(|(word, bits)| {
             let outside = bits & !other.0.get(word).unwrap_or(&0);
@@ -119,6 +125,12 @@ impl Required {
 
     pub fn indices(&self) -> &[usize] {
         &self.indices
+    }
+
+    /// The first of these actions whose entry is `null`.
+    pub(super) fn null_in(&self, entries: &Entries) -> Option<usize> {
+        let indices = if entries.null.0.is_empty() { &[][..] } else { &self.indices };
+        indices.iter().copied().find(|&index| entries.null.contains(index))
     }
 
     pub(super) fn lacking_in(&self, entries: &Entries) -> Vec<usize> {

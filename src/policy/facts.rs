@@ -30,6 +30,8 @@ pub enum Given {
 #[derive(Debug, Default)]
 pub struct Entries {
     pub(super) named: ActionSet,
+    /// Those whose whole entry is `null`.
+    pub(super) null: ActionSet,
     /// The first action that the route does not know.
     pub(super) unknown: Option<String>,
     /// Whether such an action is named by a string, and whether one is named by an integer.
@@ -48,6 +50,11 @@ impl Entries {
             None => {}
         }
         index
+    }
+
+    /// Call it for each entry of a map. Of two for one action, the last counts.
+    pub fn note_null(&mut self, action: usize, is_null: bool) {
+        if is_null { self.null.insert(action) } else { self.null.remove(action) }
     }
 
     pub fn add_assessment(&mut self, assessment: Assessment, is_list: bool) {

@@ -22,6 +22,10 @@ impl Rule {
         self.pattern.strip_suffix('*')
     }
 
+    pub fn edits(&self) -> bool {
+        self.treatment.edits() && !self.only_observes
+    }
+
     /// Whether the config, rather than the caller, chose the name of the variant that matches.
     pub fn is_exact(&self) -> bool {
         self.policy != Policy::Unknown && self.prefix().is_none()

@@ -39,11 +39,17 @@ pub enum Application {
     Enforced,
     /// The sidecar or the rule only observes.
     Observed,
+    /// The safeguard holds the edit back.
+    Withheld,
 }
 
 impl<'j> Verdict<'j> {
     pub fn is_enforced(&self) -> bool {
         self.application == Application::Enforced
+    }
+
+    pub fn is_edited(&self) -> bool {
+        self.is_enforced() && self.treatment.edits()
     }
 
     pub fn flaw(&self, kind: Anomaly) -> Option<Flaw<'j>> {

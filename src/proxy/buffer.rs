@@ -71,7 +71,7 @@ async fn read(
 
 /// Says whether the body may take `capacity` bytes. A small one may for as long as any request is
 /// admitted, so that large or slow bodies cannot keep it from being judged.
-fn reserve(body: &mut RequestBody, capacity: usize, exchange: &Exchange) -> bool {
+pub(super) fn reserve(body: &mut RequestBody, capacity: usize, exchange: &Exchange) -> bool {
     let (shared, config) = (exchange.shared(), &exchange.config);
     if capacity <= SMALL_BYTES {
         return shared.memory.allows(Need::Request);

@@ -7,35 +7,39 @@ use bytes::Bytes;
 use http::HeaderMap;
 use http::header::TRAILER;
 
+use super::buffer::reserve;
 use super::layer::Inner;
-use super::request::{Buffered, Ready};
+use super::request::{Buffered, Original, Treated};
 use super::{Error, Exchange, Request};
 use crate::config::Mode;
 use crate::net::SMALL_BYTES;
 use crate::policy::Uninspected;
 use crate::protocol::Framing;
-use crate::route::{Head, Match, Occasion};
-use crate::upstream::{self, Response};
+use crate::route::{Head, Inspection, Match, Occasion};
+use crate::telemetry::{Items, Observation};
+use crate::upstream::{self, RequestBody, Response};
 
 /// Judging this much takes as long as serving several small requests.
 const LARGE_BYTES: usize = 128 << 10;
 
 pub(super) async fn inspect(
     Request { mut message, exchange, stage }: Request<Buffered>,
-    mut inner: impl Inner<Ready>,
+    mut inner: impl Inner<Treated>,
 ) -> Result<Response, Error> {
-    match stage {
-        Buffered(None) => {}
+    let original = match stage {
+        Buffered(None) => None,
         Buffered(Some((found, body))) if is_quick_to_judge(&message.head.headers, &body) => {
-            treat(&mut message, &found, body, &exchange)?;
+            treat(&mut message, &found, body, &exchange)?
         }
         // Boxed, because every request holds this future and few get here.
         Buffered(Some((found, body))) => {
-            message =
+            let (treated, original) =
                 Box::pin(treat_beside_the_worker(message, found, body, exchange.clone())).await?;
+            message = treated;
+            original
         }
-    }
-    inner.call(Request { message, exchange, stage: Ready }).await
+    };
+    inner.call(Request { message, exchange, stage: Treated(original) }).await
 }
 
 /// Inflating and compressing again take far longer than judging, and a few bytes can inflate to
@@ -53,7 +57,7 @@ async fn treat_beside_the_worker(
     found: Match,
     body: Bytes,
     exchange: Arc<Exchange>,
-) -> Result<Box<upstream::Request>, Error> {
+) -> Result<(Box<upstream::Request>, Option<Original>), Error> {
     // Connections take turns, however many streams one of them has.
     let caller = exchange.caller.clone();
     let _own_turn = caller.large_body.lock().await;
@@ -61,7 +65,7 @@ async fn treat_beside_the_worker(
     let turn = turns.acquire_owned().await.expect("it is never closed");
     let treated = tokio::task::spawn_blocking(move || {
         let _turn = turn;
-        treat(&mut message, &found, body, &exchange).map(|()| message)
+        treat(&mut message, &found, body, &exchange).map(|original| (message, original))
     });
     treated.await.unwrap_or_else(|error| resume_unwind(error.into_panic()))
 }
@@ -72,7 +76,7 @@ fn treat(
     found: &Match,
     original: Bytes,
     exchange: &Exchange,
-) -> Result<(), Error> {
+) -> Result<Option<Original>, Error> {
     let upstream::Request { head, body, more_headers, .. } = message;
     // Unless the trailers are announced, a digest among them would go unseen.
     if let Some(trailers) = body.trailers.as_ref().filter(|_| !head.headers.contains_key(TRAILER)) {
@@ -80,32 +84,64 @@ fn treat(
             head.headers.append(TRAILER, name.clone().into());
         }
     }
-    let enforces = exchange.config.proxy.mode == Mode::Enforce;
     let (telemetry, mut observation) = (exchange.telemetry(), exchange.observation.lock());
-    let occasion = Occasion::Serving { enforces, is_traced: observation.is_sampled() };
-    let inspected = unless_it_panics(|| {
-        let head = Head { headers: &head.headers, found, query: head.uri.query() };
-        let route = &exchange.config.judge.routes[found.route];
-        let mut inspection = route.inspect_for(occasion, &head, &original)?;
-        if let Some(edit) = inspection.edit.take().filter(|_| enforces) {
-            body.pieces = edit.into_pieces();
+    let head = Head { headers: &head.headers, found, query: head.uri.query() };
+    let judged = unless_it_panics(|| judge(&head, &original, body, exchange, &observation));
+    let (inspection, items) = match judged {
+        Ok(judged) => judged,
+        Err(reason) => {
+            observation.uninspected(telemetry, reason);
+            body.pieces.push(original);
+            return Ok(None);
         }
-        Ok(inspection)
-    });
-    if body.pieces.is_empty() {
+    };
+    let original = if items.has_an_edit() {
+        let permit = body.permit.take_if(|_| exchange.config.proxy.safeguard.resend);
+        Some(Original { body: original, more_headers: more_headers.len(), permit })
+    } else {
         body.pieces.push(original);
+        None
+    };
+    let rejection = inspection.rejection().map(|(item, verdict)| Error::rejected(item, verdict));
+    inspection.annotate(|name, value| more_headers.push((name, value)));
+    observation.judged(telemetry, inspection, items);
+    rejection.map_or(Ok(original), Err)
+}
+
+/// Puts the edit into `body`, if there is one that the safeguard agrees to.
+fn judge<'e>(
+    head: &Head<'_>,
+    original: &Bytes,
+    body: &mut RequestBody,
+    exchange: &'e Exchange,
+    observation: &Observation,
+) -> Result<(Inspection<'e>, Items), Uninspected> {
+    let (config, is_traced) = (&exchange.config, observation.is_sampled());
+    let (enforces, safeguard) = (config.proxy.mode == Mode::Enforce, config.proxy.safeguard);
+    let inspect = |withheld: &[bool]| {
+        let occasion = Occasion::Serving { enforces, is_traced, withheld };
+        config.judge.routes[head.found.route].inspect_for(occasion, head, original)
+    };
+    let mut inspection = inspect(&[])?;
+    let mut items = observation.items(exchange.telemetry(), &inspection);
+    if !enforces || inspection.edit.is_none() || inspection.rejection().is_some() {
+        return Ok((inspection, items));
     }
-    match inspected {
-        Ok(inspection) => {
-            let rejection =
-                inspection.rejection().map(|(item, verdict)| Error::rejected(item, verdict));
-            inspection.annotate(|name, value| more_headers.push((name, value)));
-            observation.judged(telemetry, inspection);
-            return rejection.map_or(Ok(()), Err);
-        }
-        Err(reason) => observation.uninspected(telemetry, reason),
+    // The original has to be kept until the service answers.
+    if safeguard.resend && original.len() > SMALL_BYTES && !reserve(body, original.len(), exchange)
+    {
+        return Err(Uninspected::BufferFull);
     }
-    Ok(())
+    items.assign_roles(safeguard.suspend, observation.started());
+    match items.withheld() {
+        _ if !items.has_an_edit() => inspection.withhold_edits(),
+        withheld if !withheld.is_empty() => inspection = inspect(&withheld)?,
+        _ => {}
+    }
+    if let Some(edit) = inspection.edit.take() {
+        body.pieces = edit.into_pieces();
+    }
+    Ok((inspection, items))
 }
 
 /// The body is replaced only once the whole edit is made, so a panic leaves the request intact.

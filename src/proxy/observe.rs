@@ -22,8 +22,8 @@ pub(super) fn observe<S: Inner<Received, Response, Infallible>>(
     let message = upstream::Request::new(head, body, exchange.config.upstream.clone());
     async move {
         let Ok(response) = inner.call(Request { message, exchange, stage: Received }).await;
-        let (exchange, origin) = (&response.body().exchange, response.body().outcome().origin);
-        exchange.observation.lock().answered(exchange.telemetry(), origin);
+        let exchange = &response.body().exchange;
+        exchange.observation.lock().answered(exchange.telemetry(), response.body().outcome());
         exchange.caller.begin_response();
         Ok(response)
     }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::Exchange;
+use crate::net::Permit;
 use crate::route::Match;
 use crate::upstream;
 
@@ -34,6 +35,18 @@ pub(super) struct Cleaned(pub(super) Option<Match>);
 
 /// A decision request that can be inspected has its whole body here, and none in its message.
 pub(super) struct Buffered(pub(super) Option<(Match, Bytes)>);
+
+/// Its message has been judged. If that edited it, this is the way back.
+pub(super) struct Treated(pub(super) Option<Original>);
+
+/// What the edit of a request has replaced.
+pub(super) struct Original {
+    pub(super) body: Bytes,
+    /// How many of the message's `more_headers` were there before sordino's own.
+    pub(super) more_headers: usize,
+    /// Its share of `limits.max_buffered_bytes`, if it is large.
+    pub(super) permit: Option<Permit>,
+}
 
 /// Its message is what the service is to get.
 pub(super) struct Ready;

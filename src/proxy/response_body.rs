@@ -95,7 +95,8 @@ impl ResponseBody {
 /// hyper drops a body as soon as it has taken its last frame, and before it writes that.
 impl Drop for ResponseBody {
     fn drop(&mut self) {
-        self.exchange.observation.lock().settled(self.exchange.telemetry(), self.outcome());
+        let exchange = &self.exchange;
+        exchange.observation.lock().settled(exchange.telemetry(), &exchange.config, self.outcome());
     }
 }
 

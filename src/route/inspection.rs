@@ -4,10 +4,10 @@ use compact_str::CompactString;
 use smallvec::SmallVec;
 
 use super::{Edit, Judgement, Route};
-use crate::policy::{Treatment, Verdict};
+use crate::policy::{Application, Treatment, Verdict};
 
 /// A single request is a batch of one. An item that is no object has no verdict.
-type Items<'r> = SmallVec<[Option<Verdict<'r>>; 1]>;
+pub(super) type Items<'r> = SmallVec<[Option<Verdict<'r>>; 1]>;
 
 #[derive(Debug)]
 pub struct Inspection<'r> {
@@ -28,6 +28,14 @@ impl<'r> Inspection<'r> {
         let is_batch = self.route.codec.is_batch();
         let items = self.items.iter().enumerate();
         items.filter_map(move |(index, item)| Some((is_batch.then_some(index), item.as_ref()?)))
+    }
+
+    /// Holds every edit back. Holding back only some takes another inspection.
+    pub fn withhold_edits(&mut self) {
+        self.edit = None;
+        for verdict in self.items.iter_mut().flatten().filter(|it| it.is_edited()) {
+            verdict.application = Application::Withheld;
+        }
     }
 
     /// The first item that is rejected. The whole request then is.

@@ -12,6 +12,7 @@ use strum::VariantArray;
 
 use super::histogram::Buckets;
 use super::{CallerFault, Closed, Fault, Telemetry, VariantCounts};
+use crate::config::Config;
 use crate::policy::{Anomalies, Anomaly, Uninspected};
 use crate::route::Judge;
 
@@ -34,12 +35,13 @@ impl Telemetry {
     /// `gauges` are the name, help and value of what the telemetry does not itself keep.
     pub fn metrics(
         &self,
-        judge: &Judge,
+        config: &Config,
         gauges: &[(&'static str, &'static str, u64)],
         format: Format,
     ) -> String {
         let mut scrape = Scrape::default();
-        self.scrape_variants(judge, &mut scrape);
+        self.scrape_variants(&config.judge, &mut scrape);
+        self.scrape_safeguard(config, &mut scrape);
         self.scrape_process(&mut scrape);
         for &(name, help, value) in gauges {
             scrape.family_of(MetricType::Gauge, name, help).add([], Sample::Gauge(value));
@@ -113,6 +115,32 @@ impl Telemetry {
             if buckets.count() > 0 {
                 family.add([label], Sample::Histogram(variant.latency.seconds(), buckets.into()));
             }
+        }
+    }
+
+    /// A variant's series start at 0 once the config edits it.
+    fn scrape_safeguard(&self, config: &Config, scrape: &mut Scrape) {
+        let mut variants = self.variants.all();
+        variants.retain(|variant| {
+            let [enforced, _] = variant.effects();
+            enforced.bodies_edited + variant.edits.resent_accepted.get() > 0
+                || variant.is_edited_under(config)
+                    && (variant.name().is_some() || enforced.requests > 0)
+        });
+        let each = || variants.iter().map(|v| (v, ("variant", Cow::from(v.label.clone()))));
+
+        let family = scrape.family("resent", "Originals that were sent after a refused edit.");
+        for (variant, label) in each() {
+            family.of_route(&variant.route);
+            let edits = &variant.edits;
+            family.count([label.clone(), word("outcome", "accepted")], edits.resent_accepted.get());
+            family.count([label, word("outcome", "refused")], edits.resent_refused.get());
+        }
+        let help = "Whether the safeguard has stopped editing the variant's requests.";
+        let family = scrape.family_of(MetricType::Gauge, "edits_suspended", help);
+        for (variant, label) in each() {
+            family.of_route(&variant.route);
+            family.add([label], Sample::Gauge(variant.suspended_edits(config).is_some().into()));
         }
     }
 

@@ -45,6 +45,9 @@ pub struct Log {
     queue: SyncSender<Message>,
     /// Caps each kind over all its variants, so that a flood of one kind cannot hide another.
     kinds: [Limiter; Anomaly::COUNT],
+    /// These two cap the safeguard's lines over all variants.
+    pub(super) refused_edits: Limiter,
+    pub(super) suspensions: Limiter,
     diagnostics: (Limiter, Permits),
     recent: Mutex<VecDeque<Arc<AnomalyLine>>>,
     finishing: AtomicBool,
@@ -61,6 +64,8 @@ impl Log {
         let log = Self {
             queue,
             kinds: std::array::from_fn(|_| kind_limiter()),
+            refused_edits: kind_limiter(),
+            suspensions: kind_limiter(),
             diagnostics: (
                 Limiter::new(
                     DIAGNOSTICS_PER_SECOND,

@@ -9,16 +9,16 @@ use std::time::{Instant, SystemTime};
 
 use compact_str::CompactString;
 use http::request::Parts;
-use http::{HeaderMap, Method, Version};
-use smallvec::SmallVec;
+use http::{HeaderMap, Method, StatusCode, Version};
 
 use super::counters::RouteCounters;
 use super::log::AnomalyLine;
-use super::summary::{Outcome, Summary};
+use super::summary::{Outcome, RefusedEdit, Remedy, Summary, is_refusal};
 use super::trace::{Context, Record, Subject};
 use super::variants::NONE;
-use super::{CallerFault, Fault, Origin, Telemetry, VariantCounts, clipped, timestamp};
+use super::{CallerFault, Fault, Items, Origin, Telemetry, clipped, timestamp};
 use crate::config::{Config, Mode};
+use crate::policy::safeguard::Report;
 use crate::policy::{Anomaly, Uninspected, Verdict};
 use crate::route::Inspection;
 
@@ -31,8 +31,7 @@ pub struct Observation {
     context: Context,
     /// Present for a named route.
     route: Option<Arc<RouteCounters>>,
-    /// One for each item that was judged.
-    variants: SmallVec<[Arc<VariantCounts>; 1]>,
+    items: Items,
     summary: Summary,
     /// Absent without tracing.
     subject: Option<Subject>,
@@ -48,7 +47,7 @@ impl Observation {
             version: head.version,
             context: Context::of(&head.headers, &config.tracing, is_traced),
             route: None,
-            variants: SmallVec::new(),
+            items: Items::default(),
             summary: Summary {
                 pod_enforces: config.proxy.mode == Mode::Enforce,
                 ..Summary::default()
@@ -74,22 +73,34 @@ impl Observation {
         self.summary.uninspected = Some(reason);
     }
 
-    /// Counts each item, and logs its anomalies as far as the limits allow.
-    pub fn judged(&mut self, telemetry: &Telemetry, inspection: Inspection<'_>) {
+    pub fn started(&self) -> Instant {
+        self.started
+    }
+
+    /// Finds each item's variant, and counts nothing yet.
+    pub fn items(&self, telemetry: &Telemetry, inspection: &Inspection<'_>) -> Items {
         let route = self.route.as_ref().and_then(|counters| counters.name.as_ref());
-        for (item, verdict) in inspection.verdicts() {
-            let variant = telemetry.variants.count(route, verdict);
+        Items::of(inspection, route, &telemetry.variants)
+    }
+
+    /// Counts each item, and logs its anomalies as far as the limits allow.
+    pub fn judged(&mut self, telemetry: &Telemetry, inspection: Inspection<'_>, items: Items) {
+        let route = self.route.as_ref().and_then(|counters| counters.name.as_ref());
+        for ((item, verdict), variant) in inspection.verdicts().zip(items.variants()) {
+            telemetry.variants.count(variant, verdict);
             for kind in verdict.anomalies.iter() {
                 variant.suspects[kind as usize].add(kind, verdict, !variant.stands_for_one());
                 let line = || anomaly_line(kind, route, item, verdict, self.context.keep());
-                telemetry.anomaly(&variant, kind, line);
+                telemetry.anomaly(variant, kind, line);
             }
-            self.variants.push(variant);
         }
-        for _ in self.variants.len()..inspection.items.len() {
+        for _ in items.variants().count()..inspection.items.len() {
             self.uninspected(telemetry, Uninspected::NotAnObject);
         }
         self.summary.judgement = inspection.judgement();
+        self.summary.is_edited = items.has_an_edit();
+        self.summary.is_withheld = items.roles().any(|(_, role)| !role.edits());
+        self.items = items;
         if telemetry.tracer.is_some() {
             self.subject = Subject::of(inspection);
         }
@@ -97,29 +108,51 @@ impl Observation {
 
     /// The request is about to go to the service with these headers.
     pub fn forwarding(&mut self, telemetry: &Telemetry, config: &Config, headers: &mut HeaderMap) {
-        self.context.propagate(headers, &config.tracing);
-        if self.method == Method::POST {
-            telemetry.counters.posts.forwarded.increment();
+        self.context.propagate(headers, &config.tracing, self.summary.refusal.is_some());
+        if self.summary.forwarded.is_none() {
+            telemetry.counters.posts.forwarded.add((self.method == Method::POST).into());
+            self.summary.forwarded = Some(Instant::now());
         }
-        self.summary.forwarded = Some(Instant::now());
     }
 
-    /// The head of the response is ready.
-    pub fn answered(&mut self, telemetry: &Telemetry, origin: Origin) {
+    pub fn edit_refused(&mut self, status: StatusCode, remedy: Remedy) {
+        self.summary.refusal = Some(RefusedEdit { status, at: Instant::now(), remedy });
+    }
+
+    /// The head of the response is ready, and this is how it stands.
+    pub fn answered(&mut self, telemetry: &Telemetry, Outcome { status, origin }: Outcome) {
         if self.is_a_forwarded_post() {
             let posts = &telemetry.counters.posts;
             if origin == Origin::Service { &posts.answered } else { &posts.failed }.increment();
         }
+        self.summary.is_refused_at_once = is_refusal(status);
         let latency = *self.summary.answered.insert(Instant::now()) - self.started;
-        for variant in &self.variants {
-            variant.latency.observe(latency);
-        }
+        self.items.variants().for_each(|variant| variant.latency.observe(latency));
+        self.items.count_edits(self.summary.resent().is_some());
     }
 
     /// The response has ended, or nobody wants the rest of it.
-    pub fn settled(&mut self, telemetry: &Telemetry, outcome: Outcome) {
+    pub fn settled(&mut self, telemetry: &Telemetry, config: &Config, outcome: Outcome) {
         self.counters(telemetry).responses.count(outcome, self.summary.treatment_label());
         self.summary.outcome = Some(outcome);
+        self.tell_the_safeguard(telemetry, config);
+    }
+
+    fn tell_the_safeguard(&mut self, telemetry: &Telemetry, config: &Config) {
+        let Self { items, summary, context, .. } = self;
+        let is_shared = items.roles().nth(1).is_some();
+        for (variant, role) in items.roles() {
+            if let Some(refusal) = summary.refusal.filter(|_| role.edits()) {
+                let is_accepted = summary.outcome.is_some_and(Outcome::is_accepted);
+                telemetry.edit_refused(variant, refusal, is_accepted, || context.keep());
+            }
+            let settings = config.proxy.safeguard;
+            let report = Report { role, fate: summary.fate(settings.resend), is_shared };
+            let now = summary.answered.unwrap_or_else(Instant::now);
+            if settings.suspend && variant.edits.safeguard.report(report, now) {
+                telemetry.log_suspension(variant, config);
+            }
+        }
     }
 
     fn is_a_forwarded_post(&self) -> bool {
@@ -137,6 +170,8 @@ impl Observation {
         if self.summary.answered.is_none() {
             telemetry.counters.caller_errors[CallerFault::Left as usize].increment();
             telemetry.counters.posts.abandoned.add(self.is_a_forwarded_post().into());
+            self.items.count_edits(self.summary.resent().is_some());
+            self.tell_the_safeguard(telemetry, config);
         }
         let Some(tracer) = &telemetry.tracer else { return };
         let Some(identity) = self.context.take_recorded() else { return };

@@ -8,6 +8,7 @@ use serde::Serialize;
 use strum::{EnumCount, VariantArray};
 
 use super::counters::Count;
+use super::edits::Edits;
 use super::histogram::Histogram;
 use super::limiter::Tally;
 use super::missing::{MissingBudget, MissingCounts};
@@ -40,6 +41,7 @@ pub struct VariantCounts {
     pub anomalies: [Tally; Anomaly::COUNT],
     pub(super) suspects: [Suspects; Anomaly::COUNT],
     pub latency: Histogram,
+    pub edits: Edits,
     pub(super) signed: Count,
     pub(super) missing: MissingCounts,
 }
@@ -53,6 +55,7 @@ impl VariantCounts {
             anomalies: std::array::from_fn(|_| Tally::new(log)),
             suspects: Default::default(),
             latency: Histogram::default(),
+            edits: Edits::new(log),
             signed: Count::default(),
             missing: MissingCounts::default(),
         })
@@ -89,11 +92,23 @@ impl VariantCounts {
             self.requests.iter().flat_map(|it| State::VARIANTS.iter().zip(it))
         {
             for (&treatment, counts) in Treatment::VARIANTS.iter().zip(by_treatment) {
-                for (effects, count) in effects.iter_mut().zip(counts) {
-                    effects.count(state, treatment, count.get());
+                let [enforced, observed] = counts.each_ref().map(Count::get);
+                match treatment.edits() {
+                    true => effects[0].requests += enforced,
+                    false => effects[0].count(state, treatment, enforced),
                 }
+                effects[1].count(state, treatment, observed);
             }
         }
+        // What an edit comes to is known only once the service has answered.
+        let Edits { filled, stripped, left_noisy, .. } = &self.edits;
+        let [filled, stripped, left_noisy] = [filled, stripped, left_noisy].map(Count::get);
+        effects[0].add(Effects {
+            warnings_avoided: filled,
+            warnings_remaining: stripped + left_noisy,
+            bodies_edited: filled + stripped,
+            ..Effects::default()
+        });
         effects
     }
 }
@@ -191,14 +206,14 @@ impl Variants {
         }
     }
 
-    /// Counts a request, all but its anomalies and latency, and gives the variant it went under.
-    pub(super) fn count(
-        &self,
-        route: Option<&Arc<str>>,
-        verdict: &Verdict<'_>,
-    ) -> Arc<VariantCounts> {
+    /// The variant that a request goes under.
+    pub(super) fn of(&self, route: Option<&Arc<str>>, verdict: &Verdict<'_>) -> Arc<VariantCounts> {
         let name = verdict.variant.as_deref().filter(|name| !name.is_empty());
-        let variant = self.labelled(route, name.unwrap_or(NONE), verdict.rule);
+        self.labelled(route, name.unwrap_or(NONE), verdict.rule)
+    }
+
+    /// Counts a request, all but its anomalies, its latency and what its edit comes to.
+    pub(super) fn count(&self, variant: &VariantCounts, verdict: &Verdict<'_>) {
         let by_state = &variant.requests[verdict.rule.policy as usize];
         by_state[verdict.state as usize][verdict.treatment as usize]
             [usize::from(verdict.application == Application::Observed)]
@@ -206,9 +221,8 @@ impl Variants {
         if verdict.signed {
             variant.signed.increment();
         }
-        let other = || self.labelled(route, OTHER, verdict.rule);
+        let other = || self.labelled(variant.route.as_ref(), OTHER, verdict.rule);
         variant.missing.count(verdict, &self.missing_budget, other);
-        variant
     }
 
     fn labelled(&self, route: Option<&Arc<str>>, name: &str, rule: &Rule) -> Arc<VariantCounts> {

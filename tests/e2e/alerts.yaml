@@ -130,6 +130,18 @@ tests:
         exp_samples:
           - {labels: '{alertname="SordinoUpstreamDown", instance="down"}', value: 1}
 
+  - name: suspended edits, and a suspension that ended within a minute
+    interval: 1m
+    input_series:
+      - {series: 'sordino_edits_suspended{job="prod/ads-sordino", instance="a", variant="refused"}', values: 0x5 1x25}
+      - {series: 'sordino_edits_suspended{job="prod/ads-sordino", instance="b", variant="refused"}', values: 0x30}
+      - {series: 'sordino_edits_suspended{job="prod/ads-sordino", instance="a", variant="brief"}', values: 0x23 1 0x5}
+    promql_expr_test:
+      - expr: count by (alertname, variant) (ALERTS{alertstate="firing"})
+        eval_time: 24m
+        exp_samples:
+          - {labels: '{alertname="SordinoEditsSuspended", variant="refused"}', value: 1}
+
   - name: the service's own guard
     interval: 1m
     input_series:

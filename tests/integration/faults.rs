@@ -24,10 +24,7 @@ fn each_failure_of_the_service_is_a_502_that_is_logged_or_in_a_logged_count() {
     let sordino = Sordino::before(upstream.address);
     (0..500).for_each(|_| assert_problem(&sordino.decide(FIXED), 502));
     assert_eq!((sordino.get("/healthz").status(), sordino.get("/readyz").status()), (200, 200));
-    assert_eq!(
-        sordino.metric("responses_total", &["status=502", "treatment=fill", "origin=sordino"]),
-        500
-    );
+    assert_eq!(sordino.metric("responses_total", &["status=502", "origin=sordino"]), 500);
 
     let log = sordino.stop();
     let (errors, summaries) = (events(&log, "upstream_error"), events(&log, "error_summary"));

@@ -84,11 +84,11 @@ fn a_known_variants_series_start_at_zero_for_the_kinds_that_it_can_have() {
         let labels = [&*format!("variant={variant}"), &format!("kind={kind}_posteriors")];
         !sordino.series("anomalies_total", &labels).is_empty()
     };
-    assert!(has("named", "missing") && !has("named", "unexpected") && !has("named", "invalid"));
+    assert!(has("named", "missing") && !has("named", "unexpected") && !has("named", "stale"));
     sordino.decide(COMPLETE);
     assert!(has("thompson_v1", "partial"));
-    sordino.reload(json!({"decision": {"entry": {"alpha": {}}}}));
-    assert!(has("thompson_v1", "invalid") && !has("thompson_v1", "stale"));
+    sordino.reload(json!({"decision": {"entry": {"at": {"max_age": "1h"}}}}));
+    assert!(has("thompson_v1", "stale") && !has("thompson_v1", "stale"));
     assert_eq!(sordino.metric("anomalies_total", &[]), 0);
 }
 

@@ -36,6 +36,7 @@ mod replay;
 mod responses;
 mod rollout;
 mod routes;
+mod safeguard;
 mod suggest;
 mod traces;
 mod verdicts;

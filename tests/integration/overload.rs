@@ -42,10 +42,11 @@ fn uploads_that_pause_use_up_the_buffers_for_large_bodies_only() {
 }
 
 #[test]
-fn a_body_that_has_been_written_frees_its_share_of_the_buffers() {
+fn with_no_resends_a_body_that_has_been_written_frees_its_share_of_the_buffers() {
     let upstream = holding();
     let limits = json!({"max_body_bytes": "64KiB", "max_buffered_bytes": "64KiB"});
-    let sordino = Sordino::with(upstream.address, json!({"limits": limits}));
+    let sordino =
+        Sordino::with(upstream.address, json!({"limits": limits, "safeguard": {"resend": false}}));
     let mut waiting: Vec<_> = (0..20).map(|_| sordino.connect()).collect();
     for wire in &mut waiting {
         wire.send(post("x-hold: 1\r\n", padded(64_000)));

@@ -50,9 +50,23 @@ groups:
         annotations:
           summary: 'The service fails {{ $value | humanizePercentage }} of the requests edited by {{ $labels.treatment }}'
           runbook: >-
-            If requests with treatment="annotate" do not fail too, the edit is the cause: set
-            mode to observe, which brings the guard's cost back. Then test the prior and the
-            actions with sordino replay --against.
+            The safeguard has not suspended these edits, because too few fail or unedited requests
+            fail too. If requests with treatment="annotate" do not, set mode to observe, which brings
+            the guard's cost back. Then test the prior and the actions with sordino replay --against.
+
+      - alert: SordinoEditsSuspended
+        expr: |
+          count by (namespace, job, route, variant) (sordino_edits_suspended{SELECTOR} == 1)
+        for: 2m
+        labels:
+          severity: warning
+        annotations:
+          summary: 'The service does not accept the edits of {{ $labels.variant }}, so {{ $value }} pods have stopped making them'
+          runbook: >-
+            Callers get their answers, but the guard's cost is back. The edits_suspended log line
+            and the status page have the evidence. Take a sample with sordino record, and sordino
+            replay --against shows the service's own answer to the edit. Mend the config or roll the
+            service back, and edits resume by themselves.
 
       - alert: SordinoUninspectedShare
         expr: |

@@ -75,6 +75,27 @@ function judgingNothing({ judging_nothing: it, now }) {
     fact("What to do", it.cause));
 }
 
+function suspendedEdits(it, now) {
+  const evidence = it.cause === "refused"
+    ? `The service refused ${count(it.edited_failed)} of ${count(it.edited)} edited requests with ${it.status}, `
+      + "and accepted each of them as it came."
+    : `In a trial, ${count(it.edited_failed)} of ${count(it.edited)} edited requests failed with ${it.status}, `
+      + `while ${count(it.unedited_accepted)} of ${count(it.unedited)} unedited ones succeeded.`;
+  return notice("warn", ["Edits are suspended for ", variantOf(it)],
+    paragraph(since(it.since, now), `The next edit is tried from ${clock(it.next_try, now)} UTC.`),
+    fact("Evidence", evidence), fact("What to do", it.advice));
+}
+
+/** Refusals that are too few to suspend a variant, or that `safeguard.suspend` lets go on. */
+function refusedEdits({ variants, edits_suspended }) {
+  const isSuspended = (row) => edits_suspended.some((it) => it.variant === row.variant && it.route === row.route);
+  const rows = variants.filter((row) => row.edit_refused_with && !isSuspended(row));
+  return rows.length > 0 && notice("warn", ["The service refuses some edits of ", joined(rows.map(variantOf), ", ")],
+    paragraph(`The latest got ${rows[0].edit_refused_with}. `,
+      `${count(sum(rows.map((row) => row.resent.accepted)))} requests were then accepted as they came.`),
+    fact("What to do", "Take a sample with `sordino record`, and `sordino replay --against` shows the service's answer."));
+}
+
 function failedReload({ last_reload: reload, config_since, now }) {
   return reload?.problems.length > 0 && notice("warn", "The new config was refused",
     paragraph(since(reload.timestamp, now), `The config from ${clock(config_since, now)} UTC is still in force.`),
@@ -101,6 +122,8 @@ export function wrongNow(status) {
     service(status),
     judgingNothing(status),
     ...status.always_firing.filter((it) => !isUnruled(it)).map((it) => finding(it, status.now)),
+    ...status.edits_suspended.map((it) => suspendedEdits(it, status.now)),
+    refusedEdits(status),
     failedReload(status),
     unruled(status.always_firing.filter(isUnruled), status.now),
     status.upstream.health === "degraded"

@@ -170,6 +170,9 @@ impl<'c> Scanner<'c, '_> {
         }
         while let Some(action) = key {
             let action = entries.add(action, &self.rules.actions);
+            if let Some(action) = action {
+                entries.note_null(action, self.json.peek()? == Peek::Null);
+            }
             if let Some(values) = &self.codec.values {
                 let mut readings = values.unread();
                 values::read(&mut self.json, values, values.start, &mut readings)?;

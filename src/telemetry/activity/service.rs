@@ -128,8 +128,8 @@ impl Watch {
         let (responses, errors) = (now.responses - then.responses, now.errors - then.errors);
         let server_errors = now.server_errors - then.server_errors;
         let cause = if server_errors > errors {
-            "The service answers with 5xx. Read its own log. If only edited requests fail, set \
-             `mode: observe`, and test the prior with `sordino replay --against`."
+            "The service answers with 5xx. Read its own log. If nearly all edited requests fail and \
+             no others do, the safeguard suspends the edits."
         } else {
             "The service cannot be reached, or breaks off. Check that its container is running, \
              and that it listens where upstream.url says."

@@ -13,6 +13,7 @@ use crate::config::Mode;
 use crate::net::Permit;
 use crate::policy::{Anomaly, State, Treatment};
 use crate::telemetry::activity::{EndedFinding, Finding, JudgingNothing};
+use crate::telemetry::edits::{RefusedLine, SuspendedEdits};
 use crate::telemetry::{Fault, VariantCounts};
 
 /// RFC 3339, in UTC.
@@ -83,6 +84,15 @@ pub enum Event {
     UpstreamUp {
         down_for: Duration,
         outages: u64,
+    },
+    EditRefused(Box<RefusedLine>),
+    EditsSuspended(Box<SuspendedEdits>),
+    EditsResumed {
+        route: Option<Arc<str>>,
+        variant: String,
+        suspended_for: Duration,
+        /// No edit was accepted: the config has ceased to edit, or to suspend.
+        by_config: bool,
     },
     Reloaded {
         mode: Mode,
@@ -159,6 +169,18 @@ impl Event {
                 Level::INFO,
                 "upstream_up",
                 json!({"down_ms": down_for.as_millis() as u64, "outages": outages}),
+            ),
+            Self::EditRefused(line) => (Level::WARN, "edit_refused", json!(line)),
+            Self::EditsSuspended(line) => (Level::WARN, "edits_suspended", json!(line)),
+            Self::EditsResumed { route, variant, suspended_for, by_config } => (
+                Level::INFO,
+                "edits_resumed",
+                json!({
+                    "route": route,
+                    "variant": variant,
+                    "reason": if *by_config { "config" } else { "accepted" },
+                    "suspended_ms": suspended_for.as_millis() as u64,
+                }),
             ),
             Self::Reloaded { mode } => (Level::INFO, "reloaded", json!({"mode": mode})),
             Self::ConfigWarning { warnings } => {

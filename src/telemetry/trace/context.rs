@@ -13,7 +13,8 @@ pub struct Identity {
     pub(super) trace: u128,
     pub(super) parent: Option<u64>,
     pub(super) server: u64,
-    pub(super) client: u64,
+    /// Of the first attempt, and of a resend.
+    pub(super) clients: [u64; 2],
     pub(super) flags: u8,
     pub(super) state: String,
     /// A log line points to this trace.
@@ -63,7 +64,7 @@ impl Context {
                 trace,
                 parent: self.parent.ids.map(|(_, span)| span),
                 server: fastrand::u64(1..),
-                client: fastrand::u64(1..),
+                clients: [fastrand::u64(1..), fastrand::u64(1..)],
                 flags: SAMPLED | self.parent.flags,
                 state: std::mem::take(&mut self.state),
                 kept: false,
@@ -83,9 +84,10 @@ impl Context {
 
     /// Passes the client span on if the sampler chose the request. Being logged is no reason to:
     /// the service would then trace just when things go wrong.
-    pub fn propagate(&self, headers: &mut HeaderMap, settings: &Tracing) {
+    pub fn propagate(&self, headers: &mut HeaderMap, settings: &Tracing, is_resend: bool) {
         if let Some(identity) = self.recorded.as_ref().filter(|_| self.sampled) {
-            self.parent.pass_on((identity.trace, identity.client), headers, &settings.propagators);
+            let span = identity.clients[usize::from(is_resend)];
+            self.parent.pass_on((identity.trace, span), headers, &settings.propagators);
         }
     }
 

@@ -17,10 +17,13 @@ use super::subject::Subject;
 use crate::config::{Address, Config};
 use crate::telemetry::summary::Summary;
 use crate::telemetry::variants::NONE;
-use crate::telemetry::{Origin, clipped};
+use crate::telemetry::{Fault, Origin, clipped};
 
 const KNOWN_METHODS: [&str; 9] =
     ["POST", "GET", "HEAD", "PUT", "DELETE", "CONNECT", "OPTIONS", "TRACE", "PATCH"];
+
+/// The status that a span ended with, and the fault if it had one.
+type Ending = (Option<StatusCode>, Option<Fault>);
 
 pub struct Record {
     pub identity: Identity,
@@ -53,7 +56,7 @@ impl Batch {
             now: (Instant::now(), SystemTime::now()),
         };
         for record in records {
-            batch.spans.extend(record.client_span(&batch));
+            batch.spans.extend(record.client_spans(&batch));
             batch.spans.push(record.server_span(&batch));
         }
         batch
@@ -66,11 +69,11 @@ impl Batch {
 
 impl Record {
     pub(super) fn span_count(&self) -> u64 {
-        1 + u64::from(self.summary.forwarded.is_some())
+        1 + u64::from(self.summary.forwarded.is_some()) + u64::from(self.summary.resent().is_some())
     }
 
-    /// The parts that both spans have. `status` is an error from `failing` up.
-    fn span(&self, batch: &Batch, id: u64, status: Option<StatusCode>, failing: u16) -> SpanData {
+    /// The parts that all its spans have. A status is an error from `failing` up.
+    fn span(&self, batch: &Batch, id: u64, (status, fault): Ending, failing: u16) -> SpanData {
         let method = KNOWN_METHODS.into_iter().find(|known| *known == self.method.as_str());
         let mut attributes = Vec::with_capacity(14);
         attributes.push(KeyValue::new("http.request.method", method.unwrap_or("_OTHER")));
@@ -80,7 +83,7 @@ impl Record {
         }
         let code = status.map(|status| status.as_u16());
         attributes.extend(code.map(|c| KeyValue::new("http.response.status_code", i64::from(c))));
-        let error = (self.summary.fault.map(|fault| Cow::from(<&str>::from(fault))))
+        let error = (fault.map(|fault| Cow::from(<&str>::from(fault))))
             .or_else(|| code.filter(|&code| code >= failing).map(|code| code.to_string().into()));
         let status = if error.is_some() { Status::error("") } else { Status::Unset };
         attributes.extend(error.map(|error| KeyValue::new("error.type", error)));
@@ -106,13 +109,27 @@ impl Record {
         }
     }
 
-    fn client_span(&self, batch: &Batch) -> Option<SpanData> {
-        let forwarded = self.summary.forwarded?;
+    /// One for each time that the request went to the service.
+    fn client_spans(&self, batch: &Batch) -> Vec<SpanData> {
+        let Some(forwarded) = self.summary.forwarded else { return Vec::new() };
         let answer = self.summary.outcome.filter(|it| it.origin == Origin::Service);
-        let mut span = self.span(batch, self.identity.client, answer.map(|it| it.status), 400);
+        let ending = (answer.map(|it| it.status), self.summary.fault);
+        let [first, second] = self.identity.clients;
+        let Some(refusal) = self.summary.resent() else {
+            return vec![self.client_span(batch, first, forwarded, ending)];
+        };
+        let mut edit = self.client_span(batch, first, forwarded, (Some(refusal.status), None));
+        edit.end_time = batch.time(refusal.at);
+        let mut original = self.client_span(batch, second, refusal.at, ending);
+        original.attributes.push(KeyValue::new("http.request.resend_count", 1));
+        vec![edit, original]
+    }
+
+    fn client_span(&self, batch: &Batch, id: u64, sent: Instant, ending: Ending) -> SpanData {
+        let mut span = self.span(batch, id, ending, 400);
         span.span_kind = SpanKind::Client;
         span.parent_span_id = self.identity.server.into();
-        span.start_time = batch.time(forwarded);
+        span.start_time = batch.time(sent);
 
         let upstream = &self.config.upstream.target;
         let url = ["http://", upstream.authority.as_str(), &self.path].concat();
@@ -127,12 +144,12 @@ impl Record {
                 KeyValue::new("network.transport", "unix"),
             ]),
         }
-        Some(span)
+        span
     }
 
     fn server_span(self, batch: &Batch) -> SpanData {
         let status = self.summary.outcome.map(|it| it.status);
-        let mut span = self.span(batch, self.identity.server, status, 500);
+        let mut span = self.span(batch, self.identity.server, (status, self.summary.fault), 500);
         if let Some(parent) = self.identity.parent {
             span.parent_span_id = parent.into();
             span.parent_span_is_remote = true;
@@ -174,6 +191,7 @@ impl Record {
             .extend(subject.caller.map(|it| KeyValue::new("sordino.caller", it.into_string())));
         span.attributes
             .extend(subject.items.map(|count| KeyValue::new("sordino.items", count as i64)));
+        span.attributes.extend(self.summary.edit().map(|edit| word("sordino.edit", edit)));
         // Backends list attributes in order, and these are what a reader has come for.
         span.attributes.rotate_left(conventional);
         for kind in subject.anomalies.iter() {

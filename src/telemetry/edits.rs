@@ -1,0 +1,206 @@
+//! What became of one variant's edits, and the lines that the safeguard writes about them.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
+
+use parking_lot::Mutex;
+use serde::Serialize;
+
+use super::counters::Count;
+use super::limiter::Limiter;
+use super::summary::{RefusedEdit, Remedy};
+use super::{Event, Telemetry, VariantCounts, timestamp};
+use crate::config::{Config, Mode, settings};
+use crate::policy::Rules;
+use crate::policy::safeguard::{Evidence, Safeguard, Suspension};
+
+const ADVICE: &str = "The guard's cost is back, since these requests now reach the service as they \
+    came. The service has probably changed: an action is retired, its schema is stricter, or bodies \
+    are signed. Take a sample with `sordino record`, and `sordino replay --against` shows the \
+    service's own answer to the edit. Then mend the actions, the prior or signature_headers. Edits \
+    resume by themselves.";
+
+#[derive(Debug)]
+pub struct Edits {
+    pub safeguard: Safeguard,
+    /// Items whose edit stood.
+    pub(super) filled: Count,
+    pub(super) stripped: Count,
+    /// Items that trip the guard after all, because their edit was withheld or taken back.
+    pub(super) left_noisy: Count,
+    /// Originals that were sent after a refused edit.
+    pub resent_accepted: Count,
+    pub resent_refused: Count,
+    lines: Mutex<Lines>,
+}
+
+#[derive(Debug)]
+struct Lines {
+    limiter: Limiter,
+    /// The refusals that the edit may be to blame for, and how many of them lines have told of.
+    refusals: u64,
+    refusals_logged: u64,
+    latest_refusal: Option<(Instant, u16)>,
+    /// When the suspension began that the log last told of, until it has told of its end.
+    suspended_since: Option<Instant>,
+}
+
+impl Edits {
+    pub(super) fn new(log: &settings::Log) -> Self {
+        let lines = Lines {
+            limiter: Limiter::new(log.burst, log.interval),
+            refusals: 0,
+            refusals_logged: 0,
+            latest_refusal: None,
+            suspended_since: None,
+        };
+        Self {
+            safeguard: Safeguard::default(),
+            filled: Count::default(),
+            stripped: Count::default(),
+            left_noisy: Count::default(),
+            resent_accepted: Count::default(),
+            resent_refused: Count::default(),
+            lines: lines.into(),
+        }
+    }
+
+    /// The time and the status of the latest refusal that the edit may be to blame for.
+    pub fn latest_refusal(&self) -> Option<(Instant, u16)> {
+        self.lines.lock().latest_refusal
+    }
+}
+
+#[derive(Debug, Serialize)]
+pub struct RefusedLine {
+    route: Option<Arc<str>>,
+    variant: String,
+    status: u16,
+    /// The original was sent, and accepted.
+    resent: bool,
+    /// The refusals since the previous line.
+    suppressed: u64,
+    trace_id: Option<String>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct SuspendedEdits {
+    route: Option<Arc<str>>,
+    variant: String,
+    #[serde(flatten)]
+    evidence: Evidence,
+    since: String,
+    next_try: String,
+    advice: &'static str,
+}
+
+impl SuspendedEdits {
+    fn of(variant: &VariantCounts, suspension: &Suspension) -> Self {
+        let (instant, time) = (Instant::now(), SystemTime::now());
+        Self {
+            route: variant.route.clone(),
+            variant: variant.label.clone(),
+            evidence: suspension.evidence,
+            since: timestamp(time - instant.duration_since(suspension.since)),
+            next_try: timestamp(time + suspension.next_probe.duration_since(instant)),
+            advice: ADVICE,
+        }
+    }
+}
+
+impl VariantCounts {
+    /// Whether `config` has any of its requests edited.
+    pub fn is_edited_under(&self, config: &Config) -> bool {
+        let edits = |rules: &Rules| match self.stands_for_one() {
+            true => rules.find(self.name()).edits(),
+            false => rules.iter().any(|rule| rule.edits()),
+        };
+        config.proxy.mode == Mode::Enforce
+            && config.judge.route(self.route.as_deref()).is_some_and(|route| edits(&route.rules))
+    }
+
+    /// A suspension is kept while the config makes no edits, but it then holds nothing back.
+    fn suspension(&self, config: &Config) -> Option<Suspension> {
+        let is_in_force = |_: &_| config.proxy.safeguard.suspend && self.is_edited_under(config);
+        self.edits.safeguard.suspension().filter(is_in_force)
+    }
+
+    pub fn suspended_edits(&self, config: &Config) -> Option<SuspendedEdits> {
+        Some(SuspendedEdits::of(self, &self.suspension(config)?))
+    }
+}
+
+impl Telemetry {
+    /// Counts a refused edit. One whose original did no better is its caller's fault, and gets no line.
+    pub(super) fn edit_refused(
+        &self,
+        variant: &VariantCounts,
+        RefusedEdit { status, at, remedy }: RefusedEdit,
+        is_accepted: bool,
+        trace_id: impl FnOnce() -> Option<String>,
+    ) {
+        let Edits { resent_accepted, resent_refused, lines, .. } = &variant.edits;
+        if remedy == Remedy::Resent {
+            if is_accepted { resent_accepted } else { resent_refused }.increment();
+        }
+        if !is_accepted && remedy != Remedy::Off {
+            return;
+        }
+        let mut lines = lines.lock();
+        lines.refusals += 1;
+        lines.latest_refusal = Some((at, status.as_u16()));
+        if lines.limiter.allows() && self.log.refused_edits.allows() {
+            let suppressed = lines.refusals - lines.refusals_logged - 1;
+            lines.refusals_logged = lines.refusals;
+            self.emit(Event::EditRefused(Box::new(RefusedLine {
+                route: variant.route.clone(),
+                variant: variant.label.clone(),
+                status: status.as_u16(),
+                resent: remedy == Remedy::Resent,
+                suppressed,
+                trace_id: trace_id(),
+            })));
+        }
+    }
+
+    /// Writes the line that is due, if the log and the safeguard disagree. A line that the limit
+    /// holds back is written by a later call.
+    pub(super) fn log_suspension(&self, variant: &VariantCounts, config: &Config) {
+        // The lock keeps the lines in order.
+        let mut lines = variant.edits.lines.lock();
+        let suspension = variant.suspension(config);
+        if suspension.is_some() == lines.suspended_since.is_some() || !self.log.suspensions.allows()
+        {
+            return;
+        }
+        let earlier =
+            std::mem::replace(&mut lines.suspended_since, suspension.as_ref().map(|it| it.since));
+        self.emit(match suspension {
+            Some(suspension) => {
+                Event::EditsSuspended(SuspendedEdits::of(variant, &suspension).into())
+            }
+            None => Event::EditsResumed {
+                route: variant.route.clone(),
+                variant: variant.label.clone(),
+                suspended_for: earlier.map_or(Duration::ZERO, |since| since.elapsed()),
+                by_config: variant.edits.safeguard.suspension().is_some(),
+            },
+        });
+    }
+
+    /// Has an edit tried at once for each suspended variant of a route that `new` changes.
+    pub fn routes_replaced(&self, old: &Config, new: &Config) {
+        let variants = self.variants.all();
+        for of_route in variants.chunk_by(|a, b| a.route == b.route) {
+            if !new.edits_as(old, of_route[0].route.as_deref()) {
+                of_route.iter().for_each(|it| it.edits.safeguard.route_replaced(Instant::now()));
+            }
+        }
+    }
+
+    pub(super) fn service_replaced(&self) {
+        for variant in self.variants.all() {
+            variant.edits.safeguard.service_replaced(Instant::now());
+        }
+    }
+}
