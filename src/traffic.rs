@@ -3,6 +3,7 @@
 mod body_field;
 pub mod compare;
 mod decode;
+mod feedback;
 mod log_prefix;
 #[cfg(any(test, feature = "fuzzing"))]
 pub mod oracle;

@@ -3,19 +3,31 @@
 use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::num::NonZeroU32;
+use std::path::PathBuf;
 
 use clap::Args;
+use regex_lite::Regex;
 
 use super::arguments::{ConfigFile, RequestHead, TrafficFile};
 use super::text::{inert, list, table};
 use super::{Error, print};
 use crate::config::settings;
-use crate::traffic::compare::{Against, Comparison, Moved, Outcome};
+use crate::traffic::compare::{Against, Comparison, Cost, Guard, Moved, Outcome, Selector};
 use crate::traffic::replay::{self, Report, Usual, VariantReport};
 use crate::traffic::{Reading, grouped};
 
 /// Unless `upstream.timeout` is set. The proxy leaves giving up to its callers; here sordino is one.
 const CALL_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(60);
+
+/// How the output speaks of where the guard is measured.
+#[derive(Clone, Copy)]
+struct GuardSource {
+    flag: &'static str,
+    movement: &'static str,
+}
+
+const GUARD_METRIC: GuardSource = GuardSource { flag: "--guard-metric", movement: "counter moved" };
+const GUARD_LOG: GuardSource = GuardSource { flag: "--guard-log", movement: "lines grew" };
 
 /// Judge recorded requests; with --against, test the treatment on the service itself
 ///
@@ -38,20 +50,27 @@ pub(super) struct Replay {
     fail_on_anomaly: bool,
     #[command(flatten)]
     head: RequestHead,
-    /// Makes real calls to the service at this URL: each body that the treatment changes is sent
-    /// twice as it was and once as treated, so use an instance whose decisions are not recorded.
+    /// Makes real calls to the service at this URL: each request is sent several times, as it
+    /// was and as treated, so use an instance whose decisions are not recorded.
     /// Without a path, a record's own is used, or --path, or the route's first
     #[arg(long, value_name = "URL")]
     against: Option<String>,
     /// A dotted path in the answers that may differ, such as a timestamp or an id; repeatable
     #[arg(long = "ignore-field", value_name = "PATH", requires = "against")]
     ignore_fields: Vec<String>,
-    /// The service's counter of its guard's warnings, to measure them; every request is then sent
+    /// The service's counter of its guard's warnings, to measure them; it may have label matchers
     #[arg(long, value_name = "NAME", requires = "against")]
-    guard_metric: Option<String>,
+    guard_metric: Option<Selector>,
     /// The Prometheus page that has that counter [default: the service's /metrics]
     #[arg(long, value_name = "URL", requires = "guard_metric")]
     metrics_url: Option<String>,
+    /// For a guard that only logs: a file that the service's log is being written to
+    #[arg(long, value_name = "FILE", requires_all = ["against", "guard_pattern"])]
+    #[arg(conflicts_with = "guard_metric")]
+    guard_log: Option<PathBuf>,
+    /// A regular expression that finds the guard's lines in that file
+    #[arg(long, value_name = "REGEX", requires = "guard_log")]
+    guard_pattern: Option<Regex>,
     /// For a random policy: the dotted path in the answers whose values' shares are compared
     #[arg(long, value_name = "PATH", requires = "against")]
     compare_field: Option<String>,
@@ -76,13 +95,16 @@ fn tolerance(text: &str) -> Result<f64, &'static str> {
 impl Replay {
     pub(super) fn run(self) -> Result<(), Error> {
         let config = self.config.load()?;
+        let metric =
+            self.guard_metric.map(|selector| Guard::Metric { selector, url: self.metrics_url });
+        let log = self.guard_log.zip(self.guard_pattern);
+        let source = if log.is_some() { GUARD_LOG } else { GUARD_METRIC };
         let against = self.against.map(|url| Against {
             url,
             ignore_fields: self.ignore_fields,
             compare_field: self.compare_field,
             tolerance: self.tolerance,
-            guard_metric: self.guard_metric,
-            metrics_url: self.metrics_url,
+            guard: metric.or(log.map(|(path, pattern)| Guard::Log { path, pattern })),
             concurrency: self.concurrency.into(),
             rate: self.rate,
         });
@@ -93,11 +115,12 @@ impl Replay {
         let write_timeout = config.file.upstream.timeout.map_or(CALL_TIMEOUT, |timeout| timeout.0);
         let upstream = settings::Upstream { write_timeout, ..(*config.upstream).clone() };
         let comparer = against.map(|against| against.start(&upstream)).transpose()?;
-        let report = replay::replay(&config.judge, &usual, traffic, comparer)?;
+        let announce = |line: &str| eprintln!("{}", inert(line));
+        let report = replay::replay(&config.judge, &usual, traffic, comparer, announce)?;
         print(if self.json {
             format!("{:#}\n", serde_json::json!(report))
         } else {
-            as_text(&report)
+            as_text(&report, source)
         })?;
 
         let mut findings = Vec::new();
@@ -107,7 +130,7 @@ impl Replay {
             findings.extend((!names.is_empty()).then(|| format!("{outcome}: {}", list(names))));
         }
         if report.guard.is_some_and(|moved| moved.originals == 0.0) && findings.is_empty() {
-            findings.push("inconclusive: no original moved --guard-metric".into());
+            findings.push(format!("inconclusive: no original moved {}", source.flag));
         }
         if self.fail_on_anomaly && !report.anomalies.is_empty() {
             findings.push(format!("anomalies: {}", counts(&report.anomalies)));
@@ -133,7 +156,7 @@ fn counts(counts: &BTreeMap<impl Display, u64>) -> String {
     list(counts.iter().map(|(name, count)| format!("{} {name}", grouped(*count))))
 }
 
-fn as_text(report: &Report) -> String {
+fn as_text(report: &Report, source: GuardSource) -> String {
     let row = |v: &VariantReport| {
         format!(
             "{}\t{}\t{}\t{}\t{} -> {}\t{}",
@@ -170,12 +193,12 @@ fn as_text(report: &Report) -> String {
     }
     text += &bad_records(&report.reading);
     if let Some(url) = &report.against {
-        text += &format!("\nAgainst {url}:\n{}", comparisons(report));
+        text += &format!("\nAgainst {url}:\n{}", comparisons(report, source));
     }
     text
 }
 
-fn comparisons(report: &Report) -> String {
+fn comparisons(report: &Report, source: GuardSource) -> String {
     if compared(report).next().is_none() {
         return "The treatment changes no body, so no call was made.\n".into();
     }
@@ -184,11 +207,14 @@ fn comparisons(report: &Report) -> String {
     }));
     text += &match report.guard {
         Some(Moved { originals, treated }) => format!(
-            "\nMeasured: the guard's counter moved by {originals} for the originals, and by \
-             {treated} for the treated.\n"
+            "\nMeasured: the guard's {} by {originals} for the originals, and by {treated} for the \
+             treated.\n",
+            source.movement
         ),
-        None => "\nThe warnings are only predicted. --guard-metric measures them.\n".into(),
+        None => "\nThe warnings are only predicted. --guard-metric or --guard-log measures them.\n"
+            .into(),
     };
+    text.extend(report.cost.map(cost));
     for (variant, comparison) in compared(report) {
         for example in &comparison.examples {
             text += &format!("\n{}, line {}:\n", name(report, variant), example.line);
@@ -201,6 +227,24 @@ fn comparisons(report: &Report) -> String {
         }
     }
     text
+}
+
+fn cost(cost: Cost) -> String {
+    let Cost { pairs, original_ms, treated_ms, saved_ms, saved_ms_interval: [least, most], .. } =
+        cost;
+    let answer = match cost.pays_off {
+        Some(true) => "the saving is larger, so a sidecar should lower latency",
+        Some(false) => "the saving is smaller, so at this load a sidecar would add latency",
+        None => "these calls cannot tell whether the saving is larger",
+    };
+    format!(
+        "Measured in {} pairs: an original took {original_ms:.2} ms and a treated body {treated_ms:.2} ms, \
+         which saves {saved_ms:.2} ms (95%: {least:.2} to {most:.2}).\n\
+         Predicted: {:.0}% of the requests save that, and each pays about {} ms for the hop; {answer}.\n",
+        grouped(pairs),
+        cost.edited_share * 100.0,
+        cost.hop_ms,
+    )
 }
 
 /// Empty if every record was usable.

@@ -1,7 +1,7 @@
 //! What must hold of the traffic reader on any bytes. The unit test and the fuzz target share it.
 
 use super::body_field;
-use super::compare::guard;
+use super::compare::Selector;
 use super::records::Records;
 use crate::record::Record;
 
@@ -25,9 +25,10 @@ pub fn check(input: &[u8]) {
 
     // A page of metrics keeps a series whatever its label holds.
     let text = String::from_utf8_lossy(input);
-    guard::total(&text, "a");
+    let plain: Selector = "a".parse().expect("it is a name");
+    text.lines().next().and_then(|line| line.parse().ok()).unwrap_or(plain.clone()).total(&text);
     let label = text.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n");
-    assert_eq!(guard::total(&format!("a{{b=\"{label}\"}} 2\na 3"), "a"), Some(5.0));
+    assert_eq!(plain.total(&format!("a{{b=\"{label}\"}} 2\na 3")), Some(5.0));
 
     // Wherever the input is JSON Lines, each line has to come out as it is.
     let lines = || input.split(|&byte| byte == b'\n');

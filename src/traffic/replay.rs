@@ -1,13 +1,14 @@
 //! Verdicts over recorded bodies, added up by variant.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use http::HeaderMap;
 use indexmap::IndexMap;
 use serde::Serialize;
 use smallvec::SmallVec;
 
-use super::compare::{Comparer, Comparison, Moved, Pair};
+use super::compare::{Comparer, Comparison, Cost, Moved, Pair};
+use super::feedback::looks_like_feedback;
 use super::{Error, Reading, Recorded, Skip, Traffic};
 use crate::policy::{Anomaly, Policy, State, Treatment, Verdict};
 use crate::route::{Edit, Head, Inspection, Judge, Occasion, Route};
@@ -15,6 +16,7 @@ use crate::route::{Edit, Head, Inspection, Judge, Occasion, Route};
 /// Rows for the variants of one rule. Further ones share that rule's `_other`.
 const VARIANTS_PER_RULE: usize = 256;
 const MAX_NAME_BYTES: usize = 256;
+const MAX_ANNOUNCED: usize = 1024;
 
 #[derive(Debug, Serialize)]
 pub struct Report {
@@ -34,6 +36,7 @@ pub struct Report {
     pub against: Option<String>,
     /// Measured on the service.
     pub guard: Option<Moved>,
+    pub cost: Option<Cost>,
     /// Largest first.
     pub variants: Vec<VariantReport>,
 }
@@ -125,19 +128,16 @@ impl Usual<'_> {
         headers
     }
 
-    /// The request in both forms, if the comparison wants it. `items` has each item's row.
+    /// The request in both forms. `items` has each item's row.
     fn pair(
         &self,
         comparer: &Comparer,
         request: &Recorded,
         mut inspection: Inspection<'_>,
         items: Vec<Option<usize>>,
-    ) -> Result<Option<Pair>, Error> {
+    ) -> Result<Pair, Error> {
         let is_rejected = inspection.rejection().is_some();
         let edit = inspection.edit.take().filter(|_| !is_rejected);
-        if edit.is_none() && !comparer.measures_guard {
-            return Ok(None);
-        }
         let edits = |it: &Verdict<'_>| it.treatment.edits();
         let edited = (items.iter().zip(&inspection.items))
             .filter_map(|(row, verdict)| {
@@ -156,26 +156,35 @@ impl Usual<'_> {
             annotated.insert(name, value.expect("action names have no control characters"));
         });
         let treated = edit.map_or_else(|| request.body.clone(), Edit::into_bytes);
-        Ok(Some(Pair {
+        Ok(Pair {
             line: request.line,
             target: target.into(),
             items,
             edited,
+            lacks_posteriors: inspection.verdicts().any(|(_, it)| it.state.trips_guard()),
             original: (headers, request.body.clone()),
             treated: (!is_rejected).then_some((annotated, treated)),
             answer: inspection.route.method.as_ref().map(|method| method.output()),
-        }))
+        })
     }
 }
 
+/// `announce` is told of each path before it is first called, and of each that is left out.
 pub fn replay<'j>(
     judge: &'j Judge,
     usual: &Usual<'j>,
     traffic: Traffic,
     comparer: Option<Comparer>,
+    announce: impl Fn(&str),
 ) -> Result<Report, Error> {
     let (url, route) = (comparer.as_ref().map(|comparer| comparer.url.clone()), usual.route);
     let (mut rows, mut uninspected_items) = (Rows::default(), 0);
+    let (mut announced, mut calls, mut edited) = (BTreeSet::new(), 0_u64, 0_u64);
+    let mut announce = |line: String| {
+        if announced.len() < MAX_ANNOUNCED && announced.insert(line.clone()) {
+            announce(&line);
+        }
+    };
     let reading = traffic.with_arrays(route.codec.reads_an_array()).each_request(|request| {
         let inspected = match &request.target {
             None => route.inspect_for(Occasion::Replay, &usual.head, &request.body),
@@ -192,13 +201,28 @@ pub fn replay<'j>(
             inspection.items.iter().map(|it| Some(rows.add(inspection.route, it.as_ref()?)));
         let items: SmallVec<[_; 1]> = items.collect();
         let Some(comparer) = &comparer else { return Ok(()) };
-        let pair = usual.pair(comparer, request, inspection, items.into_vec());
-        pair.and_then(|pair| pair.map_or(Ok(()), |pair| comparer.offer(pair))).map_err(Skip::Stop)
+        let pair =
+            usual.pair(comparer, request, inspection, items.into_vec()).map_err(Skip::Stop)?;
+        let path = pair.target.split('?').next().unwrap_or_default();
+        let is_recorded = request.target.is_some() && comparer.path.is_none();
+        let named = judge.paths.find(path).filter(|_| is_recorded).map_or(path, |(_, named)| named);
+        // A template such as `/v1/{operation}` names no feedback, and only an edit needs a proof.
+        let is_named = looks_like_feedback(named) && !pair.edited.is_empty();
+        if looks_like_feedback(path) && !is_named {
+            announce(format!("Not calling what looks like feedback at {named}."));
+            return Ok(());
+        }
+        announce(format!("Calling POST {named}."));
+        (calls, edited) = (calls + 1, edited + u64::from(!pair.edited.is_empty()));
+        comparer.offer(pair).map_err(Skip::Stop)
     });
     let mut variants = rows.rows;
     // If the comparison stopped the reading, its error says why.
     let findings = comparer.map(Comparer::finish).transpose()?.unwrap_or_default();
-    for (row, comparison) in findings.rows {
+    for (row, mut comparison) in findings.rows {
+        let VariantReport { treatments, requests, .. } = &variants[row];
+        let edits: u64 = treatments.iter().filter(|it| it.0.edits()).map(|it| it.1).sum();
+        comparison.cost = comparison.times.cost(edits as f64 / *requests as f64);
         variants[row].comparison = Some(comparison);
     }
     variants.sort_by(|a, b| b.requests.cmp(&a.requests).then_with(|| a.variant.cmp(&b.variant)));
@@ -219,6 +243,7 @@ pub fn replay<'j>(
         warnings_after: total(|variant| variant.warnings_after),
         against: url,
         guard: findings.guard,
+        cost: findings.times.cost(edited as f64 / calls as f64),
         variants,
     })
 }

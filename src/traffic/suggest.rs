@@ -17,6 +17,7 @@ mod yaml;
 
 use std::path::PathBuf;
 
+use super::feedback::looks_like_feedback;
 use super::{Error, Reading, Traffic};
 use crate::config::{Config, Overrides};
 use posteriors::Posteriors;
@@ -75,8 +76,17 @@ pub fn suggest(traffic: Traffic, hints: &Hints) -> Result<(String, Reading), Err
         let commonest = left_out.into_iter().max_by_key(|(route, _)| route.requests);
         return Err(commonest.expect("some request was read").1);
     }
+    let is_feedback = |draft: &Draft<'_>| {
+        let is_given = |path: &String| hints.path.as_ref() == Some(path);
+        draft.route.paths.iter().any(|path| !is_given(path) && looks_like_feedback(path))
+    };
+    let (feedback, drafts): (Vec<_>, Vec<_>) = drafts.into_iter().partition(is_feedback);
+    if drafts.is_empty() {
+        let advice = "if one takes decision requests, name it with --path";
+        return Err(Error::Failed(format!("every path looks like one for feedback; {advice}")));
+    }
     let left_out: Vec<_> = left_out.into_iter().map(|(route, _)| route).collect();
-    let document = render::document(&drafts, &left_out, schema.as_ref(), hints);
+    let document = render::document(&drafts, &feedback, &left_out, schema.as_ref(), hints);
     // Only a flag's value can make it invalid.
     Config::parse(document.as_bytes(), &Overrides::default())
         .map_err(|invalid| Error::Usage(format!("the flags make no valid config: {invalid}")))?;

@@ -34,6 +34,18 @@ def test_the_guide_runs_and_prints_what_it_shows(tmp_path):
         assert words(line) in printed
 
 
+def test_the_guide_ends_in_a_measured_zero_for_a_service_with_no_metrics(tmp_path):
+    steps, by_log = blocks("docs/adopting.md", "sh"), block("docs/adopting.md", "--guard-log")
+    steps = steps[: steps.index(block("docs/adopting.md", "new warnings: $")) + 1]
+    script = "".join(step for step in steps if step != by_log)
+    script = re.sub(r"guard=\(.*\)", re.search(r"guard=\(.*\)", by_log)[0], script)
+    script = script.replace("rpc:app", "unmetered:app").replace("/tmp/adopt", str(tmp_path))
+    script += "curl --silent 127.0.0.1:8000/metrics; kill $sidecar $service; wait"
+    printed = run(script, ROOT, PYTHONPATH=str(ROOT / "tests/e2e"))
+    for line in [block("docs/adopting.md", "lines grew"), "new warnings: 0", "Not Found"]:
+        assert words(line) in words(printed)
+
+
 def test_the_readmes_commands_do_what_it_shows(stack):
     commands = [block("README.md", "-- explain"), block("README.md", "-- demo")]
     for script, text in zip(commands, blocks("README.md", "text"), strict=True):

@@ -88,7 +88,7 @@ fn a_known_variants_series_start_at_zero_for_the_kinds_that_it_can_have() {
     sordino.decide(COMPLETE);
     assert!(has("thompson_v1", "partial"));
     sordino.reload(json!({"decision": {"entry": {"at": {"max_age": "1h"}}}}));
-    assert!(has("thompson_v1", "stale") && !has("thompson_v1", "stale"));
+    assert!(has("thompson_v1", "stale") && !has("thompson_v1", "reset"));
     assert_eq!(sordino.metric("anomalies_total", &[]), 0);
 }
 

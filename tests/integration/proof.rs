@@ -1,7 +1,10 @@
-//! `replay --against`, measuring a guard's counter and a random policy's shares.
+//! `replay --against`, measuring a guard and its cost, a random policy's shares, and a service's memory.
 
+use std::collections::{HashMap, HashSet};
+use std::io::Write;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 use serde_json::{Value, json};
@@ -135,4 +138,178 @@ fn in_plain_json_an_ignored_field_is_spelled_exactly() {
     let service = guarded(|request| request["posteriors"].is_object().into());
     prove(&service, json!({}), FIXED, &["--ignore-field", "action"]).exits(0);
     prove(&service, json!({}), FIXED, &["--ignore-field", "Action"]).exits(1);
+}
+
+fn json_service(decide: impl Fn(&Value) -> Value + Send + Sync + 'static) -> Upstream {
+    Upstream::answering(move |request, wire| {
+        let body = decide(&request.json()).to_string();
+        wire.send(format!("HTTP/1.1 200 OK\r\ncontent-length: {}\r\n\r\n{body}", body.len()));
+    })
+}
+
+fn numbered(count: usize) -> String {
+    let body = |id| json!({"policy_variant": "fixed_v1", "request_id": format!("r-{id}")});
+    (0..count).map(|id| body(id).to_string()).collect()
+}
+
+#[test]
+fn a_guard_that_only_logs_is_measured_although_its_log_lags() {
+    let prove_by_log = |decision: Value, pattern: &str| {
+        let log = file("an old line: posteriors missing\n");
+        let (lines, lagging) = std::sync::mpsc::channel::<(Instant, &str)>();
+        let mut writer = std::fs::File::options().append(true).open(&*log).unwrap();
+        std::thread::spawn(move || {
+            for (due, line) in lagging {
+                std::thread::sleep(due.saturating_duration_since(Instant::now()));
+                writer.write_all(line.as_bytes()).unwrap();
+            }
+        });
+        let service = json_service(move |request| {
+            let is_quiet = request["posteriors"].is_object();
+            let line = if is_quiet { "served\n" } else { "served\nposteriors missing\r\n" };
+            lines.send((Instant::now() + Duration::from_millis(400), line)).unwrap();
+            json!("pod_1")
+        });
+        prove(
+            &service,
+            decision,
+            &numbered(150),
+            &["--guard-log", &log, "--guard-pattern", pattern],
+        )
+    };
+    let wrong = json!({"fields": {"posteriors": "posterior"}});
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            let measured = "lines grew by 150 for the originals, and by 0 for the treated";
+            prove_by_log(json!({}), "missing$").exits(0).says(measured)
+        });
+        scope.spawn(|| prove_by_log(json!({}), "absent").exits(1).says("matches --guard-pattern"));
+        prove_by_log(wrong.clone(), "missing").exits(1).says("fixed_v1  noisy").says("by 150");
+    });
+    let service = json_service(|_| json!("pod_1"));
+    prove(&service, wrong, FIXED, &[]).says("the same answer; quiet was not measured");
+    for (log, pattern, error) in
+        [("/dev/null", "a", "it is no file"), ("/no", "(", "--guard-pattern")]
+    {
+        let flags = ["--guard-log", log, "--guard-pattern", pattern];
+        prove(&service, json!({}), FIXED, &flags).exits(2).says(error);
+    }
+}
+
+#[test]
+fn a_cache_by_request_id_does_not_hide_that_a_fill_changes_the_decision() {
+    for (filled, status, says) in
+        [("no_ad", 1, "fixed_v1  changed"), ("pod_1", 0, "fixed_v1  safe")]
+    {
+        let cache = Mutex::new(HashMap::new());
+        let service = json_service(move |request| {
+            let action = if request["posteriors"].is_object() { filled } else { "pod_1" };
+            let action =
+                *cache.lock().unwrap().entry(request["request_id"].clone()).or_insert(action);
+            json!({"request_id": request["request_id"], "action": action})
+        });
+        prove(&service, json!({}), &numbered(20), &[]).exits(status).says(says);
+    }
+}
+
+#[test]
+fn a_guard_that_warns_only_for_a_new_request_proves_no_quiet() {
+    let seen = Mutex::new(HashSet::new());
+    let service = Upstream::answering(move |request, wire| {
+        let mut seen = seen.lock().unwrap();
+        if request.target() == PATH && !request.text().contains("posteriors") {
+            seen.insert(request.body.clone());
+        }
+        let page =
+            if request.target() == PATH { "{}".into() } else { format!("warned {}", seen.len()) };
+        wire.send(format!("HTTP/1.1 200 OK\r\ncontent-length: {}\r\n\r\n{page}", page.len()));
+    });
+    prove(&service, json!({}), &numbered(20), &GUARD).exits(1).says("may answer from a cache");
+}
+
+#[test]
+fn a_fill_that_overwrites_the_state_that_the_service_keeps_has_changed_something() {
+    let with_state = FILLED.replace("fixed_v1", "thompson_v1").replace(":1,", ":90,");
+    let traffic = [&with_state, FIXED, LOST, LOST].concat().repeat(30);
+    let fills_learned = json!({"variants": {"thompson_*": {"treatment": "fill"}}});
+    for (is_random, decision) in [(false, json!({})), (true, json!({})), (false, fills_learned)] {
+        let kept = Mutex::new((1, Rng::with_seed(5)));
+        let service = json_service(move |request| {
+            let (alpha, random) = &mut *kept.lock().unwrap();
+            *alpha = request["posteriors"]["pod_1"]["alpha"].as_u64().unwrap_or(*alpha);
+            let bar = if is_random { random.u64(..100) } else { 50 };
+            json!({"ad": request["policy_variant"] == "fixed_v1" || *alpha > bar})
+        });
+        let ran = prove(&service, decision, &traffic, &[]).exits(1);
+        ran.says("changed: ").says("answers unedited requests otherwise");
+    }
+    // A random policy with no memory is not blamed on the fill of another variant.
+    let random = Mutex::new(Rng::with_seed(5));
+    let service = json_service(move |request| {
+        json!(request["policy_variant"] == "fixed_v1" || random.lock().unwrap().bool())
+    });
+    prove(&service, json!({}), &traffic, &[]).exits(0);
+}
+
+#[test]
+fn the_guards_cost_is_the_paired_time_of_original_and_treated_calls() {
+    let service = json_service(|request| {
+        if request["posteriors"].is_null() {
+            std::thread::sleep(Duration::from_millis(20));
+        }
+        json!("pod_1")
+    });
+    let report = prove(&service, json!({}), &numbered(10), &["--json"]).exits(0).json();
+    let ms = |key: &str| report["cost"][key].as_f64().unwrap();
+    assert!(ms("original_ms") >= 20.0 && ms("pairs") == 10.0);
+    assert!((ms("original_ms") - ms("treated_ms") - ms("saved_ms")).abs() < 1e-6);
+    let [least, most] = [0, 1].map(|at| report["cost"]["saved_ms_interval"][at].as_f64().unwrap());
+    assert!(least < ms("saved_ms") && ms("saved_ms") < most);
+    prove(&service, json!({}), &numbered(2), &[]).says("Measured in 2 pairs").says("for the hop");
+}
+
+#[test]
+fn feedback_is_left_out_of_a_suggestion_and_is_called_only_if_the_config_names_it() {
+    let record = |path| json!({"path": path, "content_type": "application/json", "body": FIXED});
+    let traffic = format!("{}\n{}\n", record(PATH), record("/v1/reward")).repeat(30);
+    let suggested = cli(&["suggest", "--actions", "no_ad,pod_1", "-"], &traffic).exits(0);
+    let (service, config) =
+        (Upstream::start(), file(&suggested.says("#     paths: [/v1/reward]").stdout));
+    let rewards = || service.take().iter().filter(|it| it.target() == "/v1/reward").count();
+    let url = format!("http://{}", service.address);
+    let ran = cli(&["replay", "-c", &config, "--against", &url, "--rate", "9999", "-"], &traffic);
+    assert_eq!((ran.exits(0).stderr.as_str(), rewards()), ("Calling POST /v1/decide.\n", 0));
+
+    prove(&service, json!({"paths": ["/v1/{operation}"]}), &traffic, &[]).says("Not calling");
+    assert_eq!(rewards(), 0);
+    prove(&service, json!({"paths": ["/v1/reward"]}), &traffic, &[])
+        .says("Calling POST /v1/reward.");
+    assert!(rewards() > 0);
+    cli(&["suggest", "-"], record("/v1/reward").to_string()).exits(1).says("--path");
+}
+
+#[test]
+fn the_guards_counter_may_be_behind_a_redirect_and_have_label_matchers() {
+    let service = guarded(|_| json!("pod_1"));
+    let page = service.address;
+    let front = Upstream::answering(move |request, wire| {
+        let (host, target) = (request.header("host").unwrap(), request.target());
+        let (head, body) = match target {
+            "/away" => (format!("307 X\r\nlocation: http://{page}/metrics"), String::new()),
+            "/metrics" => (format!("307 X\r\nlocation: http://{host}/metrics/"), String::new()),
+            _ => (
+                "200 OK".into(),
+                Wire::to(page).call("GET /metrics HTTP/1.1\r\n\r\n").text().into(),
+            ),
+        };
+        wire.send(format!("HTTP/1.1 {head}\r\ncontent-length: {}\r\n\r\n{body}", body.len()));
+    });
+    let run = |metric: &str, path: &str| {
+        let url = format!("http://{}{path}", front.address);
+        prove(&service, json!({}), FIXED, &["--guard-metric", metric, "--metrics-url", &url])
+    };
+    run(r#"warned_total{job="ads", a=~"b|c"}"#, "/metrics").exits(0).says("moved by 1 for");
+    run(r#"warned_total{a!="b"}"#, "/metrics").exits(1).says("has no such series");
+    run("warned", "/away").exits(1).says("307");
+    run("warned{a}", "/metrics").exits(2).says("with matchers");
 }

@@ -1,5 +1,6 @@
 //! Reading traffic files, and `replay`.
 
+use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 use serde_json::{Value, json};
@@ -116,10 +117,8 @@ fn each_record_is_judged_by_the_route_of_its_path_and_sent_there() {
         cli(&["replay", "-c", &config, "--against", &url, "-"], format!("{other}{second}{FIXED}"));
     ran.exits(0).says("fixed_v1 (v2)  safe").says("1 requests are to other paths");
     let sent = upstream.take();
-    assert_eq!(
-        sent.iter().filter(|it| it.target() == "/v2/7?a" && it.header("x-v").is_some()).count(),
-        3
-    );
+    let targets = sent.iter().map(|it| (it.target(), it.header("x-v").is_some()));
+    assert_eq!(BTreeSet::from_iter(targets), [(PATH, false), ("/v2/7?a", true)].into());
     replay(other, &[]).exits(1).says("the first is to \"/feedback\"");
 }
 
@@ -193,18 +192,18 @@ fn service(
 }
 
 #[test]
-fn against_sends_only_edited_bodies_twice_as_they_were_and_once_as_treated() {
+fn against_sends_each_body_as_it_was_and_an_edited_one_as_treated_too() {
     let (upstream, url) = service(|_| (200, json!({"action": "pod_1"})));
     replay([FIXED, LOST].join("\n"), &["--against", &url, "--header", "x-key: 1"])
         .exits(0)
         .says("fixed_v1  safe");
     let got = upstream.take();
-    let seen: Vec<_> = got
+    let seen: BTreeSet<_> = got
         .iter()
         .map(|r| (r.target(), r.text(), r.header("sordino-treatment"), r.header("x-key")))
         .collect();
-    let original = (PATH, FIXED, None, Some("1"));
-    assert_eq!(seen, [original, (PATH, FILLED, Some("fill"), Some("1")), original]);
+    let forms = [(FIXED, None), (FILLED, Some("fill")), (LOST, None)];
+    assert_eq!(seen, forms.map(|(body, treatment)| (PATH, body, treatment, Some("1"))).into());
 }
 
 #[test]

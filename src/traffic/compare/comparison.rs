@@ -6,7 +6,9 @@ use serde::Serialize;
 use strum::Display;
 
 use super::Against;
-use super::guard::{Counter, Moved};
+use super::cost::{Cost, Times};
+use super::guard::{Meter, Moved};
+use super::memory::Memory;
 use super::seen::Seen;
 use super::shares::{MAX_VALUES, Share, Shares};
 use crate::traffic::grouped;
@@ -22,7 +24,7 @@ const NO_COINCIDENCE: u64 = 5;
 pub enum Outcome {
     Safe,
     Changed,
-    /// Treated bodies still move the guard's counter.
+    /// Treated bodies still make the guard warn.
     Noisy,
     #[default]
     Inconclusive,
@@ -40,13 +42,18 @@ pub struct Comparison {
     pub unstable: u64,
     /// A call got no answer.
     pub failed: u64,
-    /// Present with `--guard-metric`.
+    /// Present if the guard is measured.
     pub guard: Option<Moved>,
+    pub cost: Option<Cost>,
     /// With `--compare-field`, the value that moved furthest first.
     pub shares: Vec<Share>,
     /// Present if the shares need more requests to tell.
     pub requests_needed: Option<u64>,
     pub examples: Vec<Example>,
+    #[serde(skip)]
+    pub times: Times,
+    #[serde(skip)]
+    pub(super) memory: Memory,
     #[serde(skip)]
     tally: Tally,
 }
@@ -157,14 +164,19 @@ impl Comparison {
         self.failed += u64::from(original.is_none() || answers.any(Result::is_err));
     }
 
-    pub(super) fn conclude(&mut self, against: &Against, counter: Option<&Counter>) {
+    pub(super) fn conclude(&mut self, against: &Against, meter: Option<&Meter>) {
         let field = against.compare_field.as_deref();
         let (result, reason, telling) = self.by_answers(field, against.tolerance);
         (self.result, self.reason) = (result, reason);
         self.examples.retain(|example| telling.contains(&example.kind));
         self.examples.truncate(EXAMPLES);
-        if let Some((counter, moved)) = counter.zip(self.guard) {
-            self.weigh_guard(counter, moved);
+        if let Some(reason) = self.memory.finding().filter(|_| result != Outcome::Changed) {
+            (self.result, self.reason, self.requests_needed) = (Outcome::Changed, reason, None);
+            self.examples.clear();
+        }
+        match meter.zip(self.guard) {
+            Some((meter, moved)) => self.weigh_guard(meter, moved),
+            None => self.reason += "; quiet was not measured",
         }
     }
 
@@ -247,8 +259,8 @@ impl Comparison {
         (result, reason)
     }
 
-    fn weigh_guard(&mut self, counter: &Counter, Moved { originals, treated }: Moved) {
-        let name = &counter.name;
+    fn weigh_guard(&mut self, meter: &Meter, Moved { originals, treated }: Moved) {
+        let name = meter.name();
         if treated > 0.0 {
             let cause = match self.compared {
                 0 => "no body is edited: check the variant's field, and that its rule fills",
@@ -259,13 +271,12 @@ impl Comparison {
             let besides =
                 (self.result == Outcome::Changed).then(|| format!("; also, {}", self.reason));
             self.reason = format!(
-                "treated bodies moved `{name}` by {treated}; {cause}{}",
+                "treated bodies moved {name} by {treated}; {cause}{}",
                 besides.unwrap_or_default()
             );
             self.result = Outcome::Noisy;
         } else if originals == 0.0 && self.compared > 0 && self.result == Outcome::Safe {
-            let cause = counter.absence().unwrap_or_else(|| "it may not be the guard's".into());
-            self.reason = format!("the originals did not move `{name}`: {cause}");
+            self.reason = format!("the originals did not move {name}: {}", meter.why_still());
             self.result = Outcome::Inconclusive;
         }
     }
@@ -287,7 +298,8 @@ mod tests {
         });
         let value = passed.count() as u64;
         let values = vec![Some(value.to_string())];
-        Ok(Seen { is_success: true, fingerprint: value, shown: String::new(), values })
+        let (shown, facts, took) = Default::default();
+        Ok(Seen { is_success: true, fingerprint: value, shown, values, facts, took })
     }
 
     /// Policies of two to five values, samples of 5 to 3,000 requests, and `shift` moved from the

@@ -1,20 +1,38 @@
-//! Reads the service's own count of its guard's warnings, from its Prometheus page.
+//! Counts the guard's warnings, by the service's own counter or by the lines of its log.
+
+mod counter;
+mod log_file;
+mod selector;
 
 use std::io;
 use std::ops::AddAssign;
+use std::path::PathBuf;
 use std::time::Duration;
 
-use bytes::Bytes;
-use http::{HeaderMap, Method};
+use regex_lite::Regex;
 use serde::Serialize;
 
-use crate::config::{closest, settings};
-use crate::traffic::Sender;
+pub(super) use counter::Counter;
+pub(super) use log_file::LogFile;
+pub use selector::Selector;
 
-/// How long the counter has to stand still before the first call.
+/// How long a counter has to stand still before the first call.
 const REST: Duration = Duration::from_millis(300);
 
-/// How far the counter moved for the bodies as they were, and as treated.
+/// Where the guard's warnings show.
+pub enum Guard {
+    /// Without a URL, the page is the service's `/metrics`.
+    Metric {
+        selector: Selector,
+        url: Option<String>,
+    },
+    Log {
+        path: PathBuf,
+        pattern: Regex,
+    },
+}
+
+/// How far the guard's count moved for the bodies as they were, and as treated.
 #[derive(Debug, Clone, Copy, Default, Serialize)]
 pub struct Moved {
     pub originals: f64,
@@ -28,101 +46,71 @@ impl AddAssign for Moved {
     }
 }
 
-pub(super) struct Counter {
-    pub(super) name: String,
-    sender: Sender,
-    /// The page's address, for errors.
-    url: String,
-    path: String,
-    page: Bytes,
-    value: f64,
+pub(super) struct Meter {
+    source: Source,
+    /// It has moved for requests that the service had not seen before.
+    has_moved_at_first: bool,
 }
 
-impl Counter {
-    pub(super) fn new(name: String, settings: settings::Upstream, path: String) -> Self {
-        let url = format!("{}{path}", settings.target.authority);
-        Self {
-            name,
-            sender: Sender::new(settings.into()),
-            url,
-            path,
-            page: Bytes::new(),
-            value: 0.0,
+pub(super) enum Source {
+    Counter(Box<Counter>),
+    Log(LogFile),
+}
+
+impl Meter {
+    pub(super) fn new(source: Source) -> Self {
+        Self { source, has_moved_at_first: false }
+    }
+
+    /// As a reason names it.
+    pub(super) fn name(&self) -> String {
+        match &self.source {
+            Source::Counter(counter) => format!("`{}`", counter.selector),
+            Source::Log(log) => format!("the count of `{}` in {}", log.pattern, log.path.display()),
         }
     }
 
     pub(super) async fn check_that_it_rests(&mut self) -> io::Result<()> {
+        // A log begins with what `kubectl logs` had to catch up on.
         self.advance().await?;
         tokio::time::sleep(REST).await;
         if self.advance().await? > 0.0 {
-            return Err(self.error("moves by itself; use an instance that has no other callers"));
+            let advice = "use an instance that has no other callers";
+            return Err(io::Error::other(format!("{} moves by itself; {advice}", self.name())));
         }
         Ok(())
     }
 
     /// Reads it again, and gives how far it has moved.
     pub(super) async fn advance(&mut self) -> io::Result<f64> {
-        let answer =
-            self.sender.call(Method::GET, &self.path, HeaderMap::new(), Bytes::new()).await;
-        let page = answer.and_then(|answer| match answer.status.is_success() {
-            true => Ok(answer.body),
-            false => Err(io::Error::other(answer.status.to_string())),
-        });
-        self.page = page.map_err(|error| {
-            self.error(&format!("cannot be read: {error}; --metrics-url names the page"))
-        })?;
-        // A counter with labels has no series until it first moves.
-        let value = total(&String::from_utf8_lossy(&self.page), &self.name).unwrap_or(0.0);
-        match value - std::mem::replace(&mut self.value, value) {
-            moved @ 0.0.. => Ok(moved),
-            _ => {
-                Err(self.error("went down; it must be a counter, and of all the service's workers"))
-            }
+        match &mut self.source {
+            Source::Counter(counter) => counter.advance().await,
+            Source::Log(log) => log.advance(false).await,
         }
     }
 
-    /// Why a counter may not have moved, if the page shows it.
-    pub(super) fn absence(&self) -> Option<String> {
-        let page = String::from_utf8_lossy(&self.page);
-        total(&page, &self.name).is_none().then(|| {
-            let near = closest(&self.name, samples(&page).map(|(name, _)| name));
-            let advice = near.map(|name| format!("; did you mean `{name}`?"));
-            format!("{} has no such series{}", self.url, advice.unwrap_or_default())
-        })
-    }
-
-    fn error(&self, problem: &str) -> io::Error {
-        io::Error::other(format!("`{}` at {} {problem}", self.name, self.url))
-    }
-}
-
-/// The sum of a metric's series, if it has any. The name may lack its `_total`.
-pub(in crate::traffic) fn total(page: &str, wanted: &str) -> Option<f64> {
-    let is_wanted = |name: &str| name == wanted || name.strip_suffix("_total") == Some(wanted);
-    samples(page).filter(|(name, _)| is_wanted(name)).map(|(_, value)| value).reduce(|a, b| a + b)
-}
-
-/// Each series' name and value, from Prometheus's text format.
-fn samples(page: &str) -> impl Iterator<Item = (&str, f64)> {
-    page.lines().map(str::trim).filter(|line| !line.starts_with('#')).filter_map(|line| {
-        let (name, rest) = line.split_at(line.find(['{', ' ', '\t'])?);
-        // The labels end at the first brace that is not inside a quoted value.
-        let (mut is_quoted, mut is_escaped) = (false, false);
-        let ends_labels = |c: char| {
-            is_quoted ^= c == '"' && !is_escaped;
-            is_escaped = c == '\\' && !is_escaped;
-            c == '}' && !is_quoted
+    /// Call it after the first originals, which should have made the guard warn.
+    pub(super) async fn skip_first_warnings(&mut self) -> io::Result<()> {
+        let moved = match &mut self.source {
+            Source::Counter(counter) => counter.advance().await?,
+            Source::Log(log) => log.advance(!self.has_moved_at_first).await?,
         };
-        let has_labels = rest.trim_start().starts_with('{');
-        let rest = if has_labels { rest.split_once(ends_labels)?.1 } else { rest };
-        Some((name, rest.split_whitespace().next()?.parse().ok()?))
-    })
-}
+        self.has_moved_at_first |= moved > 0.0;
+        Ok(())
+    }
 
-#[test]
-fn a_total_is_of_one_metrics_series_whatever_their_labels_hold() {
-    let page = "# TYPE a_total counter\na_total{x=\"} 9 \\\"}\",y=\"\\\\\"} 2.0 1700000000\r\n\
-                a_total{x=\"b\"} 1e1 # {trace_id=\"7\"} 1\na_created{x=\"b\"} 1.7e9\nab_total 5\n";
-    let totals = ["a_total", "a", "ab_total", "b"].map(|name| total(page, name));
-    assert_eq!(totals, [Some(12.0), Some(12.0), Some(5.0), None]);
+    /// Why originals may not have moved it.
+    pub(super) fn why_still(&self) -> String {
+        match &self.source {
+            _ if self.has_moved_at_first => {
+                "it moves for other requests, or only for one that is new, so the service \
+                        may answer from a cache"
+                    .into()
+            }
+            Source::Counter(counter) => {
+                counter.absence().unwrap_or_else(|| "it may not be the guard's".into())
+            }
+            Source::Log(log) => log.absence(),
+        }
+    }
 }

@@ -1,6 +1,8 @@
 //! An answer, reduced to what a comparison needs of it.
 
+use std::collections::BTreeSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::time::Duration;
 
 use prost_reflect::MessageDescriptor;
 use serde_json::Value;
@@ -12,6 +14,7 @@ use crate::traffic::{Answer, decode};
 const SHOWN_BYTES: usize = 400;
 const MAX_VALUE_BYTES: usize = 64;
 const MAX_VALUES: usize = 4096;
+const MAX_FACTS: usize = 64;
 
 #[derive(Debug)]
 pub(super) struct Seen {
@@ -22,10 +25,18 @@ pub(super) struct Seen {
     pub(super) shown: String,
     /// What is at `--compare-field`: one value for each item of a batch.
     pub(super) values: Vec<Option<String>>,
+    /// The status, and the first plain values that are not ignored, each as `path: value`.
+    pub(super) facts: BTreeSet<String>,
+    pub(super) took: Duration,
 }
 
 impl Seen {
-    pub(super) fn of(answer: &Answer, kind: Option<MessageDescriptor>, against: &Against) -> Self {
+    pub(super) fn of(
+        answer: &Answer,
+        took: Duration,
+        kind: Option<MessageDescriptor>,
+        against: &Against,
+    ) -> Self {
         let Answer { status, fields, body } = answer;
         let field = |name| fields.get(name).map(|value| String::from_utf8_lossy(value.as_bytes()));
         let grpc_error = field("grpc-status").filter(|code| code != "0");
@@ -63,7 +74,9 @@ impl Seen {
         let start = field("grpc-message").filter(|_| !is_success).unwrap_or(start);
         let shown =
             format!("{status} {}", start[..start.floor_char_boundary(SHOWN_BYTES)].trim_end());
-        Self { is_success, fingerprint: hasher.finish(), shown, values }
+        let mut facts = BTreeSet::from([format!("status: {status}")]);
+        add_facts(&json.unwrap_or_else(|| shown.as_str().into()), "", &mut facts);
+        Self { is_success, fingerprint: hasher.finish(), shown, values, facts, took }
     }
 }
 
@@ -87,14 +100,9 @@ fn collect(value: &Value, path: &str, values: &mut Vec<Option<String>>) {
     match value {
         _ if values.len() >= MAX_VALUES => {}
         _ if path.is_empty() => {
-            let mut text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-            if text.len() > MAX_VALUE_BYTES {
-                let mut hasher = DefaultHasher::new();
-                text.hash(&mut hasher);
-                let start = &text[..text.floor_char_boundary(MAX_VALUE_BYTES)];
-                text = format!("{start}... {:x}", hasher.finish());
-            }
-            values.push(Some(text));
+            values.push(Some(bounded(
+                value.as_str().map_or_else(|| value.to_string(), str::to_owned),
+            )));
         }
         Value::Array(items) => items.iter().for_each(|item| collect(item, path, values)),
         _ => {
@@ -105,4 +113,32 @@ fn collect(value: &Value, path: &str, values: &mut Vec<Option<String>>) {
             }
         }
     }
+}
+
+fn add_facts(value: &Value, path: &str, facts: &mut BTreeSet<String>) {
+    match value {
+        _ if facts.len() >= MAX_FACTS => {}
+        // The first item has a path of its own, so that the head of a ranking is a fact.
+        Value::Array(items) => items.iter().enumerate().for_each(|(index, item)| {
+            add_facts(item, &format!("{path}[{}]", if index == 0 { "0" } else { "" }), facts);
+        }),
+        Value::Object(members) => members.iter().for_each(|(key, member)| {
+            add_facts(member, &bounded(format!("{path}.{key}")), facts);
+        }),
+        _ => drop(facts.insert(format!(
+            "{}: {}",
+            path.trim_start_matches('.'),
+            bounded(value.to_string())
+        ))),
+    }
+}
+
+/// Long texts that differ still differ.
+fn bounded(text: String) -> String {
+    if text.len() <= MAX_VALUE_BYTES {
+        return text;
+    }
+    let mut hasher = DefaultHasher::new();
+    text.hash(&mut hasher);
+    format!("{}... {:x}", &text[..text.floor_char_boundary(MAX_VALUE_BYTES)], hasher.finish())
 }

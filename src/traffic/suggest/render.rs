@@ -32,6 +32,7 @@ pub(super) struct Draft<'a> {
 /// The config with its preamble, alone or inside Helm values.
 pub(super) fn document(
     drafts: &[Draft<'_>],
+    feedback: &[Draft<'_>],
     left_out: &[&Route],
     schema: Option<&Schema>,
     hints: &Hints,
@@ -65,6 +66,14 @@ pub(super) fn document(
             &format!("# No route for {paths}: its {requests} requests do not look like decisions."),
             "",
         );
+    }
+    for draft in feedback {
+        let advice = "which `replay` would send again. If it is not, add this to `routes`:";
+        yaml.line(0, &format!("# This path looks like one for feedback, {advice}"), "");
+        let mut route = Yaml::default();
+        route.line(0, &format!("{}:", scalar(&draft.name())), "");
+        draft.write(&mut route, schema, true);
+        route.text.lines().for_each(|line| yaml.line(0, &format!("#   {line}"), ""));
     }
     if let [only] = drafts {
         yaml.line(0, "decision:", "");
