@@ -104,6 +104,7 @@ def main() -> None:
         ("lines of /metrics", f"{early_lines:,} → {late_lines:,}", late_lines <= early_lines + 10),
     ]
     checks += trouble.leaving_and_restarts(requests // 10) + trouble.goaways(requests // 20)
+    checks += trouble.refusals(requests // 10, True) + trouble.refusals(requests // 10, False)
     print(f"{result['seconds']:.0f} s. Sizes are after a fifth of the run, and at its end.")
     table(
         ["", "", ""], [[what, value, "ok" if holds else "WRONG"] for what, value, holds in checks]

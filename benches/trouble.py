@@ -1,4 +1,5 @@
-"""The soak's runs with trouble in them. Each is made straight to the upstream too."""
+"""The soak's runs with trouble in them. Where callers can fail without sordino too, the same run is
+made straight to the upstream."""
 
 import re
 import tempfile
@@ -32,12 +33,13 @@ def workspace() -> Iterator[tuple[Path, int]]:
         yield Path(name), upstream
 
 
+def wait_for_requests(upstream: int, count: float) -> None:
+    url = f"http://127.0.0.1:{upstream}/count"
+    eventually("the load gets on", lambda: int(HTTP.get(url).text) >= count)
+
+
 def through_restarts(port: int, upstream: int, bodies: Path, requests: int) -> tuple[int, int]:
     """The failures of callers that stay, beside callers that leave, and the duplicates."""
-
-    def reached(count: float) -> bool:
-        return int(HTTP.get(f"http://127.0.0.1:{upstream}/count").text) >= count
-
     with ThreadPoolExecutor() as threads:
         staying = threads.submit(
             try_load, port, bodies, "--ids", requests=requests, seconds=300, rate=10_000
@@ -46,8 +48,7 @@ def through_restarts(port: int, upstream: int, bodies: Path, requests: int) -> t
             try_load, port, bodies, "--leave", requests=requests // 50, seconds=300, rate=200
         )
         for number in range(1, RESTARTS + 1):
-            count = 0.8 * requests * number / RESTARTS
-            eventually("the load gets on", lambda: reached(count))  # noqa: B023
+            wait_for_requests(upstream, 0.8 * requests * number / RESTARTS)
             HTTP.get(f"http://127.0.0.1:{upstream}/restart")
         leaving.result()
         return int(staying.result()["failed"]), upstream_stats(upstream)["duplicates"]
@@ -62,6 +63,32 @@ def leaving_and_restarts(requests: int) -> list[Check]:
     return [
         (f"failed in {RESTARTS} restarts, and direct", f"{failed}, {direct}", failed <= direct),
         ("delivered twice in those", f"{twice}", twice == 0),
+    ]
+
+
+def refusals(requests: int, suspends: bool) -> list[Check]:
+    """An action is retired and brought back, ten times."""
+    with workspace() as (directory, upstream), ThreadPoolExecutor() as threads:
+        config, bodies = directory / "sordino.yaml", directory / "bodies"
+        switch = f"safeguard: {{suspend: {str(suspends).lower()}}}\n"
+        config.write_text((EXAMPLE / "sordino.yaml").read_text() + switch)
+        with sidecar(config, upstream) as started:
+            sending = threads.submit(
+                try_load, started.port, bodies, "--ids", requests=requests, seconds=300, rate=10_000
+            )
+            for number in range(1, 21):
+                wait_for_requests(upstream, 0.8 * requests * number / 20)
+                HTTP.get(f"http://127.0.0.1:{upstream}/retire")
+            failed, stats = sending.result()["failed"], upstream_stats(upstream)
+            resent = started.metric("resent_total", outcome="accepted")
+            rss = measure.rss_mib(started.process.pid)
+    beside = f"beside refusals, with suspend {'on' if suspends else 'off'}"
+    is_each_once = stats["requests"] == requests and stats["duplicates"] == 0
+    return [
+        (f"failed {beside}", f"{failed}", failed == 0),
+        ("accepted, each once", f"{stats['requests']:,}", is_each_once),
+        ("refused, and resent", f"{stats['refused']:,}", 0 < stats["refused"] == resent),
+        ("peak RSS, MiB", f"{rss:.1f}", rss < 32),
     ]
 
 

@@ -27,6 +27,7 @@ static RESTART: Notify = Notify::const_new();
 
 /// `GET /stats` gives the counts and resets them, and `GET /count` only the requests so far.
 /// `GET /restart` drops every other connection with no warning, as a worker's restart does.
+/// `GET /retire` has it begin, or cease, to answer 422 to a body with the last action.
 /// `/v1/traces` is answered as a collector would.
 #[derive(clap::Args)]
 pub struct Upstream {
@@ -44,23 +45,34 @@ struct Stats {
     complete: u64,
     classified: u64,
     duplicates: u64,
+    /// These count nowhere else.
+    refused: u64,
+    #[serde(skip)]
+    is_retired: bool,
     #[serde(skip)]
     seen: Vec<bool>,
 }
 
 impl Stats {
-    fn count(&mut self, request: &Message<'_>) {
+    /// Says whether the request is accepted.
+    fn count(&mut self, request: &Message<'_>) -> bool {
         let body = request.body;
         let ends =
             [&body[body.len().saturating_sub(SEARCHED)..], &body[..body.len().min(SEARCHED)]];
-        self.requests += 1;
         let has = |action| ends.iter().any(|end| memchr::memmem::find(end, action).is_some());
-        self.complete += u64::from(LAST_ACTION.into_iter().any(has));
+        let is_complete = LAST_ACTION.into_iter().any(has);
+        if is_complete && self.is_retired {
+            self.refused += 1;
+            return false;
+        }
+        self.requests += 1;
+        self.complete += u64::from(is_complete);
         self.classified += u64::from(request.classified);
         if let Some(id) = request.id.filter(|&id| id < MAX_ID) {
             self.seen.resize(self.seen.len().max(id + 1), false);
             self.duplicates += u64::from(std::mem::replace(&mut self.seen[id], true));
         }
+        true
     }
 }
 
@@ -161,9 +173,12 @@ async fn serve(
             Some(response("text/plain", &stats.borrow().requests.to_string()))
         } else if request.first_line.starts_with(b"POST /v1/traces") {
             Some(response("application/x-protobuf", ""))
+        } else if request.first_line.starts_with(b"GET /retire") {
+            stats.borrow_mut().is_retired ^= true;
+            Some(response("text/plain", ""))
         } else {
-            stats.borrow_mut().count(&request);
-            None
+            let is_accepted = stats.borrow_mut().count(&request);
+            (!is_accepted).then(|| response("text/plain", "retired").replace("200 OK", "422 No"))
         };
         stream.write_all(other.as_ref().unwrap_or(&decision).as_bytes()).await?;
     }

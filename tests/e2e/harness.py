@@ -150,17 +150,18 @@ class Sidecar:
 @contextmanager
 def sidecar(
     config: Path,
-    upstream: int | str,
+    upstream: int | str | None,
     program: Command = (SORDINO,),
     flags: Command = (),
     host: str = "127.0.0.1",
     **options: Any,
 ) -> Iterator[Sidecar]:
-    """An empty `host` listens on every address."""
+    """An empty `host` listens on every address. With no `upstream`, the config's is used."""
     port, admin = free_port(), free_port()
     url = f"http://127.0.0.1:{upstream}" if isinstance(upstream, int) else upstream
     addresses = [f"--listen={host}:{port}", f"--admin-listen={host}:{admin}"]
-    command = [*program, "run", f"--config={config}", f"--upstream={url}", *addresses, *flags]
+    addresses += [f"--upstream={url}"] if url else []
+    command = [*program, "run", f"--config={config}", *addresses, *flags]
     with running(command, admin, **options) as process:
         yield Sidecar(process, port, admin)
 

@@ -6,6 +6,7 @@ import signal
 import socket
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import pytest
 import yaml
@@ -219,6 +220,21 @@ def test_a_service_that_answers_500_is_failing_until_it_recovers(
     expect(worst(page)).to_contain_text("Read its own log")
     monkeypatch.setattr(Failing, "status", 200)
     expect(page.locator("#ended")).to_contain_text("the service was failing")
+
+
+def test_suspended_edits_are_told_with_their_variant_evidence_and_advice(
+    proxy, watch, decide, stack
+):
+    port = free_port()
+    service = ["node", Path(__file__).with_name("retiring.mjs"), str(port)]
+    stack.enter_context(running(service, port, env={"RETIRED": "pod_3"}))
+    sordino = proxy(port)
+    page = watch(sordino)
+    decide(sordino.port, [request("fixed_v1")] * 3)
+    expect(worst(page)).to_contain_text("The service refuses some edits of fixed_v1")
+    decide(sordino.port, [request("fixed_v1")] * 20)
+    for text in ["Edits are suspended for fixed_v1", "Since", "16 of 16", "400", "sordino replay"]:
+        expect(worst(page)).to_contain_text(text)
 
 
 def test_a_service_that_is_down_is_told_with_no_request_and_ends_when_it_is_back(proxy, watch):

@@ -78,12 +78,17 @@ need_python() {
   export PATH=$TOOLS/python/bin:$PATH
 }
 
-# Builds the Go programs of tests/e2e/go into $TOOLS/go-peers.
+# Builds the Go programs of tests/e2e/go into $TOOLS/go-peers. It needs the protoc of need_python.
 need_go_peers() {
   if ! command -v go >/dev/null; then
     need_conda go go-nocgo
     export PATH=$TOOLS/go/bin:$PATH
   fi
+  local out='Madload.proto=sordino.test/peers/adload;ads_v1,paths=source_relative:tests/e2e/go/adload'
+  mkdir -p tests/e2e/go/adload
+  go -C tests/e2e/go build -o "$TOOLS/go-peers/" tool
+  PATH=$TOOLS/go-peers:$PATH python -m grpc_tools.protoc --proto_path=examples/decision-service \
+    "--go_out=$out" "--twirp_out=$out" adload.proto
   go -C tests/e2e/go build -o "$TOOLS/go-peers/" ./...
 }
 
@@ -91,10 +96,11 @@ need_real_programs() {
   need_packages buildah ca-certificates chromium curl fonts-dejavu-core git iproute2 jq \
     nghttp2-client nginx-light openssl prometheus
   command -v node >/dev/null || need_packages nodejs
-  need_go_peers
+  need_npm fastify fastify@5
   need_kubernetes
   need_venv mlflow 'mlflow==3.18.*'
   need_python
+  need_go_peers
 }
 
 need_node() {
