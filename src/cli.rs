@@ -41,7 +41,7 @@ enum Command {
     Explain(explain::Explain),
     Record(record::Record),
     Suggest(suggest::Suggest),
-    Replay(replay::Replay),
+    Replay(Box<replay::Replay>),
     Inject(inject::Inject),
     Drain(drain::Drain),
     /// Print the JSON Schema of the config file
