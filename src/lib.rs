@@ -6,11 +6,7 @@
 
 pub mod cli;
 
-mod demo;
-
-mod traffic;
-
-mod inject;
+mod tools;
 
 mod app;
 
@@ -49,12 +45,12 @@ mod statistics;
 #[cfg(feature = "fuzzing")]
 pub mod fuzz {
     pub use crate::codec::json::check_skip as json_skip;
-    pub use crate::inject::oracle::check as manifests;
     pub use crate::net::frames::check as http2_frames;
     pub use crate::protocol::grpc::parse_timeout as grpc_timeout;
     pub use crate::record::redact::oracle::check as redact;
     pub use crate::route::oracle::check as protobuf;
     pub use crate::telemetry::check_trace_headers as trace_headers;
-    pub use crate::traffic::oracle::check as traffic;
+    pub use crate::tools::inject::oracle::check as manifests;
+    pub use crate::tools::traffic::oracle::check as traffic;
     pub use crate::upstream::http1::oracle::check as http1;
 }

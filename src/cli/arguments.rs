@@ -11,7 +11,7 @@ use crate::codec::Format;
 use crate::config::{Config, Overrides, Source};
 use crate::protocol::Framing;
 use crate::route::{Head, Judge, Match, Route};
-use crate::traffic::{self, Traffic};
+use crate::tools::traffic::{self, Traffic};
 
 #[derive(Args)]
 pub(super) struct ConfigFile {

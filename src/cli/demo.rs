@@ -6,9 +6,9 @@ use super::run::{block_on, stdout};
 use super::text::table;
 use super::{Error, print};
 use crate::app::{App, Signals};
-use crate::demo::{self, Findings, Retirement, Service};
 use crate::net::Heap;
-use crate::traffic::grouped;
+use crate::tools::demo::{self, Findings, Retirement, Service};
+use crate::tools::traffic::grouped;
 
 /// Compare a stand-in service with and without sordino, on loopback
 ///

@@ -8,7 +8,7 @@ use clap::Args;
 use super::text::inert;
 use super::{Error, print};
 use crate::config::{Chart, text};
-use crate::inject::{Options, inject};
+use crate::tools::inject::{Options, inject};
 
 const MAX_MANIFESTS_MIB: u64 = 64;
 

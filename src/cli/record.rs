@@ -18,7 +18,7 @@ use crate::app::Signals;
 use crate::config::protobuf_schema;
 use crate::record::redact::Place;
 use crate::record::{Message, Names, Order, Summary};
-use crate::traffic::grouped;
+use crate::tools::traffic::grouped;
 
 /// The variants that the summary names.
 const GROUPS_SHOWN: usize = 10;

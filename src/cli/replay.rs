@@ -12,9 +12,9 @@ use super::arguments::{ConfigFile, RequestHead, TrafficFile};
 use super::text::{inert, list, table};
 use super::{Error, print};
 use crate::config::settings;
-use crate::traffic::compare::{Against, Comparison, Cost, Guard, Moved, Outcome, Selector};
-use crate::traffic::replay::{self, Report, Usual, VariantReport};
-use crate::traffic::{Reading, grouped};
+use crate::tools::proof::{Against, Comparison, Cost, Guard, Moved, Outcome, Selector};
+use crate::tools::replay::{self, Report, Usual, VariantReport};
+use crate::tools::traffic::{Reading, grouped};
 
 /// Unless `upstream.timeout` is set. The proxy leaves giving up to its callers; here sordino is one.
 const CALL_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(60);

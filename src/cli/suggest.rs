@@ -8,7 +8,7 @@ use clap::Args;
 use super::arguments::TrafficFile;
 use super::replay::bad_records;
 use super::{Error, print};
-use crate::traffic::suggest::{self, Hints};
+use crate::tools::suggest::{self, Hints};
 
 /// Write a config from recorded requests, with the evidence for each choice
 ///

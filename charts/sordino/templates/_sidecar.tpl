@@ -1,5 +1,5 @@
 {{/* The templates for a parent chart. Call each with .Subcharts.sordino. */}}
-{{/* src/inject/sidecar.rs makes the same, and a test holds the two equal. */}}
+{{/* src/tools/inject/sidecar.rs makes the same, and a test holds the two equal. */}}
 
 {{/* A list item, for initContainers if nativeSidecar is true and for containers if it is false. */}}
 {{- define "sordino.container" -}}

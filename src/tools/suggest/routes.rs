@@ -13,7 +13,7 @@ use super::schema::{self, Schema};
 use super::survey::{Decision, parse};
 use crate::protocol::method_at;
 use crate::route::Paths;
-use crate::traffic::{Error, Reading, Recorded, Skip, Traffic, decode};
+use crate::tools::traffic::{Error, Reading, Recorded, Skip, Traffic, decode};
 
 /// Requests to further paths are counted as other requests.
 const MAX_ROUTES: usize = 32;

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::Against;
 use crate::codec::{below, fold};
-use crate::traffic::{Answer, decode};
+use crate::tools::traffic::{Answer, decode};
 
 const SHOWN_BYTES: usize = 400;
 const MAX_VALUE_BYTES: usize = 64;

@@ -30,7 +30,7 @@ pub fn check(input: &[u8]) {
 mod tests {
     use fastrand::Rng;
 
-    const SEED: &str = include_str!("../../fuzz/seeds/manifests/workload.yaml");
+    const SEED: &str = include_str!("../../../fuzz/seeds/manifests/workload.yaml");
     const SCALARS: [&str; 14] = [
         "",
         "yes",

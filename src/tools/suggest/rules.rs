@@ -5,7 +5,7 @@ use super::survey::MAX_VALUES;
 use super::variants::Sent;
 use super::yaml::{Yaml, scalar};
 use crate::codec::fold;
-use crate::traffic::grouped;
+use crate::tools::traffic::grouped;
 
 /// A variant with one of these in its name is never filled, whatever it sends.
 const LEARNED_HINTS: [&str; 6] = ["thompson", "bandit", "bayes", "ucb", "learn", "posterior"];

@@ -7,9 +7,9 @@ use indexmap::IndexMap;
 use serde::Serialize;
 use smallvec::SmallVec;
 
-use super::compare::{Comparer, Comparison, Cost, Moved, Pair};
-use super::feedback::looks_like_feedback;
-use super::{Error, Reading, Recorded, Skip, Traffic};
+use super::proof::{Comparer, Comparison, Cost, Moved, Pair};
+use super::traffic::feedback::looks_like_feedback;
+use super::traffic::{Error, Reading, Recorded, Skip, Traffic};
 use crate::policy::{Anomaly, Policy, State, Treatment, Verdict};
 use crate::route::{Edit, Head, Inspection, Judge, Occasion, Route};
 

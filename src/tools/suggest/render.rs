@@ -8,7 +8,7 @@ use super::survey::{Field, Survey, last_key, overlap};
 use super::variants::Variants;
 use super::yaml::{Yaml, flow, name, one_or_list, scalar};
 use crate::config::Target;
-use crate::traffic::grouped;
+use crate::tools::traffic::grouped;
 
 /// Rare names that are listed in comments.
 pub(super) const SHOWN: usize = 10;

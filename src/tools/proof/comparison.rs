@@ -11,7 +11,7 @@ use super::guard::{Meter, Moved};
 use super::memory::Memory;
 use super::seen::Seen;
 use super::shares::{MAX_VALUES, Share, Shares};
-use crate::traffic::grouped;
+use crate::tools::traffic::grouped;
 
 const EXAMPLES: usize = 3;
 /// If three answers come from one random policy and one of them differs, it is the treated body's

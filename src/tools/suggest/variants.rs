@@ -6,7 +6,7 @@ use jiter::JsonValue;
 use super::Hints;
 use super::survey::{self, Decision, Field, Survey, overlap};
 use crate::codec::fold;
-use crate::traffic::Error;
+use crate::tools::traffic::Error;
 
 const NAME_HINTS: [(&str, f64); 9] = [
     ("variant", 60.0),

@@ -8,7 +8,7 @@ use super::survey::{MAX_ENTRY_KEYS, MAX_TEXT_BYTES, members};
 use super::yaml::{Yaml, scalar};
 use crate::codec::{fold, time};
 use crate::policy::Reading;
-use crate::traffic::grouped;
+use crate::tools::traffic::grouped;
 
 /// Numbers between the years 2001 and 2286, under a key that sounds like a time, are taken for one.
 const SECONDS_SINCE_1970: std::ops::Range<f64> = 1e9..1e10;

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::checks::EntryValues;
 use crate::codec::fold;
 use crate::codec::json::BOM;
-use crate::traffic::Skip;
+use crate::tools::traffic::Skip;
 
 const MAX_DEPTH: usize = 8;
 const MAX_FIELDS: usize = 256;

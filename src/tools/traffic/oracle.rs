@@ -1,9 +1,9 @@
 //! What must hold of the traffic reader on any bytes. The unit test and the fuzz target share it.
 
 use super::body_field;
-use super::compare::Selector;
 use super::records::Records;
 use crate::record::Record;
+use crate::tools::proof::Selector;
 
 /// Panics if the reader panics, stands still, or holds more than a few times its input.
 pub fn check(input: &[u8]) {

@@ -9,7 +9,7 @@ use super::schema::Declared;
 use super::survey::{Counts, Entries, Field, Names, Survey, last_key};
 use crate::codec::fold;
 use crate::policy::{MAX_ACTIONS, Name};
-use crate::traffic::Error;
+use crate::tools::traffic::Error;
 
 const PARAMETERS: [&str; 10] =
     ["alpha", "beta", "mu", "sigma", "mean", "var", "precision", "success", "pulls", "reward"];

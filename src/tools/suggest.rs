@@ -17,8 +17,8 @@ mod yaml;
 
 use std::path::PathBuf;
 
-use super::feedback::looks_like_feedback;
-use super::{Error, Reading, Traffic};
+use super::traffic::feedback::looks_like_feedback;
+use super::traffic::{Error, Reading, Traffic};
 use crate::config::{Config, Overrides};
 use posteriors::Posteriors;
 use render::Draft;

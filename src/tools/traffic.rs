@@ -1,16 +1,13 @@
 //! Recorded requests: reading them, suggesting a config from them, replaying them.
 
 mod body_field;
-pub mod compare;
-mod decode;
-mod feedback;
+pub(super) mod decode;
+pub(super) mod feedback;
 mod log_prefix;
 #[cfg(any(test, feature = "fuzzing"))]
 pub mod oracle;
 mod records;
-pub mod replay;
 mod sender;
-pub mod suggest;
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek};
@@ -50,7 +47,7 @@ pub struct Reading {
     pub other_requests: u64,
     /// The arrays that the records were in.
     #[serde(skip)]
-    arrays: u64,
+    pub(super) arrays: u64,
 }
 
 #[derive(Debug, Serialize)]
@@ -60,16 +57,16 @@ pub struct BadRecord {
 }
 
 /// One request of a traffic file.
-struct Recorded {
-    line: u64,
+pub(super) struct Recorded {
+    pub(super) line: u64,
     /// Absent, like all headers, for a bare body.
-    target: Option<Uri>,
-    headers: HeaderMap,
-    body: Bytes,
+    pub(super) target: Option<Uri>,
+    pub(super) headers: HeaderMap,
+    pub(super) body: Bytes,
 }
 
 /// Why a visitor does not take a request.
-enum Skip {
+pub(super) enum Skip {
     /// It is no decision request.
     Other,
     /// Counted, and the rest goes on.
@@ -99,7 +96,7 @@ impl Traffic {
         Ok(Self { name, file, body_field, bodies_are_arrays: false })
     }
 
-    fn with_arrays(self, bodies_are_arrays: bool) -> Self {
+    pub(super) fn with_arrays(self, bodies_are_arrays: bool) -> Self {
         Self { bodies_are_arrays, ..self }
     }
 
@@ -109,7 +106,7 @@ impl Traffic {
 
     /// Goes back to the start. What cannot seek, a pipe for one, is first copied to a file that
     /// has no name, and so is gone when the process ends.
-    fn rewind(&mut self) -> Result<(), Error> {
+    pub(super) fn rewind(&mut self) -> Result<(), Error> {
         if self.file.metadata().is_ok_and(|metadata| metadata.is_file()) {
             return self.file.rewind().map_err(|error| self.unreadable(error));
         }
@@ -124,7 +121,7 @@ impl Traffic {
     }
 
     /// Calls `visit` with each request. Fails if it takes none.
-    fn each_request(
+    pub(super) fn each_request(
         &self,
         mut visit: impl FnMut(&Recorded) -> Result<(), Skip>,
     ) -> Result<Reading, Error> {

@@ -8,9 +8,9 @@ use super::workload::Workload;
 use super::yaml::{self, literal};
 use crate::config::Chart;
 
-const ALERTS: &str = include_str!("../../charts/sordino/files/alerts.yaml");
-const GUARD_ALERT: &str = include_str!("../../charts/sordino/files/guard-alert.yaml");
-const DASHBOARD: &str = include_str!("../../charts/sordino/files/dashboard.json");
+const ALERTS: &str = include_str!("../../../charts/sordino/files/alerts.yaml");
+const GUARD_ALERT: &str = include_str!("../../../charts/sordino/files/guard-alert.yaml");
+const DASHBOARD: &str = include_str!("../../../charts/sordino/files/dashboard.json");
 const OPERATOR: &str = "monitoring.coreos.com/v1";
 
 /// One set for each workload that gains the sidecar.

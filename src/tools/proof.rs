@@ -23,7 +23,7 @@ pub use guard::{Guard, Moved, Selector};
 pub(super) use pair::Pair;
 pub(super) use turn::Findings;
 
-use super::Error;
+use super::traffic::Error;
 use crate::config::file::UpstreamProtocol;
 use crate::config::{Target, settings};
 use calls::Calls;

@@ -33,7 +33,7 @@ const DECISION: [&str; 10] = [
 ];
 
 /// The last segment that has a word of either kind settles it. Names in braces are no words.
-pub(super) fn looks_like_feedback(path: &str) -> bool {
+pub fn looks_like_feedback(path: &str) -> bool {
     let kind = |segment: &str| {
         let words = words(segment);
         let has = |list: &[&str]| {

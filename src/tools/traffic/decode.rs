@@ -17,7 +17,7 @@ const MAX_INFLATED_BYTES: usize = 32 << 20;
 
 /// With a `kind`, the JSON has one spelling: the schema's names, and every default written out.
 /// What the schema does not declare is kept: by its key in JSON, and as `#NUMBER` in protobuf.
-pub(super) fn as_json(
+pub fn as_json(
     headers: &HeaderMap,
     body: &Bytes,
     kind: Option<MessageDescriptor>,

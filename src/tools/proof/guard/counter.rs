@@ -8,7 +8,7 @@ use http::{HeaderMap, Method, Uri};
 
 use super::selector::{Selector, samples};
 use crate::config::{closest, settings};
-use crate::traffic::Sender;
+use crate::tools::traffic::Sender;
 
 const MAX_REDIRECTS: usize = 3;
 

@@ -11,7 +11,7 @@ use super::survey::neutral_number;
 use crate::codec::fold;
 use crate::codec::protobuf::Scalar;
 use crate::config::protobuf_schema;
-use crate::traffic::Error;
+use crate::tools::traffic::Error;
 
 /// The messages in which the posteriors are looked for.
 const MAX_MESSAGES: usize = 256;
