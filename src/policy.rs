@@ -6,21 +6,23 @@
 mod actions;
 mod checks;
 mod facts;
+mod required;
 mod rules;
 pub mod safeguard;
 mod verdict;
+mod words;
 
 use std::time::SystemTime;
 
 use strum::VariantArray;
 
-pub use actions::{Actions, MAX_ACTIONS, Name, Required};
+pub use actions::{Actions, MAX_ACTIONS, Name};
 pub use checks::{Check, Checks, Flaw, Range, Reading};
 pub use facts::{Entries, Facts, Given};
+pub use required::Required;
 pub use rules::{Rule, Rules};
-pub use verdict::{
-    Anomalies, Anomaly, Application, Plan, Policy, State, Treatment, Uninspected, Verdict,
-};
+pub use verdict::{Application, Plan, Verdict};
+pub use words::{Anomalies, Anomaly, Policy, State, Treatment, Uninspected};
 
 impl Rules {
     /// Judges one request. A `signed` body is never edited. Without `now`, no entry is stale.

@@ -15,7 +15,7 @@ use http::header::CONTENT_TYPE;
 use prost_reflect::{DescriptorPool, MethodDescriptor};
 
 pub use framing::Framing;
-pub use header_list::{fold_lines, has_other_coding, header_list, lists};
+pub use header_list::{fold_lines, has_other_coding, header_list, lists, remove_where};
 pub use http1::{last_chunk, put_field};
 pub use refusal::Refusal;
 

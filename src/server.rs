@@ -9,6 +9,7 @@ mod http1;
 mod http2;
 mod link;
 mod port;
+mod service;
 mod socket;
 mod tunnel;
 mod wiretap;

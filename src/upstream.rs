@@ -118,7 +118,8 @@ impl Client {
     /// Closes idle HTTP/1.1 connections as their time runs out, or the service closes them. It
     /// never ends.
     pub async fn tend_http1(&self) {
-        self.0.http1.tend(&self.0.dialer).await;
+        let Connections { http1, dialer, .. } = &*self.0;
+        http1.tend(&dialer.keep_alive, &dialer.liveness).await;
     }
 
     /// Closes the HTTP/2 connection if it has been idle too long, and says whether that may still

@@ -4,6 +4,7 @@ mod frames;
 mod scalar;
 mod scan;
 mod values;
+mod wire;
 
 use prost::Message;
 use prost::encoding::{WireType, encode_key, encode_varint};
@@ -13,27 +14,11 @@ use serde_json::{Value, json};
 pub(super) use frames::{FrameId, Frames};
 pub use scalar::Scalar;
 pub(super) use scan::scan;
+pub(super) use wire::WireField;
 
 use super::findings::{Findings, Found, Target};
 use super::{Entry, Shape, Splice};
 use crate::policy::Name;
-
-/// What the scan needs of a field's descriptor.
-#[derive(Debug, Clone, Copy)]
-pub(super) struct WireField {
-    number: u32,
-    wire_type: WireType,
-    /// Absent for a message, and for a type that cannot be a name.
-    scalar: Option<Scalar>,
-}
-
-impl WireField {
-    pub(super) fn of(field: &FieldDescriptor) -> Self {
-        let wire_type =
-            if field.is_group() { WireType::StartGroup } else { field.kind().wire_type() };
-        Self { number: field.number(), wire_type, scalar: Scalar::of(&field.kind()) }
-    }
-}
 
 /// The message of one action's entry. `prior` is in ProtoJSON, and `kind` is the entry's type.
 pub fn entry(

@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::fmt;
 
-use super::watch::Stamp;
-use super::yaml::Outline;
+use super::outline::Outline;
+use super::stamp::Stamp;
 
 /// The most problems, and the most warnings, that are kept of one config.
 const MAX_PROBLEMS: usize = 100;

@@ -12,8 +12,8 @@ use protox::file::{
     ChainFileResolver, DescriptorSetFileResolver, File, FileResolver, GoogleFileResolver,
 };
 
+use super::stamp::Stamp;
 use super::text;
-use super::watch::Stamp;
 
 const MAX_FILE_MIB: u64 = 16;
 /// The file name that errors give to `protobuf.source`.

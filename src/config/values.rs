@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::Overrides;
-use super::yaml::Outline;
+use super::outline::Outline;
 
 /// If the document is Helm values, bare or under `sordino`, this leaves only their `config` and
 /// gives what the chart would override. Neither key is valid in a config file.

@@ -3,27 +3,7 @@
 //! It compares the config's contents, not times or inodes, so an editor's rename and the kubelet's symlink swap
 //! look alike, on any file system.
 
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
-
-use super::{Config, Invalid, Source};
-
-/// Tells one state of a schema or a certificate from another. It may be too large to read at each look.
-#[derive(Debug, Clone, PartialEq)]
-pub struct Stamp {
-    path: PathBuf,
-    /// Its inode, its size and the time of its last change. Absent while there is no such file.
-    state: Option<(u64, u64, i64, i64)>,
-}
-
-impl Stamp {
-    /// Take it before the file is read.
-    pub(super) fn of(path: &Path) -> Self {
-        let state =
-            path.metadata().ok().map(|it| (it.ino(), it.len(), it.ctime(), it.ctime_nsec()));
-        Self { path: path.to_owned(), state }
-    }
-}
+use super::{Config, Invalid, Source, Stamp};
 
 #[derive(Debug, PartialEq)]
 struct Contents {

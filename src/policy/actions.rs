@@ -1,13 +1,10 @@
-//! The actions that a route knows, and those that each of its rules requires.
+//! The actions that a route knows.
 
-use std::borrow::Cow;
 use std::fmt;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
-
-use super::Entries;
 
 /// The most required actions that a rule may have.
 pub const MAX_ACTIONS: usize = 256;
@@ -87,66 +84,19 @@ impl ActionSet {
         }
     }
 
-    fn first_outside(&self, other: &Self) -> Option<usize> {
+    /// Nothing has ever been inserted.
+    pub(super) fn is_unused(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub(super) fn first_outside(&self, other: &Self) -> Option<usize> {
         self.0.iter().enumerate().find_map(|(word, bits)| {
             let outside = bits & !other.0.get(word).unwrap_or(&0);
             (outside != 0).then(|| word * 64 + outside.trailing_zeros() as usize)
         })
     }
 
-    fn contains(&self, index: usize) -> bool {
+    pub(super) fn contains(&self, index: usize) -> bool {
         self.0.get(index / 64).is_some_and(|bits| bits & (1 << (index % 64)) != 0)
     }
-}
-
-/// The actions that complete posteriors have, in config order.
-#[derive(Debug)]
-pub struct Required {
-    indices: Vec<usize>,
-    /// Their names joined by commas, made once because most requests lack them all.
-    all: String,
-    /// These, and the optional ones.
-    known: ActionSet,
-}
-
-impl Required {
-    pub fn new(names: &[Name], optional: &[Name], actions: &mut Actions) -> Self {
-        let indices: Vec<usize> = names.iter().map(|name| actions.insert(name)).collect();
-        let mut known = ActionSet::default();
-        names.iter().chain(optional).for_each(|name| known.insert(actions.insert(name)));
-        Self { all: join(&indices, actions), indices, known }
-    }
-
-    /// The first action of `entries` that the route does not know, or else only another rule does.
-    pub(super) fn unknown_in(&self, entries: Entries, actions: &Actions) -> Option<String> {
-        let of_another = || entries.named.first_outside(&self.known);
-        entries.unknown.or_else(|| Some(actions.names[of_another()?].to_string()))
-    }
-
-    pub fn indices(&self) -> &[usize] {
-        &self.indices
-    }
-
-    /// The first of these actions whose entry is `null`.
-    pub(super) fn null_in(&self, entries: &Entries) -> Option<usize> {
-        let indices = if entries.null.0.is_empty() { &[][..] } else { &self.indices };
-        indices.iter().copied().find(|&index| entries.null.contains(index))
-    }
-
-    pub(super) fn lacking_in(&self, entries: &Entries) -> Vec<usize> {
-        self.indices.iter().copied().filter(|&index| !entries.named.contains(index)).collect()
-    }
-
-    /// The names of `some` of these actions, joined by commas.
-    pub(super) fn joined(&self, some: &[usize], actions: &Actions) -> Cow<'_, str> {
-        match some.len() {
-            0 => "".into(),
-            count if count == self.indices.len() => self.all.as_str().into(),
-            _ => join(some, actions).into(),
-        }
-    }
-}
-
-fn join(indices: &[usize], actions: &Actions) -> String {
-    indices.iter().map(|&index| actions.names[index].to_string()).collect::<Vec<_>>().join(",")
 }

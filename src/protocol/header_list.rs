@@ -1,6 +1,7 @@
 //! Headers whose value is a list.
 
 use http::{HeaderMap, HeaderName, HeaderValue};
+use smallvec::SmallVec;
 
 /// The items of a comma-separated header, over all its lines.
 pub fn header_list<'h>(
@@ -30,5 +31,12 @@ pub fn fold_lines(headers: &mut HeaderMap, name: &HeaderName, glue: &str) {
     if lines.len() > 1 {
         let line = HeaderValue::from_bytes(&lines.join(glue.as_bytes()));
         headers.insert(name, line.expect("header values joined by punctuation are a header value"));
+    }
+}
+
+pub fn remove_where(headers: &mut HeaderMap, unwanted: impl Fn(&HeaderName) -> bool) {
+    let names: SmallVec<[_; 4]> = headers.keys().filter(|name| unwanted(name)).cloned().collect();
+    for name in names {
+        headers.remove(name);
     }
 }

@@ -10,7 +10,7 @@ use http::{HeaderName, HeaderValue};
 use ipnet::IpNet;
 
 use super::Caller;
-use super::headers::remove_where;
+use crate::protocol::remove_where;
 use crate::upstream::Request;
 
 static X_FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");

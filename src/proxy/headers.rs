@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 use super::layer::Inner;
 use super::request::{Cleaned, Routed};
 use super::{Error, Request, forwarded};
-use crate::protocol::{has_other_coding, header_list, lists};
+use crate::protocol::{has_other_coding, header_list, lists, remove_where};
 use crate::upstream::{self, ErrorKind, Response};
 
 pub(super) async fn headers(
@@ -50,13 +50,6 @@ fn is_hop_by_hop(name: &HeaderName) -> bool {
 /// WSGI servers read `sordino_policy` as `sordino-policy`, so both spellings are sordino's.
 fn is_own(name: &HeaderName) -> bool {
     name.as_str().strip_prefix("sordino").is_some_and(|rest| rest.starts_with(['-', '_']))
-}
-
-pub(super) fn remove_where(headers: &mut HeaderMap, unwanted: impl Fn(&HeaderName) -> bool) {
-    let names: SmallVec<[_; 4]> = headers.keys().filter(|name| unwanted(name)).cloned().collect();
-    for name in names {
-        headers.remove(name);
-    }
 }
 
 /// Drops what a caller must not be able to say to the service, in a head or in trailers.

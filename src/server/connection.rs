@@ -1,13 +1,7 @@
 //! Tells which version of HTTP a new caller speaks, and serves it in that.
 
-use std::cell::RefCell;
-use std::convert::Infallible;
 use std::sync::Arc;
 
-use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
-use hyper::body::Incoming;
-use hyper::service::{Service, service_fn};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tracing::debug;
@@ -18,7 +12,7 @@ use super::socket::CallerSocket;
 use super::{http1, http2};
 use crate::lifecycle::DrainGuard;
 use crate::net::Permit;
-use crate::proxy::{self, Caller, Response};
+use crate::proxy::Caller;
 
 pub(super) struct Accepted {
     pub(super) caller: Arc<Caller>,
@@ -52,30 +46,4 @@ async fn serve_caller(stream: TcpStream, caller: &Arc<Caller>, entry: &Arc<Entry
         Ok(Ok(false)) => http1::serve(socket, caller, events, &settings).await,
         Ok(Err(_)) | Err(_) => {}
     }
-}
-
-/// The proxy's stack as hyper calls it: through a shared reference, and with a future that can move.
-///
-/// On an error, hyper closes an HTTP/1 connection without a response, and resets an HTTP/2 stream
-/// for the error's reason. `REFUSED_STREAM` tells a client that it may send the request elsewhere.
-pub(super) fn service(
-    caller: &Arc<Caller>,
-) -> impl Service<
-    http::Request<Incoming>,
-    Response = Response,
-    Error = h2::Error,
-    Future = BoxFuture<'static, Result<Response, h2::Error>>,
-> + Send
-+ Unpin
-+ use<> {
-    let stack = RefCell::new(proxy::stack(caller.clone()));
-    service_fn(move |request| {
-        let response = tower::Service::call(&mut *stack.borrow_mut(), request);
-        let unless_it_hangs_up =
-            |Ok(response): Result<Response, Infallible>| match response.body().hangs_up() {
-                true => Err(h2::Reason::REFUSED_STREAM.into()),
-                false => Ok(response),
-            };
-        response.map(unless_it_hangs_up).boxed()
-    })
 }

@@ -17,10 +17,10 @@ use tokio::io::AsyncWriteExt;
 use tokio::time::{Instant, Sleep, sleep};
 use tracing::debug;
 
-use super::connection::service;
 use super::events::{Event, Events};
 use super::gate::Gate;
 use super::link::{Linger, Link, linger};
+use super::service::service;
 use super::socket::{CallerSocket, Reading};
 use super::tunnel;
 use crate::config::settings;

@@ -11,9 +11,9 @@ use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use tokio::time::sleep;
 use tracing::debug;
 
-use super::connection::service;
 use super::events::{Event, Events};
 use super::link::Link;
+use super::service::service;
 use super::socket::{CallerSocket, Reading};
 use super::wiretap::Wiretap;
 use crate::config::settings;

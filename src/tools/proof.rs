@@ -5,6 +5,7 @@ mod comparison;
 mod cost;
 mod guard;
 mod memory;
+mod outcome;
 mod pair;
 mod seen;
 mod shares;
@@ -17,9 +18,10 @@ use std::thread::JoinHandle;
 use http::Uri;
 use tokio::sync::mpsc;
 
-pub use comparison::{Comparison, Outcome};
+pub use comparison::Comparison;
 pub use cost::Cost;
 pub use guard::{Guard, Moved, Selector};
+pub use outcome::Outcome;
 pub(super) use pair::Pair;
 pub(super) use turn::Findings;
 

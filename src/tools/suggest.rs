@@ -6,6 +6,7 @@
 
 mod batches;
 mod checks;
+mod keys;
 mod posteriors;
 mod render;
 mod routes;

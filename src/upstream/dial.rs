@@ -79,7 +79,7 @@ impl Dialer {
 
     /// Looks after the shared pool. It never ends.
     pub async fn tend(&self) {
-        self.shared_pool.tend(self).await;
+        self.shared_pool.tend(&self.keep_alive, &self.liveness).await;
     }
 
     /// For a caller's second or later connection. A quarter is left for callers that are new.

@@ -6,6 +6,7 @@
 
 mod connection;
 mod decoder;
+mod field;
 mod head;
 #[cfg(any(test, feature = "fuzzing"))]
 pub mod oracle;
@@ -32,7 +33,8 @@ use tracing::debug;
 
 pub(super) use pool::Pool;
 
-use super::{Client, Dialer, Error, ErrorKind, Origin, Request};
+use super::keep_alive::KeepAlive;
+use super::{Client, Error, ErrorKind, Origin, Request};
 use crate::config::settings;
 use crate::net::stream::{Stream, poll_ended, socket};
 use crate::net::{Buffers, Charge, Need, Permit, Socket, reset_on_close, wait_to_write};
@@ -64,8 +66,8 @@ impl Open {
     }
 
     /// How long it may be idle and still be used.
-    fn reuse_for(&self, dialer: &Dialer) -> Duration {
-        self.configured_or_stated_reuse().unwrap_or_else(|| dialer.keep_alive.reuse_for())
+    fn reuse_for(&self, keep_alive: &KeepAlive) -> Duration {
+        self.configured_or_stated_reuse().unwrap_or_else(|| keep_alive.reuse_for())
     }
 }
 
@@ -112,7 +114,12 @@ pub(super) fn send(
     async move {
         wait_to_write().await;
         let dialer = &*client.0.dialer;
-        let mut idle = client.pool(&settings).take(dialer, &settings, client.0.origin);
+        let mut idle = client.pool(&settings).take(
+            &dialer.keep_alive,
+            &dialer.liveness,
+            &settings,
+            client.0.origin,
+        );
         loop {
             let reused = idle.is_some();
             let (mut open, mut making_way) = match idle.take() {

@@ -6,25 +6,15 @@
 
 use std::ops::Range;
 
-use bytes::Buf;
 use compact_str::CompactString;
-use prost::encoding::{DecodeContext, WireType, decode_key, decode_varint, skip_field};
 
-use super::{FrameId, Frames, Scalar, WireField, values};
+use super::wire::{Invalid, Record};
+use super::{FrameId, Frames, values};
 use crate::codec::Codec;
 use crate::codec::fields::{NodeId, ROOT, Role};
 use crate::codec::findings::{Findings, Found, Scanned, Site};
 use crate::codec::values::{ENTRY, Readings};
 use crate::policy::{Entries, Given, Rules, Uninspected};
-
-/// The message does not parse.
-pub(super) struct Invalid;
-
-impl From<prost::DecodeError> for Invalid {
-    fn from(_: prost::DecodeError) -> Self {
-        Self
-    }
-}
 
 pub(in crate::codec) fn scan<'c>(
     codec: &'c Codec,
@@ -34,60 +24,6 @@ pub(in crate::codec) fn scan<'c>(
 ) -> Result<(), Uninspected> {
     let mut scanner = Scanner { codec, body, rules, items, frames };
     scanner.message(root, ROOT, 0..body.len(), None).or(Err(Uninspected::InvalidProtobuf))
-}
-
-/// One field on the wire. The ranges are offsets into the whole body.
-pub(super) struct Record {
-    pub(super) number: u32,
-    pub(super) wire_type: WireType,
-    whole: Range<usize>,
-    /// Where a length is written, if the field has one.
-    prefix: Range<usize>,
-    /// The bytes that the length covers.
-    pub(super) content: Range<usize>,
-    /// The value of a number.
-    pub(super) bits: u64,
-}
-
-impl Record {
-    /// Reads the field at the start of `within`, and moves that start behind it.
-    pub(super) fn read(body: &[u8], within: &mut Range<usize>) -> Result<Self, Invalid> {
-        let mut rest = &body[within.clone()];
-        let position = |rest: &[u8]| within.end - rest.len();
-        let (number, wire_type) = decode_key(&mut rest)?;
-        let after_key = position(rest);
-        let bits = match wire_type {
-            WireType::Varint | WireType::LengthDelimited => decode_varint(&mut rest)?,
-            WireType::ThirtyTwoBit => rest.try_get_u32_le().map_err(|_| Invalid)?.into(),
-            WireType::SixtyFourBit => rest.try_get_u64_le().map_err(|_| Invalid)?,
-            // prost follows groups to a depth of 100.
-            WireType::StartGroup | WireType::EndGroup => {
-                skip_field(wire_type, number, &mut rest, DecodeContext::default()).map(|()| 0)?
-            }
-        };
-        let start = position(rest);
-        let length = match wire_type {
-            WireType::LengthDelimited if bits > rest.len() as u64 => return Err(Invalid),
-            WireType::LengthDelimited => bits as usize,
-            _ => 0,
-        };
-        let whole = std::mem::replace(&mut within.start, start + length)..start + length;
-        let (prefix, content) = (after_key..start, start..start + length);
-        Ok(Self { number, wire_type, whole, prefix, content, bits })
-    }
-
-    pub(super) fn is(&self, field: &WireField) -> bool {
-        self.number == field.number && self.wire_type == field.wire_type
-    }
-
-    fn name(&self, scalar: Scalar, body: &[u8]) -> Result<CompactString, Invalid> {
-        match scalar {
-            Scalar::String => {
-                CompactString::from_utf8(&body[self.content.clone()]).or(Err(Invalid))
-            }
-            integer => Ok(integer.digits(self.bits)),
-        }
-    }
 }
 
 struct Scanner<'c, 'b> {

@@ -2,7 +2,7 @@
 
 use prost_reflect::Kind;
 
-use super::scan::{Invalid, Record};
+use super::wire::{Invalid, Record};
 use crate::codec::values::{Leaf, Readings, Values, time};
 use crate::policy::Reading;
 

@@ -3,32 +3,19 @@
 use std::io;
 
 use serde::Serialize;
-use strum::Display;
 
-use super::Against;
 use super::cost::{Cost, Times};
 use super::guard::{Meter, Moved};
 use super::memory::Memory;
 use super::seen::Seen;
 use super::shares::{MAX_VALUES, Share, Shares};
+use super::{Against, Outcome};
 use crate::tools::traffic::grouped;
 
 const EXAMPLES: usize = 3;
 /// If three answers come from one random policy and one of them differs, it is the treated body's
 /// at most a third of the time. So this many times in a row is chance in under 0.5% of runs.
 const NO_COINCIDENCE: u64 = 5;
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Display, Serialize)]
-#[serde(rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case")]
-pub enum Outcome {
-    Safe,
-    Changed,
-    /// Treated bodies still make the guard warn.
-    Noisy,
-    #[default]
-    Inconclusive,
-}
 
 #[derive(Debug, Default, Serialize)]
 pub struct Comparison {

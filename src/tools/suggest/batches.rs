@@ -3,8 +3,8 @@
 use indexmap::IndexMap;
 use jiter::JsonValue;
 
-use super::posteriors::is_parameter;
-use super::survey::{last_key, members, walk};
+use super::keys::{is_parameter, members};
+use super::survey::{last_key, walk};
 use crate::codec::fold;
 
 const MAX_ARRAYS: usize = 32;

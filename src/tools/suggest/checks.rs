@@ -3,9 +3,7 @@
 use indexmap::IndexMap;
 use jiter::JsonValue;
 
-use super::render::Draft;
-use super::survey::{MAX_ENTRY_KEYS, MAX_TEXT_BYTES, members};
-use super::yaml::{Yaml, scalar};
+use super::keys::{MAX_ENTRY_KEYS, MAX_TEXT_BYTES, members};
 use crate::codec::{fold, time};
 use crate::policy::Reading;
 use crate::tools::traffic::grouped;
@@ -52,6 +50,19 @@ impl EntryValues {
             }
         }
     }
+
+    /// The key, its check and the evidence, for each key that nine of ten `entries` have.
+    pub(super) fn proposals(
+        &self,
+        entries: u64,
+        action_key: Option<&String>,
+    ) -> Vec<(&String, (String, String))> {
+        let usual = self
+            .0
+            .iter()
+            .filter(|(key, it)| it.count * 10 >= entries * 9 && action_key != Some(key));
+        usual.filter_map(|(key, it)| Some((key, it.proposal(key)?))).collect()
+    }
 }
 
 impl Spread {
@@ -85,28 +96,5 @@ impl Spread {
             false => "",
         };
         Some((check.into(), format!("{} values from {least:?} to {most:?}", grouped(self.count))))
-    }
-}
-
-impl Draft<'_> {
-    pub(super) fn checks(&self, yaml: &mut Yaml) {
-        let Some(entries) = self.posteriors.entries() else { return };
-        let usual = entries.values.0.iter().filter(|(key, spread)| {
-            spread.count * 10 >= entries.entries * 9
-                && self.posteriors.action_key.as_ref() != Some(key)
-        });
-        let proposals: Vec<_> =
-            usual.filter_map(|(key, it)| Some((key, it.proposal(key)?))).collect();
-        if proposals.is_empty() {
-            return;
-        }
-        yaml.line(1, "# To hear of broken or old values, which change no treatment, add:", "");
-        yaml.line(1, "# entry:", "");
-        for (key, (check, evidence)) in proposals {
-            yaml.line(1, &format!("#   {}: {{{check}}}", scalar(key)), &evidence);
-        }
-        let reset =
-            "To hear of a caller that sends only the prior, give its rule `detect_reset: true`.";
-        yaml.line(1, &format!("# {reset}"), "");
     }
 }

@@ -4,6 +4,7 @@ use prost_reflect::MessageDescriptor;
 use serde_json::{Value, json};
 
 use super::Hints;
+use super::keys::{ACTION_KEY_HINTS, is_parameter};
 use super::routes::Route;
 use super::schema::Declared;
 use super::survey::{Counts, Entries, Field, Names, Survey, last_key};
@@ -11,10 +12,7 @@ use crate::codec::fold;
 use crate::policy::{MAX_ACTIONS, Name};
 use crate::tools::traffic::Error;
 
-const PARAMETERS: [&str; 10] =
-    ["alpha", "beta", "mu", "sigma", "mean", "var", "precision", "success", "pulls", "reward"];
 const NAME_HINTS: [&str; 6] = ["prior", "belief", "arm", "bandit", "state", "stats"];
-pub(super) const ACTION_KEY_HINTS: [&str; 6] = ["action", "arm", "name", "key", "id", "type"];
 const LEAST_SCORE: u32 = 70;
 
 pub(super) struct Posteriors<'s> {
@@ -34,10 +32,6 @@ pub(super) struct Posteriors<'s> {
     pub(super) optional: Vec<(Name, u64)>,
     pub(super) left_out: Vec<(Name, u64)>,
     pub(super) prior: Value,
-}
-
-pub(super) fn is_parameter(key: &str) -> bool {
-    PARAMETERS.iter().any(|word| key.starts_with(word))
 }
 
 fn entries(field: &Field) -> &Entries {

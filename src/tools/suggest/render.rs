@@ -139,6 +139,23 @@ impl Draft<'_> {
         self.rules(yaml);
     }
 
+    fn checks(&self, yaml: &mut Yaml) {
+        let Some(entries) = self.posteriors.entries() else { return };
+        let proposals =
+            entries.values.proposals(entries.entries, self.posteriors.action_key.as_ref());
+        if proposals.is_empty() {
+            return;
+        }
+        yaml.line(1, "# To hear of broken or old values, which change no treatment, add:", "");
+        yaml.line(1, "# entry:", "");
+        for (key, (check, evidence)) in proposals {
+            yaml.line(1, &format!("#   {}: {{{check}}}", scalar(key)), &evidence);
+        }
+        let reset =
+            "To hear of a caller that sends only the prior, give its rule `detect_reset: true`.";
+        yaml.line(1, &format!("# {reset}"), "");
+    }
+
     pub(super) fn of_all(&self, count: u64) -> String {
         format!("{} of {}", grouped(count), grouped(self.survey.bodies))
     }

@@ -5,6 +5,7 @@ use jiter::JsonValue;
 use serde_json::Value;
 
 use super::checks::EntryValues;
+use super::keys::{MAX_ENTRY_KEYS, MAX_TEXT_BYTES, members};
 use crate::codec::fold;
 use crate::codec::json::BOM;
 use crate::tools::traffic::Skip;
@@ -13,9 +14,7 @@ const MAX_DEPTH: usize = 8;
 const MAX_FIELDS: usize = 256;
 /// An object with more members is data, not structure, and only its telling keys are followed.
 const MAX_MEMBERS: usize = 64;
-pub(super) const MAX_ENTRY_KEYS: usize = 12;
 pub(super) const MAX_VALUES: usize = 512;
-pub(super) const MAX_TEXT_BYTES: usize = 256;
 /// The entries of a field from which the form of a prior is taken.
 const PRIOR_SAMPLES: u64 = 500;
 
@@ -178,12 +177,6 @@ impl Field {
         ranked.truncate(4);
         ranked
     }
-}
-
-pub(super) fn members<'v, 'j>(
-    value: &'v JsonValue<'j>,
-) -> &'v [(std::borrow::Cow<'j, str>, JsonValue<'j>)] {
-    if let JsonValue::Object(members) = value { members } else { &[] }
 }
 
 pub(super) fn parse(body: &[u8]) -> Result<JsonValue<'_>, Skip> {

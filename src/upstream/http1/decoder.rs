@@ -4,7 +4,7 @@ use bytes::{Buf, Bytes, BytesMut};
 use http_body::Frame;
 use httparse::{EMPTY_HEADER, Status};
 
-use super::head::field;
+use super::field::field;
 use crate::config::settings::HeadLimits;
 
 /// What comes next. Each count is of the bytes that are left, and is not zero.

@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use bytes::{Buf, BytesMut};
 use http::header::{CONNECTION, CONTENT_LENGTH, TRANSFER_ENCODING};
-use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode};
-use httparse::{Header, ParserConfig, Status};
+use http::{HeaderMap, Response, StatusCode};
+use httparse::{ParserConfig, Status};
 use hyper::ext::ReasonPhrase;
 
 use super::decoder::Decoder;
+use super::field::field;
 use crate::config::settings::HeadLimits;
 use crate::protocol::{has_other_coding, lists};
 use crate::upstream::{Error, ErrorKind, keep_alive};
@@ -133,15 +134,6 @@ fn read(
             .insert(ReasonPhrase::try_from(reason.as_bytes()).map_err(|_| "an invalid reason")?);
     }
     Ok(Head { response, decoder, ending, stated_reuse })
-}
-
-/// A folded value is put on one line.
-pub(super) fn field(header: &Header<'_>) -> Option<(HeaderName, HeaderValue)> {
-    let value = HeaderValue::from_bytes(header.value).or_else(|_| {
-        let lines = header.value.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii);
-        HeaderValue::from_bytes(&lines.collect::<Vec<_>>().join(&b' '))
-    });
-    HeaderName::from_bytes(header.name.as_bytes()).ok().zip(value.ok())
 }
 
 /// Digits alone, and few enough for hyper, which keeps the largest lengths for its own marks.

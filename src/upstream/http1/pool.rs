@@ -12,7 +12,8 @@ use tokio::time::timeout;
 use super::Open;
 use crate::config::settings;
 use crate::net::stream::{is_quiet, poll_ended};
-use crate::upstream::{Dialer, Origin};
+use crate::upstream::keep_alive::KeepAlive;
+use crate::upstream::{Liveness, Origin};
 
 /// Only a pool that callers share can reach this.
 const MAX_IDLE: usize = 1024;
@@ -54,7 +55,8 @@ impl Pool {
     /// The connection that was used last: it is the furthest from the server's time-out.
     pub(super) fn take(
         &self,
-        dialer: &Dialer,
+        keep_alive: &Arc<KeepAlive>,
+        liveness: &Liveness,
         settings: &Arc<settings::Upstream>,
         origin: Origin,
     ) -> Option<Box<Open>> {
@@ -62,7 +64,7 @@ impl Pool {
         let mut idle = self.idle.lock();
         let at = idle.connections.iter().rposition(|(open, _)| open.origin == origin)?;
         let (open, since) = &idle.connections[at];
-        if now - *since < open.reuse_for(dialer)
+        if now - *since < open.reuse_for(keep_alive)
             && Arc::ptr_eq(&open.settings, settings)
             && is_quiet(open.stream())
         {
@@ -71,8 +73,8 @@ impl Pool {
         // The sweep learns from what is no longer fit, and leaves the next candidate.
         idle.connections.retain(|(open, _)| Arc::ptr_eq(&open.settings, settings));
         drop(idle);
-        self.sweep(dialer);
-        self.take(dialer, settings, origin)
+        self.sweep(keep_alive, liveness);
+        self.take(keep_alive, liveness, settings, origin)
     }
 
     pub(super) fn put(&self, open: Box<Open>) {
@@ -93,36 +95,36 @@ impl Pool {
     }
 
     /// Sweeps whenever a connection expires or ends. It never ends.
-    pub(in crate::upstream) async fn tend(&self, dialer: &Dialer) {
+    pub(in crate::upstream) async fn tend(&self, keep_alive: &Arc<KeepAlive>, liveness: &Liveness) {
         let mut pause = None;
         loop {
             match pause {
                 Some(pause) => drop(timeout(pause, self.changed.0.notified()).await),
                 None => self.changed.0.notified().await,
             }
-            pause = self.sweep(dialer).map(|pause| pause.max(SHORTEST_PAUSE));
+            pause = self.sweep(keep_alive, liveness).map(|pause| pause.max(SHORTEST_PAUSE));
             self.idle.lock().has_timer = pause.is_some();
         }
     }
 
     /// Removes the connections that are no longer fit. Gives the time until the next expires.
-    fn sweep(&self, dialer: &Dialer) -> Option<Duration> {
+    fn sweep(&self, keep_alive: &Arc<KeepAlive>, liveness: &Liveness) -> Option<Duration> {
         let (now, mut next) = (Instant::now(), None);
         let connections = &mut self.idle.lock().connections;
         for _ in 0..connections.len() {
             let (open, since) = connections.pop_front()?;
-            let left = open.reuse_for(dialer).saturating_sub(now - since);
+            let left = open.reuse_for(keep_alive).saturating_sub(now - since);
             let is_learned = open.configured_or_stated_reuse().is_none();
             if self.has_ended(&open) || !is_quiet(open.stream()) {
-                dialer.liveness.doubt();
+                liveness.doubt();
                 if is_learned && !left.is_zero() {
-                    dialer.keep_alive.closed_after(now - since);
+                    keep_alive.closed_after(now - since);
                 }
             } else if !left.is_zero() {
                 next = Some(left.min(next.unwrap_or(left)));
                 connections.push_back((open, since));
             } else if is_learned {
-                dialer.keep_alive.retire(open.connection.socket, since);
+                keep_alive.retire(open.connection.socket, since);
             }
         }
         next
