@@ -33,6 +33,7 @@ pub use control::ControlSocket;
 pub use status::Reload;
 
 use crate::config::Mode;
+use crate::incidents::Incidents;
 use crate::net::{ACCEPT_BACKOFF, Socket};
 use crate::proxy::Shared;
 use crate::telemetry::{Fault, Format};
@@ -56,6 +57,7 @@ pub struct Admin {
     /// When the config that is in force was read.
     pub config_since: Mutex<SystemTime>,
     started: SystemTime,
+    incidents: Mutex<Incidents>,
     pages: Arc<Semaphore>,
 }
 
@@ -79,8 +81,19 @@ impl Admin {
             last_reload: Mutex::default(),
             config_since: started.into(),
             started,
+            incidents: Incidents::new(started).into(),
             pages,
         })
+    }
+
+    /// Call it once a second. It moves the window of recent traffic on, and logs what that reveals.
+    pub fn tick(&self) {
+        let (telemetry, config) = (&self.shared.telemetry, self.shared.config.load());
+        telemetry.tick(&config);
+        let (mut incidents, has_routes) = (self.incidents.lock(), !config.judge.routes.is_empty());
+        let (counts, paths) = (telemetry.snapshot(), telemetry.take_unmatched_paths());
+        incidents.sample(&counts, paths, has_routes, SystemTime::now());
+        telemetry.lines_dropped(incidents.log(|line| telemetry.offer(line)));
     }
 
     pub async fn serve(self: Arc<Self>, listener: TcpListener) {

@@ -54,7 +54,6 @@ impl App {
         );
 
         let telemetry = Telemetry::start(&config, output)?;
-        telemetry.variants.expect(&config.judge);
         let shared = Arc::new(Shared {
             config: ArcSwap::from_pointee(config),
             telemetry: telemetry.clone(),
@@ -85,12 +84,13 @@ impl App {
         let admin = Admin::new(shared.clone());
         let mut tasks = JoinSet::new();
         tasks.spawn(admin.clone().serve(admin_listener));
+        let sampler = admin.clone();
         tasks.spawn(async move {
             loop {
                 sleep(Duration::from_secs(1)).await;
                 // It may have to wait for a status page, and the probes on this thread must not.
-                let shared = shared.clone();
-                let _ = spawn_blocking(move || shared.telemetry.tick(&shared.config.load())).await;
+                let sampler = sampler.clone();
+                let _ = spawn_blocking(move || sampler.tick()).await;
             }
         });
         Ok(Self { listen, admin_listen, admin, workers, _tasks: tasks })
@@ -154,15 +154,11 @@ impl App {
         match loaded.and_then(|new| new.applied_to(&config.load(), self.listen)) {
             Ok((new, waiting)) => {
                 reload.restart_required = waiting;
-                let mode = new.proxy.mode;
                 memory.set_limit(new.server.max_memory_bytes);
-                telemetry.variants.expect(&new.judge);
                 announce(&new, telemetry);
                 let new = Arc::new(new);
-                telemetry.routes_replaced(&config.swap(new.clone()), &new);
                 *config_since.lock() = SystemTime::now();
-                telemetry.counters.reloads_applied.increment();
-                telemetry.emit(Event::Reloaded { mode });
+                telemetry.reloaded(&config.swap(new.clone()), &new);
                 if !reload.restart_required.is_empty() {
                     telemetry
                         .emit(Event::RestartRequired { keys: reload.restart_required.clone() });
@@ -171,8 +167,7 @@ impl App {
             Err(invalid) => {
                 reload.problems = invalid.lines();
                 reload.problems.truncate(PROBLEMS_LOGGED);
-                telemetry.counters.reloads_failed.increment();
-                telemetry.emit(Event::ReloadFailed { problems: reload.problems.clone() });
+                telemetry.reload_failed(reload.problems.clone());
             }
         }
         *last_reload.lock() = Some(reload);
@@ -195,8 +190,12 @@ impl App {
         lifecycle.enter(Phase::Closing);
         let connections_cut = self.workers.stop(shutdown.timeout).await;
         telemetry.emit(Event::Stopped { connections_cut });
-        let (telemetry, config) = (telemetry.clone(), config.load_full());
-        let _ = spawn_blocking(move || telemetry.finish(&config)).await;
+        let admin = self.admin.clone();
+        let finish = move || {
+            admin.tick();
+            admin.shared.telemetry.finish();
+        };
+        let _ = spawn_blocking(finish).await;
     }
 }
 

@@ -20,6 +20,8 @@ mod upstream;
 
 mod record;
 
+mod incidents;
+
 mod telemetry;
 
 #[doc(hidden)]

@@ -3,23 +3,17 @@
 //! A request only bumps atomics and offers to bounded queues. Formatting, writing and exporting
 //! happen on other threads, and what a full queue costs is counted.
 
-mod activity;
-mod commonest;
-mod counters;
-mod edits;
-mod exposition;
 mod fault;
-mod histogram;
 mod items;
-mod limiter;
 mod log;
-mod missing;
+mod metrics;
 mod observation;
 mod outages;
+mod safeguard;
+mod snapshot;
 mod summary;
-mod suspects;
+mod text;
 mod trace;
-mod variants;
 
 use std::io::{self, Write};
 use std::sync::Arc;
@@ -28,40 +22,40 @@ use std::time::Duration;
 use http::StatusCode;
 use parking_lot::Mutex;
 
-pub use activity::{Activity, WINDOW};
-pub use counters::{CallerFault, Closed, Counters, RouteCounters};
-pub use exposition::Format;
 pub use fault::Fault;
 pub use items::Items;
-pub use log::{Event, Log, diagnostics, timestamp};
+pub use log::{Event, diagnostics};
+pub use metrics::{Buckets, CallerFault, Closed, Commonest, Effects, Format, Named, VariantCounts};
 pub use observation::Observation;
+pub use outages::Outage;
+pub use snapshot::{ServiceCounts, Snapshot, UninspectedCounts};
 pub use summary::{Origin, Outcome, Remedy, is_refusal};
-pub use trace::Tracer;
+pub use text::timestamp;
 #[cfg(feature = "fuzzing")]
 pub use trace::propagation::check as check_trace_headers;
-pub use variants::{Effects, VariantCounts, Variants};
 
 use crate::config::Config;
-use commonest::Commonest;
 use fault::Faults;
+use log::Log;
+use metrics::{Counters, Variants};
 use outages::Outages;
 use summary::TreatmentLabel;
+use text::{MAX_TEXT, clipped};
+use trace::Tracer;
 
 /// The longest that a shutdown waits for stdout, and for the collector.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Everything that outlives a reload.
 pub struct Telemetry {
-    pub counters: Counters,
-    pub variants: Variants,
-    pub faults: Faults,
+    counters: Counters,
+    variants: Variants,
+    faults: Faults,
     outages: Mutex<Outages>,
-    pub log: Log,
-    pub tracer: Option<Tracer>,
+    log: Log,
+    tracer: Option<Tracer>,
     /// The paths of the latest second's POSTs that matched no route.
     unmatched_paths: Mutex<Commonest>,
-    /// Never touched by a request.
-    pub activity: Mutex<Activity>,
 }
 
 /// Where log lines go.
@@ -84,8 +78,8 @@ impl Telemetry {
             log,
             tracer,
             unmatched_paths: Mutex::default(),
-            activity: Mutex::default(),
         });
+        telemetry.variants.expect(&config.judge);
         diagnostics::send_to(&telemetry);
         log_writer.spawn(telemetry.clone())?;
         if let Some(exporter) = exporter {
@@ -94,11 +88,33 @@ impl Telemetry {
         Ok(telemetry)
     }
 
-    /// Call once a second: moves the window of recent traffic on, and logs what it reveals.
+    /// Call once a second: writes the lines that a limit has held back.
     pub fn tick(&self, config: &Config) {
         self.log_outages();
         self.variants.all().iter().for_each(|variant| self.log_suspension(variant, config));
-        self.activity.lock().sample(self, !config.judge.routes.is_empty());
+    }
+
+    /// Call it when `new` has taken the place of `old`.
+    pub fn reloaded(&self, old: &Config, new: &Config) {
+        self.variants.expect(&new.judge);
+        self.routes_replaced(old, new);
+        self.counters.reloads_applied.increment();
+        self.emit(Event::Reloaded { mode: new.proxy.mode });
+    }
+
+    pub fn reload_failed(&self, problems: Vec<String>) {
+        self.counters.reloads_failed.increment();
+        self.emit(Event::ReloadFailed { problems });
+    }
+
+    /// Counts a request that has failed through its caller.
+    pub fn caller_failed(&self, fault: CallerFault) {
+        self.counters.caller_errors[fault as usize].increment();
+    }
+
+    /// The paths of the POSTs that have matched no route since the last call.
+    pub fn take_unmatched_paths(&self) -> Commonest {
+        std::mem::take(&mut self.unmatched_paths.lock())
     }
 
     /// Counts a POST that matched no route. Its path matters only where there are routes.
@@ -115,7 +131,7 @@ impl Telemetry {
             CallerFault::HeadTooLarge => StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE,
             _ => StatusCode::BAD_REQUEST,
         };
-        self.counters.caller_errors[fault as usize].increment();
+        self.caller_failed(fault);
         self.refused_unread(status);
     }
 
@@ -132,22 +148,10 @@ impl Telemetry {
 
     /// Flushes spans, then summaries. Call it once no request is left. A sink that is stalled is
     /// given up on.
-    pub fn finish(&self, config: &Config) {
-        self.tick(config);
+    pub fn finish(&self) {
         if let Some(tracer) = &self.tracer {
             tracer.finish(FLUSH_TIMEOUT);
         }
         self.log.finish(FLUSH_TIMEOUT);
-    }
-}
-
-/// The most of a caller's text that a log line or a span holds, in bytes.
-const MAX_TEXT: usize = 256;
-
-/// A caller's text, cut to a bounded size.
-fn clipped(text: &str) -> String {
-    match text.floor_char_boundary(MAX_TEXT) {
-        end if end < text.len() => format!("{}…", &text[..end]),
-        _ => text.to_owned(),
     }
 }

@@ -1,7 +1,6 @@
 //! The data of the status page, as served at `/status.json`.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::time::SystemTime;
 
 use serde::Serialize;
@@ -10,9 +9,10 @@ use strum::VariantArray;
 
 use super::Admin;
 use crate::config::{Config, Exporter, File};
+use crate::incidents::{Incidents, WINDOW};
 use crate::policy::{Anomaly, State, Uninspected};
 use crate::route::Route;
-use crate::telemetry::{Activity, Effects, Fault, RouteCounters, VariantCounts, WINDOW, timestamp};
+use crate::telemetry::{Effects, Snapshot, VariantCounts, timestamp};
 
 const REDACTED: &str = "<redacted>";
 
@@ -29,25 +29,24 @@ pub struct Reload {
 impl Admin {
     pub(super) fn status(&self) -> Value {
         let config = self.shared.config.load();
-        let telemetry = &self.shared.telemetry;
-        let activity = telemetry.activity.lock();
-        let variants = telemetry.variants.all();
+        let incidents = self.incidents.lock();
+        let counts = self.shared.telemetry.snapshot();
+        let variants = &counts.variants;
         let [mut enforced, mut observed] = [Effects::default(); 2];
         let mut rows = Vec::new();
-        for variant in &variants {
+        for variant in variants {
             let effects = variant.effects();
             enforced.add(effects[0]);
             observed.add(effects[1]);
-            rows.extend(row(variant, effects, &config, &activity));
+            rows.extend(row(variant, effects, &config, &incidents));
         }
-        let recent = telemetry.log.recent().into_iter().map(|line| {
+        let recent = counts.recent_anomalies.iter().map(|line| {
             let link = config.tracing.trace_url.as_ref().zip(line.trace_id.as_ref());
             let mut line = json!(line);
             line["trace_url"] = json!(link.map(|(url, id)| url.replace("{trace_id}", id)));
             line
         });
-        let routes = telemetry.counters.routes();
-        let uninspected = Uninspected::VARIANTS.iter().zip(telemetry.counters.uninspected());
+        let uninspected = Uninspected::VARIANTS.iter().zip(counts.all_uninspected());
         json!({
             "version": env!("CARGO_PKG_VERSION"),
             "now": timestamp(SystemTime::now()),
@@ -62,57 +61,55 @@ impl Admin {
             "enforced": enforced,
             "observed": observed,
             "window_seconds": WINDOW.as_secs(),
-            "always_firing": activity.findings(),
-            "judging_nothing": activity.judging_nothing(),
+            "always_firing": incidents.findings(),
+            "judging_nothing": incidents.judging_nothing(),
             "edits_suspended": variants.iter().filter_map(|it| it.suspended_edits(&config)).collect::<Vec<_>>(),
-            "ended": activity.ended(),
-            "history": activity.history(),
-            "unmatched_posts": telemetry.counters.unmatched_posts.get(),
-            "routes": config.judge.routes.iter().map(|route| describe(route, &routes)).collect::<Value>(),
+            "ended": incidents.ended(),
+            "history": incidents.history(),
+            "unmatched_posts": counts.unmatched_posts,
+            "routes": config.judge.routes.iter().map(|route| describe(route, &counts)).collect::<Value>(),
             "config_warnings": config.warnings(),
             "variants": rows,
             "uninspected": without_zeros(uninspected),
             "recent_anomalies": recent.collect::<Value>(),
-            "upstream": self.upstream(&config, &activity),
-            "exporter": self.exporter(),
+            "upstream": upstream(&config, &incidents, &counts),
+            "exporter": exporter(&counts),
             "last_reload": *self.last_reload.lock(),
             "config_since": timestamp(*self.config_since.lock()),
             "config": shown(&config),
         })
     }
-
-    fn upstream(&self, config: &Config, activity: &Activity) -> Value {
-        let mut upstream = json!(activity.service(self.shared.telemetry.outage()));
-        upstream["url"] = config.upstream.url.as_str().into();
-        upstream["last_error"] = self.last_error(&Fault::UPSTREAM).into();
-        upstream
-    }
-
-    fn exporter(&self) -> Value {
-        let health = match self.shared.telemetry.tracer.as_ref().map(|tracer| tracer.last_export())
-        {
-            None => "off",
-            Some(None) => "idle",
-            Some(Some(true)) => "healthy",
-            Some(Some(false)) => "failing",
-        };
-        json!({
-            "health": health,
-            "spans_exported": self.shared.telemetry.counters.spans_exported.get(),
-            "spans_dropped": self.shared.telemetry.counters.spans_dropped.get(),
-            "last_error": self.last_error(&[Fault::Export]),
-        })
-    }
-
-    fn last_error(&self, kinds: &[Fault]) -> Option<Value> {
-        let (time, error) = self.shared.telemetry.faults.latest(kinds)?;
-        Some(json!({"timestamp": timestamp(time), "error": error}))
-    }
 }
 
-fn describe(route: &Route, counters: &[Arc<RouteCounters>]) -> Value {
-    let counters = counters.iter().find(|counters| counters.name == route.name);
-    let counts = counters.into_iter().flat_map(|it| it.uninspected.iter().map(|count| count.get()));
+fn upstream(config: &Config, incidents: &Incidents, counts: &Snapshot) -> Value {
+    let mut upstream = json!(incidents.service(counts.outage.clone()));
+    upstream["url"] = config.upstream.url.as_str().into();
+    upstream["last_error"] = last_error(counts.last_upstream_error.as_ref());
+    upstream
+}
+
+fn exporter(Snapshot { export, .. }: &Snapshot) -> Value {
+    let health = match export.as_ref().map(|export| export.is_accepted) {
+        None => "off",
+        Some(None) => "idle",
+        Some(Some(true)) => "healthy",
+        Some(Some(false)) => "failing",
+    };
+    json!({
+        "health": health,
+        "spans_exported": export.as_ref().map_or(0, |export| export.spans_exported),
+        "spans_dropped": export.as_ref().map_or(0, |export| export.spans_dropped),
+        "last_error": last_error(export.as_ref().and_then(|export| export.last_error.as_ref())),
+    })
+}
+
+fn last_error(latest: Option<&(SystemTime, String)>) -> Value {
+    latest.map(|(time, error)| json!({"timestamp": timestamp(*time), "error": error})).into()
+}
+
+fn describe(route: &Route, counts: &Snapshot) -> Value {
+    let counts =
+        counts.uninspected.iter().filter(|(name, _)| *name == route.name).flat_map(|(_, it)| *it);
     json!({
         "route": route.name,
         "paths": route.paths,
@@ -126,7 +123,7 @@ fn row(
     variant: &VariantCounts,
     [enforced, observed]: [Effects; 2],
     config: &Config,
-    activity: &Activity,
+    incidents: &Incidents,
 ) -> Option<Value> {
     let mut states = BTreeMap::<State, u64>::new();
     for (_, state, _, count) in variant.requests() {
@@ -136,7 +133,7 @@ fn row(
     let route = config.judge.route(variant.route.as_deref()).filter(|_| variant.stands_for_one());
     let rule = route.map(|route| route.rules.find(variant.name()));
     let anomalies = variant.anomalies.iter().map(|tally| tally.total.get());
-    let recent = activity.recent(variant);
+    let recent = incidents.recent(variant);
     let edits = &variant.edits;
     let refusal = edits.latest_refusal().filter(|(at, _)| at.elapsed() < WINDOW);
     Some(json!({

@@ -146,7 +146,7 @@ impl Error {
     pub(super) fn report(&self, exchange: &Exchange) {
         let (telemetry, mut observation) = (exchange.telemetry(), exchange.observation.lock());
         match &self.blame {
-            Blame::Caller(fault) => telemetry.counters.caller_errors[*fault as usize].increment(),
+            Blame::Caller(fault) => telemetry.caller_failed(*fault),
             Blame::Service(fault, cause) | Blame::Overload(fault, cause) => {
                 observation.failed(telemetry, *fault, cause);
             }

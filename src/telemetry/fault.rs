@@ -1,14 +1,11 @@
 //! Failures that an operator has to know of. Each is counted exactly and logged at a limited rate.
 
-use std::error::Error;
-use std::sync::Arc;
 use std::time::SystemTime;
 
 use parking_lot::Mutex;
 use strum::{EnumCount, IntoStaticStr, VariantArray};
 
-use super::limiter::Tally;
-use super::{Event, Telemetry, clipped};
+use super::log::Tally;
 use crate::config::settings;
 
 /// The variant's name is the `reason` in logs and metrics.
@@ -61,7 +58,7 @@ impl Fault {
 pub struct Faults {
     tallies: [Tally; Fault::COUNT],
     /// The latest of each that the limiter let through.
-    latest: Mutex<[Option<(SystemTime, String)>; Fault::COUNT]>,
+    pub(super) latest: Mutex<[Option<(SystemTime, String)>; Fault::COUNT]>,
 }
 
 impl Faults {
@@ -78,40 +75,4 @@ impl Faults {
         let latest = self.latest.lock();
         kinds.iter().filter_map(|&fault| latest[fault as usize].clone()).max()
     }
-}
-
-impl Telemetry {
-    /// Reports a fault that belongs to no request.
-    pub fn fault(&self, fault: Fault, error: &dyn Error) {
-        self.fault_in_trace(fault, error, None, || None);
-    }
-
-    /// `trace_id` is called only if the fault is going to be logged.
-    pub(super) fn fault_in_trace(
-        &self,
-        fault: Fault,
-        error: &dyn Error,
-        route: Option<Arc<str>>,
-        trace_id: impl FnOnce() -> Option<String>,
-    ) {
-        let tally = self.faults.of(fault);
-        tally.total.increment();
-        if !tally.limiter.allows() {
-            return tally.unlogged.increment();
-        }
-        let error = with_causes(error);
-        self.faults.latest.lock()[fault as usize] = Some((SystemTime::now(), error.clone()));
-        self.emit(Event::Fault { fault, error, route, trace_id: trace_id() });
-    }
-}
-
-pub(super) fn with_causes(error: &dyn Error) -> String {
-    let mut text = error.to_string();
-    for cause in std::iter::successors(error.source(), |&cause| cause.source()) {
-        let cause = cause.to_string();
-        if !text.contains(&cause) {
-            text = format!("{text}: {cause}");
-        }
-    }
-    clipped(&text)
 }

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use smallvec::SmallVec;
 
-use super::{VariantCounts, Variants};
+use super::metrics::{VariantCounts, Variants};
 use crate::policy::Treatment;
 use crate::policy::safeguard::{self, Role};
 use crate::route::Inspection;

@@ -3,9 +3,11 @@
 pub mod diagnostics;
 mod event;
 mod format;
+mod limiter;
 mod writer;
 
 use std::collections::VecDeque;
+use std::error::Error;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::mpsc::{self, Receiver, SyncSender, TrySendError};
@@ -14,10 +16,12 @@ use std::time::{Duration, SystemTime};
 use parking_lot::Mutex;
 use strum::EnumCount;
 
-pub use event::{AnomalyLine, Event, timestamp};
+pub(super) use event::RefusedLine;
+pub use event::{AnomalyLine, Event, SuspendedEdits};
+pub(super) use limiter::{Limiter, Tally};
 
-use super::limiter::Limiter;
-use super::{Output, Telemetry, VariantCounts};
+use super::text::with_causes;
+use super::{Fault, Output, Telemetry, VariantCounts};
 use crate::config::settings;
 use crate::net::Permits;
 use crate::policy::Anomaly;
@@ -81,7 +85,7 @@ impl Log {
     }
 
     /// Queues an event, or hands it back. It never waits.
-    pub(super) fn offer(&self, event: Event) -> Result<(), Event> {
+    fn offer(&self, event: Event) -> Result<(), Event> {
         match self.queue.try_send(Message::Event(SystemTime::now(), event)) {
             Err(TrySendError::Full(Message::Event(_, event)))
             | Err(TrySendError::Disconnected(Message::Event(_, event))) => Err(event),
@@ -110,6 +114,16 @@ impl Telemetry {
         }
     }
 
+    /// As [`Telemetry::emit`], for a line that its writer can keep. Says whether the log took it.
+    pub fn offer(&self, event: Event) -> bool {
+        self.log.offer(event).is_ok()
+    }
+
+    /// Counts lines that their writer had no room to keep.
+    pub fn lines_dropped(&self, count: u64) {
+        self.counters.log_lines_dropped.add(count);
+    }
+
     /// Counts an anomaly. `line` is called only if the limits let it be logged.
     pub(super) fn anomaly(
         &self,
@@ -128,6 +142,29 @@ impl Telemetry {
         recent.push_front(line.clone());
         drop(recent);
         self.emit(Event::Anomaly(line, variant.clone()));
+    }
+
+    /// Reports a fault that belongs to no request.
+    pub fn fault(&self, fault: Fault, error: &dyn Error) {
+        self.fault_in_trace(fault, error, None, || None);
+    }
+
+    /// `trace_id` is called only if the fault is going to be logged.
+    pub(super) fn fault_in_trace(
+        &self,
+        fault: Fault,
+        error: &dyn Error,
+        route: Option<Arc<str>>,
+        trace_id: impl FnOnce() -> Option<String>,
+    ) {
+        let tally = self.faults.of(fault);
+        tally.total.increment();
+        if !tally.limiter.allows() {
+            return tally.unlogged.increment();
+        }
+        let error = with_causes(error);
+        self.faults.latest.lock()[fault as usize] = Some((SystemTime::now(), error.clone()));
+        self.emit(Event::Fault { fault, error, route, trace_id: trace_id() });
     }
 
     /// Logs a `tracing` event. `line` is called only if the limits let it be logged.

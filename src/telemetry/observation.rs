@@ -11,11 +11,10 @@ use compact_str::CompactString;
 use http::request::Parts;
 use http::{HeaderMap, Method, StatusCode, Version};
 
-use super::counters::RouteCounters;
 use super::log::AnomalyLine;
+use super::metrics::{NONE, RouteCounters};
 use super::summary::{Outcome, RefusedEdit, Remedy, Summary, is_refusal};
 use super::trace::{Context, Record, Subject};
-use super::variants::NONE;
 use super::{CallerFault, Fault, Items, Origin, Telemetry, clipped, timestamp};
 use crate::config::{Config, Mode};
 use crate::policy::safeguard::Report;
@@ -168,7 +167,7 @@ impl Observation {
     /// Call it once, when nothing more will happen to the request.
     pub fn end(&mut self, telemetry: &Telemetry, config: &Arc<Config>, peer: IpAddr) {
         if self.summary.answered.is_none() {
-            telemetry.counters.caller_errors[CallerFault::Left as usize].increment();
+            telemetry.caller_failed(CallerFault::Left);
             telemetry.counters.posts.abandoned.add(self.is_a_forwarded_post().into());
             self.items.count_edits(self.summary.resent().is_some());
             self.tell_the_safeguard(telemetry, config);

@@ -4,18 +4,18 @@
 use std::error::Error;
 use std::time::{Duration, SystemTime};
 
-use super::fault::with_causes;
-use super::limiter::Limiter;
+use super::log::Limiter;
+use super::text::with_causes;
 use super::{Event, Telemetry};
 use crate::config::settings;
 
 #[derive(Debug, Clone)]
 pub struct Outage {
-    pub(super) began: SystemTime,
+    pub began: SystemTime,
     /// Why the latest attempt to connect failed.
-    pub(super) error: String,
+    pub error: String,
     /// The service has not accepted yet, which is usual while a pod starts.
-    pub(super) is_first: bool,
+    pub is_first: bool,
 }
 
 pub(super) struct Outages {
@@ -96,7 +96,7 @@ impl Telemetry {
         self.outages.lock().due().into_iter().for_each(|event| self.emit(event));
     }
 
-    pub fn outage(&self) -> Option<Outage> {
+    pub(super) fn outage(&self) -> Option<Outage> {
         self.outages.lock().current.clone()
     }
 }

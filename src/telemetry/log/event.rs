@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -11,15 +11,9 @@ use tracing::Level;
 use super::format::Line;
 use crate::config::Mode;
 use crate::net::Permit;
+use crate::policy::safeguard::Evidence;
 use crate::policy::{Anomaly, State, Treatment};
-use crate::telemetry::activity::{EndedFinding, Finding, JudgingNothing};
-use crate::telemetry::edits::{RefusedLine, SuspendedEdits};
 use crate::telemetry::{Fault, VariantCounts};
-
-/// RFC 3339, in UTC.
-pub fn timestamp(time: SystemTime) -> String {
-    humantime::format_rfc3339_millis(time.max(SystemTime::UNIX_EPOCH)).to_string()
-}
 
 /// One anomaly of one request. The caller's text in it is clipped.
 #[derive(Debug, Serialize)]
@@ -45,6 +39,29 @@ pub struct AnomalyLine {
     pub trace_id: Option<String>,
 }
 
+#[derive(Debug, Serialize)]
+pub struct RefusedLine {
+    pub route: Option<Arc<str>>,
+    pub variant: String,
+    pub status: u16,
+    /// The original was sent, and accepted.
+    pub resent: bool,
+    /// The refusals since the previous line.
+    pub suppressed: u64,
+    pub trace_id: Option<String>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct SuspendedEdits {
+    pub route: Option<Arc<str>>,
+    pub variant: String,
+    #[serde(flatten)]
+    pub evidence: Evidence,
+    pub since: String,
+    pub next_try: String,
+    pub advice: &'static str,
+}
+
 pub enum Event {
     Started {
         listen: SocketAddr,
@@ -63,9 +80,10 @@ pub enum Event {
         variant: String,
         suppressed: u64,
     },
-    AlwaysFiring(Box<Finding>),
-    AlwaysFiringEnded(Box<EndedFinding>),
-    JudgingNothing(Box<JudgingNothing>),
+    /// The fields of these three are those of their finding in `incidents`.
+    AlwaysFiring(Value),
+    AlwaysFiringEnded(Value),
+    JudgingNothing(Value),
     Fault {
         fault: Fault,
         error: String,
@@ -147,11 +165,11 @@ impl Event {
                 "anomaly_summary",
                 json!({"kind": kind, "route": route, "variant": variant, "suppressed": suppressed}),
             ),
-            Self::AlwaysFiring(finding) => (Level::WARN, "always_firing", json!(finding)),
+            Self::AlwaysFiring(finding) => (Level::WARN, "always_firing", finding.clone()),
             Self::AlwaysFiringEnded(finding) => {
-                (Level::INFO, "always_firing_ended", json!(finding))
+                (Level::INFO, "always_firing_ended", finding.clone())
             }
-            Self::JudgingNothing(finding) => (Level::WARN, "judging_nothing", json!(finding)),
+            Self::JudgingNothing(finding) => (Level::WARN, "judging_nothing", finding.clone()),
             Self::Fault { fault, error, route, trace_id } => (
                 Level::ERROR,
                 fault.event(),

@@ -6,7 +6,7 @@ use std::time::SystemTime;
 use serde_json::{Map, Value};
 use tracing::Level;
 
-use super::timestamp;
+use crate::telemetry::timestamp;
 
 /// What a line says, but for its time.
 #[derive(Clone)]

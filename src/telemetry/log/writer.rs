@@ -14,12 +14,11 @@ use indexmap::IndexMap;
 use strum::VariantArray;
 
 use super::format::LineFormat;
-use super::{Event, Message};
+use super::{Event, Message, Tally};
 use crate::config::file::LogFormat;
 use crate::config::settings;
 use crate::policy::Anomaly;
-use crate::telemetry::limiter::Tally;
-use crate::telemetry::variants::OTHER;
+use crate::telemetry::metrics::OTHER;
 use crate::telemetry::{Fault, Output, Telemetry};
 
 /// Variants that a kind's summary names. The rest are added up under their route's `_other`.

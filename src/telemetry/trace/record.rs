@@ -15,8 +15,8 @@ use opentelemetry_sdk::trace::{SpanData, SpanEvents};
 use super::context::Identity;
 use super::subject::Subject;
 use crate::config::{Address, Config};
+use crate::telemetry::metrics::NONE;
 use crate::telemetry::summary::Summary;
-use crate::telemetry::variants::NONE;
 use crate::telemetry::{Fault, Origin, clipped};
 
 const KNOWN_METHODS: [&str; 9] =

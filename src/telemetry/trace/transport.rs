@@ -24,7 +24,7 @@ use rustls::RootCertStore;
 use crate::config::file::{Compression, OtlpProtocol};
 use crate::config::{Exporter, Stamp};
 use crate::protocol::Framing;
-use crate::telemetry::fault::with_causes;
+use crate::telemetry::text::with_causes;
 
 const GRPC_METHOD: &str = "/opentelemetry.proto.collector.trace.v1.TraceService/Export";
 const MAX_ANSWER_BYTES: usize = 1 << 20;

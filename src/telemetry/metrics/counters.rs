@@ -2,34 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use parking_lot::RwLock;
 use strum::{EnumCount, IntoStaticStr, VariantArray};
 
-use super::summary::{Origin, Outcome, TreatmentLabel};
+use super::Count;
 use crate::policy::Uninspected;
-
-#[derive(Debug, Default)]
-pub struct Count(AtomicU64);
-
-impl Count {
-    pub fn add(&self, amount: u64) {
-        self.0.fetch_add(amount, Relaxed);
-    }
-
-    pub fn increment(&self) {
-        self.add(1);
-    }
-
-    pub fn get(&self) -> u64 {
-        self.0.load(Relaxed)
-    }
-
-    pub(super) fn take(&self) -> u64 {
-        self.0.swap(0, Relaxed)
-    }
-}
+use crate::telemetry::summary::{Origin, Outcome, TreatmentLabel};
 
 /// A request that failed through its caller. These are counted and never logged.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, EnumCount, IntoStaticStr, VariantArray)]
@@ -55,11 +34,11 @@ pub enum Closed {
 
 /// What became of the POSTs that went to the service. Those in none of the last three still wait.
 #[derive(Debug, Default)]
-pub(super) struct Posts {
-    pub(super) forwarded: Count,
-    pub(super) answered: Count,
-    pub(super) failed: Count,
-    pub(super) abandoned: Count,
+pub(in crate::telemetry) struct Posts {
+    pub(in crate::telemetry) forwarded: Count,
+    pub(in crate::telemetry) answered: Count,
+    pub(in crate::telemetry) failed: Count,
+    pub(in crate::telemetry) abandoned: Count,
 }
 
 #[derive(Debug, Default)]
@@ -78,9 +57,9 @@ pub struct Counters {
     pub unnamed: Arc<RouteCounters>,
     named: RwLock<BTreeMap<Arc<str>, Arc<RouteCounters>>>,
     pub caller_errors: [Count; CallerFault::COUNT],
-    pub(super) connections_closed: [Count; Closed::COUNT],
+    pub(in crate::telemetry) connections_closed: [Count; Closed::COUNT],
     pub unmatched_posts: Count,
-    pub(super) posts: Posts,
+    pub(in crate::telemetry) posts: Posts,
     pub reloads_applied: Count,
     pub reloads_failed: Count,
     pub log_lines_dropped: Count,
@@ -89,7 +68,7 @@ pub struct Counters {
 }
 
 impl Counters {
-    pub(super) fn of_route(&self, name: &Arc<str>) -> Arc<RouteCounters> {
+    pub(in crate::telemetry) fn of_route(&self, name: &Arc<str>) -> Arc<RouteCounters> {
         if let Some(counters) = self.named.read().get(name) {
             return counters.clone();
         }
@@ -99,12 +78,6 @@ impl Counters {
         }
         let new = || RouteCounters { name: Some(name.clone()), ..Default::default() }.into();
         named.entry(name.clone()).or_insert_with(new).clone()
-    }
-
-    /// By reason, over all routes.
-    pub fn uninspected(&self) -> [u64; Uninspected::COUNT] {
-        let routes = self.routes();
-        std::array::from_fn(|reason| routes.iter().map(|it| it.uninspected[reason].get()).sum())
     }
 
     /// The unnamed ones first.
@@ -127,12 +100,16 @@ impl Default for Responses {
 }
 
 impl Responses {
-    pub(super) fn count(&self, Outcome { status, origin }: Outcome, treatment: TreatmentLabel) {
+    pub(in crate::telemetry) fn count(
+        &self,
+        Outcome { status, origin }: Outcome,
+        treatment: TreatmentLabel,
+    ) {
         self.0[usize::from(status.as_u16()) - 100][treatment as usize][origin as usize].increment();
     }
 
     /// Every combination that has occurred.
-    pub(super) fn seen(&self) -> Vec<(u16, &'static str, Origin, u64)> {
+    pub(in crate::telemetry) fn seen(&self) -> Vec<(u16, &'static str, Origin, u64)> {
         let mut seen = Vec::new();
         for (status, by_treatment) in (100..).zip(&self.0) {
             for (treatment, by_origin) in

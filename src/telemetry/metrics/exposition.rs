@@ -5,16 +5,17 @@ use std::fmt;
 use std::sync::Arc;
 
 use prometheus_client::collector::Collector;
-use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet, text};
+use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet, prometheus_text, text};
 use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
 use strum::VariantArray;
 
 use super::histogram::Buckets;
-use super::{CallerFault, Closed, Fault, Telemetry, VariantCounts};
+use super::{CallerFault, Closed, VariantCounts};
 use crate::config::Config;
 use crate::policy::{Anomalies, Anomaly, Uninspected};
 use crate::route::Judge;
+use crate::telemetry::{Fault, Telemetry};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Format {
@@ -49,11 +50,12 @@ impl Telemetry {
         let mut registry = Registry::with_prefix("sordino");
         registry.register_collector(Box::new(scrape));
         let mut page = String::new();
-        text::encode(&mut page, &registry).expect("writing to a string cannot fail");
-        match format {
-            Format::OpenMetrics => page,
-            Format::Prometheus => as_prometheus_text(&page),
-        }
+        let written = match format {
+            Format::OpenMetrics => text::encode(&mut page, &registry),
+            Format::Prometheus => prometheus_text::encode(&mut page, &registry),
+        };
+        written.expect("writing to a string cannot fail");
+        page
     }
 
     fn scrape_variants(&self, judge: &Judge, scrape: &mut Scrape) {
@@ -311,23 +313,4 @@ impl Collector for Scrape {
         }
         Ok(())
     }
-}
-
-/// In Prometheus's own format a counter is described under its name with `_total`, and there is
-/// no end mark. prometheus-client writes only OpenMetrics.
-fn as_prometheus_text(open_metrics: &str) -> String {
-    let mut page = String::with_capacity(open_metrics.len());
-    let mut lines = open_metrics.split_inclusive('\n').peekable();
-    while let Some(line) = lines.next() {
-        let counter = (lines.peek())
-            .and_then(|next| next.strip_prefix("# TYPE ")?.strip_suffix(" counter\n"));
-        if let Some(name) = counter {
-            page.push_str(&line.replacen(name, &format!("{name}_total"), 1));
-            page.push_str(&format!("# TYPE {name}_total counter\n"));
-            lines.next();
-        } else if line != "# EOF\n" {
-            page.push_str(line);
-        }
-    }
-    page
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::counters::Count;
+use super::Count;
 
 /// Upper bounds, in microseconds. One more bucket holds the rest.
 const BOUNDS: [u64; 26] = [
@@ -18,7 +18,7 @@ pub struct Histogram {
 }
 
 impl Histogram {
-    pub(super) fn observe(&self, latency: Duration) {
+    pub fn observe(&self, latency: Duration) {
         let micros = latency.as_secs() * 1_000_000 + u64::from(latency.subsec_micros());
         self.buckets[BOUNDS.iter().take_while(|&&bound| bound < micros).count()].increment();
         self.micros.add(micros);
@@ -28,7 +28,7 @@ impl Histogram {
         Buckets(self.buckets.each_ref().map(Count::get))
     }
 
-    pub(super) fn seconds(&self) -> f64 {
+    pub fn seconds(&self) -> f64 {
         self.micros.get() as f64 / 1e6
     }
 }
@@ -38,16 +38,16 @@ impl Histogram {
 pub struct Buckets([u64; BOUNDS.len() + 1]);
 
 impl Buckets {
-    pub(super) fn count(&self) -> u64 {
+    pub fn count(&self) -> u64 {
         self.0.iter().sum()
     }
 
-    pub(super) fn since(&self, earlier: &Self) -> Self {
+    pub fn since(&self, earlier: &Self) -> Self {
         Self(std::array::from_fn(|bucket| self.0[bucket] - earlier.0[bucket]))
     }
 
     /// Each count after its bound in seconds. The last bound is infinite.
-    pub(super) fn with_bounds(&self) -> Vec<(f64, u64)> {
+    pub fn with_bounds(&self) -> Vec<(f64, u64)> {
         let bounds = BOUNDS.iter().map(|&micros| micros as f64 / 1e6).chain([f64::INFINITY]);
         bounds.zip(self.0).collect()
     }

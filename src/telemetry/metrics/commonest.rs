@@ -19,7 +19,7 @@ pub struct Counted {
 }
 
 impl Commonest {
-    pub(super) fn add(&mut self, name: &str, count: u64) {
+    pub fn add(&mut self, name: &str, count: u64) {
         let name = &name[..name.floor_char_boundary(MAX_NAME_BYTES)];
         if let Some(known) = self.0.iter_mut().find(|known| known.name == name) {
             known.count += count;
@@ -33,12 +33,12 @@ impl Commonest {
         }
     }
 
-    pub(super) fn merge(&mut self, other: &Self) {
+    pub fn merge(&mut self, other: &Self) {
         other.0.iter().for_each(|it| self.add(&it.name, it.count));
     }
 
     /// Largest first.
-    pub(super) fn top(&self) -> Vec<Counted> {
+    pub fn top(&self) -> Vec<Counted> {
         let mut top = self.0.clone();
         top.sort_by_key(|it| std::cmp::Reverse(it.count));
         top.truncate(SHOWN);

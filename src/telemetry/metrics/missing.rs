@@ -8,8 +8,8 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use hashbrown::{Equivalent, HashMap, HashSet};
 use parking_lot::RwLock;
 
-use super::counters::Count;
-use super::variants::{NONE, OTHER, VariantCounts, fits_a_label};
+use super::Count;
+use super::labels::{NONE, OTHER, fits_a_label};
 use crate::config::settings;
 use crate::policy::{Policy, Verdict};
 
@@ -32,7 +32,7 @@ impl Equivalent<Key<Arc<str>>> for Key<&str> {
 
 /// What is left of the caps that all variants share.
 #[derive(Debug)]
-pub(super) struct MissingBudget {
+pub(in crate::telemetry) struct MissingBudget {
     segments: RwLock<HashSet<String>>,
     max_segments: usize,
     /// Unknown variants have a tenth to themselves, and so cannot use up the rest.
@@ -42,7 +42,7 @@ pub(super) struct MissingBudget {
 }
 
 impl MissingBudget {
-    pub(super) fn new(metrics: &settings::Metrics) -> Self {
+    pub(in crate::telemetry) fn new(metrics: &settings::Metrics) -> Self {
         let unknown = metrics.max_series / 10;
         Self {
             segments: RwLock::default(),
@@ -79,15 +79,15 @@ fn take(left: &AtomicUsize, amount: usize) -> bool {
 
 /// The counts of one variant.
 #[derive(Debug, Default)]
-pub(super) struct MissingCounts(RwLock<HashMap<Key<Arc<str>>, Count>>);
+pub(in crate::telemetry) struct MissingCounts(RwLock<HashMap<Key<Arc<str>>, Count>>);
 
 impl MissingCounts {
-    /// `other` gives the variant `_other`, which takes what is past every cap.
-    pub(super) fn count(
+    /// `other` gives those of the variant `_other`, which takes what is past every cap.
+    pub(in crate::telemetry) fn count(
         &self,
         verdict: &Verdict<'_>,
         budget: &MissingBudget,
-        other: impl Fn() -> Arc<VariantCounts>,
+        other: impl Fn() -> Arc<Self>,
     ) {
         if verdict.missing.is_empty() {
             return;
@@ -115,8 +115,8 @@ impl MissingCounts {
             }
             if take(&budget.series_without_segment, 1) {
                 self.add(key);
-            } else if !other().missing.add_to_existing(key) {
-                other().missing.add(key);
+            } else if !other().add_to_existing(key) {
+                other().add(key);
             }
         }
     }
@@ -131,7 +131,7 @@ impl MissingCounts {
     }
 
     /// By segment, action and `expected`.
-    pub(super) fn by_action(&self) -> BTreeMap<(Arc<str>, String, bool), u64> {
+    pub(in crate::telemetry) fn by_action(&self) -> BTreeMap<(Arc<str>, String, bool), u64> {
         let counts: Vec<_> = self.0.read().iter().map(|(key, n)| (key.clone(), n.get())).collect();
         let mut expanded = BTreeMap::new();
         for (Key { segment, actions, expected }, count) in counts {

@@ -5,8 +5,7 @@ use std::time::{Duration, SystemTime};
 use serde::Serialize;
 
 use super::{Samples, Tick, WINDOW};
-use crate::telemetry::outages::Outage;
-use crate::telemetry::{Fault, Origin, Telemetry, timestamp};
+use crate::telemetry::{Outage, ServiceCounts, Snapshot, timestamp};
 
 /// The service hangs if it answers no POST for this long while one waits, or several give up.
 const HANG_SECONDS: u64 = 5;
@@ -36,62 +35,29 @@ pub struct ServiceHealth {
     down: Option<String>,
 }
 
-#[derive(Debug, Clone, Copy, Default)]
-pub(super) struct Totals {
-    responses: u64,
-    server_errors: u64,
-    errors: u64,
-    posts_answered: u64,
-    posts_abandoned: u64,
-    posts_waiting: u64,
-    /// It refuses connections, after it had accepted them.
-    has_gone: bool,
-}
-
-impl Totals {
-    pub(super) fn of(telemetry: &Telemetry) -> Self {
-        let routes = telemetry.counters.routes();
-        let mut responses: Vec<_> =
-            routes.iter().flat_map(|route| route.responses.seen()).collect();
-        responses.retain(|(.., origin, _)| *origin == Origin::Service);
-        let from = |least| responses.iter().filter(|it| it.0 >= least).map(|it| it.3).sum();
-        let posts = &telemetry.counters.posts;
-        let [answered, failed, abandoned] =
-            [&posts.answered, &posts.failed, &posts.abandoned].map(|it| it.get());
-        Self {
-            responses: from(0),
-            server_errors: from(500),
-            errors: Fault::UPSTREAM.iter().map(|&it| telemetry.faults.of(it).total.get()).sum(),
-            posts_answered: answered,
-            posts_abandoned: abandoned,
-            posts_waiting: posts.forwarded.get().saturating_sub(answered + failed + abandoned),
-            has_gone: telemetry.outage().is_some_and(|outage| !outage.is_first),
-        }
-    }
-
-    fn failures(&self) -> u64 {
-        self.server_errors + self.errors
-    }
+fn failures(counts: &ServiceCounts) -> u64 {
+    counts.server_errors + counts.errors
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Watch {
-    samples: Samples<Totals>,
+pub(super) struct Tracker {
+    samples: Samples<ServiceCounts>,
     /// The first and the last moment of the failures that the window has been seeing.
     trouble: Option<(SystemTime, SystemTime)>,
     has_been_failing: bool,
 }
 
-impl Watch {
+impl Tracker {
     /// Gives the start and the end of a failure that has ended.
     pub(super) fn sample(
         &mut self,
         tick: Tick,
-        totals: Totals,
+        counts: &Snapshot,
     ) -> Option<(SystemTime, SystemTime)> {
-        self.samples.push(totals);
+        self.samples.push(counts.service);
         let (before, now) = (self.samples.ago(1), self.samples.ago(0));
-        let has_gone = now.has_gone;
+        // It refuses connections, after it had accepted them.
+        let has_gone = counts.outage.as_ref().is_some_and(|outage| !outage.is_first);
         let is_bad = has_gone || Self::mostly_fails(before, now);
         if is_bad || self.hangs() {
             let began =
@@ -108,12 +74,12 @@ impl Watch {
     }
 
     pub(super) fn new_failures(&self) -> u64 {
-        self.samples.ago(0).failures() - self.samples.ago(1).failures()
+        failures(self.samples.ago(0)) - failures(self.samples.ago(1))
     }
 
-    fn mostly_fails(then: &Totals, now: &Totals) -> bool {
+    fn mostly_fails(then: &ServiceCounts, now: &ServiceCounts) -> bool {
         let exchanges = now.responses + now.errors - then.responses - then.errors;
-        (now.failures() - then.failures()) * 2 > exchanges
+        (failures(now) - failures(then)) * 2 > exchanges
     }
 
     fn hangs(&self) -> bool {

@@ -1,98 +1,20 @@
-//! What became of one variant's edits, and the lines that the safeguard writes about them.
+//! Tells what the safeguard does, and tells the safeguard when a route or the service is new.
 
-use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
-use parking_lot::Mutex;
-use serde::Serialize;
-
-use super::counters::Count;
-use super::limiter::Limiter;
+use super::log::{RefusedLine, SuspendedEdits};
+use super::metrics::Edits;
 use super::summary::{RefusedEdit, Remedy};
 use super::{Event, Telemetry, VariantCounts, timestamp};
-use crate::config::{Config, Mode, settings};
+use crate::config::{Config, Mode};
 use crate::policy::Rules;
-use crate::policy::safeguard::{Evidence, Safeguard, Suspension};
+use crate::policy::safeguard::Suspension;
 
 const ADVICE: &str = "The guard's cost is back, since these requests now reach the service as they \
     came. The service has probably changed: an action is retired, its schema is stricter, or bodies \
     are signed. Take a sample with `sordino record`, and `sordino replay --against` shows the \
     service's own answer to the edit. Then mend the actions, the prior or signature_headers. Edits \
     resume by themselves.";
-
-#[derive(Debug)]
-pub struct Edits {
-    pub safeguard: Safeguard,
-    /// Items whose edit stood.
-    pub(super) filled: Count,
-    pub(super) stripped: Count,
-    /// Items that trip the guard after all, because their edit was withheld or taken back.
-    pub(super) left_noisy: Count,
-    /// Originals that were sent after a refused edit.
-    pub resent_accepted: Count,
-    pub resent_refused: Count,
-    lines: Mutex<Lines>,
-}
-
-#[derive(Debug)]
-struct Lines {
-    limiter: Limiter,
-    /// The refusals that the edit may be to blame for, and how many of them lines have told of.
-    refusals: u64,
-    refusals_logged: u64,
-    latest_refusal: Option<(Instant, u16)>,
-    /// When the suspension began that the log last told of, until it has told of its end.
-    suspended_since: Option<Instant>,
-}
-
-impl Edits {
-    pub(super) fn new(log: &settings::Log) -> Self {
-        let lines = Lines {
-            limiter: Limiter::new(log.burst, log.interval),
-            refusals: 0,
-            refusals_logged: 0,
-            latest_refusal: None,
-            suspended_since: None,
-        };
-        Self {
-            safeguard: Safeguard::default(),
-            filled: Count::default(),
-            stripped: Count::default(),
-            left_noisy: Count::default(),
-            resent_accepted: Count::default(),
-            resent_refused: Count::default(),
-            lines: lines.into(),
-        }
-    }
-
-    /// The time and the status of the latest refusal that the edit may be to blame for.
-    pub fn latest_refusal(&self) -> Option<(Instant, u16)> {
-        self.lines.lock().latest_refusal
-    }
-}
-
-#[derive(Debug, Serialize)]
-pub struct RefusedLine {
-    route: Option<Arc<str>>,
-    variant: String,
-    status: u16,
-    /// The original was sent, and accepted.
-    resent: bool,
-    /// The refusals since the previous line.
-    suppressed: u64,
-    trace_id: Option<String>,
-}
-
-#[derive(Debug, Serialize)]
-pub struct SuspendedEdits {
-    route: Option<Arc<str>>,
-    variant: String,
-    #[serde(flatten)]
-    evidence: Evidence,
-    since: String,
-    next_try: String,
-    advice: &'static str,
-}
 
 impl SuspendedEdits {
     fn of(variant: &VariantCounts, suspension: &Suspension) -> Self {
@@ -189,7 +111,7 @@ impl Telemetry {
     }
 
     /// Has an edit tried at once for each suspended variant of a route that `new` changes.
-    pub fn routes_replaced(&self, old: &Config, new: &Config) {
+    pub(super) fn routes_replaced(&self, old: &Config, new: &Config) {
         let variants = self.variants.all();
         for of_route in variants.chunk_by(|a, b| a.route == b.route) {
             if !new.edits_as(old, of_route[0].route.as_deref()) {

@@ -1,12 +1,14 @@
-//! Recent traffic, sampled once a second, and the incidents that it shows.
+//! Turns the counts, sampled once a second, into findings.
 //!
-//! No request touches any of this. The logic is given the time, so its tests never sleep.
+//! No request touches any of this. It does no I/O and is given the time, so its tests never sleep.
 
 mod causes;
 mod firing;
 mod judging;
 mod service;
 mod spell;
+#[cfg(test)]
+mod tests;
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, VecDeque};
@@ -14,13 +16,13 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use serde::Serialize;
+use serde_json::json;
 
 pub use firing::{EndedFinding, Finding, Recent};
 pub use judging::JudgingNothing;
 pub use service::ServiceHealth;
 
-use super::outages::Outage;
-use super::{Event, Telemetry, VariantCounts, timestamp};
+use crate::telemetry::{Commonest, Event, Outage, Snapshot, VariantCounts, timestamp};
 use firing::Track;
 
 /// How far back the figures look.
@@ -92,53 +94,58 @@ pub enum Ended {
 type Key = (Option<Arc<str>>, String);
 
 #[derive(Debug)]
-pub struct Activity {
+pub struct Incidents {
     tick: Tick,
     tracks: BTreeMap<Key, Track>,
-    service: service::Watch,
-    judging: judging::Watch,
+    service: service::Tracker,
+    judging: judging::Tracker,
     history: VecDeque<Second>,
     /// Newest first.
     ended: VecDeque<Ended>,
     unlogged_ends: VecDeque<EndedFinding>,
+    /// Ends for which that queue had no room.
+    lines_dropped: u64,
 }
 
-impl Default for Activity {
-    fn default() -> Self {
-        let now = SystemTime::now();
+impl Incidents {
+    pub fn new(now: SystemTime) -> Self {
         Self {
             tick: Tick { number: 0, start: now, end: now },
             tracks: BTreeMap::new(),
-            service: service::Watch::default(),
-            judging: judging::Watch::default(),
+            service: service::Tracker::default(),
+            judging: judging::Tracker::default(),
             history: VecDeque::new(),
             ended: VecDeque::new(),
             unlogged_ends: VecDeque::new(),
+            lines_dropped: 0,
         }
     }
-}
 
-impl Activity {
-    pub(super) fn sample(&mut self, telemetry: &Telemetry, has_routes: bool) {
-        let tick =
-            Tick { number: self.tick.number + 1, start: self.tick.end, end: SystemTime::now() };
+    /// `paths` are those of the POSTs that have matched no route since the last sample.
+    pub fn sample(
+        &mut self,
+        counts: &Snapshot,
+        paths: Commonest,
+        has_routes: bool,
+        now: SystemTime,
+    ) {
+        let tick = Tick { number: self.tick.number + 1, start: self.tick.end, end: now };
         self.tick = tick;
         let (mut requests, mut anomalies, mut findings) = (0, 0, Vec::new());
-        for variant in telemetry.variants.all() {
-            let track = self.tracks.entry(key(&variant)).or_insert_with(|| Track::new(variant));
+        for variant in &counts.variants {
+            let track =
+                self.tracks.entry(key(variant)).or_insert_with(|| Track::new(variant.clone()));
             let (new_requests, new_anomalies) = track.sample(tick, &mut findings);
             (requests, anomalies) = (requests + new_requests, anomalies + new_anomalies);
         }
         for finding in findings {
-            self.end_finding(finding, telemetry);
+            self.end_finding(finding);
         }
         let spell = |(began, ended)| (timestamp(began), timestamp(ended));
-        if let Some((began, ended)) =
-            self.service.sample(tick, service::Totals::of(telemetry)).map(spell)
-        {
+        if let Some((began, ended)) = self.service.sample(tick, counts).map(spell) {
             self.remember(Ended::Upstream { began, ended });
         }
-        let posts = judging::Posts::take(telemetry, requests);
+        let posts = judging::Posts::of(counts, requests, paths);
         if let Some((began, ended)) = self.judging.sample(tick, posts, has_routes).map(spell) {
             self.remember(Ended::JudgingNothing { began, ended });
         }
@@ -149,13 +156,12 @@ impl Activity {
         let (uninspected, failures) =
             (self.judging.newly_uninspected(), self.service.new_failures());
         self.history.push_back(Second { requests, anomalies, uninspected, failures });
-        self.log(telemetry);
     }
 
-    fn end_finding(&mut self, finding: EndedFinding, telemetry: &Telemetry) {
+    fn end_finding(&mut self, finding: EndedFinding) {
         match self.unlogged_ends.len() {
             _ if !finding.was_logged => {}
-            MAX_UNLOGGED => telemetry.counters.log_lines_dropped.increment(),
+            MAX_UNLOGGED => self.lines_dropped += 1,
             _ => self.unlogged_ends.push_back(finding.clone()),
         }
         self.remember(Ended::AlwaysFiring(finding));
@@ -176,15 +182,18 @@ impl Activity {
 
     /// One start and one end a second at most. The others wait their turn, the worst first, so
     /// that junk variants cannot hold up the news of an outage.
-    fn log(&mut self, telemetry: &Telemetry) {
-        let offer = |event| telemetry.log.offer(event).is_ok();
-        self.unlogged_ends.pop_front_if(|it| offer(Event::AlwaysFiringEnded(it.clone().into())));
+    ///
+    /// Call it after each sample. `offer` says whether the log took a line. Gives the number of lines
+    /// that could not wait.
+    pub fn log(&mut self, mut offer: impl FnMut(Event) -> bool) -> u64 {
+        self.unlogged_ends.pop_front_if(|it| offer(Event::AlwaysFiringEnded(json!(it))));
         let waiting =
             self.tracks.values_mut().filter_map(|track| Some((track.worst_unlogged()?, track)));
         if let Some((kind, track)) = waiting.min_by_key(|(kind, _)| causes::mildness(*kind)) {
-            track.log(kind, self.tick, |finding| offer(Event::AlwaysFiring(finding.into())));
+            track.log(kind, self.tick, |finding| offer(Event::AlwaysFiring(json!(finding))));
         }
-        self.judging.log(|finding| offer(Event::JudgingNothing(finding.into())));
+        self.judging.log(|finding| offer(Event::JudgingNothing(json!(finding))));
+        std::mem::take(&mut self.lines_dropped)
     }
 
     /// The worst first.

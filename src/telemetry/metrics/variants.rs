@@ -7,29 +7,19 @@ use parking_lot::RwLock;
 use serde::Serialize;
 use strum::{EnumCount, VariantArray};
 
-use super::counters::Count;
+use super::Count;
 use super::edits::Edits;
 use super::histogram::Histogram;
-use super::limiter::Tally;
+use super::labels::{NONE, OTHER, fits_a_label};
 use super::missing::{MissingBudget, MissingCounts};
 use super::suspects::Suspects;
 use crate::config::settings;
 use crate::policy::{Anomaly, Application, Policy, Rule, State, Treatment, Verdict};
 use crate::route::Judge;
+use crate::telemetry::log::Tally;
 
-/// The label of a value that is absent.
-pub(super) const NONE: &str = "_none";
-/// The label of a value that is past a cap.
-pub(super) const OTHER: &str = "_other";
-
-const MAX_LABEL_BYTES: usize = 128;
 /// Over all routes, rules and all reloads.
 const MAX_VARIANTS: usize = 4096;
-
-/// Whether a caller's text may become a label value.
-pub(super) fn fits_a_label(text: &str) -> bool {
-    text.len() <= MAX_LABEL_BYTES && !text.contains(char::is_control)
-}
 
 /// Everything that is counted under one `variant` label of one route.
 #[derive(Debug)]
@@ -39,11 +29,11 @@ pub struct VariantCounts {
     /// Those that were enforced, and those that were only observed.
     requests: [[[[Count; 2]; Treatment::COUNT]; State::COUNT]; Policy::COUNT],
     pub anomalies: [Tally; Anomaly::COUNT],
-    pub(super) suspects: [Suspects; Anomaly::COUNT],
+    pub suspects: [Suspects; Anomaly::COUNT],
     pub latency: Histogram,
     pub edits: Edits,
-    pub(super) signed: Count,
-    pub(super) missing: MissingCounts,
+    pub(in crate::telemetry) signed: Count,
+    pub(in crate::telemetry) missing: Arc<MissingCounts>,
 }
 
 impl VariantCounts {
@@ -57,7 +47,7 @@ impl VariantCounts {
             latency: Histogram::default(),
             edits: Edits::new(log),
             signed: Count::default(),
-            missing: MissingCounts::default(),
+            missing: Arc::default(),
         })
     }
 
@@ -185,7 +175,7 @@ pub struct Variants {
 }
 
 impl Variants {
-    pub(super) fn new(metrics: &settings::Metrics, log: &settings::Log) -> Self {
+    pub(in crate::telemetry) fn new(metrics: &settings::Metrics, log: &settings::Log) -> Self {
         let routes = Routes { unnamed: Labels::new(None, log), named: HashMap::new(), added: 0 };
         Self {
             routes: RwLock::new(routes),
@@ -207,13 +197,17 @@ impl Variants {
     }
 
     /// The variant that a request goes under.
-    pub(super) fn of(&self, route: Option<&Arc<str>>, verdict: &Verdict<'_>) -> Arc<VariantCounts> {
+    pub(in crate::telemetry) fn of(
+        &self,
+        route: Option<&Arc<str>>,
+        verdict: &Verdict<'_>,
+    ) -> Arc<VariantCounts> {
         let name = verdict.variant.as_deref().filter(|name| !name.is_empty());
         self.labelled(route, name.unwrap_or(NONE), verdict.rule)
     }
 
     /// Counts a request, all but its anomalies, its latency and what its edit comes to.
-    pub(super) fn count(&self, variant: &VariantCounts, verdict: &Verdict<'_>) {
+    pub(in crate::telemetry) fn count(&self, variant: &VariantCounts, verdict: &Verdict<'_>) {
         let by_state = &variant.requests[verdict.rule.policy as usize];
         by_state[verdict.state as usize][verdict.treatment as usize]
             [usize::from(verdict.application == Application::Observed)]
@@ -221,7 +215,7 @@ impl Variants {
         if verdict.signed {
             variant.signed.increment();
         }
-        let other = || self.labelled(variant.route.as_ref(), OTHER, verdict.rule);
+        let other = || self.labelled(variant.route.as_ref(), OTHER, verdict.rule).missing.clone();
         variant.missing.count(verdict, &self.missing_budget, other);
     }
 

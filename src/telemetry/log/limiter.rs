@@ -5,21 +5,21 @@ use std::time::Duration;
 
 use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 
-use super::counters::Count;
 use crate::config::settings;
+use crate::telemetry::metrics::Count;
 
 /// A burst of lines, then one for each interval.
 #[derive(Debug)]
-pub(super) struct Limiter(DefaultDirectRateLimiter);
+pub(in crate::telemetry) struct Limiter(DefaultDirectRateLimiter);
 
 impl Limiter {
-    pub(super) fn new(burst: u32, interval: Duration) -> Self {
+    pub(in crate::telemetry) fn new(burst: u32, interval: Duration) -> Self {
         let quota = Quota::with_period(interval).expect("the config allows no zero interval");
         let burst = NonZeroU32::new(burst).expect("the config allows no zero burst");
         Self(RateLimiter::direct(quota.allow_burst(burst)))
     }
 
-    pub(super) fn allows(&self) -> bool {
+    pub(in crate::telemetry) fn allows(&self) -> bool {
         self.0.check().is_ok()
     }
 }
@@ -31,12 +31,12 @@ impl Limiter {
 #[derive(Debug)]
 pub struct Tally {
     pub total: Count,
-    pub(super) unlogged: Count,
-    pub(super) limiter: Limiter,
+    pub(in crate::telemetry) unlogged: Count,
+    pub(in crate::telemetry) limiter: Limiter,
 }
 
 impl Tally {
-    pub(super) fn new(log: &settings::Log) -> Self {
+    pub(in crate::telemetry) fn new(log: &settings::Log) -> Self {
         let limiter = Limiter::new(log.burst, log.interval);
         Self { total: Count::default(), unlogged: Count::default(), limiter }
     }

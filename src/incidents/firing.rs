@@ -11,9 +11,7 @@ use super::causes::{likely_cause, mildness};
 use super::spell::{Ending, FEW_REQUESTS, LONGEST_WINDOW_SECONDS, Share, Spell};
 use super::{Samples, Tick, WINDOW};
 use crate::policy::Anomaly;
-use crate::telemetry::histogram::Buckets;
-use crate::telemetry::suspects::Named;
-use crate::telemetry::{VariantCounts, timestamp};
+use crate::telemetry::{Buckets, Named, VariantCounts, timestamp};
 
 /// Outside a spell, the commonest callers are counted anew this often.
 const SUSPECTS_SECONDS: u64 = 60;

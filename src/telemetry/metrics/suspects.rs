@@ -4,12 +4,12 @@ use compact_str::format_compact;
 use parking_lot::Mutex;
 use serde::Serialize;
 
+use super::NONE;
 use super::commonest::{Commonest, Counted};
-use super::variants::NONE;
 use crate::policy::{Anomaly, Verdict};
 
 #[derive(Debug, Default)]
-pub(super) struct Suspects(Mutex<Option<Box<Lists>>>);
+pub struct Suspects(Mutex<Option<Box<Lists>>>);
 
 #[derive(Debug, Default)]
 struct Lists {
@@ -32,7 +32,7 @@ pub struct Named {
 }
 
 impl Suspects {
-    pub(super) fn add(&self, kind: Anomaly, verdict: &Verdict<'_>, shares_a_label: bool) {
+    pub fn add(&self, kind: Anomaly, verdict: &Verdict<'_>, shares_a_label: bool) {
         let mut lists = self.0.lock();
         lists.take_if(|lists| lists.are_old);
         let lists = lists.get_or_insert_default();
@@ -51,11 +51,11 @@ impl Suspects {
     }
 
     /// Keeps what is past from outweighing the next incident.
-    pub(super) fn age(&self) {
+    pub fn age(&self) {
         self.0.lock().iter_mut().for_each(|lists| lists.are_old = true);
     }
 
-    pub(super) fn named(&self) -> Named {
+    pub fn named(&self) -> Named {
         let named = |lists: &Lists| Named {
             callers: lists.callers.top(),
             actions: lists.actions.top(),

@@ -3,12 +3,11 @@
 use std::time::SystemTime;
 
 use serde::Serialize;
-use strum::{EnumCount, VariantArray};
+use strum::VariantArray;
 
 use super::{Samples, Tick};
 use crate::policy::Uninspected;
-use crate::telemetry::commonest::Commonest;
-use crate::telemetry::{Telemetry, timestamp};
+use crate::telemetry::{Commonest, Snapshot, UninspectedCounts, timestamp};
 
 const MIN_POSTS: u64 = 20;
 /// A path may hold a token. One is named only if this many POSTs have it, and a fifth of them all.
@@ -31,19 +30,19 @@ pub struct JudgingNothing {
 pub(super) struct Posts {
     /// Totals from the start.
     unmatched: u64,
-    uninspected: [u64; Uninspected::COUNT],
+    uninspected: UninspectedCounts,
     /// Of this second alone.
     judged: u64,
     paths: Commonest,
 }
 
 impl Posts {
-    pub(super) fn take(telemetry: &Telemetry, judged: u64) -> Self {
+    pub(super) fn of(counts: &Snapshot, judged: u64, paths: Commonest) -> Self {
         Self {
-            unmatched: telemetry.counters.unmatched_posts.get(),
-            uninspected: telemetry.counters.uninspected(),
+            unmatched: counts.unmatched_posts,
+            uninspected: counts.all_uninspected(),
             judged,
-            paths: std::mem::take(&mut telemetry.unmatched_paths.lock()),
+            paths,
         }
     }
 
@@ -53,7 +52,7 @@ impl Posts {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Watch {
+pub(super) struct Tracker {
     samples: Samples<Posts>,
     /// When the first POST came since one was last judged.
     began: Option<SystemTime>,
@@ -61,7 +60,7 @@ pub(super) struct Watch {
     is_logged: bool,
 }
 
-impl Watch {
+impl Tracker {
     /// Gives the start and the end of a finding that has ended. Only a judged request ends one.
     pub(super) fn sample(
         &mut self,

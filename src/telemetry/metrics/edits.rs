@@ -1,0 +1,61 @@
+//! What has become of one variant's edits.
+
+use std::time::Instant;
+
+use parking_lot::Mutex;
+
+use super::Count;
+use crate::config::settings;
+use crate::policy::safeguard::Safeguard;
+use crate::telemetry::log::Limiter;
+
+#[derive(Debug)]
+pub struct Edits {
+    pub safeguard: Safeguard,
+    /// Items whose edit stood.
+    pub(in crate::telemetry) filled: Count,
+    pub(in crate::telemetry) stripped: Count,
+    /// Items that trip the guard after all, because their edit was withheld or taken back.
+    pub(in crate::telemetry) left_noisy: Count,
+    /// Originals that were sent after a refused edit.
+    pub resent_accepted: Count,
+    pub resent_refused: Count,
+    pub(in crate::telemetry) lines: Mutex<Lines>,
+}
+
+#[derive(Debug)]
+pub(in crate::telemetry) struct Lines {
+    pub limiter: Limiter,
+    /// The refusals that the edit may be to blame for, and how many of them lines have told of.
+    pub refusals: u64,
+    pub refusals_logged: u64,
+    pub latest_refusal: Option<(Instant, u16)>,
+    /// When the suspension began that the log last told of, until it has told of its end.
+    pub suspended_since: Option<Instant>,
+}
+
+impl Edits {
+    pub(in crate::telemetry) fn new(log: &settings::Log) -> Self {
+        let lines = Lines {
+            limiter: Limiter::new(log.burst, log.interval),
+            refusals: 0,
+            refusals_logged: 0,
+            latest_refusal: None,
+            suspended_since: None,
+        };
+        Self {
+            safeguard: Safeguard::default(),
+            filled: Count::default(),
+            stripped: Count::default(),
+            left_noisy: Count::default(),
+            resent_accepted: Count::default(),
+            resent_refused: Count::default(),
+            lines: lines.into(),
+        }
+    }
+
+    /// The time and the status of the latest refusal that the edit may be to blame for.
+    pub fn latest_refusal(&self) -> Option<(Instant, u16)> {
+        self.lines.lock().latest_refusal
+    }
+}
