@@ -25,7 +25,8 @@ def written_imports(file):
 WRITTEN = {
     file.relative_to(SOURCE).with_suffix("").parts: written_imports(file)
     for file in SOURCE.rglob("*.rs")
-    if file.name not in ("lib.rs", "main.rs")
+    # Oracles and tests may use anything.
+    if file.stem not in ("lib", "main", "oracle", "tests")
 }
 
 

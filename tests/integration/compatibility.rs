@@ -120,9 +120,10 @@ fn running() -> Value {
     let varies =
         ["_seconds_bucket", "_seconds_sum", "connections", "reloads", "build_info", "memory"];
     let series: Value = (samples.filter_map(|line| line.rsplit_once(' ')))
+        .map(|(series, value)| (with_bound_first(series), value))
         .map(|(series, value)| match varies.iter().any(|name| series.contains(name)) {
             true => (series.replace(env!("CARGO_PKG_VERSION"), "VERSION"), "number"),
-            false => (series.to_owned(), value),
+            false => (series, value),
         })
         .collect();
     let routes = ["/", "/status.json", "/metrics", "/healthz", "/readyz"];
@@ -137,6 +138,14 @@ fn running() -> Value {
         "exchanges": exchanges, "series": series, "routes": routes, "status": status,
         "events": events, "comparison": compared,
     })
+}
+
+/// A bucket as the release spelled it. The order of labels means nothing, and the changelog has `1` for `1.0`.
+fn with_bound_first(series: &str) -> String {
+    let Some((rest, bound)) = series.split_once(",le=\"") else { return series.into() };
+    let bound = bound.trim_end_matches("\"}");
+    let fraction = if bound.parse::<u64>().is_ok() { ".0" } else { "" };
+    rest.replacen('{', &format!("{{le=\"{bound}{fraction}\","), 1) + "}"
 }
 
 /// Lists what `released` has and `now` has not.

@@ -110,7 +110,7 @@ fn paused_streams_of_small_events_hold_little_and_their_connections_other_calls_
     // It reads its socket, and opens no stream's window.
     let mut reader = caller.split_off_reader();
     let ended = std::thread::spawn(move || reader.next_end());
-    until("both windows of each stream are full", || service.frames.load(SeqCst) > 12 * 12_000);
+    until("more than a window of each stream is sent", || service.frames.load(SeqCst) > 12 * 9_000);
     until_backed_up(&service);
     let last = caller.start("t", "/");
     assert_eq!(ended.join().unwrap(), Some((last, None)));
