@@ -27,6 +27,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::{AbortHandle, spawn_blocking};
 use tokio_util::either::Either;
 use tower::ServiceBuilder;
+use tower_http::compression::{CompressionLayer, CompressionLevel};
 use tower_http::set_header::SetResponseHeaderLayer;
 
 pub use control::ControlSocket;
@@ -120,6 +121,8 @@ impl Admin {
         let always =
             |name, value| SetResponseHeaderLayer::overriding(name, HeaderValue::from_static(value));
         let service = ServiceBuilder::new()
+            // This runs on the thread of the probes, so it has to be quick.
+            .layer(CompressionLayer::new().quality(CompressionLevel::Fastest))
             .layer(always(CACHE_CONTROL, "no-store"))
             .layer(always(X_CONTENT_TYPE_OPTIONS, "nosniff"))
             .layer(always(CONTENT_SECURITY_POLICY, ONLY_OWN_FILES))

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tokio::net::TcpStream;
 use tokio::time::timeout;
-use tracing::debug;
+use tracing::{Instrument, debug, debug_span, field};
 
 use super::callers::{Entry, Registration};
 use super::events::{Event, Events};
@@ -22,8 +22,12 @@ pub(super) struct Accepted {
 }
 
 pub(super) async fn serve(stream: TcpStream, accepted: Accepted) {
-    serve_caller(stream, &accepted.caller, &accepted.registration.entry).await;
-    debug!(requests = accepted.caller.requests_begun(), "a caller's connection has ended");
+    let span = debug_span!("connection", peer = stream.peer_addr().ok().map(field::display));
+    let serving = async {
+        serve_caller(stream, &accepted.caller, &accepted.registration.entry).await;
+        debug!(requests = accepted.caller.requests_begun(), "a caller's connection has ended");
+    };
+    serving.instrument(span).await;
     // In this order, whoever waits for the registration's end finds the permits free, and a
     // shutdown that the guard releases does not count this connection as cut.
     let Accepted { caller, permit, registration, guard } = accepted;

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use hyper::server::conn::http2::Builder;
-use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use hyper_util::rt::{CurrentSpanExecutor, TokioExecutor, TokioIo, TokioTimer};
 use tokio::time::sleep;
 use tracing::debug;
 
@@ -52,7 +52,7 @@ pub(super) async fn serve(
     let backlog = caller.backlog.get_or_init(|| Backlog::new(caller.client.account()));
     let wiretap = Wiretap::new(caller.clone(), link.clone(), backlog.clone(), &socket.unread);
     socket.reading = Reading::Http2(wiretap);
-    let connection = Builder::new(TokioExecutor::new())
+    let connection = Builder::new(CurrentSpanExecutor::new(TokioExecutor::new()))
         .timer(TokioTimer::new())
         .keep_alive_interval(PING_AFTER)
         .keep_alive_timeout(stream_timeout.max(idle_timeout))

@@ -156,3 +156,24 @@ fn diagnostics_hold_up_no_request_and_leave_room_for_an_anomaly() {
     sordino.read_stdout();
     assert_eq!(events(&sordino.stop(), "anomaly").len(), 1);
 }
+
+#[test]
+fn a_diagnostic_says_whose_connection_it_is_about_in_either_version_of_http() {
+    let upstream = Upstream::hanging_up();
+    let sordino = Sordino::with(upstream.address, json!({"log": {"level": "debug"}}));
+    let mut wire = sordino.connect();
+    let peer = wire.stream().local_addr().unwrap().to_string();
+    wire.call(GET);
+    drop(wire);
+    RUNTIME.block_on(async {
+        let request = http::Request::get("http://test/").body(Http2Client::full("")).unwrap();
+        Http2Client::connect(sordino.address).await.call(request).await
+    });
+    sordino.logged_where(|it| {
+        it["peer"] == peer && it["message"] == "a caller's connection has ended"
+    });
+    let log = sordino.stop();
+    let failed = log.iter().filter(|line| line["message"] == "a request has failed");
+    let is_first = failed.map(|line| line["peer"].as_str().map(|it| it == peer));
+    assert_eq!(is_first.collect::<Vec<_>>(), [Some(true), Some(false)]);
+}

@@ -155,3 +155,13 @@ fn many_actions_and_variants_stay_near_max_series_and_a_scrape_holds_up_no_probe
 fn a_test_cannot_read_a_metric_that_does_not_exist() {
     Sordino::before(unused_address().0).metric("anomaly_total", &[]);
 }
+
+#[test]
+fn the_page_is_compressed_for_a_scraper_that_accepts_gzip() {
+    let upstream = Upstream::start();
+    let sordino = Sordino::before(upstream.address);
+    let request = "GET /metrics HTTP/1.1\r\nhost: a\r\naccept-encoding: gzip\r\n\r\n";
+    let page = Wire::to(sordino.admin).call(request);
+    assert_eq!(page.header("content-encoding"), Some("gzip"));
+    assert!(gunzip(&page.body).contains("sordino_build_info"));
+}

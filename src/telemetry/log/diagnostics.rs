@@ -12,9 +12,11 @@ use arc_swap::ArcSwapOption;
 use serde_json::{Map, Value};
 use tracing::field::{Field, Visit};
 use tracing::level_filters::LevelFilter;
+use tracing::span::{Attributes, Id};
 use tracing::{Subscriber, warn};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
+use tracing_subscriber::registry::LookupSpan;
 use tracing_subscriber::{Registry, reload};
 
 use super::format::{Line, LineFormat};
@@ -72,11 +74,25 @@ fn filter(level: LogLevel) -> Result<Targets, Targets> {
 
 struct Diagnostics;
 
-impl<S: Subscriber> Layer<S> for Diagnostics {
-    fn on_event(&self, event: &tracing::Event<'_>, _: Context<'_, S>) {
+/// A line has the fields of the spans around it, so that it says whose connection it is about.
+impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Diagnostics {
+    fn on_new_span(&self, attributes: &Attributes<'_>, id: &Id, context: Context<'_, S>) {
+        let mut fields = Fields(Map::new());
+        attributes.record(&mut fields);
+        if let Some(span) = context.span(id) {
+            span.extensions_mut().insert(fields);
+        }
+    }
+
+    fn on_event(&self, event: &tracing::Event<'_>, context: Context<'_, S>) {
         let line = || {
             let metadata = event.metadata();
             let mut fields = Fields(Map::from_iter([("target".into(), metadata.target().into())]));
+            for span in context.event_scope(event).into_iter().flat_map(|scope| scope.from_root()) {
+                fields.0.extend(
+                    span.extensions().get::<Fields>().into_iter().flat_map(|it| it.0.clone()),
+                );
+            }
             event.record(&mut fields);
             Line { level: *metadata.level(), event: "diagnostic", fields: fields.0 }
         };

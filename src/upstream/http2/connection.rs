@@ -9,7 +9,7 @@ use std::time::Instant;
 use bytes::Bytes;
 use h2::client::{Builder, SendRequest};
 use parking_lot::Mutex;
-use tracing::debug;
+use tracing::{Instrument, debug};
 
 use super::classify;
 use crate::config::settings;
@@ -125,7 +125,7 @@ async fn connect(
         retired,
     });
     let (weak, liveness) = (Arc::downgrade(&connection), client.0.dialer.liveness.clone());
-    tokio::spawn(async move {
+    let drive = async move {
         let ended = {
             let mut driver = pin!(driver);
             poll_fn(|cx| {
@@ -140,7 +140,8 @@ async fn connect(
             still_wanted.retired.store(true, Relaxed);
             liveness.doubt();
         }
-    });
+    };
+    tokio::spawn(drive.in_current_span());
     Ok(connection)
 }
 
