@@ -136,6 +136,37 @@ fn a_resent_request_is_the_callers_byte_for_byte_and_none_arrives_more_than_twic
 }
 
 #[test]
+fn the_original_follows_a_refusal_that_is_early_or_endless_whatever_the_callers_version() {
+    let large = padded(900_000);
+    let length = large.len().to_string();
+    let service = Upstream::raw(move |mut wire| {
+        while let Some(mut request) = wire.head() {
+            if request.header("content-length") == Some(&length) {
+                wire.read_body(&mut request, false);
+                answer(&mut wire, 200);
+            } else if request.header("x-endless").is_some() {
+                wire.read_body(&mut request, false);
+                wire.send("HTTP/1.1 400 X\r\ntransfer-encoding: chunked\r\n\r\n1\r\na\r\n");
+            } else {
+                wire.send("HTTP/1.1 413 X\r\nconnection: close\r\ncontent-length: 0\r\n\r\n");
+                return;
+            }
+        }
+    });
+    let sordino = Sordino::with(service.address, json!({"safeguard": {"suspend": false}}));
+    for headers in ["", "x-endless: 1\r\n", "connection: close\r\n"] {
+        let request = String::from_utf8(post(headers, &large)).unwrap();
+        for version in ["HTTP/1.1", "HTTP/1.0"] {
+            assert_eq!(sordino.call(request.replacen("HTTP/1.1", version, 1)).status(), 200);
+        }
+    }
+    let request = http::Request::post("http://test/v1/decide").body(Http2Client::full(large));
+    let client = RUNTIME.block_on(Http2Client::connect(sordino.address));
+    assert_eq!(RUNTIME.block_on(client.call(request.unwrap())).status, 200);
+    assert_eq!(sordino.metric("resent_total", &["outcome=accepted"]), 7);
+}
+
+#[test]
 fn a_body_that_is_signed_in_a_header_that_the_config_does_not_list_is_accepted() {
     let service = Upstream::answering(|request, wire| {
         let signature = request.body.len().to_string();
