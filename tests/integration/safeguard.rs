@@ -99,9 +99,7 @@ fn a_resent_request_is_the_callers_byte_for_byte_and_none_arrives_more_than_twic
         let [first, second] = [(); 2].map(|()| random.choice([200, 400, 401, 422, 500]).unwrap());
         let json = match random.u8(..4) {
             0 => padded(random.usize(40..200_000)),
-            1 => format!(
-                "\u{feff} {{ \"posteriors\" : null ,\r\n \"policy_variant\":\"fixed_é\"}}\n"
-            ),
+            1 => "\u{feff} { \"posteriors\" : null ,\r\n \"policy_variant\":\"fixed_é\"}\n".into(),
             _ => FIXED.into(),
         };
         let mut headers = format!("x-first: {first}\r\nx-second: {second}\r\nx-a: 1\r\nx-a: 2\r\n");
