@@ -23,11 +23,9 @@ pub(super) struct Accepted {
 
 pub(super) async fn serve(stream: TcpStream, accepted: Accepted) {
     let span = debug_span!("connection", peer = stream.peer_addr().ok().map(field::display));
-    let serving = async {
-        serve_caller(stream, &accepted.caller, &accepted.registration.entry).await;
-        debug!(requests = accepted.caller.requests_begun(), "a caller's connection has ended");
-    };
-    serving.instrument(span).await;
+    let Accepted { caller, registration, .. } = &accepted;
+    serve_caller(stream, caller, &registration.entry).instrument(span.clone()).await;
+    debug!(parent: &span, requests = caller.requests_begun(), "a caller's connection has ended");
     // In this order, whoever waits for the registration's end finds the permits free, and a
     // shutdown that the guard releases does not count this connection as cut.
     let Accepted { caller, permit, registration, guard } = accepted;

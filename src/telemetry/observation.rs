@@ -110,7 +110,9 @@ impl Observation {
         self.context.propagate(headers, &config.tracing, self.summary.refusal.is_some());
         if self.summary.forwarded.is_none() {
             telemetry.counters.posts.forwarded.add((self.method == Method::POST).into());
-            self.summary.forwarded = Some(Instant::now());
+            // Only a span needs the moment, and reading the clock is not free.
+            let is_traced = telemetry.tracer.is_some();
+            self.summary.forwarded = Some(if is_traced { Instant::now() } else { self.started });
         }
     }
 

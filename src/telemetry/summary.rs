@@ -24,7 +24,7 @@ pub struct Summary {
     pub is_edited: bool,
     /// The safeguard held an edit back.
     pub is_withheld: bool,
-    /// When the request first went to the service.
+    /// When the request first went to the service. Without tracing, it is the request's start.
     pub forwarded: Option<Instant>,
     /// Present if the service refused the edited body.
     pub refusal: Option<RefusedEdit>,
