@@ -25,7 +25,7 @@ fn guarded(decide: impl Fn(&Value) -> Value + Send + Sync + 'static) -> Upstream
             let answer = requests.iter().map(|it| json!({"action": decide(it)})).collect::<Value>();
             (if entries().any(|it| it["alpha"] == 0) { 422 } else { 200 }, answer.to_string())
         };
-        wire.send(format!("HTTP/1.1 {status} X\r\ncontent-length: {}\r\n\r\n{body}", body.len()));
+        wire.respond(status, &body);
     })
 }
 
@@ -83,7 +83,7 @@ fn a_counter_that_others_move_is_refused() {
     let scrapes = AtomicU64::new(0);
     let service = Upstream::answering(move |_, wire| {
         let page = format!("warned {}", scrapes.fetch_add(1, SeqCst));
-        wire.send(format!("HTTP/1.1 200 OK\r\ncontent-length: {}\r\n\r\n{page}", page.len()));
+        wire.respond(200, &page);
     });
     prove(&service, json!({}), FIXED, &GUARD).exits(1).says("moves by itself");
 }
@@ -143,7 +143,7 @@ fn in_plain_json_an_ignored_field_is_spelled_exactly() {
 fn json_service(decide: impl Fn(&Value) -> Value + Send + Sync + 'static) -> Upstream {
     Upstream::answering(move |request, wire| {
         let body = decide(&request.json()).to_string();
-        wire.send(format!("HTTP/1.1 200 OK\r\ncontent-length: {}\r\n\r\n{body}", body.len()));
+        wire.respond(200, &body);
     })
 }
 
@@ -222,7 +222,7 @@ fn a_guard_that_warns_only_for_a_new_request_proves_no_quiet() {
         }
         let page =
             if request.target() == PATH { "{}".into() } else { format!("warned {}", seen.len()) };
-        wire.send(format!("HTTP/1.1 200 OK\r\ncontent-length: {}\r\n\r\n{page}", page.len()));
+        wire.respond(200, &page);
     });
     prove(&service, json!({}), &numbered(20), &GUARD).exits(1).says("may answer from a cache");
 }

@@ -182,10 +182,7 @@ fn service(
 ) -> (Upstream, String) {
     let upstream = Upstream::answering(move |request, wire| {
         let (status, body) = answer(request);
-        wire.send(format!(
-            "HTTP/1.1 {status} X\r\ncontent-length: {}\r\n\r\n{body}",
-            body.to_string().len()
-        ));
+        wire.respond(status, &body.to_string());
     });
     let url = format!("http://{}", upstream.address);
     (upstream, url)

@@ -252,7 +252,7 @@ fn replay_takes_a_route_and_counts_each_item() {
             json!(["b", 4, 2])
         );
         assert_eq!(report["variants"][0]["comparison"]["result"], "safe");
-        assert!(upstream.take().iter().all(|request| request.target() == "/b"));
+        assert_eq!(upstream.take().iter().filter(|request| request.target() == "/b").count(), 13);
     }
     cli(&["replay", "-c", "config/routes.yaml", "--path", "/c", "-"], "{}")
         .exits(2)

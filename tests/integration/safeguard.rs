@@ -14,7 +14,7 @@ use crate::support::*;
 const OTHER: &str = r#"{"policy_variant":"fixed_v2"}"#;
 
 fn answer(wire: &mut Wire, status: u16) {
-    wire.send(format!("HTTP/1.1 {status} X\r\ncontent-length: 6\r\n\r\nsecret"));
+    wire.respond(status, "secret");
 }
 
 /// It answers filled requests of `fixed_v1` with the status that it is set to.

@@ -115,6 +115,11 @@ impl Wire {
         self
     }
 
+    /// Sends a whole response.
+    pub fn respond(&mut self, status: u16, body: &str) {
+        self.send(format!("HTTP/1.1 {status} X\r\ncontent-length: {}\r\n\r\n{body}", body.len()));
+    }
+
     #[track_caller]
     pub fn call(&mut self, request: impl AsRef<[u8]>) -> Message {
         self.send(request).response()
