@@ -155,7 +155,7 @@ impl Route {
                 } else if withheld.get(items.len()) == Some(&true) {
                     verdict.application = Application::Withheld;
                 }
-                if enforces && !verdict.is_enforced() {
+                if verdict.rule.only_observes || verdict.application == Application::Withheld {
                     plan = Plan::Keep;
                 }
             }

@@ -48,6 +48,11 @@ impl Account {
         charge
     }
 
+    /// As [`Account::hold`], but data below [`Account::LEAST_CHARGE`] goes free.
+    pub fn hold_if_large(self: &Arc<Self>, data: Bytes) -> Bytes {
+        if data.len() < Self::LEAST_CHARGE { data } else { self.hold(data, ()) }
+    }
+
     /// The same data, charged until the last of it is dropped. `token` is dropped with it.
     pub fn hold(self: &Arc<Self>, data: Bytes, token: impl Send + 'static) -> Bytes {
         let _charge = self.charge_heap(data.len() + Self::FRAME_OVERHEAD);

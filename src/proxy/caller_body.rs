@@ -49,11 +49,7 @@ impl CallerBody {
         let caller = &self.exchange.caller;
         let Some(backlog) = caller.backlog.get() else { return data };
         backlog.remove(data.len() + Account::FRAME_OVERHEAD);
-        if data.len() < Account::LEAST_CHARGE {
-            data
-        } else {
-            caller.client.account().hold(data, ())
-        }
+        caller.client.account().hold_if_large(data)
     }
 
     fn stall(&mut self) -> &mut Stall {

@@ -13,7 +13,7 @@ use http_body_util::{Either, Full};
 use tokio::sync::oneshot;
 
 use super::{Error, Exchange, Response, headers};
-use crate::net::{Account, Need, Stall};
+use crate::net::{Need, Stall};
 use crate::protocol::Protocol;
 use crate::protocol::grpc::ResponseStatus;
 use crate::telemetry::{Origin, Outcome};
@@ -136,7 +136,7 @@ impl Relay {
             self.written = Some(written);
             return account.hold(data, until_dropped);
         }
-        if data.len() < Account::LEAST_CHARGE { data } else { account.hold(data, ()) }
+        account.hold_if_large(data)
     }
 }
 

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use super::metrics::{VariantCounts, Variants};
 use crate::policy::Treatment;
-use crate::policy::safeguard::{self, Role};
+use crate::policy::safeguard::{self, Role, Safeguard};
 use crate::route::Inspection;
 
 /// In the order of the verdicts.
@@ -45,10 +45,13 @@ impl Items {
 
     /// Gives each edited variant its role. `suspends` is `safeguard.suspend`.
     pub fn assign_roles(&mut self, suspends: bool, now: Instant) {
+        let roles_of = |safeguards: &[&Safeguard]| match suspends {
+            true => safeguard::assign(safeguards, now, fastrand::bool),
+            false => SmallVec::from_elem(Role::Edited, safeguards.len()),
+        };
+        // Most requests have one item, and need none of the allocations below.
         if let [only] = &mut self.0[..] {
-            let ask =
-                || safeguard::assign(&[&only.variant.edits.safeguard], now, fastrand::bool)[0];
-            let role = if suspends { ask() } else { Role::Edited };
+            let role = roles_of(&[&only.variant.edits.safeguard])[0];
             (only.role, only.is_withheld) = (Some(role), !role.edits());
             return;
         }
@@ -57,10 +60,7 @@ impl Items {
         let is_alike = |a: &&mut Item, b: &&mut Item| Arc::ptr_eq(&a.variant, &b.variant);
         let safeguards: Vec<_> =
             edited.chunk_by(is_alike).map(|items| &items[0].variant.edits.safeguard).collect();
-        let roles = match suspends {
-            true => safeguard::assign(&safeguards, now, fastrand::bool),
-            false => SmallVec::from_elem(Role::Edited, safeguards.len()),
-        };
+        let roles = roles_of(&safeguards);
         for (items, role) in edited.chunk_by_mut(is_alike).zip(roles) {
             items[0].role = Some(role);
             items.iter_mut().for_each(|item| item.is_withheld = !role.edits());

@@ -69,19 +69,18 @@ impl Telemetry {
             return;
         }
         let mut lines = lines.lock();
-        lines.refusals += 1;
         lines.latest_refusal = Some((at, status.as_u16()));
         if lines.limiter.allows() && self.log.refused_edits.allows() {
-            let suppressed = lines.refusals - lines.refusals_logged - 1;
-            lines.refusals_logged = lines.refusals;
             self.emit(Event::EditRefused(Box::new(RefusedLine {
                 route: variant.route.clone(),
                 variant: variant.label.clone(),
                 status: status.as_u16(),
                 resent: remedy == Remedy::Resent,
-                suppressed,
+                suppressed: std::mem::take(&mut lines.suppressed),
                 trace_id: trace_id(),
             })));
+        } else {
+            lines.suppressed += 1;
         }
     }
 

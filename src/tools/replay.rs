@@ -207,13 +207,13 @@ pub fn replay<'j>(
         let is_recorded = request.target.is_some() && comparer.path.is_none();
         let named = judge.paths.find(path).filter(|_| is_recorded).map_or(path, |(_, named)| named);
         // A template such as `/v1/{operation}` names no feedback, and only an edit needs a proof.
-        let is_named = looks_like_feedback(named) && !pair.edited.is_empty();
+        let is_named = looks_like_feedback(named) && pair.is_edited();
         if looks_like_feedback(path) && !is_named {
             announce(format!("Not calling what looks like feedback at {named}."));
             return Ok(());
         }
         announce(format!("Calling POST {named}."));
-        (calls, edited) = (calls + 1, edited + u64::from(!pair.edited.is_empty()));
+        (calls, edited) = (calls + 1, edited + u64::from(pair.is_edited()));
         comparer.offer(pair).map_err(Skip::Stop)
     });
     let mut variants = rows.rows;

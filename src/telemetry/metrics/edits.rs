@@ -26,9 +26,8 @@ pub struct Edits {
 #[derive(Debug)]
 pub(in crate::telemetry) struct Lines {
     pub limiter: Limiter,
-    /// The refusals that the edit may be to blame for, and how many of them lines have told of.
-    pub refusals: u64,
-    pub refusals_logged: u64,
+    /// The refusals since the last line that the edit may be to blame for.
+    pub suppressed: u64,
     pub latest_refusal: Option<(Instant, u16)>,
     /// When the suspension began that the log last told of, until it has told of its end.
     pub suspended_since: Option<Instant>,
@@ -38,8 +37,7 @@ impl Edits {
     pub(in crate::telemetry) fn new(log: &settings::Log) -> Self {
         let lines = Lines {
             limiter: Limiter::new(log.burst, log.interval),
-            refusals: 0,
-            refusals_logged: 0,
+            suppressed: 0,
             latest_refusal: None,
             suspended_since: None,
         };

@@ -34,7 +34,7 @@ impl Pair {
         rows
     }
 
-    pub(super) fn is_edited(&self) -> bool {
+    pub fn is_edited(&self) -> bool {
         !self.edited.is_empty()
     }
 
