@@ -32,13 +32,13 @@ pub use chart::Chart;
 pub use file::{File, Mode};
 pub use overrides::Overrides;
 pub use problem::{Invalid, closest};
-pub use stamp::Stamp;
 pub use tls::TlsFiles;
 pub use tracing::{Exporter, Tracing};
 pub use watch::Watch;
 
 use crate::route::Judge;
 use problem::Problems;
+use stamp::Stamp;
 
 /// As large as a ConfigMap can be.
 const MAX_FILE_MIB: u64 = 1;

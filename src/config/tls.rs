@@ -45,8 +45,7 @@ impl TlsFiles {
         files
     }
 
-    /// They change when a certificate is rotated.
-    pub fn stamps(&self) -> Vec<Stamp> {
+    fn stamps(&self) -> Vec<Stamp> {
         let paths = [&self.ca, &self.certificate, &self.key].into_iter().flatten();
         paths.map(|path| Stamp::of(Path::new(path))).collect()
     }

@@ -40,12 +40,6 @@ impl Framing {
         Ok(Self { format, is_grpc, encoding })
     }
 
-    /// For a message that sordino itself sends.
-    pub fn of_protobuf(is_grpc: bool, is_gzipped: bool) -> Self {
-        let encoding = if is_gzipped { Encoding::Gzip } else { Encoding::Identity };
-        Self { format: Format::Protobuf, is_grpc, encoding }
-    }
-
     /// The header that names the compression of a body with these headers.
     pub fn encoding_header(headers: &HeaderMap) -> HeaderName {
         if Protocol::of(headers) == Protocol::Grpc {

@@ -16,28 +16,34 @@ use crate::upstream::Request;
 static X_FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 static X_REAL_IP: HeaderName = HeaderName::from_static("x-real-ip");
 
-/// `trusted` is `forwarded.trusted`, if that is set.
-pub(super) fn name_the_peer(message: &mut Request, caller: &Caller, trusted: Option<&[IpNet]>) {
+/// `trusted` is `forwarded.trusted`, if that is set. Gives whether the request has forwarding
+/// headers that are believed.
+pub(super) fn name_the_peer(
+    message: &mut Request,
+    caller: &Caller,
+    trusted: Option<&[IpNet]>,
+) -> bool {
     let Request { head, more_headers, settings, .. } = message;
     let headers = &mut head.headers;
-    if headers.keys().any(is_claim) {
-        let is_trusted = match trusted {
+    let has_claims = headers.keys().any(is_claim);
+    let is_believed = has_claims
+        && match trusted {
             Some(networks) => networks.iter().any(|network| network.contains(&caller.address)),
             // A service believes localhost, so there it would believe the whole cluster.
             None => is_private(caller.address) && !caller.client.passes_for_localhost(settings),
         };
-        if !is_trusted {
-            let sent = [&FORWARDED, &X_REAL_IP].map(|name| headers.contains_key(name));
-            remove_where(headers, is_claim);
-            if sent[0] {
-                headers.insert(FORWARDED, forwarded_for(caller.address));
-            }
-            more_headers.extend(sent[1].then(|| ("x-real-ip", caller.address_text.clone())));
-        } else if headers.contains_key(&X_FORWARDED_FOR) {
-            return;
+    if has_claims && !is_believed {
+        let sent = [&FORWARDED, &X_REAL_IP].map(|name| headers.contains_key(name));
+        remove_where(headers, is_claim);
+        if sent[0] {
+            headers.insert(FORWARDED, forwarded_for(caller.address));
         }
+        more_headers.extend(sent[1].then(|| ("x-real-ip", caller.address_text.clone())));
     }
-    more_headers.push(("x-forwarded-for", caller.address_text.clone()));
+    if !(is_believed && headers.contains_key(&X_FORWARDED_FOR)) {
+        more_headers.push(("x-forwarded-for", caller.address_text.clone()));
+    }
+    is_believed
 }
 
 /// Many clusters take their pods' addresses from the shared range, 100.64.0.0/10.

@@ -23,6 +23,8 @@ pub enum Fault {
     /// The service's response broke off after its head.
     Body,
     Export,
+    /// The collector took the spans, and said something about them.
+    ExportWarning,
     Accept,
     ConnectionLimit,
     RequestLimit,
@@ -44,6 +46,7 @@ impl Fault {
     pub(super) fn event(self) -> &'static str {
         match self {
             Self::Export => "export_error",
+            Self::ExportWarning => "export_warning",
             Self::Accept => "accept_error",
             Self::ConnectionLimit => "connection_limit",
             Self::RequestLimit | Self::MemoryLimit | Self::DescriptorLimit => "overloaded",

@@ -14,7 +14,7 @@ use http::{HeaderMap, Method, StatusCode, Version};
 use super::log::AnomalyLine;
 use super::metrics::{NONE, RouteCounters};
 use super::summary::{Outcome, RefusedEdit, Remedy, Summary, is_refusal};
-use super::trace::{Context, Record, Subject};
+use super::trace::{Client, Context, Record, Subject};
 use super::{CallerFault, Fault, Items, Origin, Telemetry, clipped, timestamp};
 use crate::config::{Config, Mode};
 use crate::policy::safeguard::Report;
@@ -28,6 +28,7 @@ pub struct Observation {
     path: CompactString,
     version: Version,
     context: Context,
+    client: Client,
     /// Present for a named route.
     route: Option<Arc<RouteCounters>>,
     items: Items,
@@ -45,6 +46,7 @@ impl Observation {
             path: if is_traced { head.uri.path() } else { "" }.into(),
             version: head.version,
             context: Context::of(&head.headers, &config.tracing, is_traced),
+            client: Client::default(),
             route: None,
             items: Items::default(),
             summary: Summary {
@@ -57,6 +59,13 @@ impl Observation {
 
     pub fn is_sampled(&self) -> bool {
         self.context.is_sampled()
+    }
+
+    /// A trusted proxy has sent these headers.
+    pub fn came_by_proxy(&mut self, telemetry: &Telemetry, headers: &HeaderMap) {
+        if telemetry.tracer.is_some() {
+            self.client = Client::of(headers);
+        }
     }
 
     pub fn routed(&mut self, telemetry: &Telemetry, name: &Arc<str>) {
@@ -185,6 +194,7 @@ impl Observation {
             path: clipped(&self.path),
             version: self.version,
             peer,
+            client: self.client,
             summary: std::mem::take(&mut self.summary),
             subject: self.subject.take(),
         };

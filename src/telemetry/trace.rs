@@ -3,12 +3,15 @@
 //! The SDK's batch processor is not used: it has one queue for all spans, and those that a log
 //! line points to need room of their own.
 
+mod client;
+mod connector;
 mod context;
 mod export;
+mod feedback;
+mod otlp;
 pub(super) mod propagation;
 mod record;
 mod subject;
-mod transport;
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -18,6 +21,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
+pub(super) use client::Client;
 pub(super) use context::Context;
 pub(super) use record::Record;
 pub(super) use subject::Subject;

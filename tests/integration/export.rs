@@ -149,9 +149,12 @@ fn a_logged_trace_outlasts_a_collector_that_is_down_for_a_while() {
 
 #[test]
 fn a_pause_that_the_collector_asks_for_is_kept_even_past_the_timeout() {
-    for (protocol, timeout, dropped) in
-        [("grpc", "30s", 0), ("http/protobuf", "30s", 0), ("http/protobuf", "2s", 2)]
-    {
+    for (protocol, timeout, dropped) in [
+        ("grpc", "30s", 0),
+        ("http/protobuf", "30s", 0),
+        ("grpc", "2s", 2),
+        ("http/protobuf", "2s", 2),
+    ] {
         let (upstream, collector) = (Upstream::start(), Collector::start(protocol, false));
         collector.received.lock().replies.push_back(Reply::Busy(3));
         let sordino = exporting(&upstream, &collector.url, protocol, json!({"timeout": timeout}));
@@ -171,6 +174,8 @@ fn rejected_spans_are_dropped_and_logged_and_never_sent_again() {
         for (reply, cause, lost) in [
             (Reply::RejectsOneSpan, "1 of 2 spans: over quota", 1),
             (Reply::Refused, "it answered", 2),
+            (Reply::Page("text/html", "<!doctype html>Log in".into()), "it answered", 2),
+            (Reply::Page("application/x-protobuf", "x".repeat(2 << 20)), "it answered", 2),
         ] {
             let (upstream, collector) = (Upstream::start(), Collector::start(protocol, false));
             collector.received.lock().replies.push_back(reply);
@@ -181,6 +186,42 @@ fn rejected_spans_are_dropped_and_logged_and_never_sent_again() {
                 ["dropped", "exported"].map(|it| sordino.metric(&format!("spans_{it}_total"), &[]));
             assert_eq!((counted, collector.received.lock().attempts.len()), ([lost, 2 - lost], 1));
         }
+    }
+}
+
+#[test]
+fn a_partial_success_that_only_warns_is_logged_and_loses_nothing() {
+    for protocol in PROTOCOLS {
+        let (upstream, collector) = (Upstream::start(), Collector::start(protocol, false));
+        collector.received.lock().replies.push_back(Reply::Warns);
+        let sordino = exporting(&upstream, &collector.url, protocol, json!({}));
+        sordino.decide(LOST);
+        assert!(
+            sordino.logged("export_warning")["error"].as_str().unwrap().ends_with("over quota")
+        );
+        until("they count", || sordino.metric("spans_exported_total", &[]) == 2);
+        assert_eq!(sordino.metric("export_errors_total", &[]), 0);
+    }
+}
+
+#[test]
+fn a_span_has_the_client_that_a_trusted_proxy_names_and_the_configured_version() {
+    let upstream = Upstream::start();
+    for (trusted, client, scheme) in
+        [("127.0.0.0/8", "203.0.113.9", "https"), ("10.0.0.0/8", "127.0.0.1", "http")]
+    {
+        let collector = Collector::start("grpc", false);
+        let version = json!({"service.version": "ads-41"});
+        let tracing =
+            json!({"endpoint": collector.url, "protocol": "grpc", "resource_attributes": version});
+        let config = json!({"tracing": tracing, "forwarded": {"trusted": [trusted]}});
+        let sordino = Sordino::with(upstream.address, config);
+        let claims = "x-forwarded-for: 203.0.113.9, 10.1.1.1\r\nx-forwarded-proto: https\r\n";
+        sordino.call(post(claims, LOST));
+        let (span, _) = collector.trace(sordino.logged("anomaly")["trace_id"].as_str().unwrap());
+        let keys = ["client.address", "url.scheme", "network.peer.address"];
+        assert_eq!(keys.map(|it| attribute(&span.attributes, it)), [client, scheme, "127.0.0.1"]);
+        assert_eq!(attribute(&collector.received.lock().resource, "service.version"), "ads-41");
     }
 }
 

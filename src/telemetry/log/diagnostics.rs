@@ -77,7 +77,7 @@ struct Diagnostics;
 /// A line has the fields of the spans around it, so that it says whose connection it is about.
 impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Diagnostics {
     fn on_new_span(&self, attributes: &Attributes<'_>, id: &Id, context: Context<'_, S>) {
-        let mut fields = Fields(Map::new());
+        let mut fields = Fields::default();
         attributes.record(&mut fields);
         if let Some(span) = context.span(id) {
             span.extensions_mut().insert(fields);
@@ -94,6 +94,9 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Diagnostics {
                 );
             }
             event.record(&mut fields);
+            for value in fields.0.values_mut() {
+                *value = value.as_str().map_or_else(|| value.clone(), |text| clipped(text).into());
+            }
             Line { level: *metadata.level(), event: "diagnostic", fields: fields.0 }
         };
         match &*PROXY.load() {
@@ -106,11 +109,16 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Diagnostics {
     }
 }
 
-struct Fields(Map<String, Value>);
+#[derive(Default)]
+pub(in crate::telemetry) struct Fields(pub Map<String, Value>);
 
 impl Visit for Fields {
     fn record_str(&mut self, field: &Field, value: &str) {
-        self.0.insert(field.name().into(), clipped(value).into());
+        self.0.insert(field.name().into(), value.into());
+    }
+
+    fn record_i64(&mut self, field: &Field, value: i64) {
+        self.0.insert(field.name().into(), value.into());
     }
 
     fn record_u64(&mut self, field: &Field, value: u64) {

@@ -1,4 +1,4 @@
-//! The thread that sends spans to the collector, and tries again as OTLP asks.
+//! The thread that takes spans from the queue, exports them, and counts what became of them.
 
 use std::io;
 use std::sync::Arc;
@@ -6,34 +6,29 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::mpsc::Sender;
 use std::time::Duration;
 
-use bytes::Bytes;
-use opentelemetry::KeyValue;
-use opentelemetry_proto::tonic::collector::trace::v1::{
-    ExportTracePartialSuccess, ExportTraceServiceRequest,
-};
-use opentelemetry_proto::transform::common::tonic::ResourceAttributesWithSchema;
-use opentelemetry_proto::transform::trace::tonic::group_spans_by_resource_and_scope;
-use opentelemetry_sdk::Resource;
-use opentelemetry_sdk::resource::TelemetryResourceDetector;
-use tokio::time::{Instant, timeout, timeout_at};
+use opentelemetry_otlp::SpanExporter;
+use opentelemetry_sdk::trace::{SpanData, SpanExporter as _};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tracing::Dispatch;
+use tracing::instrument::WithSubscriber;
 
+use super::feedback::{Feedback, Said};
 use super::record::{Batch, Record};
-use super::transport::Transport;
-use super::{BATCH, Tracer};
+use super::{BATCH, Tracer, otlp};
 use crate::config;
 use crate::telemetry::{Fault, Telemetry};
 
 /// How long a span waits for its batch to fill.
 const INTERVAL: Duration = Duration::from_secs(1);
-const FIRST_BACKOFF: Duration = Duration::from_millis(100);
-const LONGEST_BACKOFF: Duration = Duration::from_secs(2);
-/// A collector cannot ask for a longer pause than this.
-const LONGEST_PAUSE: Duration = Duration::from_secs(600);
+/// How long an export may go on during a shutdown. It is time enough for one more try.
+const LAST_CHANCE: Duration = otlp::LONGEST_BACKOFF.saturating_add(Duration::from_millis(500));
 
 pub struct Exporter {
-    transport: Transport,
-    resource: ResourceAttributesWithSchema,
-    timeout: Duration,
+    settings: config::Exporter,
+    /// Absent before the first export, and after one that ran out of time.
+    client: Option<SpanExporter>,
+    feedback: Feedback,
+    listener: Dispatch,
     /// The end of the pause that the collector has asked for.
     quiet_until: Instant,
     _alive: Sender<()>,
@@ -41,16 +36,12 @@ pub struct Exporter {
 
 impl Exporter {
     pub(super) fn new(settings: &config::Exporter, alive: Sender<()>) -> Self {
-        let given = settings.resource_attributes.iter();
-        let resource = Resource::builder_empty()
-            .with_detector(Box::new(TelemetryResourceDetector))
-            .with_attributes(given.map(|(key, value)| KeyValue::new(key.clone(), value.clone())))
-            .with_service_name(settings.service_name.clone())
-            .with_attribute(KeyValue::new("service.version", env!("CARGO_PKG_VERSION")));
+        let feedback = Feedback::default();
         Self {
-            transport: Transport::new(settings),
-            resource: (&resource.build()).into(),
-            timeout: settings.timeout,
+            settings: settings.clone(),
+            client: None,
+            listener: feedback.listener(),
+            feedback,
             quiet_until: Instant::now(),
             _alive: alive,
         }
@@ -74,7 +65,7 @@ impl Exporter {
     async fn run(&mut self, tracer: &Tracer, telemetry: &Telemetry) {
         loop {
             // Spans wait in the queue, and not against their time-out.
-            wait_until(self.quiet_until, tracer).await;
+            let _ = timeout_at(self.quiet_until, shutdown(tracer)).await;
             let finishing = tracer.finishing.load(SeqCst);
             let records = next_batch(tracer);
             let more = records.len() == BATCH;
@@ -93,63 +84,71 @@ impl Exporter {
     async fn export(&mut self, records: Vec<Record>, tracer: &Tracer, telemetry: &Telemetry) {
         let spans = Batch::of(records).spans;
         let count = spans.len() as u64;
-        let resource_spans = group_spans_by_resource_and_scope(spans, &self.resource);
-        let body = self.transport.encode(&ExportTraceServiceRequest { resource_spans });
-        let (lost, cause) = match self.deliver(body, tracer).await {
-            Ok(ExportTracePartialSuccess { rejected_spans, error_message }) => {
-                let lost = u64::try_from(rejected_spans).unwrap_or(0).min(count);
-                (lost, format!("it rejected {lost} of {count} spans: {error_message}"))
+        let delivered = self.deliver(spans, tracer).await;
+        let Said { failure, rejected, misdirected, quiet_until } = self.feedback.take();
+        self.quiet_until = quiet_until.unwrap_or(self.quiet_until);
+        let (lost, cause) = match (delivered, misdirected, rejected) {
+            (Err(Undelivered::Failed(error)), ..) => (count, Some(failure.unwrap_or(error))),
+            // The last try may have had only an instant, so the one before says more.
+            (Err(Undelivered::GivenUp(why)), ..) => {
+                (count, Some(failure.map_or(why.into(), |it| format!("{it}; then {why}"))))
             }
-            Err(cause) => (count, cause),
+            (Ok(()), Some(cause), _) => (count, Some(cause)),
+            (Ok(()), None, Some((lost @ 1.., said))) => {
+                let lost = lost.min(count);
+                (lost, Some(format!("it rejected {lost} of {count} spans: {said}")))
+            }
+            (Ok(()), None, Some((0, said))) => {
+                let warning = io::Error::other(format!("{}: {said}", self.settings.origin()));
+                telemetry.fault(Fault::ExportWarning, &warning);
+                (0, None)
+            }
+            (Ok(()), None, None) => (0, None),
         };
         *tracer.last_export.lock() = Some(lost == 0);
         telemetry.counters.spans_exported.add(count - lost);
-        if lost > 0 {
-            telemetry.counters.spans_dropped.add(lost);
-            let error = io::Error::other(format!("{}: {cause}", self.transport.origin()));
+        telemetry.counters.spans_dropped.add(lost);
+        if let Some(cause) = cause {
+            let error = io::Error::other(format!("{}: {cause}", self.settings.origin()));
             telemetry.fault(Fault::Export, &error);
         }
     }
 
-    /// Tries until the time-out. During a shutdown it tries once more, at once.
-    async fn deliver(
-        &mut self,
-        body: Bytes,
-        tracer: &Tracer,
-    ) -> Result<ExportTracePartialSuccess, String> {
-        let (deadline, mut backoff) = (Instant::now() + self.timeout, FIRST_BACKOFF);
-        let mut cause = None;
-        while self.quiet_until <= Instant::now() {
-            let is_last = tracer.finishing.load(SeqCst);
-            let failure = match timeout_at(deadline, self.transport.send(body.clone())).await {
-                Ok(Ok(answer)) => return Ok(answer),
-                Ok(Err(failure)) => failure,
-                Err(_) => {
-                    self.transport.disconnect();
-                    // The last try may have had only an instant, so the one before says more.
-                    let earlier = cause.map(|it| format!("{it}; then ")).unwrap_or_default();
-                    return Err(format!("{earlier}it did not answer within tracing.timeout"));
-                }
-            };
-            self.quiet_until =
-                Instant::now() + failure.pause.unwrap_or_default().min(LONGEST_PAUSE);
-            let next =
-                self.quiet_until.max(Instant::now() + backoff.mul_f64(0.5 + fastrand::f64()));
-            cause = Some(failure.cause);
-            if is_last || !failure.may_retry || next >= deadline {
-                break;
-            }
-            wait_until(next, tracer).await;
-            backoff = (backoff * 2).min(LONGEST_BACKOFF);
+    async fn deliver(&mut self, spans: Vec<SpanData>, tracer: &Tracer) -> Result<(), Undelivered> {
+        if self.quiet_until > Instant::now() {
+            return Err(Undelivered::GivenUp("it has asked for a pause"));
         }
-        Err(cause.unwrap_or_else(|| "it has asked for a pause".into()))
+        let client = match self.client.take() {
+            Some(client) => client,
+            None => otlp::exporter(&self.settings, &self.feedback)
+                .map_err(|error| Undelivered::Failed(error.to_string()))?,
+        };
+        let last_chance = async {
+            shutdown(tracer).await;
+            sleep(LAST_CHANCE).await;
+        };
+        // A connection on which an export has run out of time may be dead, so its client goes.
+        let exported = tokio::select! {
+            exported = client.export(spans).with_subscriber(self.listener.clone()) => exported,
+            () = sleep(self.settings.timeout) => {
+                return Err(Undelivered::GivenUp("it did not answer within tracing.timeout"));
+            }
+            () = last_chance => return Err(Undelivered::GivenUp("sordino shut down")),
+        };
+        self.client = Some(client);
+        exported.map_err(|error| Undelivered::Failed(error.to_string()))
     }
 }
 
-/// A shutdown cuts the wait short.
-async fn wait_until(moment: Instant, tracer: &Tracer) {
-    while Instant::now() < moment && !tracer.finishing.load(SeqCst) {
-        let _ = timeout_at(moment, tracer.wake.notified()).await;
+enum Undelivered {
+    /// In the words of opentelemetry-otlp.
+    Failed(String),
+    GivenUp(&'static str),
+}
+
+async fn shutdown(tracer: &Tracer) {
+    while !tracer.finishing.load(SeqCst) {
+        tracer.wake.notified().await;
     }
 }
 

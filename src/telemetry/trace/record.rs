@@ -12,6 +12,7 @@ use opentelemetry::trace::{Event, SpanContext, SpanKind, Status, TraceFlags, Tra
 use opentelemetry::{InstrumentationScope, KeyValue, SpanId};
 use opentelemetry_sdk::trace::{SpanData, SpanEvents};
 
+use super::client::Client;
 use super::context::Identity;
 use super::subject::Subject;
 use crate::config::{Address, Config};
@@ -34,6 +35,7 @@ pub struct Record {
     pub path: String,
     pub version: Version,
     pub peer: IpAddr,
+    pub client: Client,
     pub summary: Summary,
     pub subject: Option<Subject>,
 }
@@ -166,10 +168,11 @@ impl Record {
             _ => "1.1",
         };
         span.attributes.extend([
-            KeyValue::new("url.scheme", "http"),
+            KeyValue::new("url.scheme", if self.client.used_https { "https" } else { "http" }),
             KeyValue::new("url.path", self.path),
             KeyValue::new("network.protocol.version", version),
-            KeyValue::new("client.address", self.peer.to_string()),
+            KeyValue::new("client.address", self.client.address.unwrap_or(self.peer).to_string()),
+            KeyValue::new("network.peer.address", self.peer.to_string()),
         ]);
         if let Some(reason) = self.summary.uninspected {
             span.attributes.push(word("sordino.uninspected", reason));

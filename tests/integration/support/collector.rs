@@ -46,6 +46,10 @@ pub enum Reply {
     /// 400 or `INVALID_ARGUMENT`.
     Refused,
     RejectsOneSpan,
+    /// It takes every span, and has something to say.
+    Warns,
+    /// A 200 that is not OTLP, with this content type and body.
+    Page(&'static str, String),
 }
 
 pub struct Collector {
@@ -153,19 +157,25 @@ async fn receive(
     let content_type = if grpc { "application/grpc" } else { "application/x-protobuf" };
     let mut response = Response::builder().header("content-type", content_type);
     let (mut answer, mut statuses) = (ExportTraceServiceResponse::default(), (200, 0));
+    let (mut page, mut trailers) = (None, HeaderMap::new());
     match received.replies.pop_front() {
         Some(Reply::Busy(seconds)) if grpc => {
-            (statuses, response) =
-                ((503, 14), response.header("grpc-status-details-bin", retry_info(seconds)));
+            statuses = (503, 14);
+            trailers.insert("grpc-status-details-bin", retry_info(seconds).parse().unwrap());
         }
         Some(Reply::Busy(seconds)) => {
             (statuses, response) = ((503, 14), response.header("retry-after", u16::from(seconds)));
         }
         Some(Reply::Refused) => statuses = (400, 3),
-        Some(Reply::RejectsOneSpan) => {
+        Some(reply @ (Reply::RejectsOneSpan | Reply::Warns)) => {
+            let rejected_spans = matches!(reply, Reply::RejectsOneSpan).into();
             let error_message = "over quota".into();
             answer.partial_success =
-                Some(ExportTracePartialSuccess { rejected_spans: 1, error_message });
+                Some(ExportTracePartialSuccess { rejected_spans, error_message });
+        }
+        Some(Reply::Page(content_type, body)) => {
+            response = Response::builder().header("content-type", content_type);
+            page = Some(body.into_bytes());
         }
         None => {
             for resource in ExportTraceServiceRequest::decode(&*message).unwrap().resource_spans {
@@ -178,8 +188,9 @@ async fn receive(
     }
     let answer = answer.encode_to_vec();
     let body = [&[0, 0, 0, 0, answer.len() as u8][..framing], &answer].concat();
-    let status = HeaderMap::from_iter([("grpc-status".parse().unwrap(), statuses.1.into())]);
-    let body = Full::from(body).with_trailers(async move { grpc.then_some(Ok(status)) });
+    trailers.insert("grpc-status", statuses.1.into());
+    let body =
+        Full::from(page.unwrap_or(body)).with_trailers(async move { grpc.then_some(Ok(trailers)) });
     Ok(response.status(if grpc { 200 } else { statuses.0 }).body(body).unwrap())
 }
 
