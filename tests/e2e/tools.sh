@@ -78,12 +78,15 @@ need_python() {
   export PATH=$TOOLS/python/bin:$PATH
 }
 
+need_go() {
+  command -v go >/dev/null && return 0
+  need_conda go go-nocgo
+  export PATH=$TOOLS/go/bin:$PATH
+}
+
 # Builds the Go programs of tests/e2e/go into $TOOLS/go-peers. It needs the protoc of need_python.
 need_go_peers() {
-  if ! command -v go >/dev/null; then
-    need_conda go go-nocgo
-    export PATH=$TOOLS/go/bin:$PATH
-  fi
+  need_go
   local out='Madload.proto=sordino.test/peers/adload;ads_v1,paths=source_relative:tests/e2e/go/adload'
   mkdir -p tests/e2e/go/adload
   go -C tests/e2e/go build -o "$TOOLS/go-peers/" tool
@@ -98,9 +101,15 @@ need_real_programs() {
   command -v node >/dev/null || need_packages nodejs
   need_npm fastify fastify@5
   need_kubernetes
-  need_venv mlflow 'mlflow==3.18.*'
   need_python
   need_go_peers
+}
+
+# Jaeger's first build takes several minutes.
+need_tracing_backends() {
+  need_venv mlflow 'mlflow==3.18.*'
+  need_go
+  go -C tests/e2e/jaeger build -o "$TOOLS/jaeger/" tool
 }
 
 need_node() {
