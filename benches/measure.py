@@ -4,11 +4,13 @@ import json
 import os
 import random
 import statistics
+import subprocess
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from harness import HTTP, RIG, free_port, output, pinned, running
+from harness import HTTP, RIG, Command, free_port, output, pinned, running
 
 # What is measured has one core to itself, and everything else shares another.
 MEASURED_CORE, OTHER_CORE = sorted(os.sched_getaffinity(0))[:2]
@@ -127,3 +129,21 @@ def hardware() -> str:
     lines = Path("/proc/cpuinfo").read_text().splitlines()
     model = next((line.split(":")[1].strip() for line in lines if "model name" in line), "?")
     return f"{os.cpu_count()} cores of {model}, Linux {os.uname().release}"
+
+
+def timed(command: Command, exit_status: int = 0) -> float:
+    started = time.perf_counter()
+    done = subprocess.run(pinned(command, MEASURED_CORE), capture_output=True, check=False)
+    require(done.returncode == exit_status and bool(done.stdout), f"{command}: {done.stderr!r}")
+    return time.perf_counter() - started
+
+
+def peak_mib(command: Command) -> float:
+    """Polled, because the kernel's own figure for a child starts from that of this process."""
+    peak = 0
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+        while process.poll() is None:
+            status = Path(f"/proc/{process.pid}/status").read_text()
+            peak = int(status.split("VmHWM:")[1].split()[0]) if "VmHWM:" in status else peak
+            time.sleep(0.005)
+    return peak / 1024

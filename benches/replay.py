@@ -3,33 +3,13 @@
 import argparse
 import json
 import os
-import subprocess
 import tempfile
-import time
-from pathlib import Path
 
 import traffic
-from harness import EXAMPLE, SORDINO, Command, output, pinned
-from measure import MEASURED_CORE, SPREAD, hardware, require, spread, table
+from harness import EXAMPLE, SORDINO, output
+from measure import SPREAD, hardware, peak_mib, require, spread, table, timed
 
 BLOCK = 10_000
-
-
-def timed(command: Command) -> float:
-    started = time.perf_counter()
-    output(pinned(command, MEASURED_CORE))
-    return time.perf_counter() - started
-
-
-def peak_mib(command: Command) -> float:
-    """Polled, because the kernel's own figure for a child starts from that of this process."""
-    peak = 0
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
-        while process.poll() is None:
-            status = Path(f"/proc/{process.pid}/status").read_text()
-            peak = int(status.split("VmHWM:")[1].split()[0]) if "VmHWM:" in status else peak
-            time.sleep(0.005)
-    return peak / 1024
 
 
 def main() -> None:

@@ -2,6 +2,7 @@
 //! another thread than the requests.
 
 mod control;
+mod guard;
 mod recording;
 mod status;
 
@@ -13,7 +14,7 @@ use std::time::{Duration, SystemTime};
 use bytes::Bytes;
 use futures_util::FutureExt;
 use http::header::{
-    ACCEPT, ALLOW, CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS,
+    ALLOW, CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS,
 };
 use http::{HeaderValue, Method, Request, Response, StatusCode};
 use http_body_util::Full;
@@ -31,10 +32,9 @@ use tower_http::compression::{CompressionLayer, CompressionLevel};
 use tower_http::set_header::SetResponseHeaderLayer;
 
 pub use control::ControlSocket;
-pub use status::Reload;
 
 use crate::config::Mode;
-use crate::incidents::Incidents;
+use crate::incidents::{GuardReadings, Incidents, Reload};
 use crate::net::{ACCEPT_BACKOFF, Socket};
 use crate::proxy::Shared;
 use crate::telemetry::{Fault, Format};
@@ -58,6 +58,9 @@ pub struct Admin {
     /// When the config that is in force was read.
     pub config_since: Mutex<SystemTime>,
     started: SystemTime,
+    guard: Mutex<GuardReadings>,
+    /// The latest scrape or else the start, and how soon another is expected, if one is.
+    scraped: Mutex<(SystemTime, Option<Duration>)>,
     incidents: Mutex<Incidents>,
     pages: Arc<Semaphore>,
 }
@@ -82,9 +85,16 @@ impl Admin {
             last_reload: Mutex::default(),
             config_since: started.into(),
             started,
+            guard: Mutex::default(),
+            scraped: (started, None).into(),
             incidents: Incidents::new(started).into(),
             pages,
         })
+    }
+
+    /// Makes it a problem if `/metrics` is not read for this long.
+    pub fn expect_scrapes(&self, within: Duration) {
+        self.scraped.lock().1 = Some(within);
     }
 
     /// Call it once a second. It moves the window of recent traffic on, and logs what that reveals.
@@ -169,13 +179,8 @@ impl Admin {
             }
             "/healthz" | "/readyz" => ok(TEXT, "ok\n".into()),
             "/metrics" => {
-                let accepted = request.headers().get(ACCEPT).and_then(|value| value.to_str().ok());
-                let format = match accepted {
-                    Some(types) if types.contains("application/openmetrics-text") => {
-                        Format::OpenMetrics
-                    }
-                    _ => Format::Prometheus,
-                };
+                let format = Format::accepted_by(request.headers());
+                self.scraped.lock().0 = SystemTime::now();
                 let make = move |this: &Self| {
                     this.shared.telemetry.metrics(
                         &this.shared.config.load(),

@@ -15,8 +15,10 @@ use tokio::sync::Semaphore;
 use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::{MissedTickBehavior, interval, sleep};
 
-use crate::admin::{self, Admin, ControlSocket, Reload};
+use crate::admin::{self, Admin, ControlSocket};
 use crate::config::{Config, Invalid, Listen, Watch};
+use crate::guard::Counter;
+use crate::incidents::Reload;
 use crate::lifecycle::{Lifecycle, Phase};
 use crate::net::{Buffers, Heap, Memory, Permits, Port, probe_when_idle};
 use crate::proxy::Shared;
@@ -35,7 +37,7 @@ pub struct App {
     pub admin_listen: SocketAddr,
     admin: Arc<Admin>,
     workers: Workers,
-    _tasks: JoinSet<()>,
+    tasks: JoinSet<()>,
 }
 
 impl App {
@@ -93,12 +95,20 @@ impl App {
                 let _ = spawn_blocking(move || sampler.tick()).await;
             }
         });
-        Ok(Self { listen, admin_listen, admin, workers, _tasks: tasks })
+        Ok(Self { listen, admin_listen, admin, workers, tasks })
     }
 
     /// Lets `sordino record` take samples through this socket.
     pub fn take_orders(&self, socket: &ControlSocket) -> io::Result<()> {
         socket.serve(self.admin.shared.clone())
+    }
+
+    /// Has the status page watch what two of the chart's alerts watch from outside.
+    pub fn watch(&mut self, guard: Option<Result<Counter, String>>, scrapes: Option<Duration>) {
+        scrapes.into_iter().for_each(|within| self.admin.expect_scrapes(within));
+        if let Some(counter) = guard {
+            self.tasks.spawn(self.admin.clone().watch_guard(counter));
+        }
     }
 
     /// Serves, and follows the config file, until a signal asks for the end.

@@ -9,6 +9,7 @@ mod inject;
 mod record;
 mod replay;
 mod run;
+mod status;
 mod suggest;
 mod text;
 
@@ -39,6 +40,7 @@ enum Command {
     Demo(demo::Demo),
     Check(check::Check),
     Explain(explain::Explain),
+    Status(status::Status),
     Record(record::Record),
     Suggest(suggest::Suggest),
     Replay(Box<replay::Replay>),
@@ -93,6 +95,7 @@ pub fn main_with_heap(heap: fn() -> usize) -> ExitCode {
         Command::Demo(command) => command.run(heap),
         Command::Check(command) => command.run(),
         Command::Explain(command) => command.run(),
+        Command::Status(command) => command.run(),
         Command::Record(command) => command.run(),
         Command::Suggest(command) => command.run(),
         Command::Replay(command) => command.run(),

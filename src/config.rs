@@ -50,6 +50,8 @@ pub struct Config {
     pub file: File,
     /// The name by which `enforce_share` chooses.
     pub pod: String,
+    /// Equal in pods that are configured alike.
+    pub hash: String,
     pub judge: Judge,
     pub server: settings::Server,
     pub proxy: settings::Proxy,
@@ -155,6 +157,7 @@ impl Config {
             (Some(judge), Some(server), Some(upstream), Some(admin)) if problems.is_empty() => {
                 Ok(Self {
                     pod,
+                    hash: hash(&file, &judge),
                     judge,
                     server,
                     proxy,
@@ -171,6 +174,24 @@ impl Config {
             _ => Err(problems.or_whole("is not valid".into())),
         }
     }
+}
+
+/// It leaves out the settings of tracing that hold secrets, or that differ from pod to pod.
+fn hash(file: &File, judge: &Judge) -> String {
+    let mut file = file.clone();
+    let file::Tracing { endpoint, headers, resource_attributes, .. } = &mut file.tracing;
+    (*endpoint, *headers, *resource_attributes) = Default::default();
+    let mut contents = serde_json::json!(file).to_string().into_bytes();
+    for method in judge.routes.iter().filter_map(|route| route.method.as_ref()) {
+        contents.extend(method.parent_pool().encode_to_vec());
+    }
+    short_hash(&contents)
+}
+
+/// Twelve hexadecimal digits.
+pub fn short_hash(contents: &[u8]) -> String {
+    let digest = ring::digest::digest(&ring::digest::SHA256, contents);
+    digest.as_ref()[..6].iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 fn refuse_loop(listen: Listen, target: &Target, problems: &mut Problems) {

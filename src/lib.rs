@@ -16,6 +16,8 @@ mod server;
 
 mod proxy;
 
+mod guard;
+
 mod upstream;
 
 mod record;

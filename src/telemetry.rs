@@ -24,13 +24,16 @@ use parking_lot::Mutex;
 
 pub use fault::Fault;
 pub use items::Items;
-pub use log::{Event, diagnostics};
-pub use metrics::{Buckets, CallerFault, Closed, Commonest, Effects, Format, Named, VariantCounts};
+pub use log::{Event, SuspendedEdits, diagnostics};
+pub use metrics::{
+    Buckets, CallerFault, Closed, Commonest, Counted, Effects, Format, NONE, Named, VariantCounts,
+};
 pub use observation::Observation;
 pub use outages::Outage;
+pub use safeguard::SUSPENSION_ADVICE;
 pub use snapshot::{ServiceCounts, Snapshot, UninspectedCounts};
 pub use summary::{Origin, Outcome, Remedy, is_refusal};
-pub use text::timestamp;
+pub use text::{timestamp, with_causes};
 #[cfg(feature = "fuzzing")]
 pub use trace::propagation::check as check_trace_headers;
 
@@ -91,6 +94,7 @@ impl Telemetry {
     /// Call once a second: writes the lines that a limit has held back.
     pub fn tick(&self, config: &Config) {
         self.log_outages();
+        self.variants.unlabelled.tick();
         self.variants.all().iter().for_each(|variant| self.log_suspension(variant, config));
     }
 

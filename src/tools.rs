@@ -2,7 +2,10 @@
 
 pub mod demo;
 pub mod inject;
+pub mod kubectl;
 pub mod proof;
+pub mod recording;
 pub mod replay;
+pub mod status;
 pub mod suggest;
 pub mod traffic;

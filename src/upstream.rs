@@ -17,6 +17,7 @@ mod listener;
 mod liveness;
 mod probe;
 mod request;
+mod sender;
 mod source;
 
 use std::sync::Arc;
@@ -37,6 +38,7 @@ pub use http1::Tunnel;
 pub use liveness::Liveness;
 pub use probe::Prober;
 pub use request::{Request, RequestBody, Unread};
+pub use sender::{Answer, Sender};
 pub use source::{Origin, is_localhost};
 
 use crate::config::file::UpstreamProtocol;

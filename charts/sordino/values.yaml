@@ -100,8 +100,11 @@ prometheusRule:
   # one, the namespace.
   selector: ""
   # The counter of the service's own guard, such as posteriors_missing_total, with any label
-  # matchers. It adds an alert for a pod in which that moves while sordino enforces.
+  # matchers. It adds an alert for a pod in which that moves while sordino enforces. sordino reads
+  # the counter too, every 15 s, so that its status page agrees with that alert.
   guardMetric: ""
+  # Where it reads it, such as http://127.0.0.1:9090/metrics; the app's /metrics if empty.
+  guardUrl: ""
 
 # A ConfigMap for Grafana's dashboard sidecar.
 dashboard:

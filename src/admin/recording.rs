@@ -39,7 +39,8 @@ impl Recording {
         let kept_headers: Vec<_> =
             kept_headers.collect::<Result<_, _>>().map_err(|error| error.to_string())?;
         let places = order.redact.iter().map(|name| Place::new(name)).collect::<Result<_, _>>()?;
-        let redactor = Redactor::new(places, order.keep_query.clone())?;
+        let redactor =
+            Redactor::new(places, order.keep_query.clone(), &std::mem::take(&mut order.key));
         let schema = order.schema.take().map(|text| {
             let bytes = BASE64_STANDARD.decode(text).map_err(|error| error.to_string())?;
             DescriptorPool::decode(&bytes[..]).map_err(|error| error.to_string())

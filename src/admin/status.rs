@@ -1,30 +1,22 @@
 //! The data of the status page, as served at `/status.json`.
 
 use std::collections::BTreeMap;
-use std::time::SystemTime;
+use std::time::{Instant, SystemTime};
 
-use serde::Serialize;
 use serde_json::{Value, json};
 use strum::VariantArray;
 
 use super::Admin;
-use crate::config::{Config, Exporter, File};
-use crate::incidents::{Incidents, WINDOW};
+use crate::config::{Config, Exporter, File, Mode};
+use crate::incidents::{Incidents, Sidecar, WINDOW};
 use crate::policy::{Anomaly, State, Uninspected};
 use crate::route::Route;
 use crate::telemetry::{Effects, Snapshot, VariantCounts, timestamp};
 
 const REDACTED: &str = "<redacted>";
 
-/// The latest attempt to reload.
-#[derive(Debug, Clone, Serialize)]
-pub struct Reload {
-    pub timestamp: String,
-    /// Empty if the file was applied.
-    pub problems: Vec<String>,
-    /// Keys whose new values are not in force.
-    pub restart_required: Vec<String>,
-}
+/// The worst are listed, and the rest counted.
+const MAX_PROBLEMS: usize = 50;
 
 impl Admin {
     pub(super) fn status(&self) -> Value {
@@ -35,7 +27,7 @@ impl Admin {
         let [mut enforced, mut observed] = [Effects::default(); 2];
         let mut rows = Vec::new();
         for variant in variants {
-            let effects = variant.effects();
+            let effects = [variant.effects()[0], variant.forecast()];
             enforced.add(effects[0]);
             observed.add(effects[1]);
             rows.extend(row(variant, effects, &config, &incidents));
@@ -47,35 +39,55 @@ impl Admin {
             line
         });
         let uninspected = Uninspected::VARIANTS.iter().zip(counts.all_uninspected());
+        let suspended: Vec<_> =
+            variants.iter().filter_map(|it| it.suspended_edits(&config)).collect();
+        let sidecar = Sidecar {
+            now: SystemTime::now(),
+            instant: Instant::now(),
+            is_stalled: !self.is_alive(),
+            is_draining: !self.shared.lifecycle.is_serving(),
+            is_enforcing: config.proxy.mode == Mode::Enforce,
+            reload: self.last_reload.lock().clone(),
+            config_since: *self.config_since.lock(),
+            config_warnings: config.warnings(),
+            suspended: &suspended,
+            guard: self.guard.lock().clone(),
+            scraped: *self.scraped.lock(),
+        };
+        let problems = incidents.problems(&counts, &sidecar);
         json!({
             "version": env!("CARGO_PKG_VERSION"),
-            "now": timestamp(SystemTime::now()),
+            "now": timestamp(sidecar.now),
             "started": timestamp(self.started),
-            "state": match self.shared.lifecycle.is_serving() {
-                _ if !self.is_alive() => "stalled",
-                true => "serving",
-                false => "draining",
+            "state": match sidecar.is_draining {
+                _ if sidecar.is_stalled => "stalled",
+                false => "serving",
+                true => "draining",
             },
             "mode": config.proxy.mode,
             "pod": config.pod,
+            "problems": problems[..problems.len().min(MAX_PROBLEMS)],
+            "more_problems": problems.len().saturating_sub(MAX_PROBLEMS),
+            "responses_in_5_minutes": incidents.responses_lately(),
             "enforced": enforced,
             "observed": observed,
             "window_seconds": WINDOW.as_secs(),
             "always_firing": incidents.findings(),
             "judging_nothing": incidents.judging_nothing(),
-            "edits_suspended": variants.iter().filter_map(|it| it.suspended_edits(&config)).collect::<Vec<_>>(),
+            "edits_suspended": suspended,
             "ended": incidents.ended(),
             "history": incidents.history(),
             "unmatched_posts": counts.unmatched_posts,
             "routes": config.judge.routes.iter().map(|route| describe(route, &counts)).collect::<Value>(),
-            "config_warnings": config.warnings(),
+            "config_warnings": sidecar.config_warnings,
             "variants": rows,
             "uninspected": without_zeros(uninspected),
             "recent_anomalies": recent.collect::<Value>(),
             "upstream": upstream(&config, &incidents, &counts),
             "exporter": exporter(&counts),
-            "last_reload": *self.last_reload.lock(),
-            "config_since": timestamp(*self.config_since.lock()),
+            "last_reload": sidecar.reload,
+            "config_since": timestamp(sidecar.config_since),
+            "config_hash": config.hash,
             "config": shown(&config),
         })
     }

@@ -11,6 +11,7 @@ use crate::codec::Format;
 use crate::config::{Config, Overrides, Source};
 use crate::protocol::Framing;
 use crate::route::{Head, Judge, Match, Route};
+use crate::tools::kubectl::{Kubectl, Pod};
 use crate::tools::traffic::{self, Traffic};
 
 #[derive(Args)]
@@ -88,6 +89,31 @@ fn header(text: &str) -> Result<(HeaderName, HeaderValue), &'static str> {
     let (name, value) = text.split_once(':').ok_or("write it as NAME:VALUE")?;
     let name = name.trim().parse().map_err(|_| "that is no header name")?;
     Ok((name, value.trim().parse().map_err(|_| "the value has a control character")?))
+}
+
+#[derive(Args)]
+pub(super) struct Pods {
+    /// Run your kubectl on each pod that has these labels, such as app=ads
+    #[arg(short = 'l', long, value_name = "SELECTOR")]
+    selector: Option<String>,
+    /// The pods' namespace [default: kubectl's]
+    #[arg(short = 'n', long, value_name = "NAME", requires = "selector")]
+    namespace: Option<String>,
+    /// The context of your kubeconfig [default: kubectl's]
+    #[arg(long, value_name = "NAME", requires = "selector")]
+    context: Option<String>,
+}
+
+impl Pods {
+    /// Gives nothing without a selector.
+    pub(super) async fn find(&self) -> Result<Option<(Kubectl, Vec<Pod>)>, Error> {
+        let Some(selector) = &self.selector else { return Ok(None) };
+        let flags = [("namespace", &self.namespace), ("context", &self.context)].into_iter();
+        let flags = flags.filter_map(|(flag, value)| Some(format!("--{flag}={}", value.as_ref()?)));
+        let kubectl = Kubectl { flags: flags.collect() };
+        let pods = kubectl.pods(selector).await.map_err(Error::Failed)?;
+        Ok(Some((kubectl, pods)))
+    }
 }
 
 #[derive(Args)]

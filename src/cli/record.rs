@@ -6,18 +6,20 @@ use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use clap::{Args, value_parser};
+use futures_util::{StreamExt, stream};
 use http::HeaderName;
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
-use tokio::net::UnixStream;
+use tokio_util::sync::CancellationToken;
 
 use super::Error;
+use super::arguments::Pods;
 use super::run::block_on;
-use super::text::{inert, list};
+use super::text::{inert, list, progress};
 use crate::app::Signals;
 use crate::config::protobuf_schema;
 use crate::record::redact::Place;
-use crate::record::{Message, Names, Order, Summary};
+use crate::record::{Names, Order, Summary};
+use crate::tools::kubectl::{AT_ONCE, Kubectl, Pod};
+use crate::tools::recording::{self, Receiver};
 use crate::tools::traffic::grouped;
 
 /// The variants that the summary names.
@@ -28,8 +30,12 @@ const GROUPS_SHOWN: usize = 10;
 /// It takes decision requests, or with no route every POST of JSON or protobuf. It drops the query
 /// and redacts keys such as `password`, but bodies may still hold personal data. Ctrl-C ends it
 /// early, and what it took, redacted and lost goes to stderr.
+///
+/// With --selector, 32 pods record at a time, and share out --count and --per-variant. A pod that
+/// does not answer is named, and the exit status is then 1.
 #[derive(Args)]
-#[command(after_help = "Example:
+#[command(after_help = "Examples:
+  sordino record -l app.kubernetes.io/instance=ads --per-variant 300 >traffic.jsonl
   kubectl exec POD -c sordino -- /sordino record --for 60s --per-variant 300 \\
     --redact session.user_id >traffic.jsonl")]
 pub(super) struct Record {
@@ -58,10 +64,18 @@ pub(super) struct Record {
     /// The schema by which to redact protobuf that has no route; - is .proto text on stdin
     #[arg(long, value_name = "FILE")]
     proto: Option<PathBuf>,
+    #[command(flatten)]
+    pods: Pods,
+    /// What --selector runs in each pod
+    #[arg(long, hide = true)]
+    relay: bool,
 }
 
 impl Record {
     pub(super) fn run(self) -> Result<(), Error> {
+        if self.relay {
+            return recording::relay(&self.control_socket).map_err(Error::Failed);
+        }
         let schema = self.proto.as_ref().map(|path| match path.to_str() {
             Some("-") => io::read_to_string(io::stdin())
                 .map_err(|error| error.to_string())
@@ -70,6 +84,7 @@ impl Record {
         });
         let schema = schema.transpose().map_err(|why| Error::Usage(format!("--proto: {why}")))?;
         let order = Order {
+            key: Order::new_key(),
             duration: self.duration,
             count: self.count,
             per_variant: self.per_variant,
@@ -79,69 +94,68 @@ impl Record {
             schema: schema.map(|pool| BASE64_STANDARD.encode(pool.encode_to_vec())),
         };
         block_on(async {
-            let stream = UnixStream::connect(&self.control_socket).await.map_err(|error| {
-                Error::Failed(format!(
-                    "cannot connect to {}: {error}; `sordino run --control-socket` opens it",
-                    self.control_socket.display()
-                ))
-            })?;
-            let Some(summary) = receive(stream, &order).await? else { return Ok(()) };
-            let _ = write!(io::stderr(), "{}", as_text(&summary));
-            match summary.taken {
-                0 => Err(Error::Failed("no request was recorded".into())),
-                _ => Ok(()),
-            }
+            let (pods, mut signals) = (self.pods.find().await?, Signals::take()?);
+            let time = humantime::format_duration(order.duration);
+            let of_pods = pods.as_ref().map(|(_, pods)| format!(" in each of {} pods", pods.len()));
+            let template = format!(
+                "{{human_pos}} records, {{elapsed}} of {time}{}",
+                of_pods.unwrap_or_default()
+            );
+            let (stop, closed) = (CancellationToken::new(), CancellationToken::new());
+            let receiver = Receiver { progress: progress(&template), stop, closed };
+            let received = async {
+                match &pods {
+                    Some((kubectl, pods)) => from_pods(&receiver, kubectl, pods, &order).await,
+                    None => vec![receiver.socket(&self.control_socket, &order).await],
+                }
+            };
+            let interrupted = async {
+                signals.stop.recv().await;
+                receiver.stop.cancel();
+                signals.stop.recv().await;
+            };
+            let received = tokio::select! {
+                received = received => received,
+                () = receiver.closed.cancelled() => return Ok(()),
+                () = interrupted => {
+                    let records = grouped(receiver.progress.position());
+                    vec![Err(format!("the recording broke off after {records} records, which are whole"))]
+                }
+            };
+            drop(receiver);
+            report(received)
         })
     }
 }
 
-/// Copies the records to stdout. Gives no summary if stdout's reader has had enough.
-async fn receive(mut stream: UnixStream, order: &Order) -> Result<Option<Summary>, Error> {
-    let mut signals = Signals::take()?;
-    let (reader, mut writer) = stream.split();
-    writer.write_all(format!("{}\n", serde_json::json!(order)).as_bytes()).await?;
-    let (mut lines, progress) = (BufReader::new(reader).lines(), progress(order.duration));
-    let mut is_ending = false;
-    loop {
-        let line = tokio::select! {
-            line = lines.next_line() => line.ok().flatten(),
-            () = signals.stop.recv() => match std::mem::replace(&mut is_ending, true) {
-                true => None,
-                false => {
-                    writer.shutdown().await?;
-                    continue;
-                }
-            },
-        };
-        match line.and_then(|line| serde_json::from_str(&line).ok()) {
-            Some(Message::Record(record)) => {
-                match writeln!(io::stdout(), "{}", serde_json::json!(record)) {
-                    Err(error) if error.kind() == io::ErrorKind::BrokenPipe => return Ok(None),
-                    written => written?,
-                }
-                progress.inc(1);
-            }
-            Some(Message::End(summary)) => return Ok(Some(summary)),
-            Some(Message::Refused(reason)) => return Err(Error::Failed(reason)),
-            None => {
-                let records = grouped(progress.position());
-                return Err(Error::Failed(format!(
-                    "the recording broke off after {records} records, which are whole"
-                )));
-            }
-        }
-    }
+/// Each pod gets an even part of the counts. A failure names its pod.
+async fn from_pods(
+    receiver: &Receiver,
+    kubectl: &Kubectl,
+    pods: &[Pod],
+    order: &Order,
+) -> Vec<Result<Summary, String>> {
+    let all = pods.len() as u64;
+    let recordings = (0..).zip(pods).filter_map(|(number, pod)| {
+        let count = order.count.map(|count| count / all + u64::from(number < count % all));
+        let per_variant = order.per_variant.map(|most| most.div_ceil(all));
+        let order = Order { count, per_variant, ..order.clone() };
+        let named = move |why| inert(&format!("{} gave no recording: {why}", pod.name));
+        (count != Some(0) && !receiver.stop.is_cancelled())
+            .then_some(async move { receiver.pod(kubectl, pod, &order).await.map_err(named) })
+    });
+    stream::iter(recordings).buffer_unordered(AT_ONCE).collect().await
 }
 
-/// Drawn on stderr, and only if that is a terminal.
-fn progress(duration: Duration) -> ProgressBar {
-    let style = ProgressStyle::with_template("{spinner} {human_pos} records, {elapsed} of {msg}");
-    let bar = ProgressBar::no_length()
-        .with_style(style.expect("the template is valid"))
-        .with_message(humantime::format_duration(duration).to_string())
-        .with_finish(ProgressFinish::AndClear);
-    bar.enable_steady_tick(Duration::from_millis(200));
-    bar
+fn report(received: Vec<Result<Summary, String>>) -> Result<(), Error> {
+    let mut failures: Vec<_> =
+        received.iter().filter_map(|it| it.as_ref().err().cloned()).collect();
+    failures.sort();
+    if let Some(summary) = received.into_iter().flatten().reduce(Summary::merged) {
+        let _ = write!(io::stderr(), "{}", as_text(&summary));
+        failures.extend((summary.taken == 0).then(|| "no request was recorded".into()));
+    }
+    if failures.is_empty() { Ok(()) } else { Err(Error::Failed(failures.join("\n"))) }
 }
 
 fn as_text(summary: &Summary) -> String {

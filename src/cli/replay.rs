@@ -12,7 +12,8 @@ use super::arguments::{ConfigFile, RequestHead, TrafficFile};
 use super::text::{inert, list, table};
 use super::{Error, print};
 use crate::config::settings;
-use crate::tools::proof::{Against, Comparison, Cost, Guard, Moved, Outcome, Selector};
+use crate::guard::Selector;
+use crate::tools::proof::{Against, Comparison, Cost, Guard, Moved, Outcome};
 use crate::tools::replay::{self, Report, Usual, VariantReport};
 use crate::tools::traffic::{Reading, grouped};
 

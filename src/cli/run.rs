@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::{self, IsTerminal};
 use std::os::fd::AsFd;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::Args;
 
@@ -12,6 +13,7 @@ use super::{Error, drain};
 use crate::admin::ControlSocket;
 use crate::app::{App, Signals};
 use crate::config::Watch;
+use crate::guard::Counter;
 use crate::net::Heap;
 use crate::telemetry::Output;
 
@@ -42,6 +44,16 @@ pub(super) struct Run {
     /// Open this Unix socket, with mode 0600, for `sordino record`
     #[arg(long, value_name = "PATH")]
     control_socket: Option<PathBuf>,
+    /// The service's counter of its guard's warnings; the status page says if it moves under enforce
+    #[arg(long, value_name = "NAME", env = "SORDINO_GUARD_METRIC")]
+    guard_metric: Option<String>,
+    /// The Prometheus page that has that counter [default: the service's /metrics]
+    #[arg(long, value_name = "URL", env = "SORDINO_METRICS_URL")]
+    metrics_url: Option<String>,
+    /// The status page says if sordino's /metrics is not read for this long
+    #[arg(long, value_name = "DURATION", env = "SORDINO_EXPECT_SCRAPES")]
+    #[arg(value_parser = humantime::parse_duration)]
+    expect_scrapes: Option<Duration>,
 }
 
 impl Run {
@@ -66,9 +78,16 @@ impl Run {
             ControlSocket::bind(path).map_err(|error| Error::Usage(refused(error)))
         });
         let control = control.transpose()?;
+        // The status page shows a mistake here, which is no reason to keep the pod from starting.
+        let guard = self.guard_metric.map(|metric| {
+            let selector = metric.parse().map_err(|why| format!("--guard-metric: {why}"))?;
+            Counter::new(selector, &config.upstream, self.metrics_url.as_deref())
+                .map_err(|why| format!("--metrics-url: {why}"))
+        });
         block_on(async {
             let signals = Signals::take()?;
-            let app = App::start(config, stdout()?, heap).await?;
+            let mut app = App::start(config, stdout()?, heap).await?;
+            app.watch(guard, self.expect_scrapes);
             control.iter().try_for_each(|socket| app.take_orders(socket))?;
             match app.run(watch, self.drain_file.as_deref(), signals).await {
                 true => Ok(()),

@@ -1,7 +1,9 @@
 //! Text for a terminal.
 
 use std::io::Write;
+use std::time::Duration;
 
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use tabwriter::TabWriter;
 
 /// Aligns rows whose cells are separated by tabs.
@@ -30,4 +32,20 @@ pub(super) fn inert(text: &str) -> String {
 pub(super) fn list(items: impl IntoIterator<Item = impl ToString>) -> String {
     let items: Vec<_> = items.into_iter().map(|item| item.to_string()).collect();
     if items.is_empty() { "none".into() } else { items.join(", ") }
+}
+
+/// The first `most` items, inert, and a count of the rest.
+pub(super) fn first_of(items: &[String], most: usize) -> String {
+    let more = items.len().checked_sub(most).filter(|&more| more > 0);
+    list(items.iter().take(most).map(|it| inert(it)).chain(more.map(|it| format!("and {it} more"))))
+}
+
+/// A spinner and a line in indicatif's template. It is drawn on stderr, if that is a terminal.
+pub(super) fn progress(template: &str) -> ProgressBar {
+    let style = ProgressStyle::with_template(&format!("{{spinner}} {template}"));
+    let bar = ProgressBar::no_length()
+        .with_style(style.expect("the templates are valid"))
+        .with_finish(ProgressFinish::AndClear);
+    bar.enable_steady_tick(Duration::from_millis(200));
+    bar
 }

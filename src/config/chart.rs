@@ -83,6 +83,7 @@ pub struct Companion {
     pub selector: Value,
     pub interval: String,
     pub guard_metric: String,
+    pub guard_url: String,
     pub uid: String,
 }
 

@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
+use http::Uri;
 use ipnet::IpNet;
 
 use super::file::{self, File, LogFormat, LogLevel, Mode, UpstreamProtocol};
@@ -157,6 +158,14 @@ impl Upstream {
             share_connections: upstream.share_connections,
             head: HeadLimits::of(&file.limits),
         })
+    }
+
+    /// The same settings for the server at another URL, and the URL's path if it has one.
+    pub fn at(&self, url: &str) -> Result<(Self, Option<String>), String> {
+        let uri = url.parse::<Uri>().ok().filter(|_| !url.starts_with("unix:"));
+        let target = uri.as_ref().map_or_else(|| url.parse(), Target::of_url)?;
+        let path = uri.as_ref().and_then(Uri::path_and_query).filter(|own| own.path() != "/");
+        Ok((Self { url: url.into(), target, ..self.clone() }, path.map(ToString::to_string)))
     }
 }
 

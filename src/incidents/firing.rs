@@ -1,22 +1,25 @@
-//! One variant's recent requests, and the kinds of anomaly that hit nearly all of them.
+//! One variant's recent requests, and the kinds of anomaly that hit them.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::SystemTime;
 
 use serde::Serialize;
 use strum::{EnumCount, VariantArray};
 
-use super::causes::{likely_cause, mildness};
-use super::spell::{Ending, FEW_REQUESTS, LONGEST_WINDOW_SECONDS, Share, Spell};
-use super::{Samples, Tick, WINDOW};
+use super::conditions::{Condition, Severity, likely_cause};
+use super::problem::{Problem, code, grouped, of_route};
+use super::samples::{Samples, Share, Tick, WINDOW};
+use super::spell::{Ending, Limits, Spell};
+use super::trouble::{Shares, Threshold, Trouble, figures};
+use super::window::{Counts, LongWindow, Window};
 use crate::policy::Anomaly;
 use crate::telemetry::{Buckets, Named, VariantCounts, timestamp};
 
 /// Outside a spell, the commonest callers are counted anew this often.
 const SUSPECTS_SECONDS: u64 = 60;
 
-/// An anomaly kind that hits nearly every request of a variant.
+/// An anomaly kind that hits a large share of the requests of a variant.
 #[derive(Debug, Clone, Serialize)]
 pub struct Finding {
     pub kind: Anomaly,
@@ -54,6 +57,18 @@ pub struct EndedFinding {
     pub(super) was_logged: bool,
 }
 
+impl EndedFinding {
+    pub(super) fn headline(&self) -> String {
+        let end = if self.reason == Ending::Recovered { "Ended" } else { "No longer seen" };
+        format!(
+            "{end}: `{}` in {}{}",
+            self.kind,
+            code(&self.variant),
+            of_route(self.route.as_deref())
+        )
+    }
+}
+
 /// What a variant has done lately.
 #[derive(Debug, Default)]
 pub struct Recent {
@@ -65,79 +80,28 @@ pub struct Recent {
     pub suspects: BTreeMap<Anomaly, Named>,
 }
 
-/// Totals from the start, or what one second has added to them.
-#[derive(Debug, Clone, Copy, Default, PartialEq)]
-struct Counts {
-    requests: u64,
-    rejected: u64,
-    anomalies: [u64; Anomaly::COUNT],
-}
-
-impl Counts {
-    fn of(variant: &VariantCounts) -> Self {
-        // Anomalies first: each was counted after its request, so none outruns the requests.
-        let anomalies = variant.anomalies.each_ref().map(|tally| tally.total.get());
-        let [enforced, observed] = variant.effects();
-        let requests = enforced.requests + observed.requests;
-        Self { requests, rejected: enforced.requests_rejected, anomalies }
-    }
-
-    fn since(&self, earlier: &Self) -> Self {
-        Self {
-            requests: self.requests - earlier.requests,
-            rejected: self.rejected - earlier.rejected,
-            anomalies: std::array::from_fn(|kind| self.anomalies[kind] - earlier.anomalies[kind]),
-        }
-    }
-
-    fn share(&self, kind: Anomaly) -> Share {
-        Share { requests: self.requests, anomalies: self.anomalies[kind as usize] }
-    }
-}
-
-/// The seconds of the window in which anything happened, by the number of their tick.
-#[derive(Debug, Default)]
-struct Window(VecDeque<(u64, Counts)>);
-
-impl Window {
-    fn push(&mut self, tick: Tick, second: Counts) {
-        if second != Counts::default() {
-            self.0.push_back((tick.number, second));
-        }
-        while let Some(&(number, _)) = self.0.front() {
-            let rest: u64 = self.0.iter().skip(1).map(|(_, counts)| counts.requests).sum();
-            let reach =
-                if rest >= FEW_REQUESTS { WINDOW.as_secs() } else { LONGEST_WINDOW_SECONDS };
-            if tick.number - number < reach {
-                break;
-            }
-            self.0.pop_front();
-        }
-    }
-
-    fn share(&self, kind: Anomaly) -> Share {
-        self.0.iter().map(|(_, counts)| counts.share(kind)).fold(Share::default(), Share::plus)
-    }
-
-    fn seconds(&self, tick: Tick) -> u64 {
-        self.0.front().map_or(0, |(number, _)| tick.number - number + 1).max(WINDOW.as_secs())
-    }
-
-    /// Without what it reaches back for.
-    fn latest(&self, tick: Tick) -> impl Iterator<Item = &Counts> {
-        let latest =
-            self.0.iter().filter(move |(number, _)| tick.number - number < WINDOW.as_secs());
-        latest.map(|(_, counts)| counts)
-    }
+/// One kind of anomaly in one variant, as a problem.
+pub(super) struct Hit {
+    pub kind: Anomaly,
+    pub problem: Problem,
+    pub is_finding: bool,
+    /// Its label stands for many variants.
+    pub is_shared: bool,
+    /// Its anomalies in the long window.
+    pub lately: u64,
+    /// The end of its headline.
+    pub consequence: &'static str,
 }
 
 #[derive(Debug)]
 pub(super) struct Track {
-    variant: Arc<VariantCounts>,
+    pub(super) variant: Arc<VariantCounts>,
     totals: Counts,
     window: Window,
+    long_window: LongWindow,
     latency: Samples<Buckets>,
     spells: [Option<Spell>; Anomaly::COUNT],
+    troubles: [Option<Box<Trouble>>; Anomaly::COUNT],
     last_anomaly: Option<SystemTime>,
 }
 
@@ -147,7 +111,9 @@ impl Track {
             variant,
             totals: Counts::default(),
             window: Window::default(),
-            latency: Samples::default(),
+            long_window: LongWindow::default(),
+            latency: Samples::reaching(WINDOW),
+            troubles: Default::default(),
             spells: Default::default(),
             last_anomaly: None,
         }
@@ -159,9 +125,18 @@ impl Track {
         let second = totals.since(&std::mem::replace(&mut self.totals, totals));
         self.window.push(tick, second);
         self.latency.push(self.variant.latency.buckets());
-        for (&kind, spell) in Anomaly::VARIANTS.iter().zip(&mut self.spells) {
+        self.long_window.push(tick, second);
+        let (short, long) = (self.window.latest(tick), self.long_window.total());
+        for &kind in Anomaly::VARIANTS {
+            let [second, short, long] = [second, short, long].map(|counts| counts.share(kind));
+            let (rule, trouble) =
+                ((kind.into(), Threshold::ANY), &mut self.troubles[kind as usize]);
+            Trouble::follow(trouble, rule, tick, Shares { second, short, long });
+
+            let limits = if self.is_grave(kind) { Limits::GRAVE } else { Limits::USUAL };
+            let spell = &mut self.spells[kind as usize];
             let suspects = &self.variant.suspects[kind as usize];
-            let over = Spell::follow(spell, tick, second.share(kind), self.window.share(kind));
+            let over = Spell::follow(spell, limits, tick, second, self.window.share(kind));
             if let Some((spell, reason)) = over.filter(|(spell, _)| spell.is_firing) {
                 ended.push(EndedFinding {
                     kind,
@@ -171,7 +146,7 @@ impl Track {
                     ended: timestamp(spell.ended()),
                     reason,
                     requests: spell.total.requests,
-                    anomalies: spell.total.anomalies,
+                    anomalies: spell.total.hit,
                     suspects: suspects.named(),
                     was_logged: spell.is_logged,
                 });
@@ -185,6 +160,53 @@ impl Track {
         (second.requests, anomalies)
     }
 
+    /// Whether this kind is why its callers are refused.
+    fn is_refused(&self, kind: Anomaly) -> bool {
+        use Anomaly::{MalformedPosteriors, MissingPosteriors, PartialPosteriors, UnknownVariant};
+        matches!(kind, MissingPosteriors | PartialPosteriors | MalformedPosteriors | UnknownVariant)
+            && self.window.rejected() * 2 > self.window.share(kind).hit
+    }
+
+    fn is_grave(&self, kind: Anomaly) -> bool {
+        Condition::from(kind).definition().severity == Severity::Critical || self.is_refused(kind)
+    }
+
+    pub(super) fn hits(&self, tick: Tick) -> impl Iterator<Item = Hit> {
+        Anomaly::VARIANTS.iter().filter_map(move |&kind| self.hit(kind, tick))
+    }
+
+    fn hit(&self, kind: Anomaly, tick: Tick) -> Option<Hit> {
+        let (trouble, what) =
+            (self.troubles[kind as usize].as_ref(), format!("requests have `{kind}`"));
+        let finding = self.spells[kind as usize].as_ref().filter(|spell| spell.is_firing);
+        let mut problem = match finding {
+            Some(spell) => {
+                let time = format!("{} s", self.window.seconds(tick));
+                let now = figures(self.window.share(kind), &time, &what);
+                let detail = format!("{now} In all, {} have had it.", grouped(spell.total.hit));
+                Problem::new(kind.into(), detail).since(spell.began())
+            }
+            None => trouble?.problem(&what)?,
+        };
+        let is_refused = self.is_refused(kind) && (finding.is_some() || trouble?.is_in_window());
+        let is_critical = finding.is_some() && self.is_grave(kind);
+        problem.severity = if is_critical { Severity::Critical } else { Severity::Warning };
+        problem.advice = likely_cause(kind, is_refused);
+        let mut problem = problem
+            .of_variant(self.variant.route.as_deref(), &self.variant.label)
+            .blaming(self.variant.suspects[kind as usize].named());
+        let consequence = if is_refused { ", and callers are being refused" } else { "" };
+        problem.headline += consequence;
+        Some(Hit {
+            kind,
+            problem,
+            is_finding: finding.is_some(),
+            is_shared: !self.variant.stands_for_one(),
+            lately: self.long_window.total().share(kind).hit,
+            consequence,
+        })
+    }
+
     fn firing(&self) -> impl Iterator<Item = (Anomaly, &Spell)> {
         let spells = Anomaly::VARIANTS.iter().zip(&self.spells);
         spells.filter_map(|(&kind, spell)| Some((kind, spell.as_ref().filter(|it| it.is_firing)?)))
@@ -192,9 +214,8 @@ impl Track {
 
     pub(super) fn findings(&self, tick: Tick) -> impl Iterator<Item = Finding> {
         self.firing().map(move |(kind, spell)| {
-            let Share { requests, anomalies } = self.window.share(kind);
-            let rejected: u64 = self.window.0.iter().map(|(_, counts)| counts.rejected).sum();
-            let refused = rejected * 2 > requests;
+            let Share { requests, hit: anomalies } = self.window.share(kind);
+            let refused = self.is_refused(kind);
             Finding {
                 kind,
                 route: self.variant.route.clone(),
@@ -205,7 +226,7 @@ impl Track {
                 window_seconds: self.window.seconds(tick),
                 began: timestamp(spell.began()),
                 total_requests: spell.total.requests,
-                total_anomalies: spell.total.anomalies,
+                total_anomalies: spell.total.hit,
                 refused,
                 suspects: self.variant.suspects[kind as usize].named(),
             }
@@ -214,7 +235,7 @@ impl Track {
 
     pub(super) fn worst_unlogged(&self) -> Option<Anomaly> {
         let unlogged = self.firing().filter(|(_, spell)| !spell.is_logged);
-        unlogged.map(|(kind, _)| kind).min_by_key(|&kind| mildness(kind))
+        unlogged.map(|(kind, _)| kind).min_by_key(|&kind| Condition::from(kind))
     }
 
     /// `offer` says whether the log took the line.
@@ -224,13 +245,13 @@ impl Track {
     }
 
     pub(super) fn recent(&self, tick: Tick) -> Recent {
-        let requests: u64 = self.window.latest(tick).map(|counts| counts.requests).sum();
-        let seen = Anomaly::VARIANTS.iter().filter(|&&kind| self.totals.share(kind).anomalies > 0);
-        let (then, now) = self.latency.ends();
+        let Counts { requests, anomalies, .. } = self.window.latest(tick);
+        let seen = Anomaly::VARIANTS.iter().filter(|&&kind| self.totals.share(kind).hit > 0);
+        let (then, now) = self.latency.ends(WINDOW);
         Recent {
             requests_per_second: requests as f64 / tick.number.clamp(1, WINDOW.as_secs()) as f64,
             p99_ms: now.since(then).p99_ms(),
-            anomalies: self.window.latest(tick).flat_map(|counts| counts.anomalies).sum(),
+            anomalies: anomalies.iter().sum(),
             last_anomaly: self.last_anomaly,
             suspects: seen
                 .map(|&kind| (kind, self.variant.suspects[kind as usize].named()))
@@ -243,7 +264,7 @@ impl Track {
 mod tests {
     use super::*;
 
-    const KIND: Anomaly = Anomaly::MissingPosteriors;
+    const KIND: Anomaly = Anomaly::StalePosteriors;
 
     /// An ended finding: its first and last second, its totals, and why it ended.
     type Over = (u64, u64, Share, Ending);
@@ -259,7 +280,13 @@ mod tests {
                 let second =
                     Counts { requests, rejected: 0, anomalies: [anomalies; Anomaly::COUNT] };
                 window.push(tick.next(), second);
-                let over = Spell::follow(&mut spell, tick, second.share(KIND), window.share(KIND));
+                let over = Spell::follow(
+                    &mut spell,
+                    Limits::USUAL,
+                    tick,
+                    second.share(KIND),
+                    window.share(KIND),
+                );
                 ended.extend(over.filter(|(spell, _)| spell.is_firing).map(|(spell, ending)| {
                     (seconds(spell.began()), seconds(spell.ended()), spell.total, ending)
                 }));
@@ -281,14 +308,14 @@ mod tests {
     #[test]
     fn it_ends_below_half_and_knows_when_it_began_and_ended() {
         assert_eq!(play(&[(30, 100, 0), (20, 100, 100), (20, 100, 60)]), (true, vec![]));
-        let total = Share { requests: 4000, anomalies: 3200 };
+        let total = Share { requests: 4000, hit: 3200 };
         let steps = [(30, 100, 0), (20, 100, 100), (20, 100, 60), (10, 100, 0)];
         assert_eq!(play(&steps), (false, vec![(30, 70, total, Ending::Recovered)]));
     }
 
     #[test]
     fn it_ends_without_a_recovery_when_the_callers_leave() {
-        let total = Share { requests: 224, anomalies: 224 };
+        let total = Share { requests: 224, hit: 224 };
         assert!(play(&[(2, 112, 112), (9, 0, 0)]).0);
         let steps = [(2, 112, 112), (10, 0, 0), (1, 1, 1)];
         assert_eq!(play(&steps), (false, vec![(0, 2, total, Ending::NoTraffic)]));

@@ -5,7 +5,9 @@ use std::time::SystemTime;
 use serde::Serialize;
 use strum::VariantArray;
 
-use super::{Samples, Tick};
+use super::conditions::Condition;
+use super::problem::{Problem, code};
+use super::samples::{LONG_WINDOW, Samples, Tick, WINDOW};
 use crate::policy::Uninspected;
 use crate::telemetry::{Commonest, Snapshot, UninspectedCounts, timestamp};
 
@@ -77,12 +79,14 @@ impl Tracker {
         if self.newly_uninspected() > 0 {
             self.began.get_or_insert(tick.start);
         }
-        let (then, now) = self.samples.ends();
-        let window = || self.samples.0.iter().skip(1);
+        // Slow traffic needs the long window, which is the alert's.
+        let span = [WINDOW, LONG_WINDOW].into_iter().find(|&span| {
+            let (then, now) = self.samples.ends(span);
+            now.total() - then.total() >= MIN_POSTS
+                && self.samples.within(span).all(|second| second.judged == 0)
+        })?;
+        let (then, now) = self.samples.ends(span);
         let posts = now.total() - then.total();
-        if posts < MIN_POSTS || window().any(|second| second.judged > 0) {
-            return None;
-        }
         let count = |&&reason: &&Uninspected| {
             now.uninspected[reason as usize] - then.uninspected[reason as usize]
         };
@@ -90,7 +94,7 @@ impl Tracker {
         let reason =
             Uninspected::VARIANTS.iter().max_by_key(count).copied().filter(|_| !is_unmatched);
         let mut paths = Commonest::default();
-        window().for_each(|second| paths.merge(&second.paths));
+        self.samples.within(span).for_each(|second| paths.merge(&second.paths));
         let is_common = |count| is_unmatched && count >= MIN_POSTS_TO_NAME.max(posts / 5);
         let path =
             paths.top().first().filter(|it| is_common(it.count)).map(|it| it.name.to_string());
@@ -105,7 +109,7 @@ impl Tracker {
             }
             None => "They match no route. Compare the path with `paths` in the config.".into(),
         };
-        let cause = format!("No POST is judged, so the service's guard sees them all. {cause}");
+        let cause = format!("{} {cause}", Condition::JudgingNothing.definition().advice);
         let began = timestamp(self.began.unwrap_or(tick.start));
         self.finding = Some(JudgingNothing { posts, path, reason, cause, began });
         None
@@ -117,6 +121,14 @@ impl Tracker {
 
     pub(super) fn finding(&self) -> Option<JudgingNothing> {
         self.finding.clone()
+    }
+
+    pub(super) fn problem(&self) -> Option<Problem> {
+        let JudgingNothing { path, reason, cause, began, .. } = self.finding()?;
+        let path = path.map(|path| format!("The commonest path is {}.", code(&path)));
+        let reason = reason.map(|reason| format!("The commonest reason is `{reason}`."));
+        let problem = Problem::new(Condition::JudgingNothing, path.or(reason).unwrap_or_default());
+        Some(Problem { began: Some(began), advice: cause, ..problem })
     }
 
     /// `offer` says whether the log took the line.

@@ -1,10 +1,10 @@
-//! When one kind of anomaly begins to hit nearly every request of a variant, and when that ends.
+//! When one kind of anomaly begins to hit a large share of the requests of a variant, and when that ends.
 
 use std::time::SystemTime;
 
 use serde::Serialize;
 
-use super::{Tick, WINDOW};
+use super::samples::{Share, Tick, WINDOW};
 
 /// A window with few requests reaches back until it has this many, but at most this far.
 pub(super) const FEW_REQUESTS: u64 = 20;
@@ -12,26 +12,18 @@ pub(super) const LONGEST_WINDOW_SECONDS: u64 = 120;
 /// This many requests are a finding at once. A few have to be spread over several seconds.
 const MANY_REQUESTS: u64 = 100;
 const SEVERAL_SECONDS: u64 = 5;
-const FIRES_AT_PERCENT: u64 = 95;
-const ENDS_BELOW_PERCENT: u64 = 50;
 
-#[derive(Debug, Clone, Copy, Default, PartialEq)]
-pub(super) struct Share {
-    pub(super) requests: u64,
-    pub(super) anomalies: u64,
+/// The shares of a window at which a spell becomes a finding, and below which it ends.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Limits {
+    fires_at_percent: u64,
+    ends_below_percent: u64,
 }
 
-impl Share {
-    fn reaches(self, percent: u64) -> bool {
-        self.anomalies > 0 && self.anomalies * 100 >= self.requests * percent
-    }
-
-    pub(super) fn plus(self, other: Self) -> Self {
-        Self {
-            requests: self.requests + other.requests,
-            anomalies: self.anomalies + other.anomalies,
-        }
-    }
+impl Limits {
+    /// For callers that have lost their state or are refused. One caller among several is enough.
+    pub(super) const GRAVE: Self = Self { fires_at_percent: 25, ends_below_percent: 10 };
+    pub(super) const USUAL: Self = Self { fires_at_percent: 95, ends_below_percent: 50 };
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize)]
@@ -42,7 +34,7 @@ pub enum Ending {
     NoTraffic,
 }
 
-/// A time in which at least half of the requests have the anomaly. It may become a finding.
+/// A time in which many of the requests have the anomaly. It may become a finding.
 #[derive(Debug)]
 pub(super) struct Spell {
     first: Tick,
@@ -68,18 +60,19 @@ impl Spell {
     /// Takes in one second and the window that ends with it. Gives a spell that has ended.
     pub(super) fn follow(
         current: &mut Option<Self>,
+        limits: Limits,
         tick: Tick,
         second: Share,
         window: Share,
     ) -> Option<(Self, Ending)> {
-        if second.reaches(ENDS_BELOW_PERCENT) {
-            current.get_or_insert_with(|| Self::new(tick)).add_bad(tick, second, window);
+        if second.reaches(limits.ends_below_percent) {
+            current.get_or_insert_with(|| Self::new(tick)).add_bad(limits, tick, second, window);
             return None;
         }
         let spell = current.as_mut()?;
         let ending = if second.requests > 0 {
             (spell.since, spell.last_request) = (spell.since.plus(second), tick.number);
-            (!window.reaches(ENDS_BELOW_PERCENT)).then_some(Ending::Recovered)
+            (!window.reaches(limits.ends_below_percent)).then_some(Ending::Recovered)
         } else {
             let has_recovered = spell.since.requests >= FEW_REQUESTS;
             let ending = if has_recovered { Ending::Recovered } else { Ending::NoTraffic };
@@ -101,13 +94,13 @@ impl Spell {
         }
     }
 
-    fn add_bad(&mut self, tick: Tick, second: Share, window: Share) {
+    fn add_bad(&mut self, limits: Limits, tick: Tick, second: Share, window: Share) {
         self.total = self.total.plus(std::mem::take(&mut self.since)).plus(second);
         (self.last_bad, self.last_request) = (tick, tick.number);
         self.bad_seconds += 1;
         let needed = if self.bad_seconds < SEVERAL_SECONDS { MANY_REQUESTS } else { FEW_REQUESTS };
-        self.is_firing |=
-            window.reaches(FIRES_AT_PERCENT) && window.requests.min(self.total.requests) >= needed;
+        self.is_firing |= window.reaches(limits.fires_at_percent)
+            && window.requests.min(self.total.requests) >= needed;
     }
 
     /// The time in which a few requests would have come, at the rate so far.

@@ -7,7 +7,7 @@ use strum::{Display, EnumCount, IntoStaticStr, VariantArray};
 /// Declares an enum whose variants are spelled in snake case wherever they leave the program.
 macro_rules! words {
     ($(#[$meta:meta])* $name:ident { $($body:tt)* }) => {
-        #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
         #[derive(Display, EnumCount, IntoStaticStr, VariantArray)]
         $(#[$meta])*
         #[serde(rename_all = "snake_case")]

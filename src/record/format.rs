@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::protocol::Framing;
 
 /// What to record. The recording also ends when the client closes its side.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Order {
     pub duration: Duration,
     pub count: Option<u64>,
@@ -23,6 +23,16 @@ pub struct Order {
     pub redact: Vec<String>,
     /// A descriptor set in base64, for redacting protobuf that has no route.
     pub schema: Option<String>,
+    /// For the stand-ins. The pods of one recording share it, and nobody keeps it.
+    #[serde(default = "Order::new_key")]
+    pub key: [u8; 32],
+}
+
+impl Order {
+    pub fn new_key() -> [u8; 32] {
+        let key = ring::rand::generate(&ring::rand::SystemRandom::new());
+        key.expect("the kernel has random numbers").expose()
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -54,6 +64,30 @@ pub struct Summary {
     pub dropped_query: Names,
     /// The places to redact at which no record had a value.
     pub never_redacted: Vec<String>,
+}
+
+impl Summary {
+    /// With that of another pod.
+    pub fn merged(mut self, other: Self) -> Self {
+        other
+            .groups
+            .into_iter()
+            .for_each(|(name, count)| *self.groups.entry(name).or_default() += count);
+        self.redacted.merge(other.redacted);
+        self.namesakes.merge(other.namesakes);
+        self.dropped_query.merge(other.dropped_query);
+        self.never_redacted.retain(|place| other.never_redacted.contains(place));
+        Self {
+            taken: self.taken + other.taken,
+            past_quota: self.past_quota + other.past_quota,
+            lost: self.lost + other.lost,
+            too_large: self.too_large + other.too_large,
+            unredactable: self.unredactable + other.unredactable,
+            other_types: self.other_types + other.other_types,
+            unread: self.unread + other.unread,
+            ..self
+        }
+    }
 }
 
 /// Names that callers choose, of which only the first few are kept.

@@ -62,8 +62,8 @@ pub struct Redactor {
 }
 
 impl Redactor {
-    pub fn new(places: Vec<Place>, kept_query: Vec<String>) -> Result<Self, String> {
-        Ok(Self { places, kept_query, stand_ins: StandIns::with_a_new_key()? })
+    pub fn new(places: Vec<Place>, kept_query: Vec<String>, key: &[u8]) -> Self {
+        Self { places, kept_query, stand_ins: StandIns::new(key) }
     }
 
     /// Leaves only the parameters that the route reads or the user has named.

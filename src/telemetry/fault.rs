@@ -73,6 +73,10 @@ impl Faults {
         &self.tallies[fault as usize]
     }
 
+    pub fn total(&self, kinds: &[Fault]) -> u64 {
+        kinds.iter().map(|&fault| self.of(fault).total.get()).sum()
+    }
+
     /// The time and text of the latest logged fault among `kinds`.
     pub fn latest(&self, kinds: &[Fault]) -> Option<(SystemTime, String)> {
         let latest = self.latest.lock();

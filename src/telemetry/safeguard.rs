@@ -10,11 +10,11 @@ use crate::config::{Config, Mode};
 use crate::policy::Rules;
 use crate::policy::safeguard::Suspension;
 
-const ADVICE: &str = "The guard's cost is back, since these requests now reach the service as they \
-    came. The service has probably changed: an action is retired, its schema is stricter, or bodies \
-    are signed. Take a sample with `sordino record`, and `sordino replay --against` shows the \
-    service's own answer to the edit. Then mend the actions, the prior or signature_headers. Edits \
-    resume by themselves.";
+pub const SUSPENSION_ADVICE: &str = "The guard's cost is back, since these requests now reach the \
+    service as they came. The service has probably changed: an action is retired, its schema is \
+    stricter, or bodies are signed. Take a sample with `sordino record`, and `sordino replay \
+    --against` shows the service's own answer to the edit. Then mend the actions, the prior or \
+    signature_headers. Edits resume by themselves.";
 
 impl SuspendedEdits {
     fn of(variant: &VariantCounts, suspension: &Suspension) -> Self {
@@ -25,7 +25,7 @@ impl SuspendedEdits {
             evidence: suspension.evidence,
             since: timestamp(time - instant.duration_since(suspension.since)),
             next_try: timestamp(time + suspension.next_probe.duration_since(instant)),
-            advice: ADVICE,
+            advice: SUSPENSION_ADVICE,
         }
     }
 }
@@ -109,12 +109,16 @@ impl Telemetry {
         });
     }
 
-    /// Has an edit tried at once for each suspended variant of a route that `new` changes.
+    /// Has an edit tried at once for each suspended variant of a route that `new` changes, and
+    /// begins their forecasts anew.
     pub(super) fn routes_replaced(&self, old: &Config, new: &Config) {
         let variants = self.variants.all();
         for of_route in variants.chunk_by(|a, b| a.route == b.route) {
             if !new.edits_as(old, of_route[0].route.as_deref()) {
-                of_route.iter().for_each(|it| it.edits.safeguard.route_replaced(Instant::now()));
+                for variant in of_route {
+                    variant.edits.safeguard.route_replaced(Instant::now());
+                    variant.restart_forecast();
+                }
             }
         }
     }

@@ -1,5 +1,6 @@
 //! The counts at one moment, for those who read them: the status page and the search for incidents.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::SystemTime;
 
@@ -7,6 +8,7 @@ use strum::EnumCount;
 
 use super::log::AnomalyLine;
 use super::outages::Outage;
+use super::summary::TreatmentLabel;
 use super::{Fault, Origin, Telemetry, VariantCounts};
 use crate::policy::Uninspected;
 
@@ -18,10 +20,21 @@ pub type UninspectedCounts = [u64; Uninspected::COUNT];
 pub struct Snapshot {
     /// Sorted by route, and then by label. Their own counts go on growing.
     pub variants: Vec<Arc<VariantCounts>>,
+    /// Variants that have anomalies and share the label `_other`, where they are counted too.
+    pub unlabelled: Vec<Arc<VariantCounts>>,
     /// For each route, by its name.
     pub uninspected: Vec<(Option<Arc<str>>, UninspectedCounts)>,
     pub unmatched_posts: u64,
     pub service: ServiceCounts,
+    /// From the service and from sordino.
+    pub responses: u64,
+    /// The service's answers with a 4xx, by the status.
+    pub client_errors: BTreeMap<u16, u64>,
+    /// The service's answers to filled requests, and to stripped ones.
+    pub edited: [Answers; 2],
+    /// Requests and connections that sordino had no room for.
+    pub overloads: u64,
+    pub last_overload: Option<(SystemTime, String)>,
     pub outage: Option<Outage>,
     pub last_upstream_error: Option<(SystemTime, String)>,
     /// Absent while tracing is off.
@@ -42,6 +55,13 @@ pub struct ServiceCounts {
     pub posts_waiting: u64,
 }
 
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Answers {
+    pub all: u64,
+    /// Those with a 4xx or a 5xx.
+    pub failed: u64,
+}
+
 #[derive(Debug, Default)]
 pub struct ExportCounts {
     pub spans_exported: u64,
@@ -56,15 +76,34 @@ impl Snapshot {
     pub fn all_uninspected(&self) -> UninspectedCounts {
         std::array::from_fn(|reason| self.uninspected.iter().map(|(_, it)| it[reason]).sum())
     }
+
+    fn add_answers(&mut self, status: u16, treatment: TreatmentLabel, count: u64) {
+        self.service.responses += count;
+        match status {
+            ..400 => {}
+            400..500 => *self.client_errors.entry(status).or_default() += count,
+            500.. => self.service.server_errors += count,
+        }
+        let edits = [TreatmentLabel::Fill, TreatmentLabel::Strip];
+        if let Some(edit) = edits.iter().position(|&it| it == treatment) {
+            self.edited[edit].all += count;
+            self.edited[edit].failed += if status >= 400 { count } else { 0 };
+        }
+    }
 }
 
 impl Telemetry {
     pub fn snapshot(&self) -> Snapshot {
         let counters = &self.counters;
-        let routes = counters.routes().into_iter();
-        Snapshot {
+        let routes = counters.routes();
+        let overload = [&Fault::OVERLOAD[..], &[Fault::ConnectionLimit]].concat();
+        let mut snapshot = Snapshot {
             variants: self.variants.all(),
+            unlabelled: self.variants.unlabelled.all(),
+            overloads: self.faults.total(&overload),
+            last_overload: self.faults.latest(&overload),
             uninspected: routes
+                .iter()
                 .map(|it| (it.name.clone(), it.uninspected.each_ref().map(|count| count.get())))
                 .collect(),
             unmatched_posts: counters.unmatched_posts.get(),
@@ -78,25 +117,28 @@ impl Telemetry {
                 last_error: self.faults.latest(&[Fault::Export]),
             }),
             recent_anomalies: self.log.recent(),
+            ..Snapshot::default()
+        };
+        for (status, treatment, origin, count) in routes.iter().flat_map(|it| it.responses.seen()) {
+            snapshot.responses += count;
+            if origin == Origin::Service {
+                snapshot.add_answers(status, treatment, count);
+            }
         }
+        snapshot
     }
 
+    /// All but the responses.
     fn service_counts(&self) -> ServiceCounts {
-        let routes = self.counters.routes();
-        let mut responses: Vec<_> =
-            routes.iter().flat_map(|route| route.responses.seen()).collect();
-        responses.retain(|(.., origin, _)| *origin == Origin::Service);
-        let from = |least| responses.iter().filter(|it| it.0 >= least).map(|it| it.3).sum();
         let posts = &self.counters.posts;
         let [answered, failed, abandoned] =
             [&posts.answered, &posts.failed, &posts.abandoned].map(|it| it.get());
         ServiceCounts {
-            responses: from(0),
-            server_errors: from(500),
-            errors: Fault::UPSTREAM.iter().map(|&it| self.faults.of(it).total.get()).sum(),
+            errors: self.faults.total(&Fault::UPSTREAM),
             posts_answered: answered,
             posts_abandoned: abandoned,
             posts_waiting: posts.forwarded.get().saturating_sub(answered + failed + abandoned),
+            ..ServiceCounts::default()
         }
     }
 }

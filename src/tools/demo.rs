@@ -19,7 +19,7 @@ use crate::app::App;
 use crate::config::{Config, Overrides};
 use crate::net::Heap;
 use crate::telemetry::Output;
-use crate::tools::traffic::{Answer, Sender};
+use crate::upstream::{Answer, Sender};
 
 pub const PATH: &str = "/v1/decide";
 pub const RETIRED: &str = "pod_3";

@@ -15,21 +15,20 @@ use std::io;
 use std::num::NonZeroU32;
 use std::thread::JoinHandle;
 
-use http::Uri;
 use tokio::sync::mpsc;
 
 pub use comparison::Comparison;
 pub use cost::Cost;
-pub use guard::{Guard, Moved, Selector};
+pub use guard::{Guard, Moved};
 pub use outcome::Outcome;
 pub(super) use pair::Pair;
 pub(super) use turn::Findings;
 
 use super::traffic::Error;
-use crate::config::file::UpstreamProtocol;
-use crate::config::{Target, settings};
+use crate::config::settings;
+use crate::guard::Counter;
 use calls::Calls;
-use guard::{Counter, LogFile, Meter, Source};
+use guard::{LogFile, Meter, Source};
 
 pub struct Against {
     pub url: String,
@@ -45,17 +44,14 @@ pub struct Against {
 impl Against {
     /// `usual` is how the proxy would connect.
     pub fn start(mut self, usual: &settings::Upstream) -> Result<Comparer, Error> {
-        let (settings, path) = destination("--against", &self.url, usual)?;
+        let (settings, path) =
+            usual.at(&self.url).map_err(|error| Error::Usage(format!("--against: {error}")))?;
         let meter = match self.guard.take() {
             None => None,
             Some(Guard::Metric { selector, url }) => {
-                let (settings, page) = match &url {
-                    Some(url) => destination("--metrics-url", url, usual)?,
-                    None => (settings.clone(), None),
-                };
-                let settings = settings::Upstream { protocol: UpstreamProtocol::Http1, ..settings };
-                let page = page.unwrap_or_else(|| "/metrics".into());
-                Some(Meter::new(Source::Counter(Counter::new(selector, settings, page).into())))
+                let counter = Counter::new(selector, &settings, url.as_deref())
+                    .map_err(|error| Error::Usage(format!("--metrics-url: {error}")))?;
+                Some(Meter::new(Source::Counter(counter.into())))
             }
             Some(Guard::Log { path, pattern }) => {
                 let unusable =
@@ -72,22 +68,6 @@ impl Against {
         });
         Ok(Comparer { url, path, pairs, thread })
     }
-}
-
-/// How to connect to a URL, and its path if it has one.
-fn destination(
-    flag: &str,
-    url: &str,
-    usual: &settings::Upstream,
-) -> Result<(settings::Upstream, Option<String>), Error> {
-    let uri = url.parse::<Uri>().ok().filter(|_| !url.starts_with("unix:"));
-    let target = uri.as_ref().map_or_else(|| url.parse(), Target::of_url);
-    let target = target.map_err(|error| Error::Usage(format!("{flag}: {error}")))?;
-    let path = uri.as_ref().and_then(Uri::path_and_query).filter(|own| own.path() != "/");
-    Ok((
-        settings::Upstream { url: url.into(), target, ..usual.clone() },
-        path.map(|it| it.to_string()),
-    ))
 }
 
 /// Makes the calls on a thread of its own, so that a slow file holds up none that is in flight.

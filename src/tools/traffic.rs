@@ -7,7 +7,6 @@ mod log_prefix;
 #[cfg(any(test, feature = "fuzzing"))]
 pub mod oracle;
 mod records;
-mod sender;
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek};
@@ -20,8 +19,6 @@ use flate2::bufread::MultiGzDecoder;
 use http::{HeaderMap, Uri};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
-
-pub use sender::{Answer, Sender};
 
 use crate::record::Record;
 use records::Records;

@@ -6,6 +6,8 @@ tests:
   - name: anomalies
     interval: 1m
     input_series:
+      - &scraped {series: 'sordino_build_info{job="prod/ads-sordino", instance="z"}', values: 1x30}
+      - &busy {series: 'sordino_responses_total{job="prod/ads-sordino", instance="z"}', values: 0+1x30}
       - {series: 'sordino_requests_total{job="prod/ads-sordino", variant="lost"}', values: 0+600x30}
       - {series: 'sordino_anomalies_total{job="prod/ads-sordino", variant="lost", kind="missing_posteriors"}', values: 0+600x30}
       - {series: 'sordino_requests_total{job="prod/ads-sordino", variant="some"}', values: 0+600x30}
@@ -28,6 +30,8 @@ tests:
   - name: faults
     interval: 1m
     input_series:
+      - *scraped
+      - *busy
       - {series: 'sordino_enforcing{job="prod/ads-sordino", instance="a"}', values: 1x30}
       - {series: 'sordino_responses_total{job="prod/ads-sordino", instance="a", treatment="fill", origin="service", status="200"}', values: 0+540x30}
       - {series: 'sordino_responses_total{job="prod/ads-sordino", instance="a", treatment="fill", origin="service", status="422"}', values: 0+60x30}
@@ -47,6 +51,8 @@ tests:
   - name: failures that no edit caused, and traces of faults
     interval: 1m
     input_series:
+      - *scraped
+      - *busy
       - {series: 'sordino_enforcing{job="prod/ads-sordino", instance="observing"}', values: 0x30}
       - {series: 'sordino_responses_total{job="prod/ads-sordino", instance="observing", treatment="fill", origin="service", status="500"}', values: 0+600x30}
       - {series: 'sordino_enforcing{job="prod/ads-sordino", instance="a"}', values: 1x30}
@@ -65,6 +71,8 @@ tests:
   - name: judging nothing
     interval: 1m
     input_series:
+      - *scraped
+      - *busy
       - {series: 'sordino_routes{job="prod/ads-sordino", instance="typo"}', values: 1x30}
       - {series: 'sordino_routes{job="prod/ads-sordino", instance="forwards"}', values: 0x30}
       - {series: 'sordino_routes{job="prod/ads-sordino", instance="judges"}', values: 1x30}
@@ -84,6 +92,8 @@ tests:
   - name: judging nothing, because no body can be read
     interval: 1m
     input_series:
+      - *scraped
+      - *busy
       - {series: 'sordino_routes{job="prod/ads-sordino", instance="binary"}', values: 1x30}
       - {series: 'sordino_unmatched_posts_total{job="prod/ads-sordino", instance="binary"}', values: 0x30}
       - {series: 'sordino_uninspected_total{job="prod/ads-sordino", instance="binary", reason="not_utf8"}', values: 0+600x30}
@@ -133,6 +143,8 @@ tests:
   - name: suspended edits, and a suspension that ended within a minute
     interval: 1m
     input_series:
+      - *scraped
+      - *busy
       - {series: 'sordino_edits_suspended{job="prod/ads-sordino", instance="a", variant="refused"}', values: 0x5 1x25}
       - {series: 'sordino_edits_suspended{job="prod/ads-sordino", instance="b", variant="refused"}', values: 0x30}
       - {series: 'sordino_edits_suspended{job="prod/ads-sordino", instance="a", variant="brief"}', values: 0x23 1 0x5}
@@ -145,6 +157,8 @@ tests:
   - name: the service's own guard
     interval: 1m
     input_series:
+      - *scraped
+      - *busy
       - {series: 'sordino_enforcing{job="prod/ads-sordino", pod="noisy"}', values: 1x30}
       - {series: 'sordino_enforcing{job="prod/ads-sordino", pod="quiet"}', values: 1x30}
       - {series: 'sordino_enforcing{job="prod/ads-sordino", pod="observes"}', values: 0x30}
@@ -160,3 +174,17 @@ tests:
         eval_time: 25m
         exp_samples:
           - {labels: '{alertname="SordinoGuardStillFiring", pod="noisy"}', value: 1}
+
+  - name: a scrape that is blocked, beside another target that is down
+    interval: 1m
+    input_series:
+      - *scraped
+      - *busy
+      - {series: 'sordino_build_info{job="prod/ads-sordino", instance="blocked"}', values: 1x3 stale}
+      - {series: 'up{job="prod/ads-sordino", instance="blocked"}', values: 1x3 0x27}
+      - {series: 'up{job="prod/ads-sordino", instance="stranger"}', values: 0x30}
+    promql_expr_test:
+      - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
+        eval_time: 25m
+        exp_samples:
+          - {labels: '{alertname="SordinoNotScraped", instance="blocked"}', value: 1}

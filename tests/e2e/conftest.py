@@ -12,6 +12,8 @@ import yaml
 from harness import EXAMPLE, SORDINO, free_port, log_lines, running, sidecar, uvicorn
 from troubled import troubled_app
 
+pytest_plugins = ["on_call"]
+
 
 @dataclass
 class Service:

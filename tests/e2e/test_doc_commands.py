@@ -8,17 +8,24 @@ import site
 
 import pytest
 
-from harness import EXAMPLE, HTTP, ROOT, eventually, running, sidecar, uvicorn
+from harness import EXAMPLE, HTTP, ROOT, SORDINO, eventually, running, sidecar, uvicorn
 from manual import block, blocks, run, terminal, words
 
 # A DecideRequest for fixed_v1.
 MESSAGE = b"\x0a\x03r-1\x12\x02de\x1a\x08fixed_v1"
 # Stands in for a cluster with one pod, whose sidecar has its files in the current directory.
-KUBECTL = """kubectl() {
-  if [[ $1 == logs ]]; then cat sordino.log; return; fi
-  while [[ $1 != /sordino ]]; do shift; done
-  sordino "${@:2}" --control-socket=control.sock
-}
+KUBECTL = """mkdir -p bin; PATH=$PWD/bin:$PATH
+cat >bin/kubectl <<'SCRIPT'
+#!/bin/bash
+case " $* " in
+  *" logs "*) exec cat sordino.log ;;
+  *" get "*) exec echo '{"items": [{"metadata": {"name": "ads-1"}}]}' ;;
+esac
+while [[ $1 != /sordino ]]; do shift; done
+[[ $2 == status ]] && exec sordino "${@:2}"
+exec sordino "${@:2}" --control-socket=control.sock
+SCRIPT
+chmod +x bin/kubectl
 """
 
 
@@ -90,6 +97,24 @@ def pod(files, service, stack):
     return stack.enter_context(sidecar(files / "sordino.yaml", service().port, **options))
 
 
+@pytest.fixture
+def usual_pod(files, service, stack):
+    """On the default ports."""
+    flags = [f"--config={files}/sordino.yaml", f"--upstream=http://127.0.0.1:{service().port}"]
+    stack.enter_context(running([SORDINO, "run", *flags], 9464, env={"K8S_POD_NAME": "ads-1"}))
+
+
+def test_status_tells_an_outage_as_shown(usual_pod, files, decide):
+    body = '{"request_id": "r-1", "segment_id": "de", "policy_variant": "thompson_v1"}'
+    decide(8080, [body] * 120, {"user-agent": "player/4.2"})
+    script = f"{KUBECTL}! {block('docs/on-call.md', 'sordino status -l')}"
+    printed = eventually("the finding", lambda: "120 of 120" in (it := run(script, files)) and it)
+    shown = block("docs/on-call.md", "CRITICAL").splitlines()
+    assert all(
+        words(line) in words(printed) for line in shown if not re.search("UTC|config ", line)
+    )
+
+
 def recorded(command, pod, directory, decide):
     body = '{"request_id": "r-1", "segment_id": "de", "policy_variant": "fixed_v1"}'
     with terminal(KUBECTL + command, directory) as shell:
@@ -135,8 +160,12 @@ def test_each_example_in_the_help_runs(example, files, decide, stack, request):
         assert example == words(
             block("docs/inject.md", ". | sordino inject --values sordino.yaml |")
         )
-    elif "/sordino record" in example:
-        shorter = example.replace("--for 60s", "--for 3s")
+    elif "sordino status" in example:
+        request.getfixturevalue("usual_pod")
+        decide(8080, ['{"request_id": "r-1", "segment_id": "de", "policy_variant": "fixed_v1"}'])
+        assert "Nothing is wrong now" in run(KUBECTL + example, files)
+    elif "sordino record" in example:
+        shorter = example.replace("--for 60s ", "").replace(" record ", " record --for 3s ")
         assert recorded(shorter, request.getfixturevalue("pod"), files, decide)
     elif "sordino run" in example or "--serve" in example:
         with terminal(example, files) as shell:

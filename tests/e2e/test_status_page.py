@@ -1,93 +1,18 @@
 """The status page in headless Chromium, with live traffic: one test for each task of the on-call."""
 
-import json
 import os
-import signal
 import socket
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+import time
 from pathlib import Path
 
 import pytest
-import yaml
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
-import traffic
-from browser import launch
-from harness import HTTP, RIG, free_port, running
+from harness import HTTP, RIG, eventually, free_port, running
+from on_call import LOST, RULES, STATE, WHOLE, reload, request
 
 HOSTILE = "<script>document.title='owned'</script>"
 PHONE = {"width": 360, "height": 740}
-STATE = {action: {"alpha": 3, "beta": 5} for action in traffic.ACTIONS}
-PLAYER = {"user-agent": "player/4.2"}
-RULES = {
-    "fixed_*": {"policy": "fixed", "treatment": "fill"},
-    "holdout": {"policy": "fixed", "treatment": "strip"},
-    "thompson_*": {"policy": "learned", "treatment": "fill"},
-    "strict": {"policy": "learned", "treatment": "reject"},
-}
-
-
-def request(variant, request_id="r-1", **more):
-    body = {"request_id": request_id, "segment_id": "de", "policy_variant": variant}
-    return json.dumps(body | more)
-
-
-LOST, WHOLE = request("thompson_v2"), request("thompson_v2", posteriors=STATE)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    expect.set_options(timeout=45_000)
-    with sync_playwright() as playwright:
-        yield launch(playwright)
-
-
-@pytest.fixture
-def upstream(stack):
-    port = free_port()
-    stack.enter_context(running([RIG, "upstream", f"--port={port}"], port))
-    return port
-
-
-@pytest.fixture
-def watch(browser, stack):
-    """Opens a sidecar's page. No script may fail, and nothing may come from elsewhere."""
-    errors, foreign = [], []
-
-    def open_page(sordino):
-        origin = f"http://127.0.0.1:{sordino.admin}/"
-        page = browser.new_page(viewport={"width": 1200, "height": 830})
-        stack.callback(page.close)
-        page.on("pageerror", errors.append)
-        page.on("request", lambda it: it.url.startswith(origin) or foreign.append(it.url))
-        page.on("console", lambda it: "Security Policy" in it.text and errors.append(it.text))
-        page.goto(origin)
-        expect(page.locator("#summary")).to_contain_text("serving")
-        return page
-
-    yield open_page
-    assert errors == [] and foreign == []
-
-
-@pytest.fixture
-def steadily(stack, decide):
-    """Keeps posting whatever its list holds, each `pause` seconds."""
-
-    def start(sordino, bodies, pause=0.1, headers=PLAYER):
-        done = threading.Event()
-
-        def post():
-            while not done.wait(pause):
-                decide(sordino.port, bodies[:], headers)
-
-        thread = threading.Thread(target=post)
-        thread.start()
-        stack.callback(thread.join)
-        stack.callback(done.set)
-        return bodies
-
-    return start
 
 
 def screenshot(page, name):
@@ -95,18 +20,17 @@ def screenshot(page, name):
         page.screenshot(path=f"{directory}/{name}.png")
 
 
+def screenshots(page, name):
+    """At a laptop's width and a phone's, in neither of which anything may stick out."""
+    laptop = page.viewport_size
+    for size, suffix in [(PHONE, "phone"), (laptop, "laptop")]:
+        page.set_viewport_size(size)
+        assert page.evaluate("document.documentElement.scrollWidth") <= size["width"]
+        screenshot(page, f"{name}-{suffix}")
+
+
 def worst(page):
     return page.locator("#findings .notice").first
-
-
-def reload(sordino, **changes):
-    [path] = (it.removeprefix("--config=") for it in sordino.process.args if "--config=" in it)
-    with open(path, "r+") as file:
-        document = yaml.safe_load(file) | changes
-        file.seek(0)
-        json.dump(document, file)
-        file.truncate()
-    sordino.process.send_signal(signal.SIGHUP)
 
 
 def test_it_links_to_traces_hides_secrets_and_shows_a_callers_text_as_text(
@@ -166,6 +90,7 @@ def test_an_outage_has_live_figures_its_callers_a_start_and_an_end(
     steadily(sordino, [request("fixed_v1")] * 12 + [request("holdout")], headers={})
     bodies = steadily(sordino, [WHOLE] * 5)
     expect(worst(page)).to_contain_text("Nothing is wrong now")
+    screenshots(page, "healthy")
     bodies[:] = [LOST] * 5
     expect(worst(page)).to_contain_text("Posteriors are missing in thompson_v2")
     for text in ["Since ", "Callers: player/4.2", "Check the store"]:
@@ -191,34 +116,19 @@ def test_a_slow_outage_under_reject_is_a_finding_that_ends_when_its_callers_move
     expect(worst(page)).to_contain_text("missing in strict, and callers are being refused")
     expect(worst(page)).not_to_contain_text("deciding without it")
     bodies[:] = [request("fixed_v1")]
-    expect(page.locator("#ended")).to_contain_text("the variant stopped getting requests")
-    expect(worst(page)).to_contain_text("Nothing is wrong now")
+    expect(page.locator("#ended")).to_contain_text("Whether it recovered is not known")
+    expect(page.locator("#ended")).not_to_contain_text("Ended")
+    expect(worst(page)).to_contain_text("Too few requests have come since")
 
 
-class Failing(BaseHTTPRequestHandler):
-    status = 500
-
-    def do_POST(self):
-        self.rfile.read(int(self.headers["content-length"]))
-        self.send_response(self.status)
-        self.end_headers()
-
-    def log_message(self, *_):
-        pass
-
-
-def test_a_service_that_answers_500_is_failing_until_it_recovers(
-    proxy, watch, steadily, stack, monkeypatch
-):
-    server = stack.enter_context(ThreadingHTTPServer(("127.0.0.1", 0), Failing))
-    threading.Thread(target=server.serve_forever).start()
-    stack.callback(server.shutdown)
+def test_a_service_that_answers_500_is_failing_until_it_recovers(proxy, watch, steadily, scripted):
+    server = scripted(lambda _: 500)
     sordino = proxy(server.server_port)
     page = watch(sordino)
     steadily(sordino, [request("fixed_v1")])
     expect(worst(page)).to_contain_text("The service is failing")
     expect(worst(page)).to_contain_text("Read its own log")
-    monkeypatch.setattr(Failing, "status", 200)
+    server.answer = lambda _: 200
     expect(page.locator("#ended")).to_contain_text("the service was failing")
 
 
@@ -235,6 +145,7 @@ def test_suspended_edits_are_told_with_their_variant_evidence_and_advice(
     decide(sordino.port, [request("fixed_v1")] * 20)
     for text in ["Edits are suspended for fixed_v1", "Since", "16 of 16", "400", "sordino replay"]:
         expect(worst(page)).to_contain_text(text)
+    screenshots(page, "suspended")
 
 
 def test_a_service_that_is_down_is_told_with_no_request_and_ends_when_it_is_back(proxy, watch):
@@ -244,6 +155,7 @@ def test_a_service_that_is_down_is_told_with_no_request_and_ends_when_it_is_back
         page = watch(proxy(port))
     expect(worst(page)).to_contain_text("The service is down")
     expect(worst(page)).to_contain_text(f"127.0.0.1:{port}")
+    screenshots(page, "down")
     page.wait_for_timeout(1500)
     with running(service, port):
         expect(page.locator("#ended")).to_contain_text("the service was failing")
@@ -275,6 +187,7 @@ def test_it_says_when_nothing_is_judged_a_reload_failed_and_sordino_has_stopped(
     expect(page.locator("#stale")).to_be_hidden()
     sordino.process.terminate()
     expect(page.locator("#stale")).to_contain_text(" s ago")
+    expect(page.locator("#stale")).to_contain_text("kubectl get pod")
     expect(page.locator("#summary")).to_contain_text("not answering")
     expect(page.locator("#summary")).not_to_contain_text("serving")
 
@@ -293,16 +206,46 @@ def test_of_100_variants_the_one_with_anomalies_comes_first_and_is_named(
     screenshot(page, f"status-100-variants-{cap}")
 
 
-def test_a_selected_request_id_stays_selected(upstream, proxy, decide, watch):
+def test_a_selection_stays_and_holds_back_no_alarm(upstream, proxy, decide, watch):
     sordino = proxy(upstream)
     page = watch(sordino)
     decide(sordino.port, [request("thompson_v1", "r-wanted")])
     page.get_by_text("r-wanted").select_text()
     decide(sordino.port, [request("thompson_v9", "r-later")])
-    expect(page.locator("#variants")).to_contain_text("thompson_v9")
-    assert page.evaluate("getSelection().toString()") == "r-wanted"
-    page.evaluate("getSelection().removeAllRanges()")
     expect(page.locator("#anomalies")).to_contain_text("r-later")
+    assert page.evaluate("getSelection().toString()") == "r-wanted"
+    assert "paused" in page.evaluate("getComputedStyle(document.body, '::after').content")
+
+    page.locator("main").select_text()
+    decide(sordino.port, [request("thompson_v1")] * 200)
+    expect(worst(page)).to_have_class("notice bad")
+    page.evaluate("getSelection().removeAllRanges()")
+    expect(page.locator(".held")).to_have_count(0)
+
+
+def test_a_link_keeps_the_focus(upstream, proxy, decide, watch):
+    tracing = {"endpoint": f"http://127.0.0.1:{upstream}", "trace_url": "https://a/{trace_id}"}
+    sordino = proxy(upstream, tracing=tracing)
+    page = watch(sordino)
+    decide(sordino.port, [LOST])
+    link = page.locator("#anomalies a")
+    link.focus()
+    trace_id = link.inner_text()
+    decide(sordino.port, [request("thompson_v9", "r-later")])
+    expect(page.locator("#anomalies tbody tr").first).to_contain_text("r-later")
+    assert page.evaluate("document.activeElement.innerText") == trace_id
+
+
+def test_overload_is_told_with_its_limit(proxy, watch, steadily, scripted, decide):
+    server = scripted(lambda _: time.sleep(0.3) or 200)
+    sordino = proxy(server.server_port, limits={"max_requests": 1})
+    page = watch(sordino)
+    for _ in range(3):
+        steadily(sordino, [request("fixed_v1")] * 2)
+    eventually("refusals", lambda: sordino.metric("requests_refused_total") > 100)
+    for text in ["sordino is overloaded", "limits.max_requests", "add pods"]:
+        expect(worst(page)).to_contain_text(text)
+    screenshots(page, "overload")
 
 
 def test_the_worst_comes_first_and_a_long_rule_wraps_also_on_a_phone(

@@ -37,6 +37,7 @@ mod responses;
 mod rollout;
 mod routes;
 mod safeguard;
+mod status;
 mod suggest;
 mod traces;
 mod verdicts;

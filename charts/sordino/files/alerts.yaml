@@ -13,8 +13,8 @@ groups:
         annotations:
           summary: '{{ $value | humanizePercentage }} of the requests of {{ $labels.variant }} have {{ $labels.kind }}'
           runbook: >-
-            Find a line with this kind and variant in the sordino container's log. It names the
-            caller, and has a trace_id. Look for a release of that caller, or a change to the actions.
+            sordino status -l with the pods' labels names the callers, and each anomaly line in the
+            log has a trace_id. Look for a release of that caller, or a change to the actions.
 
       - alert: SordinoAlwaysFiring
         expr: |
@@ -22,15 +22,23 @@ groups:
             / ignoring (kind) group_left ()
           (sum by (namespace, job, route, variant) (rate(sordino_requests_total{SELECTOR}[5m])) > 0.33)
             >= 0.95
+          or
+          sum by (namespace, job, route, variant, kind) (
+            rate(sordino_anomalies_total{SELECTOR, kind=~"missing_posteriors|reset_posteriors"}[5m])
+          )
+            / ignoring (kind) group_left ()
+          (sum by (namespace, job, route, variant) (rate(sordino_requests_total{SELECTOR}[5m])) > 0.33)
+            >= 0.5
         for: 2m
         labels:
           severity: '{{ if eq $labels.kind "missing_posteriors" "reset_posteriors" }}critical{{ else }}warning{{ end }}'
         annotations:
-          summary: 'Nearly every request of {{ $labels.variant }} has {{ $labels.kind }}'
+          summary: '{{ $value | humanizePercentage }} of the requests of {{ $labels.variant }} have {{ $labels.kind }}'
           runbook: >-
             missing_posteriors and reset_posteriors are outages: the callers have lost their state,
-            so check the store that they read it from. For every kind, the always_firing log line
-            and the status page name the callers and the likely cause.
+            so check the store that they read it from. For every kind, sordino status -l with the
+            pods' labels names the variant, its callers and the likely cause, however thinly its
+            requests are spread over the pods.
 
       - alert: SordinoEditedRequestsFailing
         expr: |
@@ -102,6 +110,24 @@ groups:
             has just stopped. For closed, it crashed, or upstream.idle_timeout is set above its
             keep-alive time-out.
 
+      - alert: SordinoOverloaded
+        expr: |
+          sum by (namespace, job) (
+            rate(sordino_requests_refused_total{SELECTOR}[5m]) or rate(sordino_connections_refused_total{SELECTOR}[5m])
+          )
+            /
+          sum by (namespace, job) (rate(sordino_responses_total{SELECTOR}[5m]))
+            > 0.01
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: 'sordino has no room for {{ $value | humanizePercentage }} of the requests, and answers 503'
+          runbook: >-
+            sordino status and the overloaded log lines name the limit. If the service is slow,
+            requests pile up in sordino, so look at its latency first. Otherwise add pods, or raise
+            that limit with the container's memory.
+
       - alert: SordinoUpstreamDown
         expr: |
           min by (namespace, job, instance) (sordino_upstream_up{SELECTOR}) == 0
@@ -141,6 +167,21 @@ groups:
           runbook: >-
             The judging_nothing log line and the status page name the commonest path or reason.
             Correct the route's paths, or give it the schema of the bodies that callers send.
+
+      - alert: SordinoNotScraped
+        expr: |
+          absent(sordino_build_info{SELECTOR})
+            or
+          (up{SELECTOR} == 0 and on (job, instance) last_over_time(sordino_build_info{SELECTOR}[1d]))
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: 'Prometheus gets no metrics from {{ or $labels.instance "any sordino" }}, so no other alert can fire'
+          runbook: >-
+            Unless the workload is scaled to zero, check that a PodMonitor selects its pods, and that
+            no NetworkPolicy keeps Prometheus from the admin port. Meanwhile, sordino status -l with
+            the pods' labels tells what is wrong.
 
       - alert: SordinoBypassed
         expr: |

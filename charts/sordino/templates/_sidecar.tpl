@@ -146,6 +146,15 @@ preStop:
 {{- $env = append $env (dict "name" "OTEL_EXPORTER_OTLP_HEADERS" "valueFrom" (dict "secretKeyRef" $otlp.headersSecret)) }}
 {{- end }}
 
+{{- /* The status page watches what these alerts watch. */}}
+{{- $rule := .Values.prometheusRule }}
+{{- $watched := dict "SORDINO_EXPECT_SCRAPES" "5m" "SORDINO_GUARD_METRIC" $rule.guardMetric "SORDINO_METRICS_URL" $rule.guardUrl }}
+{{- range $name, $value := $watched }}
+{{- if and $rule.enabled $value (not (hasKey $extra $name)) }}
+{{- $env = append $env (dict "name" $name "value" $value) }}
+{{- end }}
+{{- end }}
+
 {{- $attributes := "k8s.pod.name=$(K8S_POD_NAME),k8s.namespace.name=$(K8S_NAMESPACE_NAME),k8s.node.name=$(K8S_NODE_NAME)" }}
 {{- $more := $extra.OTEL_RESOURCE_ATTRIBUTES | default dict }}
 {{- if $more.valueFrom }}

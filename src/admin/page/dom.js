@@ -16,19 +16,49 @@ export function element(tag, className, ...children) {
   return node;
 }
 
-/** Fills a part of the page, unless text is selected in it: redrawing would clear the selection. */
-export function show(id, ...children) {
-  const current = document.getElementById(id);
+/** Whether the reader has text selected in it, or the keyboard's focus. */
+function isInUse(node) {
   const selection = getSelection();
-  const isHeld = !selection.isCollapsed && selection.containsNode(current, true);
-  current.classList.toggle("held", isHeld);
-  const next = current.cloneNode(false);
-  next.append(...present(children));
-  if (!isHeld && !next.isEqualNode(current)) current.replaceChildren(...next.childNodes);
+  return node.contains(document.activeElement) || (!selection.isCollapsed && selection.containsNode(node, true));
 }
 
-/** Each column is a heading, a class, and a function from a row to its cell. */
-export function table(rows, whenEmpty, columns) {
+/**
+ * Gives `current` the children of `next`. A notice or a row that is in use stays as it is, since
+ * drawing it again would clear the selection or the focus. All around it goes on changing.
+ */
+function update(current, next) {
+  const keyOf = (node, index) => node.dataset?.key ?? index;
+  const held = new Map();
+  [...current.childNodes].forEach((node, index) => isInUse(node) && held.set(keyOf(node, index), node));
+  if (held.size === 0 && current.isEqualNode(next)) return;
+  const staying = new Set(held.values());
+  for (const node of [...current.childNodes]) if (!staying.has(node)) node.remove();
+  let following = current.firstChild;
+  [...next.childNodes].forEach((node, index) => {
+    const old = held.get(keyOf(node, index));
+    if (!old) return current.insertBefore(node, following);
+    if (["TABLE", "TBODY"].includes(old.nodeName) && old.nodeName === node.nodeName) update(old, node);
+    else old.classList?.add("held");
+    if (old === following) following = old.nextSibling;
+  });
+}
+
+/** Fills a part of the page. */
+export function show(id, ...children) {
+  const current = document.getElementById(id);
+  const next = current.cloneNode(false);
+  next.append(...present(children));
+  update(current, next);
+}
+
+/** Tells `show` which node of the next drawing stands for this one. */
+export function keyed(node, ...key) {
+  node.dataset.key = JSON.stringify(key);
+  return node;
+}
+
+/** Each column is a heading, a class, and a function from a row to its cell. `key` names a row. */
+export function table(rows, key, whenEmpty, columns) {
   if (rows.length === 0) return element("p", "dim", whenEmpty);
   const heads = columns.map(([head, kind]) => element("th", kind === "number" ? kind : "", head));
   const cells = (row) => columns.map(([head, kind, content]) => {
@@ -39,12 +69,14 @@ export function table(rows, whenEmpty, columns) {
   });
   return element("table", "",
     element("thead", "", element("tr", "", heads)),
-    element("tbody", "", rows.map((row) => element("tr", "", cells(row)))));
+    element("tbody", "", rows.map((row) => keyed(element("tr", "", cells(row)), key(row)))));
 }
 
 export const paragraph = (...children) => element("p", "", children);
 export const dim = (...children) => element("div", "dim", children);
 export const name = (text) => element("code", "", text);
+/** Text in which backticks mark names. */
+export const marked = (text) => text.split(/`([^`]*)`/).map((part, index) => (index % 2 ? name(part) : part));
 export const state = (word) => element("span", TONES[word] ?? "dim", word);
 export const count = (number) => number.toLocaleString("en-US");
 export const sum = (numbers) => numbers.reduce((total, number) => total + number, 0);

@@ -1,7 +1,7 @@
 // Fetches status.json, and draws it.
 
 import { chart } from "./chart.js";
-import { clock, count, dim, duration, element, name, show, state, sum } from "./dom.js";
+import { clock, count, dim, duration, element, marked, name, show, state, sum } from "./dom.js";
 import { ended, wrongNow } from "./incidents.js";
 import * as tables from "./tables.js";
 
@@ -30,8 +30,8 @@ function effects({ enforced, observed, mode }) {
   ];
 }
 
-function configCard({ last_reload: reload, config_since, now }) {
-  const inForce = `In force since ${clock(config_since, now)} UTC`;
+function configCard({ last_reload: reload, config_since, config_hash, now }) {
+  const inForce = `Config ${config_hash}, in force since ${clock(config_since, now)} UTC`;
   if (!reload) return card("Last reload", state("none"), inForce);
   const waiting = reload.restart_required;
   const outcome = reload.problems.length ? "failed" : waiting.length ? "restart required" : "applied";
@@ -76,7 +76,7 @@ function draw(status) {
   show("effects", effects(status));
   show("health", health(status));
   show("variants", tables.variants(status));
-  show("legend", `Rate and p99 cover the last ${status.window_seconds} s; counts run from the start.`);
+  show("legend", `Rate and p99 cover the last ${status.window_seconds} s; counts run from the start, and what enforcing would do from the last change of the route.`);
   show("anomalies", tables.anomalies(status));
   show("routes", tables.routes(status));
   show("config", element("pre", "", JSON.stringify(status.config, omitUnset, 2)));
@@ -84,11 +84,15 @@ function draw(status) {
 
 /** `last` is the latest status, and when it came by this browser's clock. */
 function drawOutOfDate(last, error) {
-  if (!last) return show("stale", `sordino is not answering (${error.message}).`);
+  const advice = element("span", "advice", element("strong", "", "What to do: "), marked(
+    "See with `kubectl get pod` whether the pod has gone or restarted, and read `kubectl logs --previous "
+    + "-c sordino`. If it runs, start `kubectl port-forward` again. This page goes on trying."));
+  if (!last) return show("stale", `sordino is not answering (${error.message}).`, advice);
   const { status, received } = last;
   show("summary", summary(status, "not answering"));
+  show("findings", status.problems.length > 0 && wrongNow(status));
   show("stale", `sordino is not answering. Everything below is from ${clock(status.now, status.now)} UTC, `,
-    `${duration(received, Date.now())} ago.`);
+    `${duration(received, Date.now())} ago.`, advice);
 }
 
 async function refresh(last) {

@@ -54,7 +54,7 @@ export function variants({ variants: rows, always_firing, now }) {
     || b.anomalies_in_window - a.anomalies_in_window
     || (b.last_anomaly ?? "").localeCompare(a.last_anomaly ?? "")
     || b.requests - a.requests);
-  return table(sorted, "No decision request has been judged yet.", [
+  return table(sorted, (row) => [row.route, row.variant], "No decision request has been judged yet.", [
     ["Variant", "text", variantCell],
     ["Rule", "text", ruleCell],
     ["Req/s", "number", (row) => decimal(row.requests_per_second)],
@@ -78,7 +78,7 @@ function detail({ kind, missing, unknown_action, action, key }) {
 }
 
 export function anomalies({ recent_anomalies, now }) {
-  return table(recent_anomalies, "None.", [
+  return table(recent_anomalies, (row) => row, "None.", [
     ["Time, UTC", "", (row) => clock(row.timestamp, now)],
     ["Kind", "warn", (row) => row.kind],
     ["Variant", "text", (row) => [name(row.variant), inRoute(row.route)]],
@@ -91,7 +91,7 @@ export function anomalies({ recent_anomalies, now }) {
 }
 
 export function routes({ routes: rows }) {
-  return table(rows, "There is none, so sordino only forwards.", [
+  return table(rows, (row) => row.route, "There is none, so sordino only forwards.", [
     ["Route", "text", (row) => name(row.route ?? "decision")],
     ["Paths", "text", (row) => row.paths.map((path) => element("div", "", name(path)))],
     ["Reads", "text", (row) => row.reads],

@@ -13,7 +13,7 @@ const PATH: &str = "a.b";
 /// Panics unless the result is the input with stand-ins at `a.b` and for secrets, and nothing else
 /// changed. Says whether it could be redacted.
 pub fn check(input: &[u8]) -> bool {
-    let redactor = Redactor::new(vec![Place(PATH.into())], Vec::new()).expect("there is a key");
+    let redactor = Redactor::new(vec![Place(PATH.into())], Vec::new(), b"a key");
     let Some(redacted) = json::redact(input, &mut Walk::new(&redactor, None)) else { return false };
     if let (Ok(before), Ok(after)) =
         (serde_json::from_slice(input), serde_json::from_slice(&redacted))

@@ -7,7 +7,6 @@ use std::net::Ipv4Addr;
 use std::ops::RangeInclusive;
 
 use ring::hmac;
-use ring::rand::SystemRandom;
 use time::Date;
 use time::format_description::well_known::Iso8601;
 
@@ -20,9 +19,8 @@ const SYMBOLS: &str = "!#$&*?^~";
 pub(super) struct StandIns(hmac::Key);
 
 impl StandIns {
-    pub(super) fn with_a_new_key() -> Result<Self, String> {
-        let key = hmac::Key::generate(hmac::HMAC_SHA256, &SystemRandom::new());
-        key.map(Self).map_err(|_| "the system gives no random numbers".into())
+    pub(super) fn new(key: &[u8]) -> Self {
+        Self(hmac::Key::new(hmac::HMAC_SHA256, key))
     }
 
     pub(super) fn bytes(&self, bytes: &[u8]) -> Vec<u8> {
@@ -193,7 +191,7 @@ mod tests {
     use super::*;
 
     fn stand_ins(seed: u8) -> StandIns {
-        StandIns(hmac::Key::new(hmac::HMAC_SHA256, &[seed]))
+        StandIns::new(&[seed])
     }
 
     #[test]

@@ -1,7 +1,7 @@
 //! The commonest of an unbounded set of names, in bounded memory.
 
 use compact_str::CompactString;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 const KEPT: usize = 16;
 const SHOWN: usize = 5;
@@ -12,7 +12,7 @@ const MAX_NAME_BYTES: usize = 128;
 #[derive(Debug, Clone, Default)]
 pub struct Commonest(Vec<Counted>);
 
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Counted {
     pub name: CompactString,
     pub count: u64,

@@ -109,12 +109,10 @@ impl Responses {
     }
 
     /// Every combination that has occurred.
-    pub(in crate::telemetry) fn seen(&self) -> Vec<(u16, &'static str, Origin, u64)> {
+    pub(in crate::telemetry) fn seen(&self) -> Vec<(u16, TreatmentLabel, Origin, u64)> {
         let mut seen = Vec::new();
         for (status, by_treatment) in (100..).zip(&self.0) {
-            for (treatment, by_origin) in
-                TreatmentLabel::VARIANTS.iter().map(Into::into).zip(by_treatment)
-            {
+            for (&treatment, by_origin) in TreatmentLabel::VARIANTS.iter().zip(by_treatment) {
                 let counts = Origin::VARIANTS.iter().zip(by_origin.iter().map(Count::get));
                 let counts = counts.filter(|(_, count)| *count > 0);
                 seen.extend(counts.map(|(&origin, count)| (status, treatment, origin, count)));

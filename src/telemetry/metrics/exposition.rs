@@ -4,6 +4,8 @@ use std::borrow::Cow;
 use std::fmt;
 use std::sync::Arc;
 
+use http::HeaderMap;
+use http::header::ACCEPT;
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet, prometheus_text, text};
 use prometheus_client::metrics::MetricType;
@@ -14,6 +16,7 @@ use super::histogram::Buckets;
 use super::{CallerFault, Closed, VariantCounts};
 use crate::config::Config;
 use crate::policy::{Anomalies, Anomaly, Uninspected};
+use crate::protocol::header_list;
 use crate::route::Judge;
 use crate::telemetry::{Fault, Telemetry};
 
@@ -24,6 +27,22 @@ pub enum Format {
 }
 
 impl Format {
+    /// OpenMetrics, if the request's `Accept` weighs it above 0, and no lower than the text format.
+    pub fn accepted_by(headers: &HeaderMap) -> Self {
+        let weight = |wanted: &str| {
+            let ranges = header_list(headers, &ACCEPT).filter_map(|it| str::from_utf8(it).ok());
+            let ranges = ranges.filter_map(|range| range.parse::<mime::Mime>().ok());
+            let weights = ranges.filter(|range| range.essence_str() == wanted).map(|range| {
+                range.get_param("q").and_then(|q| q.as_str().parse().ok()).unwrap_or(1.0)
+            });
+            weights.fold(0.0, f64::max)
+        };
+        match weight("application/openmetrics-text") {
+            open if open > 0.0 && open >= weight("text/plain") => Self::OpenMetrics,
+            _ => Self::Prometheus,
+        }
+    }
+
     pub fn content_type(self) -> &'static str {
         match self {
             Self::OpenMetrics => "application/openmetrics-text; version=1.0.0; charset=utf-8",
@@ -47,6 +66,9 @@ impl Telemetry {
         for &(name, help, value) in gauges {
             scrape.family_of(MetricType::Gauge, name, help).add([], Sample::Gauge(value));
         }
+        let help = "The config in force. Pods that agree have the same hash.";
+        let hash = ("hash", config.hash.clone().into());
+        scrape.family_of(MetricType::Gauge, "config_info", help).add([hash], Sample::Gauge(1));
         let mut registry = Registry::with_prefix("sordino");
         registry.register_collector(Box::new(scrape));
         let mut page = String::new();

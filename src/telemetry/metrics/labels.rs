@@ -1,7 +1,7 @@
 //! What a caller's text may be, and becomes, as the value of a label.
 
 /// The label of a value that is absent.
-pub(in crate::telemetry) const NONE: &str = "_none";
+pub const NONE: &str = "_none";
 /// The label of a value that is past a cap.
 pub(in crate::telemetry) const OTHER: &str = "_other";
 

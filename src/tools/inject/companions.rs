@@ -6,7 +6,7 @@ use super::object::identity;
 use super::sidecar::{self, ADMIN_PORT_NAME};
 use super::workload::Workload;
 use super::yaml::{self, literal};
-use crate::config::Chart;
+use crate::config::{Chart, short_hash};
 
 const ALERTS: &str = include_str!("../../../charts/sordino/files/alerts.yaml");
 const GUARD_ALERT: &str = include_str!("../../../charts/sordino/files/guard-alert.yaml");
@@ -123,8 +123,7 @@ impl Owner<'_> {
         let values = &self.chart.dashboard;
         let name = format!("{}-dashboard", sidecar::shortened(&self.name, 53));
         let mut object = self.object("v1", "ConfigMap", &name, &values.labels);
-        let digest = ring::digest::digest(&ring::digest::SHA256, self.job().as_bytes());
-        let hash: String = digest.as_ref()[..6].iter().map(|byte| format!("{byte:02x}")).collect();
+        let hash = short_hash(self.job().as_bytes());
         let mut dashboard: Value = serde_json::from_str(DASHBOARD).expect("a test reads it");
         dashboard["uid"] = match values.uid.as_str() {
             "" => format!("sordino-{hash}").into(),

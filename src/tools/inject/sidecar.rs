@@ -135,6 +135,18 @@ fn environment(chart: &Chart) -> Vec<Value> {
         }
     }
 
+    // The status page watches what these alerts watch.
+    let rule = &chart.prometheus_rule;
+    for (name, value) in [
+        ("SORDINO_EXPECT_SCRAPES", "5m"),
+        ("SORDINO_GUARD_METRIC", &rule.guard_metric),
+        ("SORDINO_METRICS_URL", &rule.guard_url),
+    ] {
+        if rule.enabled && !value.is_empty() && !variables.iter().any(|it| it["name"] == name) {
+            variables.push(json!({"name": name, "value": value}));
+        }
+    }
+
     let mut merged = "k8s.pod.name=$(K8S_POD_NAME),k8s.namespace.name=$(K8S_NAMESPACE_NAME),\
                       k8s.node.name=$(K8S_NODE_NAME)"
         .to_owned();

@@ -13,7 +13,7 @@ use super::Against;
 use super::pair::{Form, Pair};
 use super::seen::Seen;
 use crate::config::settings;
-use crate::tools::traffic::Sender;
+use crate::upstream::Sender;
 
 /// So many refused connections in a row mean that nothing listens.
 const REFUSALS_TO_STOP: u32 = 3;

@@ -1,8 +1,6 @@
 //! Counts the guard's warnings, by the service's own counter or by the lines of its log.
 
-mod counter;
 mod log_file;
-mod selector;
 
 use std::io;
 use std::ops::AddAssign;
@@ -12,9 +10,9 @@ use std::time::Duration;
 use regex_lite::Regex;
 use serde::Serialize;
 
-pub(super) use counter::Counter;
 pub(super) use log_file::LogFile;
-pub use selector::Selector;
+
+use crate::guard::{Counter, Selector};
 
 /// How long a counter has to stand still before the first call.
 const REST: Duration = Duration::from_millis(300);

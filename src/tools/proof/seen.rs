@@ -9,7 +9,8 @@ use serde_json::Value;
 
 use super::Against;
 use crate::codec::{below, fold};
-use crate::tools::traffic::{Answer, decode};
+use crate::tools::traffic::decode;
+use crate::upstream::Answer;
 
 const SHOWN_BYTES: usize = 400;
 const MAX_VALUE_BYTES: usize = 64;

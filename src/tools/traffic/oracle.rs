@@ -2,8 +2,8 @@
 
 use super::body_field;
 use super::records::Records;
+use crate::guard::Selector;
 use crate::record::Record;
-use crate::tools::proof::Selector;
 
 /// Panics if the reader panics, stands still, or holds more than a few times its input.
 pub fn check(input: &[u8]) {

@@ -9,10 +9,10 @@ use http::{HeaderMap, HeaderValue, Method, StatusCode};
 use http_body_util::{BodyExt, Limited};
 use tower::ServiceExt;
 
+use super::{Client, Descriptors, Dialer, ErrorKind, Origin, Request, RequestBody};
 use crate::config::settings;
 use crate::net::{Memory, Permits};
 use crate::protocol::Protocol;
-use crate::upstream::{Client, Descriptors, Dialer, ErrorKind, Origin, Request, RequestBody};
 
 const MAX_ANSWER_BYTES: usize = 16 << 20;
 

@@ -7,38 +7,54 @@ use http::header::LOCATION;
 use http::{HeaderMap, Method, Uri};
 
 use super::selector::{Selector, samples};
+use crate::config::file::UpstreamProtocol;
 use crate::config::{closest, settings};
-use crate::tools::traffic::Sender;
+use crate::upstream::Sender;
 
 const MAX_REDIRECTS: usize = 3;
 
 pub struct Counter {
-    pub(super) selector: Selector,
+    pub selector: Selector,
     sender: Sender,
     authority: String,
     path: String,
     page: String,
-    value: f64,
+    /// Absent before the first reading.
+    value: Option<f64>,
 }
 
 impl Counter {
-    pub fn new(selector: Selector, settings: settings::Upstream, path: String) -> Self {
+    /// The kind of the error for a reading that is lower than the one before.
+    pub const WENT_DOWN: io::ErrorKind = io::ErrorKind::InvalidData;
+
+    /// Without a URL, the page is the `/metrics` of `service`.
+    pub fn new(
+        selector: Selector,
+        service: &settings::Upstream,
+        url: Option<&str>,
+    ) -> Result<Self, String> {
+        let (settings, path) =
+            url.map_or_else(|| Ok((service.clone(), None)), |url| service.at(url))?;
+        let settings = settings::Upstream { protocol: UpstreamProtocol::Http1, ..settings };
+        let path = path.unwrap_or_else(|| "/metrics".into());
         let authority = settings.target.authority.to_string();
         let sender = Sender::new(settings.into());
-        Self { selector, sender, authority, path, page: String::new(), value: 0.0 }
+        Ok(Self { selector, sender, authority, path, page: String::new(), value: None })
     }
 
-    pub(super) async fn advance(&mut self) -> io::Result<f64> {
+    /// Reads it again, and gives how far it has moved.
+    pub async fn advance(&mut self) -> io::Result<f64> {
         let page = self.fetch().await.map_err(|error| {
             self.error(&format!("cannot be read: {error}; --metrics-url names the page"))
         })?;
         self.page = String::from_utf8_lossy(&page).into_owned();
         // A counter with labels has no series until it first moves.
         let value = self.selector.total(&self.page).unwrap_or(0.0);
-        match value - std::mem::replace(&mut self.value, value) {
+        match value - self.value.replace(value).unwrap_or(value) {
             moved @ 0.0.. => Ok(moved),
             _ => {
-                Err(self.error("went down; it must be a counter, and of all the service's workers"))
+                let problem = "went down; it must be a counter, and of all the service's workers";
+                Err(io::Error::new(Self::WENT_DOWN, self.error(problem)))
             }
         }
     }
@@ -62,7 +78,7 @@ impl Counter {
     }
 
     /// Why it may not have moved, if the page shows it.
-    pub(super) fn absence(&self) -> Option<String> {
+    pub fn absence(&self) -> Option<String> {
         self.selector.total(&self.page).is_none().then(|| {
             let names = samples(&self.page).map(|sample| sample.name);
             let near = closest(&self.selector.name, names).filter(|it| !self.selector.is_named(it));

@@ -1,0 +1,110 @@
+//! Finds pods and runs sordino in them, through the user's own `kubectl`.
+
+use std::io;
+use std::process::{Output, Stdio};
+use std::time::Duration;
+
+use serde_json::Value;
+use tokio::process::Command;
+
+const CONTAINER: &str = "sordino";
+const ADMIN_FLAG: &str = "--admin-listen=:";
+/// How many `kubectl` processes run at once. Each takes some 50 MB.
+pub const AT_ONCE: usize = 32;
+const LIST_TIMEOUT: Duration = Duration::from_secs(120);
+
+pub struct Kubectl {
+    /// Such as `--namespace`, for every call.
+    pub flags: Vec<String>,
+}
+
+pub struct Pod {
+    pub name: String,
+    /// Present if the chart's flag names it.
+    pub admin_port: Option<u16>,
+    /// Why it cannot be asked, if its manifest shows that.
+    pub obstacle: Option<String>,
+}
+
+impl Kubectl {
+    /// Those that match, but for pods that have finished. It is an error if there are none.
+    pub async fn pods(&self, selector: &str) -> Result<Vec<Pod>, String> {
+        let mut command = self.command();
+        command.args(["get", "pods", &format!("--selector={selector}"), "--output=json"]);
+        let output = output(&mut command, LIST_TIMEOUT).await?;
+        let list: Value = serde_json::from_slice(&output.stdout)
+            .map_err(|_| format!("kubectl cannot list the pods: {}", complaint(&output.stderr)))?;
+        let is_finished =
+            |pod: &&Value| matches!(pod["status"]["phase"].as_str(), Some("Succeeded" | "Failed"));
+        let pods: Vec<_> =
+            items(&list["items"]).filter(|pod| !is_finished(pod)).map(Pod::of).collect();
+        match pods.is_empty() {
+            true => Err(format!("no pod matches `{selector}`; is --namespace right?")),
+            false => Ok(pods),
+        }
+    }
+
+    /// `sordino` in the pod's sidecar, with stdin if that is wanted. Add its arguments.
+    pub fn sordino_in(&self, pod: &Pod, has_stdin: bool) -> Result<Command, String> {
+        if let Some(obstacle) = &pod.obstacle {
+            return Err(obstacle.clone());
+        }
+        let mut command = self.command();
+        command.args(["exec", &pod.name, "-c", CONTAINER]);
+        if has_stdin {
+            command.arg("-i").stdin(Stdio::piped());
+        }
+        command.args(["--", "/sordino"]);
+        Ok(command)
+    }
+
+    fn command(&self) -> Command {
+        let mut command = Command::new("kubectl");
+        command.args(&self.flags).kill_on_drop(true);
+        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+    }
+}
+
+impl Pod {
+    fn of(pod: &Value) -> Self {
+        let mut containers =
+            ["initContainers", "containers"].iter().flat_map(|it| items(&pod["spec"][it]));
+        let sidecar = containers.find(|container| container["name"] == CONTAINER);
+        let mut arguments = sidecar.into_iter().flat_map(|sidecar| items(&sidecar["args"]));
+        let lacks_it = sidecar.is_none() && pod["spec"].is_object();
+        Self {
+            name: pod["metadata"]["name"].as_str().unwrap_or_default().into(),
+            admin_port: arguments
+                .find_map(|it| it.as_str()?.strip_prefix(ADMIN_FLAG)?.parse().ok()),
+            obstacle: lacks_it.then(|| format!("it has no container named {CONTAINER}")),
+        }
+    }
+}
+
+fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}
+
+/// Runs it to its end, whatever its exit status.
+pub async fn output(command: &mut Command, timeout: Duration) -> Result<Output, String> {
+    let ran = tokio::time::timeout(timeout, command.output()).await;
+    ran.map_err(|_| no_answer(timeout))?.map_err(unstarted)
+}
+
+pub fn no_answer(timeout: Duration) -> String {
+    format!("no answer within {}", humantime::format_duration(timeout))
+}
+
+pub fn unstarted(error: io::Error) -> String {
+    format!("kubectl cannot be run: {error}; is it on the PATH?")
+}
+
+/// The line of its stderr that says what went wrong.
+pub fn complaint(stderr: &[u8]) -> String {
+    let text = String::from_utf8_lossy(stderr);
+    let is_noise = |line: &str| line.is_empty() || line.starts_with("command terminated");
+    // An old sordino's usage follows its error, and kubectl's warnings come before its own.
+    let error = text.lines().find(|line| line.starts_with("error: "));
+    error.or_else(|| text.lines().rfind(|line| !is_noise(line))).unwrap_or("it said nothing").into()
+}

@@ -1,0 +1,7 @@
+//! Reads the status documents of pods, and merges them into one story.
+
+mod fleet;
+mod sources;
+
+pub use fleet::{Fleet, Merged};
+pub use sources::{Document, Reading, of_pod, of_source};

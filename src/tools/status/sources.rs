@@ -1,0 +1,143 @@
+//! Gets `status.json` documents from URLs, files, stdin and pods.
+
+use std::fs::File;
+use std::io;
+use std::time::Duration;
+
+use http_body_util::{BodyExt, Empty, Limited};
+use hyper_util::client::legacy::Client;
+use hyper_util::rt::TokioExecutor;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use crate::config::text;
+use crate::incidents::Problem;
+use crate::telemetry::with_causes;
+use crate::tools::kubectl::{self, Kubectl, Pod};
+
+/// Of one source, which may hold the documents of a whole fleet.
+const MAX_MIB: u64 = 256;
+
+/// What `sordino status` reads of a pod's `status.json`.
+#[derive(Debug, Deserialize)]
+pub struct Document {
+    pub pod: String,
+    pub version: String,
+    pub now: String,
+    pub mode: String,
+    /// Absent before 0.2.0.
+    pub problems: Option<Vec<Problem>>,
+    #[serde(default)]
+    pub more_problems: u64,
+    #[serde(default)]
+    pub responses_in_5_minutes: u64,
+    #[serde(default)]
+    pub config_hash: String,
+    pub enforced: Effects,
+    pub observed: Effects,
+    #[serde(default)]
+    pub ended: Vec<Ended>,
+    /// All of it, as it came.
+    #[serde(skip)]
+    pub text: String,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Effects {
+    requests: u64,
+    warnings_avoided: u64,
+    warnings_remaining: u64,
+}
+
+impl Effects {
+    pub fn figures(&self) -> [u64; 3] {
+        [self.requests, self.warnings_avoided, self.warnings_remaining]
+    }
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Ended {
+    #[serde(default)]
+    pub headline: String,
+    pub began: String,
+    pub ended: String,
+}
+
+/// A source's documents, or why it gave none.
+pub struct Reading {
+    pub name: String,
+    pub documents: Result<Vec<Document>, String>,
+}
+
+/// `source` is a URL, a path or `-`.
+pub async fn of_source(source: &str, timeout: Duration) -> Reading {
+    let read = |read: io::Result<_>| read.map_err(|error| error.to_string());
+    let bytes = match source {
+        "-" => read(text::read_from(io::stdin(), MAX_MIB)),
+        url if url.contains("://") => {
+            let fetched = tokio::time::timeout(timeout, fetch(url)).await;
+            fetched.unwrap_or_else(|_| Err(kubectl::no_answer(timeout)))
+        }
+        path => read(File::open(path).and_then(|file| text::read_from(file, MAX_MIB))),
+    };
+    Reading { name: source.into(), documents: bytes.and_then(|bytes| parse(&bytes)) }
+}
+
+pub async fn of_pod(kubectl: &Kubectl, pod: Pod, timeout: Duration) -> Reading {
+    let documents = async {
+        let mut command = kubectl.sordino_in(&pod, false)?;
+        command.args(["status", "--json"]);
+        command.args(pod.admin_port.map(|port| format!("http://127.0.0.1:{port}")));
+        // It exits with 1 for a pod that has a problem too.
+        let output = kubectl::output(&mut command, timeout).await?;
+        let mut documents =
+            parse(&output.stdout).map_err(|_| kubectl::complaint(&output.stderr))?;
+        documents.iter_mut().for_each(|document| document.pod.clone_from(&pod.name));
+        Ok(documents)
+    };
+    Reading { documents: documents.await, name: pod.name }
+}
+
+async fn fetch(url: &str) -> Result<Vec<u8>, String> {
+    let mut url: http::Uri = url.parse().map_err(|_| "it is not a URL")?;
+    if url.path().ends_with('/') {
+        let path = format!("{}status.json", url.path());
+        url = http::uri::Builder::from(url)
+            .path_and_query(path)
+            .build()
+            .map_err(|it| it.to_string())?;
+    }
+    let client = Client::builder(TokioExecutor::new()).build_http::<Empty<bytes::Bytes>>();
+    let response = client.get(url).await.map_err(|error| with_causes(&error))?;
+    let (head, body) = response.into_parts();
+    let body = Limited::new(body, (MAX_MIB << 20) as usize).collect().await;
+    let body = body.map_err(|error| error.to_string())?.to_bytes();
+    match head.status.is_success() {
+        true => Ok(body.into()),
+        false => {
+            let said: String = String::from_utf8_lossy(&body).chars().take(200).collect();
+            Err(format!("it answered {}: {}", head.status, said.trim()))
+        }
+    }
+}
+
+/// Documents may follow one another, or be the items of an array.
+fn parse(bytes: &[u8]) -> Result<Vec<Document>, String> {
+    let text = text::decode(bytes).map_err(|line| format!("line {line} {}", text::NOT_UTF8))?;
+    let not_json = |error| format!("it is not JSON: {error}");
+    let mut documents = Vec::new();
+    for value in serde_json::Deserializer::from_str(&text).into_iter::<&RawValue>() {
+        let value = value.map_err(not_json)?;
+        let items = serde_json::from_str(value.get()).unwrap_or_else(|_| vec![value]);
+        for item in items {
+            let document = serde_json::from_str(item.get()).map_err(|error| {
+                format!("document {} is no status.json: {error}", documents.len() + 1)
+            })?;
+            documents.push(Document { text: item.get().into(), ..document });
+        }
+    }
+    match documents.is_empty() {
+        true => Err("it has no document".into()),
+        false => Ok(documents),
+    }
+}
