@@ -114,6 +114,7 @@ def test_a_slow_outage_under_reject_is_a_finding_that_ends_when_its_callers_move
     page = watch(sordino)
     bodies = steadily(sordino, [request("strict")], pause=1 / 8)
     expect(worst(page)).to_contain_text("missing in strict, and callers are being refused")
+    expect(worst(page)).to_have_class("notice bad")
     expect(worst(page)).not_to_contain_text("deciding without it")
     bodies[:] = [request("fixed_v1")]
     expect(page.locator("#ended")).to_contain_text("Whether it recovered is not known")

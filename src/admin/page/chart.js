@@ -10,7 +10,7 @@ const LINES = {
   requests: "judged requests",
   uninspected: "POSTs not judged",
   anomalies: "anomalies",
-  failures: "service failures",
+  failures: "failed requests",
 };
 
 function drawing(tag, attributes, ...children) {
@@ -27,7 +27,8 @@ function rates(history, key) {
     const seconds = history.slice(Math.max(0, end - SECONDS_PER_POINT), end);
     points.push(sum(seconds.map((second) => second[key])) / seconds.length);
   }
-  return points;
+  // A line needs two points.
+  return points.length === 1 ? [...points, ...points] : points;
 }
 
 export function chart({ history, now }) {

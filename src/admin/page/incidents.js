@@ -1,6 +1,6 @@
 // What is wrong now, with the worst first, and what has ended. sordino gives the words.
 
-import { clock, commonest, count, duration, element, keyed, marked, paragraph } from "./dom.js";
+import { clock, commonest, count, duration, element, keyed, marked, name, paragraph } from "./dom.js";
 
 const TONES = { critical: "bad", warning: "warn" };
 const ENDINGS = {
@@ -17,9 +17,9 @@ const suspects = ({ variants, callers, actions }) =>
 
 function problem(it, now) {
   const since = it.began && `Since ${clock(it.began, now)} UTC, ${duration(it.began, now)} ago. `;
-  const [first, ...more] = it.detail.split("\n").map(marked);
+  const [first, ...more] = it.detail.split("\n");
   const drawn = notice(TONES[it.severity], it.headline,
-    (since || it.detail) && paragraph(since, first), more.map((line) => paragraph(line)),
+    (since || it.detail) && paragraph(since, marked(first)), more.map((line) => paragraph(name(line))),
     suspects(it), fact("What to do", marked(it.advice)));
   drawn.dataset.condition = it.condition;
   // With the severity in its key, a problem that gets worse shows even while its text is selected.
