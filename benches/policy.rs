@@ -101,6 +101,39 @@ fn json_batch(bencher: Bencher<'_, '_>, items: usize) {
     );
 }
 
+const CANDIDATES: [usize; 2] = [100, 1_000];
+
+/// The example config of that name, on a fixed variant's request that has `items` at `key`.
+fn fill_items(bencher: Bencher<'_, '_>, example: &[u8], key: &str, items: Value) {
+    let config = Config::parse(example, &Overrides::default()).expect("a valid example");
+    let body = json!({"policy_variant": "fixed_v1", key: items});
+    fill(bencher, &config, "application/json", body.to_string().into());
+}
+
+#[divan::bench(args = CANDIDATES)]
+fn json_candidates(bencher: Bencher<'_, '_>, count: usize) {
+    let names = (0..count).map(|n| format!("ad-{n:06}")).collect();
+    fill_items(bencher, include_bytes!("../config/candidates.yaml"), "candidates", names);
+}
+
+#[divan::bench(args = CANDIDATES)]
+fn json_inline(bencher: Bencher<'_, '_>, count: usize) {
+    let items = (0..count).map(|n| json!({"id": format!("ad-{n:06}"), "price": 0.25})).collect();
+    fill_items(bencher, include_bytes!("../config/inline.yaml"), "items", items);
+}
+
+#[divan::bench(args = CANDIDATES)]
+fn protobuf_candidates(bencher: Bencher<'_, '_>, count: usize) {
+    let schema = json!({"source": include_str!("../tests/e2e/shapes.proto"), "method": "shapes.Shapes/Candidates"});
+    let example = config().file.decision;
+    let decision = json!({"protobuf": schema, "fields": {"candidates": "candidates"}, "prior": example.prior, "variants": example.variants});
+    let file = json!({"decision": decision, "upstream": {"url": "http://a"}}).to_string();
+    let config = Config::parse(file.as_bytes(), &Overrides::default()).expect("a valid config");
+    let names = (0..count).flat_map(|n| field(3, format!("ad-{n:06}").as_bytes()));
+    let message: Vec<_> = field(2, b"fixed_v1").into_iter().chain(names).collect();
+    fill(bencher, &config, "application/proto", message.into());
+}
+
 #[divan::bench(args = SIZES)]
 fn parse_fill_and_print_a_tree(bencher: Bencher<'_, '_>, size: usize) {
     let (decision, body) = (config().file.decision, body(size));

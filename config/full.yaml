@@ -31,10 +31,14 @@ decision:
     segment: segment_id
     request_id: request_id
     caller: header:user-agent
+    # candidates: candidates        # the array that names this request's actions
   actions: [no_ad, pod_1, pod_2, pod_3]
   optional_actions: [pod_4]         # recognised, but never required or filled
-  shape: map                        # or list
-  action_key: action                # for a list
+  shape: map                        # or list, inline, columns, tensors
+  action_key: action                # names the action of an item
+  # columns: {alpha: alphas, beta: betas}     # where each key of the prior has its array or tensor
+  # tensor: {datatype: FP32, shape: [1, -1]}  # how a filled tensor is declared
+  # defaults: {context.device: unknown}       # other fields to set where they are absent or null
   # default_variant: fixed_v1       # names an absent or null variant
   # default_action: no_ad           # names a list entry that gives no action
   prior: {alpha: 1, beta: 1}

@@ -9,6 +9,7 @@ mod inject;
 mod record;
 mod replay;
 mod run;
+mod runtime;
 mod status;
 mod suggest;
 mod text;

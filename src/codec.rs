@@ -3,11 +3,15 @@
 //! A codec makes one pass over the bytes and builds no tree of them. Every byte outside a splice is
 //! passed on as it came. JSON and protobuf differ only in that pass, and in how they write an edit.
 
+mod editor;
 mod fields;
 mod findings;
 pub mod json;
 mod layout;
+mod naming;
 pub mod protobuf;
+mod shape;
+mod state;
 mod values;
 
 use std::ops::Range;
@@ -15,13 +19,15 @@ use std::ops::Range;
 use compact_str::CompactString;
 use smallvec::SmallVec;
 
-pub use layout::{EnumNames, Field, Layout, Location, Shape, Step};
+pub use layout::{Field, INPUTS, Layout, Location, Step, dotted};
+pub use naming::{EnumNames, Naming};
+pub use shape::{Encoded, Prior, Priors, Shape, StateKey, Tensor};
 pub use values::{Leaf, Values, time};
 
-use crate::policy::{Entries, Facts, Given, Plan, Rules, Uninspected};
+use crate::policy::{Defaults, Entries, Facts, MAX_ACTIONS, Plan, Rules, Uninspected, Unlisted};
 use fields::Fields;
 use findings::{Findings, Found, Scanned};
-use protobuf::WireField;
+use state::State;
 use values::Readings;
 
 /// Gives the value of a field that the request carries outside its body, by its index.
@@ -48,28 +54,38 @@ pub enum Format {
     Protobuf,
 }
 
-/// What `fill` writes for one action, in each format. It is empty where nothing fills.
-#[derive(Debug, Default)]
-pub struct Entry {
-    pub json: String,
-    pub protobuf: Vec<u8>,
-}
-
 #[derive(Debug, Clone, Copy)]
 pub struct Bounds {
+    /// Of a batch, and the candidates of each.
     pub items: usize,
     /// The bytes that the edits of one body may add.
     pub growth: usize,
 }
 
+/// What a route's posteriors are like, and what it has ready to write.
+#[derive(Debug)]
+pub struct Form {
+    pub shape: Shape,
+    /// Of the entries, or of the items of `inline`.
+    pub naming: Naming,
+    /// Present if the route has `fields.candidates`.
+    pub candidates: Option<Naming>,
+}
+
+impl Form {
+    /// Whether a request says itself which actions it needs.
+    pub fn has_own_actions(&self) -> bool {
+        self.candidates.is_some() || matches!(self.shape, Shape::Inline(_))
+    }
+}
+
 #[derive(Debug)]
 pub struct Codec {
     fields: Fields,
-    shape: Shape,
-    /// With a schema: the field that names an entry's action, and the rest of its `oneof`.
-    action_field: Option<(WireField, Vec<WireField>)>,
-    /// By the index of the action.
-    entries: Vec<Entry>,
+    pub form: Form,
+    priors: Priors,
+    /// By the table, and then by the field.
+    defaults: Vec<Vec<Encoded>>,
     /// Absent while no value is checked.
     values: Option<Values>,
     bounds: Bounds,
@@ -78,14 +94,18 @@ pub struct Codec {
 impl Codec {
     pub fn new(
         layout: &Layout,
-        shape: Shape,
-        entries: Vec<Entry>,
+        form: Form,
+        priors: Priors,
+        defaults: Vec<Vec<Encoded>>,
         values: Option<Values>,
         bounds: Bounds,
     ) -> Self {
-        let rivals = shape.action.rivals().iter().map(WireField::of).collect();
-        let action_field = shape.action.field.as_ref().map(|key| (WireField::of(key), rivals));
-        Self { fields: Fields::new(layout), shape, action_field, entries, values, bounds }
+        Self { fields: Fields::new(layout), form, priors, defaults, values, bounds }
+    }
+
+    /// What a rule writes for one of its fields with defaults.
+    pub fn default_value(&self, defaults: Defaults, field: usize) -> serde_json::Value {
+        self.defaults[defaults.table][field].json.parse().unwrap_or_default()
     }
 
     pub fn is_batch(&self) -> bool {
@@ -105,7 +125,7 @@ impl Codec {
         body: &[u8],
         envelope: Envelope<'_>,
         rules: &Rules,
-        mut judge: impl FnMut(Option<(Facts, CallerLookup<'_>)>) -> Plan<'p>,
+        mut judge: impl FnMut(Option<(Facts, CallerLookup<'_>)>) -> (Plan<'p>, Defaults),
     ) -> Result<Splices, Uninspected> {
         // The scan fills it in place, because it is large to move.
         let mut scanned = Scanned::new(self.fields.body());
@@ -113,7 +133,9 @@ impl Codec {
             Format::Json => json::scan(self, body, rules, &mut scanned)?,
             Format::Protobuf => protobuf::scan(self, body, rules, &mut scanned)?,
         }
-        let Scanned { root, items, frames } = &mut scanned;
+        let Scanned { root, items, frames, is_too_long: false } = &mut scanned else {
+            return Err(Uninspected::TooManyItems);
+        };
         let (batch, requests) = match &self.fields.batch {
             None => (None, std::slice::from_mut(root)),
             Some(batch) => match root.found[batch.items] {
@@ -124,34 +146,35 @@ impl Codec {
                 _ => return Err(Uninspected::NoItems),
             },
         };
-        let (mut splices, mut growth) = (Splices::new(), 0);
+        let (mut splices, mut room) = (Splices::new(), self.bounds.growth);
         for findings in requests {
             if !findings.is_object() {
                 judge(None);
                 continue;
             }
-            let (given, target) = findings.take_posteriors(&self.fields);
-            let caller = || findings.name(&self.fields.caller, batch, envelope);
-            match judge(Some((self.facts(findings, batch, envelope, given), &caller))) {
-                Plan::Keep => {}
-                Plan::Strip => {
-                    for copy in findings.copies.drain(..) {
-                        frames.resize(copy.frame, 0, copy.range.len());
-                        splices.push(Splice { remove: copy.range, insert: Vec::new() });
-                    }
-                }
-                Plan::Fill(missing) => {
-                    let entries = missing.iter().map(|&action| &self.entries[action]);
-                    let splice = match format {
-                        Format::Json => json::fill(findings, &target, &self.shape, entries),
-                        Format::Protobuf => protobuf::fill(findings, &target, entries, frames),
-                    };
-                    growth += splice.insert.len();
-                    if growth > self.bounds.growth {
-                        return Err(Uninspected::TooLarge);
-                    }
-                    splices.push(splice);
-                }
+            let variant = findings.name(&self.fields.variant, batch, envelope);
+            let State { given, candidates, can_fill, target } =
+                self.state(findings, variant.as_deref(), rules);
+            let name = |field| findings.name(field, batch, envelope);
+            let defaults = self.fields.defaults.iter().enumerate();
+            let facts = Facts {
+                variant,
+                segment: name(&self.fields.segment),
+                request_id: name(&self.fields.request_id),
+                given,
+                candidates,
+                has_posteriors_field: !findings.copies.is_empty(),
+                can_fill,
+                unset: defaults
+                    .filter(|(_, path)| findings.has_room_at(path))
+                    .map(|(at, _)| at)
+                    .collect(),
+            };
+            let (plan, defaults) = judge(Some((facts, &|| name(&self.fields.caller))));
+            if !matches!(plan, Plan::Keep) || !defaults.is_empty() {
+                let (request, into) = ((&*findings, &target), (&mut splices, &mut *frames));
+                let added = self.edit((format, body), request, (&plan, defaults), into, room);
+                room -= added.ok_or(Uninspected::TooLarge)?;
             }
         }
         frames.mend_lengths(&mut splices);
@@ -168,7 +191,7 @@ impl Codec {
     ) {
         if let Some((values, action)) = self.values.as_ref().zip(action) {
             let assessment = rules.checks.assess(action, |node| values.reading(node, readings));
-            entries.add_assessment(assessment, self.shape.is_list);
+            entries.add_assessment(assessment, !matches!(self.form.shape, Shape::Map));
         }
     }
 
@@ -176,22 +199,14 @@ impl Codec {
         self.values.as_ref().map(Values::unread).unwrap_or_default()
     }
 
-    /// `batch` is what the body has outside its items.
-    fn facts(
-        &self,
-        findings: &Findings<'_>,
-        batch: Option<&Findings<'_>>,
-        envelope: Envelope<'_>,
-        given: Given,
-    ) -> Facts {
-        let name = |field| findings.name(field, batch, envelope);
-        Facts {
-            variant: name(&self.fields.variant),
-            segment: name(&self.fields.segment),
-            request_id: name(&self.fields.request_id),
-            given,
-            has_posteriors_field: !findings.copies.is_empty(),
-        }
+    /// Where the actions that the route does not list get indices, if they do.
+    fn unlisted<'f>(&self, findings: &'f mut Findings<'_>) -> Option<&'f mut Unlisted> {
+        self.form.candidates.as_ref().map(|_| &mut **findings.unlisted.get_or_insert_default())
+    }
+
+    /// How many of a column's values are kept for the checks.
+    fn column_room(&self) -> usize {
+        if self.values.is_some() { self.bounds.items.max(MAX_ACTIONS) } else { 0 }
     }
 }
 

@@ -24,6 +24,7 @@ mod values;
 mod watch;
 mod yaml;
 
+use std::panic::catch_unwind;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -35,6 +36,7 @@ pub use problem::{Invalid, closest};
 pub use tls::TlsFiles;
 pub use tracing::{Exporter, Tracing};
 pub use watch::Watch;
+pub use yaml::parse_document;
 
 use crate::route::Judge;
 use problem::Problems;
@@ -86,7 +88,10 @@ impl Source {
     pub fn parse(&self, text: &[u8]) -> Result<Config, Invalid> {
         let invalid = |invalid| self.blame(yaml::with_invisible_causes(invalid, text));
         let directory = self.path.parent().unwrap_or(Path::new(""));
-        let config = Config::parse_in(directory, text, &self.overrides).map_err(invalid)?;
+        // No file may end a proxy that is running, even through a bug.
+        let parsed = catch_unwind(|| Config::parse_in(directory, text, &self.overrides));
+        let bug = |_| Err(Invalid::whole("cannot be loaded, because sordino has a bug".into()));
+        let config = parsed.unwrap_or_else(bug).map_err(invalid)?;
         Ok(Config { remarks: self.blame(config.remarks), ..config })
     }
 
@@ -110,10 +115,15 @@ impl Config {
         self.remarks.lines()
     }
 
+    /// The section of the route of this name, with what it inherits.
+    pub fn keys_of(&self, route: Option<&str>) -> Option<&file::Decision> {
+        route.map_or(Some(&self.file.decision), |name| self.file.routes.get(name))
+    }
+
     /// Whether `other` makes the same edits on the route of this name, for the same service.
     pub fn edits_as(&self, other: &Self, route: Option<&str>) -> bool {
-        let edits = |Self { file, judge, .. }: &Self| {
-            let keys = route.map_or(Some(&file.decision), |name| file.routes.get(name)).cloned();
+        let edits = |config @ Self { file, judge, .. }: &Self| {
+            let keys = config.keys_of(route).cloned();
             let method = judge.route(route).and_then(|route| route.method.as_ref());
             (keys, method.map(|it| it.parent_pool().encode_to_vec()), file.upstream.url.clone())
         };

@@ -49,7 +49,7 @@ pub struct Second {
     anomalies: u64,
     /// POSTs that matched no route, or were forwarded uninspected.
     uninspected: u64,
-    /// The service's 5xx, and upstream errors.
+    /// The service's 5xx, upstream errors, and sordino's refusals for want of room.
     failures: u64,
 }
 
@@ -142,8 +142,10 @@ impl Incidents {
         if self.history.len() as u64 == LONG_WINDOW.as_secs() {
             self.history.pop_front();
         }
-        let (uninspected, failures) =
-            (self.judging.newly_uninspected(), self.service.new_failures());
+        let (uninspected, failures) = (
+            self.judging.newly_uninspected(),
+            self.service.new_failures() + self.meters.new_overloads(),
+        );
         self.history.push_back(Second { requests, anomalies, uninspected, failures });
     }
 

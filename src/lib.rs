@@ -53,8 +53,12 @@ pub mod fuzz {
     pub use crate::protocol::grpc::parse_timeout as grpc_timeout;
     pub use crate::record::redact::oracle::check as redact;
     pub use crate::route::oracle::check as protobuf;
+    pub use crate::route::oracle::shapes::{
+        check_json as json_shapes, check_protobuf as protobuf_shapes,
+    };
     pub use crate::telemetry::check_trace_headers as trace_headers;
     pub use crate::tools::inject::oracle::check as manifests;
+    pub use crate::tools::openapi::oracle::check as openapi;
     pub use crate::tools::traffic::oracle::check as traffic;
     pub use crate::upstream::http1::oracle::check as http1;
 }

@@ -5,6 +5,7 @@
 
 mod actions;
 mod checks;
+mod defaults;
 mod facts;
 mod required;
 mod rules;
@@ -12,13 +13,15 @@ pub mod safeguard;
 mod verdict;
 mod words;
 
+use std::borrow::Cow;
 use std::time::SystemTime;
 
 use strum::VariantArray;
 
-pub use actions::{Actions, MAX_ACTIONS, Name};
+pub use actions::{ActionSet, Actions, MAX_ACTIONS, Name, OTHER_ACTION};
 pub use checks::{Check, Checks, Flaw, Range, Reading};
-pub use facts::{Entries, Facts, Given};
+pub use defaults::{Defaults, FieldSet, MAX_DEFAULTS};
+pub use facts::{Candidates, Entries, Facts, Given, Unlisted};
 pub use required::Required;
 pub use rules::{Rule, Rules};
 pub use verdict::{Application, Plan, Verdict};
@@ -32,55 +35,70 @@ impl Rules {
         signed: bool,
         now: Option<SystemTime>,
     ) -> (Verdict<'_>, Plan<'_>) {
-        let Facts { variant, segment, request_id, given, has_posteriors_field } = facts;
+        let Facts { variant, segment, request_id, mut given, candidates, .. } = facts;
         let rule = self.find(variant.as_deref());
         let required = &*rule.required;
-        let (mut may_overwrite, mut flaws, mut is_reset) = (false, Vec::new(), false);
-        let (state, missing, unknown_action) = match given {
-            Given::Absent => (State::Absent, required.indices().into(), None),
-            Given::Empty => (State::Empty, required.indices().into(), None),
-            Given::Malformed => (State::Malformed, Vec::new().into(), None),
+        let wanted = candidates.as_ref().map_or(required.indices(), |own| &own.all);
+        // Where no action is wanted, none is missing, and the guard has nothing to warn of.
+        let is_moot = wanted.is_empty() && !matches!(given, Given::Malformed);
+        let (flaws, is_prior) = match &mut given {
+            Given::Entries(entries) => self.assess(entries, wanted, candidates.is_some(), now),
+            _ => (Vec::new(), false),
+        };
+        let missing: Cow<'_, [usize]> = match (&given, candidates.as_ref()) {
+            (Given::Malformed, _) => Vec::new().into(),
+            (_, Some(own)) => own.lacking.clone().into(),
+            (Given::Entries(entries), None) => required.lacking_in(entries).into(),
+            (_, None) => required.indices().into(),
+        };
+        let (mut may_overwrite, mut unknown_action) = (false, None);
+        let state = match given {
+            _ if is_moot => State::Complete,
+            Given::Absent => State::Absent,
+            Given::Empty => State::Empty,
+            Given::Malformed => State::Malformed,
             Given::Entries(entries) => {
-                let missing = required.lacking_in(&entries);
-                let state = if missing.is_empty() { State::Complete } else { State::Partial };
-                // A prior for an action that is really there would replace a learned policy's state.
-                may_overwrite = rule.policy != Policy::Fixed
-                    && missing
-                        .iter()
-                        .any(|&index| entries.may_stand_for(&self.actions.names()[index]));
-                flaws = self.checks.flaws(&entries.assessed, now, &self.actions);
-                if let Some(action) = required.null_in(&entries)
-                    && !flaws.iter().any(|flaw| flaw.kind == Anomaly::InvalidPosteriors)
-                {
-                    let action = &self.actions.names()[action];
-                    flaws.push(Flaw { kind: Anomaly::InvalidPosteriors, action, key: "." });
+                if candidates.is_none() {
+                    // A prior for an action that is really there would replace a learned policy's state.
+                    may_overwrite = rule.policy != Policy::Fixed
+                        && missing
+                            .iter()
+                            .any(|&index| entries.may_stand_for(self.actions.name(index)));
+                    unknown_action = required.unknown_in(entries, &self.actions);
                 }
-                is_reset = rule.detects_reset
-                    && missing.is_empty()
-                    && entries.assessed.iter().all(|entry| entry.is_prior());
-                (state, missing.into(), required.unknown_in(entries, &self.actions))
+                if missing.is_empty() { State::Complete } else { State::Partial }
             }
         };
-        let missing: std::borrow::Cow<'_, [usize]> = missing;
-        let missing_names = required.joined(&missing, &self.actions);
+        let is_reset = rule.detects_reset && is_prior && state == State::Complete && !is_moot;
+        let (missing_names, missing_unlisted) = match candidates {
+            None => (required.joined(&missing, &self.actions), 0),
+            Some(_) => {
+                let (names, unlisted) = required::joined_candidates(&missing, &self.actions);
+                (names.into(), unlisted)
+            }
+        };
 
         let (treatment, plan) = match rule.treatment {
             Treatment::Reject if state != State::Complete => (Treatment::Reject, Plan::Keep),
             _ if signed || state == State::Malformed => (Treatment::Annotate, Plan::Keep),
-            Treatment::Fill if state != State::Complete && !may_overwrite => {
+            Treatment::Fill if state != State::Complete && !may_overwrite && facts.can_fill => {
                 (Treatment::Fill, Plan::Fill(missing))
             }
             Treatment::Strip
-                if has_posteriors_field
+                if facts.has_posteriors_field
+                    && !is_moot
                     && (rule.policy == Policy::Fixed || state == State::Empty) =>
             {
                 (Treatment::Strip, Plan::Strip)
             }
             _ => (Treatment::Annotate, Plan::Keep),
         };
+        let may_edit = !signed && treatment != Treatment::Reject;
         let of_values = flaws.iter().map(|flaw| flaw.kind);
         let of_values = of_values.chain(is_reset.then_some(Anomaly::ResetPosteriors)).collect();
-        let anomalies = Anomalies::of(rule.policy, state, unknown_action.is_some()).with(of_values);
+        let judged = Some(state).filter(|_| !is_moot);
+        let anomalies =
+            Anomalies::of(rule.policy, judged, unknown_action.is_some()).with(of_values);
         let verdict = Verdict {
             variant,
             segment,
@@ -89,19 +107,45 @@ impl Rules {
             rule,
             state,
             missing: missing_names,
+            missing_unlisted,
             unknown_action,
             flaws,
             anomalies: anomalies.without(rule.ignore),
             signed,
             treatment,
+            defaults: if may_edit { rule.defaults.among(facts.unset) } else { Defaults::default() },
             application: Application::Enforced,
         };
         (verdict, plan)
     }
 
+    /// The flaws of the entries that count, and whether all of those have the prior's numbers. Of a
+    /// request with its own candidates only theirs do, and otherwise those of all listed actions.
+    fn assess(
+        &self,
+        entries: &mut Entries,
+        wanted: &[usize],
+        are_own: bool,
+        now: Option<SystemTime>,
+    ) -> (Vec<Flaw<'_>>, bool) {
+        let own: Option<ActionSet> = are_own.then(|| wanted.iter().copied().collect());
+        let listed = self.actions.names().len();
+        let assessed =
+            entries.assessed.take(|it| own.as_ref().map_or(it < listed, |own| own.contains(it)));
+        let mut flaws = self.checks.flaws(&assessed, now, &self.actions);
+        if let Some(action) = entries.first_null(wanted)
+            && !flaws.iter().any(|flaw| flaw.kind == Anomaly::InvalidPosteriors)
+        {
+            let action = self.actions.name(action);
+            flaws.push(Flaw { kind: Anomaly::InvalidPosteriors, action, key: "." });
+        }
+        (flaws, assessed.iter().all(|entry| entry.is_prior()))
+    }
+
     /// The kinds of anomaly that a request under this rule can have.
     pub fn possible_anomalies(&self, rule: &Rule) -> Anomalies {
-        let of_states = State::VARIANTS.iter().map(|&it| Anomalies::of(rule.policy, it, true));
+        let of_states =
+            State::VARIANTS.iter().map(|&it| Anomalies::of(rule.policy, Some(it), true));
         let of_values = [
             Some(Anomaly::InvalidPosteriors),
             self.checks.has_ages().then_some(Anomaly::StalePosteriors),

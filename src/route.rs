@@ -24,13 +24,15 @@ pub use inspection::Inspection;
 pub use judgement::Judgement;
 pub use paths::{Match, Paths, Unfit};
 
-use crate::codec::{CallerLookup, Codec};
-use crate::policy::{Application, Facts, Plan, Rules, Uninspected};
+use crate::codec::{CallerLookup, Codec, Shape};
+use crate::policy::{Application, Defaults, Facts, Plan, Rules, Uninspected};
 use crate::protocol::{Framing, header_list};
 
 /// Headers that always mean that the body is signed.
 pub const DIGEST_HEADERS: [&str; 4] = ["content-digest", "repr-digest", "digest", "content-md5"];
 
+/// Where the JSON ends and binary tensors begin, which an edit would make untrue.
+const BINARY_TENSORS: &str = "inference-header-content-length";
 const MAX_CALLER_BYTES: usize = 128;
 
 /// Everything that is needed to judge decision requests, already validated.
@@ -59,6 +61,8 @@ pub struct Route {
     pub each: Vec<String>,
     /// The dotted paths of the fields that it reads in the body, from an item or from the root.
     pub body_fields: Vec<String>,
+    /// The dotted paths of the fields that it has defaults for, by their indices.
+    pub defaults: Vec<Arc<str>>,
     pub rules: Rules,
     pub codec: Codec,
     /// Where the fields outside the body are, in the order of their indices in the codec.
@@ -144,10 +148,10 @@ impl Route {
         let judge = |found: Option<(Facts, CallerLookup<'_>)>| {
             let Some((facts, caller)) = found else {
                 items.push(None);
-                return Plan::Keep;
+                return (Plan::Keep, Defaults::default());
             };
             let (mut verdict, mut plan) = self.rules.judge(facts, signed, now);
-            let mut needs_caller = true;
+            let (mut needs_caller, mut defaults) = (true, verdict.defaults);
             if let Occasion::Serving { enforces, is_traced, withheld } = occasion {
                 needs_caller = is_traced || !verdict.anomalies.is_empty();
                 if !enforces || verdict.rule.only_observes {
@@ -156,7 +160,7 @@ impl Route {
                     verdict.application = Application::Withheld;
                 }
                 if verdict.rule.only_observes || verdict.application == Application::Withheld {
-                    plan = Plan::Keep;
+                    (plan, defaults) = (Plan::Keep, Defaults::default());
                 }
             }
             // A batch may have one long header and a thousand items.
@@ -166,7 +170,7 @@ impl Route {
                 caller
             });
             items.push(Some(verdict));
-            plan
+            (plan, defaults)
         };
         let splices = self.codec.read(framing.format, &message, &envelope, &self.rules, judge)?;
         let edit = (!splices.is_empty()).then_some(Edit { message, splices, framing });
@@ -177,7 +181,17 @@ impl Route {
     pub fn reads(&self) -> String {
         let body =
             self.method.as_ref().map_or("JSON".into(), |it| it.input().full_name().to_owned());
-        if self.codec.is_batch() { format!("batches in {body}") } else { body }
+        let shape = match self.codec.form.shape {
+            Shape::Map | Shape::List => "",
+            Shape::Inline(_) => ", with state in each item",
+            Shape::Columns(_) => ", with columns",
+            Shape::Tensors(..) => ", with tensors",
+            Shape::None => ", only for its defaults",
+        };
+        let batches = if self.codec.is_batch() { "batches in " } else { "" };
+        let candidates =
+            self.codec.form.candidates.as_ref().map_or("", |_| ", with its own candidates");
+        format!("{batches}{body}{shape}{candidates}")
     }
 
     /// Says from the head alone whether a body of at least `length` bytes is worth reading.
@@ -185,6 +199,11 @@ impl Route {
         match Framing::of(headers, self.method.is_some()) {
             Ok(_) | Err(Uninspected::Encoding) if length > self.max_body_bytes as u64 => {
                 Err(Uninspected::TooLarge)
+            }
+            _ if matches!(self.codec.form.shape, Shape::Tensors(..))
+                && headers.contains_key(BINARY_TENSORS) =>
+            {
+                Err(Uninspected::BinaryTensors)
             }
             framing => framing,
         }

@@ -83,6 +83,7 @@ impl Telemetry {
             unmatched_paths: Mutex::default(),
         });
         telemetry.variants.expect(&config.judge);
+        telemetry.counters.expect(&config.judge);
         diagnostics::send_to(&telemetry);
         log_writer.spawn(telemetry.clone())?;
         if let Some(exporter) = exporter {
@@ -101,6 +102,7 @@ impl Telemetry {
     /// Call it when `new` has taken the place of `old`.
     pub fn reloaded(&self, old: &Config, new: &Config) {
         self.variants.expect(&new.judge);
+        self.counters.expect(&new.judge);
         self.routes_replaced(old, new);
         self.counters.reloads_applied.increment();
         self.emit(Event::Reloaded { mode: new.proxy.mode });

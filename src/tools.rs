@@ -1,8 +1,10 @@
 //! What the commands do that never runs in the sidecar.
 
 pub mod demo;
+mod fetch;
 pub mod inject;
 pub mod kubectl;
+pub mod openapi;
 pub mod proof;
 pub mod recording;
 pub mod replay;

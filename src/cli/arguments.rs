@@ -6,12 +6,14 @@ use clap::Args;
 use http::{HeaderMap, HeaderName, HeaderValue, Uri};
 
 use super::Error;
-use super::text::list;
+use super::runtime::block_on;
+use super::text::{inert, list};
 use crate::codec::Format;
 use crate::config::{Config, Overrides, Source};
 use crate::protocol::Framing;
 use crate::route::{Head, Judge, Match, Route};
 use crate::tools::kubectl::{Kubectl, Pod};
+use crate::tools::openapi::Description;
 use crate::tools::traffic::{self, Traffic};
 
 #[derive(Args)]
@@ -113,6 +115,21 @@ impl Pods {
         let kubectl = Kubectl { flags: flags.collect() };
         let pods = kubectl.pods(selector).await.map_err(Error::Failed)?;
         Ok(Some((kubectl, pods)))
+    }
+}
+
+#[derive(Args)]
+pub(super) struct OpenApi {
+    /// The service's own description in OpenAPI 3, such as FastAPI's /openapi.json
+    #[arg(long = "openapi", value_name = "FILE|URL")]
+    source: Option<String>,
+}
+
+impl OpenApi {
+    pub(super) fn load(&self) -> Result<Option<Description>, Error> {
+        let Some(source) = &self.source else { return Ok(None) };
+        let unusable = |why| Error::Usage(inert(&format!("--openapi {source}: {why}")));
+        block_on(async { Description::load(source).await.map(Some).map_err(unusable) })
     }
 }
 

@@ -2,14 +2,19 @@
 
 use clap::Args;
 
-use super::arguments::ConfigFile;
+use super::arguments::{ConfigFile, OpenApi};
 use super::text::{inert, list, table};
 use super::{Error, print};
+use crate::codec::Shape;
 use crate::config::{Config, Mode, closest};
 use crate::policy::{Policy, Rule, Treatment};
 use crate::route::Route;
+use crate::tools::openapi::disagreements;
 
 /// Validate a config, and say when an unmodified guard would still warn
+///
+/// With --openapi, it exits with 1 if the service would refuse what sordino writes, or if their
+/// actions differ.
 #[derive(Args)]
 #[command(after_help = "Example:\n  sordino check --config sordino.yaml --variant thompson_v3")]
 pub(super) struct Check {
@@ -18,6 +23,8 @@ pub(super) struct Check {
     /// Exit with 1 unless this variant has a rule; repeatable
     #[arg(long = "variant", value_name = "NAME")]
     variants: Vec<String>,
+    #[command(flatten)]
+    openapi: OpenApi,
 }
 
 impl Check {
@@ -61,13 +68,29 @@ impl Check {
             let hint = meant.map(|meant| format!(" (did you mean `{meant}`?)")).unwrap_or_default();
             unknown.push(format!("`{name}`{hint}"));
         }
-        print(report)?;
-        match unknown.is_empty() {
-            true => Ok(()),
-            false => {
-                Err(Error::Failed(format!("decision.variants has no rule for {}", list(unknown))))
+        let mut findings = Vec::new();
+        findings.extend(
+            (!unknown.is_empty())
+                .then(|| format!("decision.variants has no rule for {}", list(unknown))),
+        );
+        match self
+            .openapi
+            .load()?
+            .map(|description| disagreements(&config, &description))
+            .as_deref()
+        {
+            None => {}
+            Some([]) => report += "\nThe service's description agrees with the config.\n",
+            Some(all) => {
+                let lines: Vec<_> = all.iter().map(|line| inert(line)).collect();
+                findings.push(format!(
+                    "the service's description disagrees:\n  {}",
+                    lines.join("\n  ")
+                ));
             }
         }
+        print(report)?;
+        if findings.is_empty() { Ok(()) } else { Err(Error::Failed(findings.join("\n"))) }
     }
 }
 
@@ -100,21 +123,39 @@ fn describe(route: &Route, is_sound: bool) -> String {
         format!("route\t{}", route.name.as_deref().unwrap_or("decision")),
         format!("paths\t{}", list(&route.paths)),
         format!("reads\t{}", route.reads()),
-        format!("actions\t{usual}"),
+        match (route.codec.form.has_own_actions(), &route.codec.form.shape) {
+            (false, _) => format!("actions\t{usual}"),
+            (true, Shape::Inline(_)) => "actions\teach request's own items".into(),
+            (true, _) => format!("actions\teach request's own candidates, or else {usual}"),
+        },
     ];
     let facts = table(facts.into_iter().chain(checks));
     let row = |rule: &Rule| {
         let guard = match rule.treatment {
             _ if rule.only_observes => "warns as it does today: this rule only observes",
+            _ if !judges_posteriors(route) => "has no posteriors to warn of",
             Treatment::Fill | Treatment::Reject if !is_sound => "may still warn; see the warnings",
             _ => guard(rule),
         };
         let own = Some(actions(rule)).filter(|own| *own != usual);
         let own = own.map(|own| format!("; its actions are {own}")).unwrap_or_default();
-        format!("{}\t{}\t{}\t{guard}{own}", inert(&rule.pattern), rule.policy, rule.treatment)
+        let defaults = rule.defaults.fields.iter().map(|field| inert(&route.defaults[field]));
+        let defaults =
+            (!rule.defaults.is_empty()).then(|| format!("; it sets {} if absent", list(defaults)));
+        let defaults = defaults.unwrap_or_default();
+        format!(
+            "{}\t{}\t{}\t{guard}{own}{defaults}",
+            inert(&rule.pattern),
+            rule.policy,
+            rule.treatment
+        )
     };
     let heading = "RULE\tPOLICY\tTREATMENT\tAN UNMODIFIED GUARD".to_owned();
     format!("\n{facts}\n{}", table([heading].into_iter().chain(route.rules.iter().map(row))))
+}
+
+fn judges_posteriors(route: &Route) -> bool {
+    !matches!(route.codec.form.shape, Shape::None)
 }
 
 fn all_rules(config: &Config) -> impl Iterator<Item = &Rule> {
@@ -134,7 +175,9 @@ fn guard(rule: &Rule) -> &'static str {
 }
 
 fn notes(config: &Config) -> Vec<String> {
-    let rules = || all_rules(config);
+    let rules = || {
+        config.judge.routes.iter().filter(|it| judges_posteriors(it)).flat_map(|it| it.rules.iter())
+    };
     let fills = |rule: &&Rule| rule.treatment == Treatment::Fill;
     let mut notes = Vec::new();
     if config.file.mode == Mode::Observe {

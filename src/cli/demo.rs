@@ -2,7 +2,8 @@
 
 use clap::Args;
 
-use super::run::{block_on, stdout};
+use super::run::stdout;
+use super::runtime::block_on;
 use super::text::table;
 use super::{Error, print};
 use crate::app::{App, Signals};

@@ -1,6 +1,6 @@
 //! `sordino explain`
 
-use std::io::{self, Read};
+use std::io;
 use std::path::PathBuf;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -15,9 +15,11 @@ use super::arguments::{ConfigFile, RequestHead, Routed};
 use super::text::{inert, list, table};
 use super::{Error, print};
 use crate::codec::Format;
-use crate::config::Mode;
+use crate::config::{Mode, text};
 use crate::policy::{Flaw, Uninspected, Verdict};
-use crate::route::{Edit, Inspection};
+use crate::route::{Edit, Inspection, Route};
+
+const MARGIN_MIB: u64 = 64;
 
 /// Show one body's verdict, and the bytes that enforce mode would forward
 #[derive(Args)]
@@ -41,7 +43,7 @@ impl Explain {
     pub(super) fn run(self) -> Result<(), Error> {
         let config = self.config.load()?;
         let routed = self.head.route(&config.judge)?;
-        let body = self.read_body()?;
+        let body = self.read_body(routed.route.max_body_bytes)?;
         let mut inspected = routed.route.inspect(&routed.head(), &body);
         let forwarded = match &mut inspected {
             Ok(inspection) if inspection.rejection().is_some() => None,
@@ -82,14 +84,14 @@ impl Explain {
         print(format!("{report}\n{}\n", shown.strip_suffix('\n').unwrap_or(&shown)))
     }
 
-    fn read_body(&self) -> Result<Bytes, Error> {
-        let Some(path) = self.body.as_ref().filter(|path| path.as_os_str() != "-") else {
-            let mut body = Vec::new();
-            io::stdin().read_to_end(&mut body)?;
-            return Ok(body.into());
+    /// It reads on a little past `limit`, so that the verdict on a larger body can be shown.
+    fn read_body(&self, limit: usize) -> Result<Bytes, Error> {
+        let max_mib = (limit as u64 >> 20) + MARGIN_MIB;
+        let (name, body) = match self.body.as_ref().filter(|path| path.as_os_str() != "-") {
+            None => ("stdin".into(), text::read_from(io::stdin(), max_mib)),
+            Some(path) => (path.display().to_string(), text::read(path, max_mib)),
         };
-        let unreadable = |error| Error::Usage(format!("cannot read {}: {error}", path.display()));
-        std::fs::read(path).map(Bytes::from).map_err(unreadable)
+        body.map(Bytes::from).map_err(|error| Error::Usage(format!("cannot read {name}: {error}")))
     }
 }
 
@@ -129,10 +131,10 @@ fn as_json(
     forwarded: Option<Bytes>,
 ) -> Value {
     let mut report = match inspected {
-        Err(reason) => verdict_as_json(Err(*reason)),
+        Err(reason) => verdict_as_json(routed.route, Err(*reason)),
         Ok(inspection) => {
             let item = |item: &Option<Verdict<'_>>| {
-                verdict_as_json(item.as_ref().ok_or(Uninspected::NotAnObject))
+                verdict_as_json(routed.route, item.as_ref().ok_or(Uninspected::NotAnObject))
             };
             match routed.route.codec.is_batch() {
                 true => batch_as_json(inspection, inspection.items.iter().map(item).collect()),
@@ -175,7 +177,7 @@ fn batch_as_json(inspection: &Inspection<'_>, items: Value) -> Value {
     })
 }
 
-fn verdict_as_json(verdict: Result<&Verdict<'_>, Uninspected>) -> Value {
+fn verdict_as_json(route: &Route, verdict: Result<&Verdict<'_>, Uninspected>) -> Value {
     let (reason, verdict) = (verdict.err(), verdict.ok());
     json!({
         "inspected": verdict.is_some(),
@@ -192,7 +194,16 @@ fn verdict_as_json(verdict: Result<&Verdict<'_>, Uninspected>) -> Value {
         "caller": verdict.and_then(|verdict| verdict.caller.as_ref()),
         "signed": verdict.map(|verdict| verdict.signed),
         "treatment": verdict.map(|verdict| verdict.treatment),
+        "defaults": verdict.iter().flat_map(|verdict| defaults(route, verdict)).collect::<Vec<_>>(),
     })
+}
+
+/// The fields that are given their defaults.
+fn defaults<'r>(
+    route: &'r Route,
+    verdict: &Verdict<'_>,
+) -> impl Iterator<Item = &'r str> + use<'r> {
+    verdict.defaults.fields.iter().map(|field| &*route.defaults[field])
 }
 
 fn reported_flaws<'j>(verdict: &Verdict<'j>) -> impl Iterator<Item = Flaw<'j>> {
@@ -202,14 +213,16 @@ fn reported_flaws<'j>(verdict: &Verdict<'j>) -> impl Iterator<Item = Flaw<'j>> {
 fn as_text(inspection: &Inspection<'_>) -> String {
     let route = inspection.route.name.iter().map(|name| format!("Route {name}\n"));
     let items = inspection.items.iter().enumerate().map(|(index, item)| match item {
-        Some(verdict) if !inspection.route.codec.is_batch() => verdict_as_text(verdict),
-        Some(verdict) => format!("Item {index}\n{}", verdict_as_text(verdict)),
+        Some(verdict) if !inspection.route.codec.is_batch() => {
+            verdict_as_text(inspection.route, verdict)
+        }
+        Some(verdict) => format!("Item {index}\n{}", verdict_as_text(inspection.route, verdict)),
         None => format!("Item {index} is no object, and is left alone.\n"),
     });
     route.chain(items).collect::<Vec<_>>().join("\n")
 }
 
-fn verdict_as_text(verdict: &Verdict<'_>) -> String {
+fn verdict_as_text(route: &Route, verdict: &Verdict<'_>) -> String {
     let asked = verdict.rule.treatment;
     let why = match verdict.treatment {
         done if done == asked => String::new(),
@@ -231,6 +244,10 @@ fn verdict_as_text(verdict: &Verdict<'_>) -> String {
     let held = "mode\tobserve, so this is what the rule would do".to_owned();
     table(
         rows.into_iter()
+            .chain(
+                (!verdict.defaults.is_empty())
+                    .then(|| format!("defaults\t{}", list(defaults(route, verdict).map(inert)))),
+            )
             .chain(unknown)
             .chain(flaws)
             .chain(verdict.rule.only_observes.then_some(held)),

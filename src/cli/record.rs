@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::Error;
 use super::arguments::Pods;
-use super::run::block_on;
+use super::runtime::block_on;
 use super::text::{inert, list, progress};
 use crate::app::Signals;
 use crate::config::protobuf_schema;

@@ -9,6 +9,7 @@ use std::time::Duration;
 use clap::Args;
 
 use super::arguments::ConfigFile;
+use super::runtime::block_on;
 use super::{Error, drain};
 use crate::admin::ControlSocket;
 use crate::app::{App, Signals};
@@ -96,14 +97,6 @@ impl Run {
             }
         })
     }
-}
-
-/// Runs a command's main future on this thread.
-pub(super) fn block_on(main: impl Future<Output = Result<(), Error>>) -> Result<(), Error> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let done = runtime.block_on(main);
-    runtime.shutdown_background();
-    done
 }
 
 /// Stdout without the standard library's buffer and lock, which a stall would hold at exit.

@@ -7,7 +7,7 @@ use futures_util::{StreamExt, stream};
 use indexmap::IndexMap;
 
 use super::arguments::Pods;
-use super::run::block_on;
+use super::runtime::block_on;
 use super::text::{first_of, inert, progress};
 use super::{Error, print};
 use crate::telemetry::{Counted, NONE};

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 
-use super::arguments::TrafficFile;
+use super::arguments::{OpenApi, TrafficFile};
 use super::replay::bad_records;
 use super::{Error, print};
 use crate::tools::suggest::{self, Hints};
@@ -21,7 +21,7 @@ pub(super) struct Suggest {
     /// Write Helm values in place of a config file
     #[arg(long)]
     helm: bool,
-    /// The variant, if the guess is wrong: a dotted path, header:NAME, query:NAME or path:NAME
+    /// The variant, if the guess is wrong: a dotted path, header:NAME, query:NAME, path:NAME or tensor:NAME
     #[arg(long, value_name = "PATH")]
     variant_field: Option<String>,
     /// The dotted path of the posteriors, if the guess is wrong
@@ -33,6 +33,8 @@ pub(super) struct Suggest {
     /// The service's .proto file or descriptor set, for gRPC, Twirp and Connect
     #[arg(long, value_name = "FILE")]
     proto: Option<PathBuf>,
+    #[command(flatten)]
+    openapi: OpenApi,
     /// The service's actions, for traffic that never names them
     #[arg(long, value_name = "A,B,...", value_delimiter = ',')]
     actions: Vec<String>,
@@ -46,7 +48,7 @@ pub(super) struct Suggest {
 
 impl Suggest {
     pub(super) fn run(self) -> Result<(), Error> {
-        let traffic = self.traffic.open()?;
+        let (traffic, openapi) = (self.traffic.open()?, self.openapi.load()?);
         let Self {
             helm,
             variant_field,
@@ -58,8 +60,17 @@ impl Suggest {
             upstream,
             ..
         } = self;
-        let hints =
-            Hints { helm, variant_field, posteriors_field, each, actions, path, proto, upstream };
+        let hints = Hints {
+            helm,
+            variant_field,
+            posteriors_field,
+            each,
+            actions,
+            path,
+            proto,
+            upstream,
+            openapi,
+        };
         let (yaml, read) = suggest::suggest(traffic, &hints)?;
         let _ = write!(std::io::stderr(), "{}", bad_records(&read));
         print(yaml)

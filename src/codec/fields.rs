@@ -1,9 +1,10 @@
 //! A layout's paths, merged into trees of keys so that a scan meets each member once.
 
 use compact_str::CompactString;
+use prost_reflect::{Cardinality, FieldDescriptor, Kind};
 
 use super::protobuf::WireField;
-use super::{EnumNames, Field, Layout, Location, Step};
+use super::{EnumNames, Field, INPUTS, Layout, Location, Step};
 
 /// An index into a [`Tree`].
 pub(super) type NodeId = usize;
@@ -18,8 +19,13 @@ pub(super) enum Role {
     #[default]
     Plain,
     Posteriors,
+    /// With the index of its key of the prior.
+    Column(usize),
+    Candidates,
+    /// The array of tensors. Its children are the tensors, by their names.
+    Inputs,
     Items,
-    /// Only its presence matters: it shares a `oneof` with a node of another role.
+    /// Only its presence matters: it has a default, or shares a `oneof` with a node of another role.
     Rival,
 }
 
@@ -34,6 +40,10 @@ pub(super) struct Node {
     pub(super) rivals: Vec<NodeId>,
     /// Present when the route has a schema.
     pub(super) wire: Option<WireField>,
+    /// To its type, JSON's `null` is a value like any other.
+    pub(super) takes_null: bool,
+    /// It is a message with a `required` field, which a parser refuses if sordino has made it.
+    pub(super) has_required: bool,
 }
 
 /// Where a name may be.
@@ -78,12 +88,17 @@ pub(super) struct Fields {
     pub(super) caller: Places,
     /// For each spelling, the nodes from the root to the posteriors.
     pub(super) posteriors: Vec<Vec<NodeId>>,
+    /// The same for each column, each spelling of the candidates, and each field with a default.
+    pub(super) columns: Vec<Vec<NodeId>>,
+    pub(super) candidates: Vec<Vec<NodeId>>,
+    pub(super) defaults: Vec<Vec<NodeId>>,
+    pub(super) has_schema: bool,
 }
 
 impl Fields {
     pub(super) fn new(layout: &Layout) -> Self {
         let (mut request, mut outer) = (vec![Node::default()], vec![Node::default()]);
-        let has_schema = layout.posteriors[0][0].field.is_some();
+        let has_schema = layout.has_schema;
         let mut places = |field: &Field| {
             let place = |location: &Location| match location {
                 Location::Request(path) => Place::Request(leaf(&mut request, path, field)),
@@ -95,14 +110,37 @@ impl Fields {
         };
         let [variant, segment, request_id, caller] =
             [&layout.variant, &layout.segment, &layout.request_id, &layout.caller].map(&mut places);
-        let posteriors =
-            layout.posteriors.iter().map(|path| insert(&mut request, path, Role::Posteriors));
-        let posteriors = posteriors.collect();
+        let mut all = |paths: &[Vec<Step>], role: fn(usize) -> Role| {
+            paths
+                .iter()
+                .enumerate()
+                .map(|(at, path)| insert(&mut request, path, role(at)))
+                .collect()
+        };
+        let posteriors = all(&layout.posteriors, |_| Role::Posteriors);
+        let columns = all(&layout.columns, Role::Column);
+        let candidates = all(&layout.candidates, |_| Role::Candidates);
+        let defaults = all(&layout.defaults, |_| Role::Rival);
+        if layout.has_tensors {
+            insert(&mut request, &[Step::plain(INPUTS)], Role::Inputs);
+        }
         let batch = layout.each.as_ref().map(|path| {
             let items = insert(&mut outer, path, Role::Items)[path.len()];
             Batch { tree: outer, items }
         });
-        Self { request, batch, variant, segment, request_id, caller, posteriors }
+        Self {
+            request,
+            batch,
+            variant,
+            segment,
+            request_id,
+            caller,
+            posteriors,
+            columns,
+            candidates,
+            defaults,
+            has_schema,
+        }
     }
 
     /// The tree of the whole body.
@@ -113,9 +151,8 @@ impl Fields {
 
 fn leaf(tree: &mut Tree, path: &[Step], field: &Field) -> Leaf {
     let (nodes, last) = (insert(tree, path, Role::Plain), &path[path.len() - 1]);
-    let is_wrapped = |field: &prost_reflect::FieldDescriptor| {
-        field.parent_message().package_name() == "google.protobuf"
-    };
+    let is_wrapped =
+        |field: &FieldDescriptor| field.parent_message().package_name() == "google.protobuf";
     Leaf {
         node: nodes[path.len()],
         wrapper: last.field.as_ref().is_some_and(is_wrapped).then(|| nodes[path.len() - 1]),
@@ -128,10 +165,10 @@ fn insert(tree: &mut Tree, path: &[Step], role: Role) -> Vec<NodeId> {
     let mut nodes = vec![ROOT];
     for step in path {
         let parent = nodes[nodes.len() - 1];
-        let node = child(tree, parent, step);
-        if tree[node].role == Role::Rival {
-            tree[node].role = Role::Plain;
+        if tree[parent].role == Role::Rival {
+            tree[parent].role = Role::Plain;
         }
+        let node = child(tree, parent, step);
         let rivals = step.rivals().into_iter().map(|rival| child(tree, parent, &Step::of(rival)));
         let members: Vec<_> = rivals.chain([node]).collect();
         for &member in &members {
@@ -139,7 +176,9 @@ fn insert(tree: &mut Tree, path: &[Step], role: Role) -> Vec<NodeId> {
         }
         nodes.push(node);
     }
-    tree[nodes[path.len()]].role = role;
+    if role != Role::Rival {
+        tree[nodes[path.len()]].role = role;
+    }
     nodes
 }
 
@@ -148,11 +187,19 @@ fn child(tree: &mut Tree, parent: NodeId, step: &Step) -> NodeId {
     if let Some((_, known)) = tree[parent].children.iter().find(|(key, _)| *key == step.key) {
         return *known;
     }
-    let node = tree.len();
+    let (node, kind) = (tree.len(), step.field.as_ref().map(FieldDescriptor::kind));
     tree.push(Node {
         role: Role::Rival,
         label: format!("{}:", serde_json::Value::from(step.key.as_str())),
         wire: step.field.as_ref().map(WireField::of),
+        takes_null: match &kind {
+            Some(Kind::Enum(it)) => it.full_name() == "google.protobuf.NullValue",
+            Some(Kind::Message(it)) => it.full_name() == "google.protobuf.Value",
+            _ => false,
+        },
+        has_required: kind.as_ref().and_then(Kind::as_message).is_some_and(|message| {
+            message.fields().any(|field| field.cardinality() == Cardinality::Required)
+        }),
         ..Node::default()
     });
     let spellings = [Some(step.key.as_str()), step.other_spelling()].into_iter().flatten();

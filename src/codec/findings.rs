@@ -6,9 +6,9 @@ use compact_str::CompactString;
 use smallvec::SmallVec;
 
 use super::Envelope;
-use super::fields::{Fields, Leaf, NodeId, Place, Places, ROOT, Tree};
+use super::fields::{Leaf, NodeId, Place, Places, ROOT, Tree};
 use super::protobuf::{FrameId, Frames};
-use crate::policy::Given;
+use crate::policy::{Entries, Given, Reading, Unlisted};
 
 /// Some bytes of the body, or a position between two.
 #[derive(Debug, Clone)]
@@ -31,18 +31,77 @@ pub(super) enum Found {
     Null(Range<usize>),
     /// A string, an integer or an enum, as text.
     Name(CompactString),
-    /// An object or a message. `tail` is where a new last member goes.
-    Object {
-        tail: Site,
-        empty: bool,
-    },
-    /// The site is what `fill` replaces: an empty value, or nothing behind the last entry.
+    /// An object, a message or the array of tensors.
+    Object(Container),
+    /// Of a map or a list. The site is what `fill` replaces: an empty value, or nothing behind the
+    /// last entry.
     Posteriors(Given, Site),
+    Inline(Box<Inline>),
+    Column(Box<Column>),
+    Candidates(Vec<Candidate>),
     /// A batch's array.
     Items {
         count: usize,
     },
     Other,
+}
+
+#[derive(Debug)]
+pub(super) struct Container {
+    /// Where a new last member goes.
+    pub(super) tail: Site,
+    pub(super) is_empty: bool,
+    /// It has a member that `strip` leaves.
+    pub(super) has_kept: bool,
+}
+
+#[derive(Debug, Clone)]
+pub(super) struct Candidate {
+    pub(super) action: usize,
+    /// Its name as the caller wrote it: a JSON value, or a field behind its key. It is empty if the
+    /// name was left to the default.
+    pub(super) name: Range<usize>,
+}
+
+/// The items of the shape `inline`.
+#[derive(Debug, Default)]
+pub(super) struct Inline {
+    /// Each item's action. All that the route does not list have the first index past its own.
+    pub(super) actions: Vec<usize>,
+    /// Of the items that have state.
+    pub(super) entries: Entries,
+    pub(super) stateless: Vec<Stateless>,
+    pub(super) is_malformed: bool,
+}
+
+#[derive(Debug)]
+pub(super) struct Stateless {
+    pub(super) action: usize,
+    pub(super) item: Container,
+    /// Each `null` in place of state, after the index of its key.
+    pub(super) nulls: Vec<(usize, Range<usize>)>,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Column {
+    pub(super) length: usize,
+    /// The position of its first `null`.
+    pub(super) null: Option<usize>,
+    /// Empty while no value is checked, and cut off where no request can have so many actions.
+    pub(super) readings: Vec<Reading>,
+    /// In JSON, the array or the `null`.
+    pub(super) value: Range<usize>,
+    /// The `shape` of a tensor.
+    pub(super) dimensions: Option<Range<usize>>,
+}
+
+impl Column {
+    /// `reading` is `Absent` for a `null`. `room` is how many are kept.
+    pub(super) fn push(&mut self, reading: Reading, room: usize) {
+        self.null = self.null.or((reading == Reading::Absent).then_some(self.length));
+        self.readings.extend((self.length < room).then_some(reading));
+        self.length += 1;
+    }
 }
 
 /// The result of a scan.
@@ -51,11 +110,18 @@ pub(super) struct Scanned<'c> {
     /// A batch's items, up to the most that it may have.
     pub(super) items: Vec<Findings<'c>>,
     pub(super) frames: Frames,
+    /// A request has more candidates than it may.
+    pub(super) is_too_long: bool,
 }
 
 impl<'c> Scanned<'c> {
     pub(super) fn new(tree: &'c Tree) -> Self {
-        Self { root: Findings::new(tree), items: Vec::new(), frames: Frames::default() }
+        Self {
+            root: Findings::new(tree),
+            items: Vec::new(),
+            frames: Frames::default(),
+            is_too_long: false,
+        }
     }
 }
 
@@ -66,28 +132,37 @@ pub(super) struct Findings<'c> {
     pub(super) found: SmallVec<[Found; 6]>,
     /// What `strip` removes: every copy of the posteriors, overridden ones too.
     pub(super) copies: SmallVec<[Site; 1]>,
-}
-
-/// Where `fill` puts its entries.
-pub(super) enum Target<'c> {
-    /// In posteriors that are there.
-    Existing(NodeId, Site),
-    /// In new members along the nodes of `path`, inside `parent`.
-    New { parent: NodeId, path: &'c [NodeId] },
+    /// Present once an action has been named, on a route with candidates.
+    pub(super) unlisted: Option<Box<Unlisted>>,
 }
 
 impl<'c> Findings<'c> {
     pub(super) fn new(tree: &'c Tree) -> Self {
-        Self { tree, found: tree.iter().map(|_| Found::Nothing).collect(), copies: SmallVec::new() }
+        Self {
+            tree,
+            found: tree.iter().map(|_| Found::Nothing).collect(),
+            copies: SmallVec::new(),
+            unlisted: None,
+        }
     }
 
     pub(super) fn is_object(&self) -> bool {
-        matches!(self.found[ROOT], Found::Object { .. })
+        matches!(self.found[ROOT], Found::Object(_))
+    }
+
+    /// Notes a field for `strip`. One that follows another in the same message extends it.
+    pub(super) fn note_copy(&mut self, copy: Site) {
+        match self.copies.last_mut() {
+            Some(last) if last.frame == copy.frame && last.range.end == copy.range.start => {
+                last.range.end = copy.range.end;
+            }
+            _ => self.copies.push(copy),
+        }
     }
 
     /// Drops what has been found at a node and below it.
     pub(super) fn forget(&mut self, node: NodeId) {
-        if let Found::Object { .. } = std::mem::replace(&mut self.found[node], Found::Nothing) {
+        if let Found::Object(_) = std::mem::replace(&mut self.found[node], Found::Nothing) {
             for &(_, child) in &self.tree[node].children {
                 self.forget(child);
             }
@@ -113,7 +188,9 @@ impl<'c> Findings<'c> {
             match findings.at(leaf) {
                 Found::Nothing => {}
                 Found::Name(name) if name.is_empty() && places.empty_is_absent => {}
-                Found::Name(name) => return Some(leaf.names.name(name).into()),
+                Found::Name(name) => {
+                    return Some(leaf.names.name(name).unwrap_or(name.as_str().into()).into());
+                }
                 Found::Null(_) => break,
                 _ => return None,
             }
@@ -128,25 +205,40 @@ impl<'c> Findings<'c> {
         }
     }
 
-    /// Takes the copy of the posteriors that the service will read.
-    pub(super) fn take_posteriors(&mut self, fields: &'c Fields) -> (Given, Target<'c>) {
-        for path in &fields.posteriors {
-            let node = path[path.len() - 1];
-            if let Found::Posteriors(given, site) = &mut self.found[node] {
-                return (std::mem::take(given), Target::Existing(node, site.clone()));
-            }
-        }
-        let mut path = &fields.posteriors[0];
-        let is_blocked = self.is_blocked(path);
-        // Rather than add a second spelling of a parent, use the one that the body has.
-        for other in fields.posteriors[1..].iter().filter(|other| !self.is_blocked(other)) {
+    /// The spelling under which to create a field that the body lacks. Rather than add a second
+    /// spelling of a parent, it is one that the body has.
+    pub(super) fn best_spelling<'p>(&self, paths: &'p [Vec<NodeId>]) -> &'p [NodeId] {
+        let mut path = &paths[0];
+        for other in paths[1..].iter().filter(|other| !self.is_blocked(other)) {
             if self.depth(path) + 1 < path.len() && self.depth(other) > self.depth(path) {
                 path = other;
             }
         }
-        let (existing, new) = path.split_at(self.depth(path));
-        let target = Target::New { parent: existing[existing.len() - 1], path: new };
-        (if is_blocked { Given::Malformed } else { Given::Absent }, target)
+        path
+    }
+
+    /// Whether the body lacks the field at the end of `path`, and has a place for it.
+    pub(super) fn has_room_at(&self, path: &[NodeId]) -> bool {
+        !self.is_set(path[path.len() - 1]) && !self.is_blocked(path) && self.can_create(path)
+    }
+
+    /// Whether the parents that `path` lacks can be made with nothing else in them.
+    pub(super) fn can_create(&self, path: &[NodeId]) -> bool {
+        path[..path.len() - 1]
+            .iter()
+            .all(|&node| !self.tree[node].has_required || self.is_set(node))
+    }
+
+    fn is_set(&self, node: NodeId) -> bool {
+        match self.found[node] {
+            Found::Nothing => false,
+            Found::Null(_) => self.tree[node].takes_null,
+            _ => true,
+        }
+    }
+
+    pub(super) fn at_end(&self, path: &[NodeId]) -> &Found {
+        &self.found[path[path.len() - 1]]
     }
 
     /// How many of a path's nodes the body has.
@@ -155,11 +247,10 @@ impl<'c> Findings<'c> {
     }
 
     /// Whether filling along `path` would overwrite a value, or displace a member of a `oneof`.
-    fn is_blocked(&self, path: &[NodeId]) -> bool {
-        let is_set = |node: &NodeId| !matches!(self.found[*node], Found::Nothing | Found::Null(_));
+    pub(super) fn is_blocked(&self, path: &[NodeId]) -> bool {
         path.iter().any(|&node| match self.found[node] {
             Found::Name(_) | Found::Other => true,
-            _ => self.tree[node].rivals.iter().any(is_set),
+            _ => self.tree[node].rivals.iter().any(|&rival| self.is_set(rival)),
         })
     }
 }

@@ -1,15 +1,27 @@
 //! Where a route's requests keep their fields, as the config and the schema describe it.
 
 use compact_str::CompactString;
-use prost_reflect::{FieldDescriptor, Kind};
+use prost_reflect::FieldDescriptor;
+
+/// The array of a request in the Open Inference Protocol.
+pub const INPUTS: &str = "inputs";
 
 #[derive(Debug, Default)]
 pub struct Layout {
     /// The path of a batch's items. It is empty for a body that is itself the array.
     pub each: Option<Vec<Step>>,
     pub variant: Field,
-    /// At least one. No other path leads through, to or into one of these.
+    /// Each spelling, for the shapes that have them in one field. No other path leads through, to
+    /// or into one of these, a column or the candidates.
     pub posteriors: Vec<Vec<Step>>,
+    /// One for each key of the prior. A tensor's path is [`INPUTS`] and its name.
+    pub columns: Vec<Vec<Step>>,
+    /// Each spelling.
+    pub candidates: Vec<Vec<Step>>,
+    /// Each field that a rule has a default for.
+    pub defaults: Vec<Vec<Step>>,
+    pub has_tensors: bool,
+    pub has_schema: bool,
     pub segment: Field,
     pub request_id: Field,
     pub caller: Field,
@@ -24,10 +36,13 @@ impl Layout {
                 Location::Request(path) | Location::Root(path) => Some(path),
                 Location::Envelope(_) => None,
             });
-        let dotted =
-            |path: &Vec<Step>| path.iter().map(|step| &*step.key).collect::<Vec<_>>().join(".");
-        of_names.chain(&self.posteriors).map(dotted).collect()
+        let all = of_names.chain(&self.posteriors).chain(&self.columns).chain(&self.candidates);
+        all.map(|path| dotted(path)).collect()
     }
+}
+
+pub fn dotted(path: &[Step]) -> String {
+    path.iter().map(|step| &*step.key).collect::<Vec<_>>().join(".")
 }
 
 /// A field whose value is a name.
@@ -60,6 +75,10 @@ pub struct Step {
 }
 
 impl Step {
+    pub fn plain(key: &str) -> Self {
+        Self { key: key.into(), field: None }
+    }
+
     pub fn of(field: FieldDescriptor) -> Self {
         Self { key: field.name().to_owned(), field: Some(field) }
     }
@@ -75,53 +94,5 @@ impl Step {
             return Vec::new();
         };
         oneof.fields().filter(|member| Some(member) != self.field.as_ref()).collect()
-    }
-}
-
-/// How the entries of the posteriors name their actions.
-#[derive(Debug)]
-pub struct Shape {
-    /// `[{"action": "pod_1", ...}]`, and not `{"pod_1": {...}}`.
-    pub is_list: bool,
-    /// The key or field that names the action in a list's entry, or the key of a protobuf map.
-    pub action: Step,
-    /// The action of an entry that names none.
-    pub default_action: Option<CompactString>,
-    pub names: EnumNames,
-}
-
-impl Shape {
-    /// The action that is meant by an entry that names `action`, or none.
-    pub(super) fn meant<'a>(&'a self, action: Option<&'a str>) -> Option<&'a str> {
-        // By a schema, an empty string cannot be told from an absent one.
-        let action = action.filter(|name| !name.is_empty() || self.action.field.is_none());
-        action.or(self.default_action.as_deref()).map(|name| self.names.name(name))
-    }
-}
-
-/// Gives each number and alias of an enum the one name that the config and the labels use.
-#[derive(Debug, Default)]
-pub struct EnumNames(hashbrown::HashMap<CompactString, CompactString>);
-
-impl EnumNames {
-    /// It is empty unless `step` is an enum.
-    pub fn of(step: &Step, preferred: &[String]) -> Self {
-        let Some(Kind::Enum(kind)) = step.field.as_ref().map(FieldDescriptor::kind) else {
-            return Self::default();
-        };
-        let mut values: Vec<_> = kind.values().collect();
-        values.sort_by_key(|value| !preferred.iter().any(|name| name == value.name()));
-        let mut names = hashbrown::HashMap::<CompactString, CompactString>::new();
-        for value in values {
-            let by_number = names.entry(value.number().to_string().into());
-            let name = by_number.or_insert(value.name().into()).clone();
-            names.insert(value.name().into(), name);
-        }
-        Self(names)
-    }
-
-    /// A number that the schema lacks stays a number.
-    pub fn name<'n>(&'n self, given: &'n str) -> &'n str {
-        if self.0.is_empty() { given } else { self.0.get(given).map_or(given, |name| name) }
     }
 }

@@ -38,8 +38,12 @@ pub struct Leaf {
 impl Leaf {
     /// Gives nothing for a field that can hold neither a number nor a time.
     pub fn of(field: &FieldDescriptor) -> Option<Self> {
+        Self::of_element(field).filter(|_| !field.is_list())
+    }
+
+    /// The same for a field that may be repeated.
+    pub fn of_element(field: &FieldDescriptor) -> Option<Self> {
         let (kind, is_wrapped, is_timestamp) = match field.kind() {
-            _ if field.is_list() || field.is_map() => return None,
             Kind::Message(inner) => {
                 let is_timestamp = inner.full_name() == "google.protobuf.Timestamp";
                 let is_wrapper = inner.parent_file().name() == "google/protobuf/wrappers.proto";
@@ -57,6 +61,18 @@ impl Leaf {
 
     pub fn is_number(&self) -> bool {
         self.kind != Kind::String && !self.is_timestamp
+    }
+
+    /// What a value in ProtoJSON is to a field of this type, which takes any number in quotes too.
+    pub(super) fn reading(&self, reading: Reading) -> Reading {
+        match reading {
+            Reading::Number(number) | Reading::QuotedNumber(number) if self.is_number() => {
+                Reading::Number(self.rounded(number))
+            }
+            Reading::Time(_) if !self.is_number() => reading,
+            Reading::Absent => reading,
+            _ => Reading::Other,
+        }
     }
 
     /// A number as a field of this type holds it.

@@ -147,14 +147,18 @@ sections! {
         #[schemars(with = "Protobuf")]
         pub protobuf: Option<Protobuf>,
         pub fields: Fields,
-        /// Every action that complete posteriors have.
+        /// Every action that complete posteriors have, in a request that brings no candidates.
         #[schemars(length(min = 1, max = 256), extend("default" = null))]
         pub actions: Vec<Name>,
         /// Recognised, but never required or filled: for adding or retiring an action.
         pub optional_actions: Vec<Name>,
-        /// `map` is `{"pod_1": {...}}`; `list` is `[{"action": "pod_1", ...}]`.
+        /// `map` is `{"pod_1": {...}}`; `list` is `[{"action": "pod_1", ...}]`; with `inline` each item is an action, and may have the prior's keys; `columns` has an array for each of those keys, and `tensors` an item of `inputs`.
         pub shape: Shape,
-        /// The key that names the action in an entry of a list.
+        /// For each key of the prior, the dotted path of its array, or the name of its tensor.
+        #[schemars(extend("maxProperties" = 64))]
+        pub columns: IndexMap<String, String>,
+        pub tensor: Tensor,
+        /// The key that names the action in an entry of a list, an inline item or a candidate.
         #[default = "action"]
         pub action_key: String,
         /// The name of a variant that is absent or null.
@@ -171,12 +175,24 @@ sections! {
         /// What each given entry must hold, by the dotted path of a value in it.
         #[schemars(extend("maxProperties" = 32))]
         pub entry: IndexMap<String, EntryCheck>,
+        /// The value of any other field that is absent or null, by its dotted path.
+        #[schemars(extend("maxProperties" = 32))]
+        pub defaults: IndexMap<String, Value>,
         /// A body sent with one of these headers, or a standard digest header, is never edited.
         pub signature_headers: Vec<String>,
         /// Rules by exact name or `prefix*`.
         #[schemars(extend("minProperties" = 1))]
         pub variants: IndexMap<String, VariantRule>,
         pub unknown_variant: UnknownVariant,
+    }
+
+    /// What `fill` says of a tensor.
+    pub struct Tensor {
+        pub datatype: Datatype,
+        /// One size is -1, for the number of actions, and any other is 1.
+        #[default(vec![-1])]
+        #[schemars(length(min = 1, max = 8))]
+        pub shape: Vec<i64>,
     }
 
     /// The value must be there, and be a finite number within these bounds.
@@ -211,7 +227,7 @@ sections! {
         pub source: Option<String>,
     }
 
-    /// Each is a dotted path, `header:NAME`, `path:NAME`, `query:NAME`, or a list of these of which the first present wins.
+    /// Each is a dotted path, `header:NAME`, `path:NAME`, `query:NAME`, `tensor:NAME`, or a list of these of which the first present wins.
     pub struct Fields {
         /// The policy variant.
         #[default(Spellings::One("policy_variant".into()))]
@@ -219,6 +235,9 @@ sections! {
         /// The posteriors. Never a header. `fill` creates the first spelling.
         #[default(Spellings::One("posteriors".into()))]
         pub posteriors: Spellings,
+        /// An array of the request's own actions: names, or objects that have `action_key`. Never a header.
+        #[schemars(with = "Spellings")]
+        pub candidates: Option<Spellings>,
         /// The segment, a label of `sordino_missing_posteriors_total`.
         #[default(Spellings::One("segment_id".into()))]
         pub segment: Spellings,
@@ -245,6 +264,9 @@ sections! {
         pub actions: Option<Vec<Name>>,
         /// Reports complete posteriors in which every entry has the prior's numbers.
         pub detect_reset: bool,
+        /// In place of the route's.
+        #[schemars(with = "IndexMap<String, Value>", extend("maxProperties" = 32))]
+        pub defaults: Option<IndexMap<String, Value>>,
         /// `observe` holds this rule back while the others enforce.
         #[schemars(with = "Mode")]
         pub mode: Option<Mode>,
@@ -257,6 +279,9 @@ sections! {
         pub treatment: Treatment,
         /// Anomaly kinds that are not reported.
         pub ignore: Vec<Anomaly>,
+        /// In place of the route's.
+        #[schemars(with = "IndexMap<String, Value>", extend("maxProperties" = 32))]
+        pub defaults: Option<IndexMap<String, Value>>,
         /// `observe` holds this rule back while the others enforce.
         #[schemars(with = "Mode")]
         pub mode: Option<Mode>,
@@ -270,7 +295,7 @@ sections! {
         /// The total of buffered bodies. Past it, those over 16KiB are forwarded uninspected.
         #[default(Size(32 << 20))]
         pub max_buffered_bytes: Size,
-        /// A batch with more items is forwarded uninspected.
+        /// A batch with more items, or a request with more candidates, is forwarded uninspected.
         #[default = 1000]
         #[schemars(range(min = 1, max = 100_000))]
         pub max_batch_items: usize,
@@ -405,7 +430,7 @@ impl File {
 choices! {
     pub enum Mode { #[default] Enforce, Observe }
     pub enum UpstreamProtocol { #[default] Http1, Http2 }
-    pub enum Shape { #[default] Map, List }
+    pub enum Shape { #[default] Map, List, Inline, Columns, Tensors }
     pub enum VariantPolicy { Fixed, #[default] Learned }
     pub enum LogLevel { Error, Warn, #[default] Info, Debug, Trace }
     pub enum LogFormat { #[default] Auto, Json, Text }
@@ -418,6 +443,38 @@ choices! {
         HttpProtobuf,
         Grpc,
     }
+}
+
+impl Decision {
+    /// An action's prior, after the path of the key that has it. With no action, it is that of the
+    /// candidates that the route does not list.
+    pub fn prior_of(&self, action: Option<&Name>) -> Option<(Vec<&str>, &Value)> {
+        match action.and_then(|action| self.priors.get_key_value(&action.to_string())) {
+            Some((key, prior)) => Some((vec!["priors", key], prior)),
+            None => self.prior.as_ref().map(|prior| (vec!["prior"], prior)),
+        }
+    }
+}
+
+/// The Open Inference Protocol's types of numbers.
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, Default, Display, Serialize, Deserialize, JsonSchema,
+)]
+#[serde(rename_all = "UPPERCASE")]
+#[strum(serialize_all = "UPPERCASE")]
+pub enum Datatype {
+    Fp16,
+    #[default]
+    Fp32,
+    Fp64,
+    Int8,
+    Int16,
+    Int32,
+    Int64,
+    Uint8,
+    Uint16,
+    Uint32,
+    Uint64,
 }
 
 /// One way to write a field, or several.

@@ -7,7 +7,7 @@ use super::outline::Outline;
 use super::stamp::Stamp;
 
 /// The most problems, and the most warnings, that are kept of one config.
-const MAX_PROBLEMS: usize = 100;
+pub(super) const MAX_PROBLEMS: usize = 100;
 const MAX_KEY_BYTES: usize = 256;
 const MAX_MESSAGE_BYTES: usize = 2048;
 

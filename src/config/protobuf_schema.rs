@@ -1,8 +1,11 @@
 //! Loads a protobuf schema from a `.proto` file, a descriptor set or text.
 
 use std::cell::RefCell;
+use std::collections::HashMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
+use std::sync::LazyLock;
 
 use prost::Message;
 use prost_reflect::DescriptorPool;
@@ -11,11 +14,17 @@ use protox::Compiler;
 use protox::file::{
     ChainFileResolver, DescriptorSetFileResolver, File, FileResolver, GoogleFileResolver,
 };
+use regex_lite::Regex;
 
 use super::stamp::Stamp;
 use super::text;
 
 const MAX_FILE_MIB: u64 = 16;
+const MAX_IMPORT_DEPTH: usize = 100;
+const MAX_DEPTH: usize = 64;
+const EDITIONS: &str = "uses protobuf editions, which sordino cannot read. Declare just the fields \
+    that it reads in proto3, with the same numbers, in `protobuf.source`; mark a field `optional` \
+    unless its presence is implicit";
 /// The file name that errors give to `protobuf.source`.
 const INLINE: &str = "source";
 
@@ -56,6 +65,10 @@ pub(super) fn from_file(
     let set = FileDescriptorSet::decode(&bytes[..]).map_err(|_| {
         format!("{} is not a descriptor set, and its name does not end in .proto", path.display())
     })?;
+    if let Some(file) = set.file.iter().find(|it| !matches!(it.syntax(), "" | "proto2" | "proto3"))
+    {
+        return Err(format!("{} {EDITIONS}", file.name()));
+    }
     let names: Vec<_> = set.file.iter().map(|file| file.name().to_owned()).collect();
     compile(DescriptorSetFileResolver::new(set), &names)
 }
@@ -67,12 +80,62 @@ fn read(path: &Path, stamps: &Stamps) -> std::io::Result<Vec<u8>> {
 
 fn compile(files: impl FileResolver + 'static, names: &[String]) -> Result<DescriptorPool, String> {
     let mut resolver = ChainFileResolver::new();
-    resolver.add(files);
+    resolver.add(Bounded { files, depths: RefCell::default() });
     resolver.add(GoogleFileResolver::new());
     let mut compiler = Compiler::with_file_resolver(resolver);
     // protox's `Debug` form is the one with the file, the line and the column.
-    compiler.open_files(names).map_err(|error| format!("{error:?}"))?;
+    let compiled = catch_unwind(AssertUnwindSafe(|| {
+        compiler.open_files(names).map(drop).map_err(|error| format!("{error:?}"))
+    }));
+    compiled
+        .unwrap_or_else(|_| Err("the schema is not one that protoc would have written".into()))?;
     Ok(compiler.descriptor_pool())
+}
+
+/// The compiler recurses for each import, so a chain of them is bounded.
+struct Bounded<R> {
+    files: R,
+    /// How many imports lead to each file that one has named.
+    depths: RefCell<HashMap<String, usize>>,
+}
+
+impl<R: FileResolver> FileResolver for Bounded<R> {
+    fn open_file(&self, name: &str) -> Result<File, protox::Error> {
+        let mut depths = self.depths.borrow_mut();
+        let depth = depths.get(name).copied().unwrap_or_default();
+        if depth > MAX_IMPORT_DEPTH {
+            return Err(failure(name, &format!(" is more than {MAX_IMPORT_DEPTH} imports deep")));
+        }
+        let file = self.files.open_file(name)?;
+        let imports = file.file_descriptor_proto().dependency.iter();
+        depths.extend(imports.map(|import| (import.clone(), depth + 1)));
+        Ok(file)
+    }
+}
+
+fn failure(name: &str, why: &str) -> protox::Error {
+    protox::Error::new(std::io::Error::other(format!("{name}{why}")))
+}
+
+/// Its parser recurses for each level of braces, so their depth is bounded.
+fn parse(name: &str, source: &str) -> Result<File, protox::Error> {
+    static NO_CODE: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r#"(?s)//[^\n]*|/\*.*?\*/|"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'"#)
+            .expect("it is valid")
+    });
+    let code = NO_CODE.replace_all(source, "");
+    let mut depths = code.bytes().scan(0_usize, |depth, byte| {
+        *depth = (*depth + usize::from(b"{[<".contains(&byte)))
+            .saturating_sub(b"}]>".contains(&byte).into());
+        Some(*depth)
+    });
+    if code.trim_start().starts_with("edition") {
+        Err(failure(name, &format!(" {EDITIONS}")))
+    } else if depths.any(|depth| depth > MAX_DEPTH) {
+        Err(failure(name, &format!(" is nested more than {MAX_DEPTH} deep")))
+    } else {
+        File::from_source(name, source)
+    }
 }
 
 /// Finds `.proto` text, and notes each place where it looks so that a change there reloads.
@@ -85,15 +148,14 @@ struct Sources {
 impl FileResolver for Sources {
     fn open_file(&self, name: &str) -> Result<File, protox::Error> {
         if let Some(source) = self.inline.as_ref().filter(|_| name == INLINE) {
-            return File::from_source(name, source);
+            return parse(name, source);
         }
-        let failed =
-            |why: String| protox::Error::new(std::io::Error::other(format!("{name}{why}")));
+        let failed = |why: String| failure(name, &why);
         for root in &self.roots {
             match read(&root.join(name), &self.stamps) {
                 Ok(bytes) => {
                     let not_text = |line| failed(format!(":{line}: {}", text::NOT_UTF8));
-                    return File::from_source(name, &text::decode(&bytes).map_err(not_text)?);
+                    return parse(name, &text::decode(&bytes).map_err(not_text)?);
                 }
                 Err(error) if error.kind() == std::io::ErrorKind::NotFound => {}
                 Err(error) => return Err(failed(format!(": {error}"))),

@@ -1,8 +1,12 @@
 //! Validates `decision` and `routes` into a [`Judge`].
 
 mod checks;
-mod entries;
+mod combination;
+mod defaults;
 mod fields;
+mod form;
+mod paths;
+mod priors;
 mod rules;
 mod schema;
 mod section;
@@ -15,8 +19,10 @@ pub(super) use section::inherit;
 
 use super::file::File;
 use super::problem::Problems;
-use crate::codec::{Bounds, Codec};
+use crate::codec::{Bounds, Codec, Shape, dotted};
 use crate::route::{DIGEST_HEADERS, Judge, Route, Unfit};
+use defaults::Tables;
+use fields::Places;
 use section::Section;
 
 /// The edits of one body may add this much, or `limits.max_body_bytes` if that is more.
@@ -57,6 +63,9 @@ fn route(
     directory: &Path,
     entry_room: &mut usize,
 ) -> Option<Route> {
+    if !combination::check(section) {
+        return None;
+    }
     section.check_name_and_required_keys();
     let keys = section.keys;
     let method = match &keys.protobuf {
@@ -81,28 +90,28 @@ fn route(
         }
     }
 
-    let (layout, envelope) = fields::layout(section, method.as_ref().map(|it| it.input()), &paths);
-    // Without its posteriors, a schema has nothing to check the actions against.
-    let posteriors = layout.posteriors.first().and_then(|path| path.last()?.field.clone());
-    if method.is_some() && posteriors.is_none() {
-        return None;
-    }
-    let shape = entries::shape(section, posteriors.as_ref())?;
-    let mut rules = rules::rules(section, &layout, &shape, file.mode);
-    let (checks, values) = checks::checks(section, &rules, &shape, posteriors.as_ref());
+    let body = method.as_ref().map(|method| method.input());
+    let Places { layout, envelope, defaults } = fields::places(section, body, &paths)?;
+    let (form, posteriors) = (form::form(section, &layout)?, form::posteriors_field(&layout));
+    let tables = Tables::of(section, &layout, &defaults);
+    let mut rules = rules::rules(section, &layout, &form, &tables, file.mode);
+    let (checks, values) = checks::checks(section, &rules, &form, posteriors);
     rules.checks = checks;
-    let entries = entries::entries(section, &rules, &shape, posteriors.as_ref(), entry_room);
+    let priors = priors::priors(section, &rules, &form, posteriors, entry_room);
     let max_body_bytes = file.limits.max_body_bytes.0;
     let bounds =
         Bounds { items: file.limits.max_batch_items, growth: max_body_bytes.max(LEAST_GROWTH) };
-    (!layout.posteriors.is_empty()).then(|| Route {
+    let is_whole = !layout.posteriors.is_empty()
+        || matches!(form.shape, Shape::Columns(_) | Shape::Tensors(..) | Shape::None);
+    is_whole.then(|| Route {
         name: section.name.map(Into::into),
         paths,
         method,
         each: layout.each.iter().flatten().map(|step| step.key.clone()).collect(),
         body_fields: layout.body_fields(),
+        defaults: layout.defaults.iter().map(|path| dotted(path).into()).collect(),
         rules,
-        codec: Codec::new(&layout, shape, entries, values, bounds),
+        codec: Codec::new(&layout, form, priors, tables.values, values, bounds),
         envelope,
         signature_headers,
         max_body_bytes,

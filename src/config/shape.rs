@@ -5,7 +5,7 @@
 
 use serde_json::{Map, Value};
 
-use super::problem::{Problems, closest};
+use super::problem::{MAX_PROBLEMS, Problems, closest};
 use super::units;
 
 pub(super) fn check(document: &mut Value, problems: &mut Problems) {
@@ -46,24 +46,28 @@ fn walk_members(
 ) {
     let Some(known) = schema["properties"].as_object() else {
         let each = &schema["additionalProperties"];
+        for key in members.keys().filter(|key| key.contains('\u{a0}')) {
+            let cause = "has a no-break space (U+00A0), which YAML takes for a part of the name";
+            problems.warn_for(None, &[path, &[key]].concat(), cause.into());
+        }
         return members.retain(|key, value| walk(value, each, &[path, &[key]].concat(), problems));
     };
     // A key with nothing after it, as when its children are commented out, is not set.
     members.retain(|key, value| !(value.is_null() && known.contains_key(key)));
 
     let keys = || known.keys().map(String::as_str);
-    let unknown: Vec<_> = members.keys().filter(|key| !known.contains_key(*key)).cloned().collect();
-    for key in unknown {
+    let (mut valid, unknown): (Map<_, _>, Map<_, _>) =
+        std::mem::take(members).into_iter().partition(|(key, _)| known.contains_key(key));
+    for (key, value) in unknown.into_iter().take(MAX_PROBLEMS) {
         let meant = closest(&key, keys());
         let message = match meant {
             Some(meant) => format!("unknown key; did you mean `{meant}`?"),
             None => format!("unknown key; the keys here are {}", quoted(keys())),
         };
         problems.add_another(&[path, &[&key]].concat(), message);
-        if let (Some(value), Some(meant)) = (members.shift_remove(&key), meant) {
-            members.entry(meant).or_insert(value);
-        }
+        meant.into_iter().for_each(|meant| _ = valid.entry(meant).or_insert(value.clone()));
     }
+    *members = valid;
     for key in strings(&schema["required"]).filter(|key| !members.contains_key(*key)) {
         report_missing(&known[key], &[path, &[key]].concat(), problems);
     }
@@ -94,6 +98,13 @@ fn check_alone(value: &Value, schema: &Value) -> Result<(), String> {
     }
     let types: Vec<_> = strings(&schema["type"]).collect();
     if !types.is_empty() && !types.iter().any(|name| has_type(value, name)) {
+        let unquoted = value.as_str().and_then(|text| text.trim().parse::<Value>().ok());
+        if unquoted.is_some_and(|it| types.iter().any(|name| has_type(&it, name))) {
+            return Err(format!(
+                "must be {}, and {value} is text; remove the quotes",
+                type_in_words(types[0])
+            ));
+        }
         let wanted: Vec<_> = types.into_iter().map(type_in_words).collect();
         let description = schema["description"].as_str().unwrap_or_default();
         let message =

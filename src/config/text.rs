@@ -5,7 +5,7 @@ use std::path::Path;
 
 pub const NOT_UTF8: &str = "is not UTF-8; save the file as UTF-8";
 
-pub(super) fn read(path: &Path, max_mib: u64) -> io::Result<Vec<u8>> {
+pub fn read(path: &Path, max_mib: u64) -> io::Result<Vec<u8>> {
     read_from(std::fs::File::open(path)?, max_mib)
 }
 

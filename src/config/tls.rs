@@ -5,6 +5,7 @@
 
 use std::fmt::Display;
 use std::path::Path;
+use std::sync::LazyLock;
 
 use rustls::pki_types::pem::{self, PemObject};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
@@ -50,8 +51,21 @@ impl TlsFiles {
         paths.map(|path| Stamp::of(Path::new(path))).collect()
     }
 
-    /// Reads the files. The client trusts `roots` too.
-    pub fn client(&self, mut roots: RootCertStore) -> Result<ClientConfig, Unusable> {
+    /// Reads the files. For an `https` URL, the client trusts the system's authorities too.
+    pub fn client_for(&self, url: &http::Uri) -> Result<ClientConfig, Unusable> {
+        static SYSTEM: LazyLock<RootCertStore> = LazyLock::new(|| {
+            let mut roots = RootCertStore::empty();
+            roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+            roots
+        });
+        self.client(if url.scheme_str() == Some("https") {
+            SYSTEM.clone()
+        } else {
+            RootCertStore::empty()
+        })
+    }
+
+    fn client(&self, mut roots: RootCertStore) -> Result<ClientConfig, Unusable> {
         if let Some(path) = &self.ca {
             for certificate in certificates("ca_file", path)? {
                 roots.add(certificate).map_err(|error| unusable("ca_file", path, error))?;

@@ -7,6 +7,14 @@ use super::outline::Outline;
 use super::problem::Invalid;
 use super::text::{NOT_UTF8, decode};
 
+/// Any YAML or JSON document.
+pub fn parse_document(bytes: &[u8]) -> Result<Value, String> {
+    let text = decode(bytes).map_err(|line| format!("line {line} {NOT_UTF8}"))?;
+    // JSON is YAML too, but a large document is past the budget of a config.
+    serde_json::from_str(&text)
+        .or_else(|_| from_yaml(&text).map_err(|it| it.in_file("it".into()).to_string()))
+}
+
 pub(super) fn parse(bytes: &[u8]) -> Result<(Value, Outline), Invalid> {
     let text = decode(bytes).map_err(|line| Invalid::at_line(Some(line), NOT_UTF8.into()))?;
     let document = match from_yaml(&text)? {
@@ -21,7 +29,8 @@ pub(super) fn parse(bytes: &[u8]) -> Result<(Value, Outline), Invalid> {
 /// that they cause make no sense without them.
 pub(super) fn with_invisible_causes(invalid: Invalid, bytes: &[u8]) -> Invalid {
     let text = decode(bytes).unwrap_or_default();
-    let Some((line, _)) = (1..).zip(text.lines()).find(|(_, line)| line.contains('\u{a0}')) else {
+    let has_one = |line: &str| line.split('#').next().is_some_and(|code| code.contains('\u{a0}'));
+    let Some((line, _)) = (1..).zip(text.lines()).find(|(_, line)| has_one(line)) else {
         return invalid;
     };
     let cause = "has a no-break space (U+00A0), which YAML does not take for a space";

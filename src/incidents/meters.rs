@@ -93,6 +93,11 @@ impl Meters {
         Some(format!("The commonest reason is `{reason}`: {}.", reason.describe()))
     }
 
+    pub fn new_overloads(&self) -> u64 {
+        let totals = &self.meters[0].totals;
+        totals.ago(0).hit - totals.ago(1).hit
+    }
+
     /// Those in the long window, from the service and from sordino.
     pub fn responses_lately(&self) -> u64 {
         let (then, now) = self.meters[0].totals.ends(LONG_WINDOW);

@@ -17,6 +17,7 @@ pub struct Problem {
     pub variant: Option<String>,
     pub headline: String,
     pub began: Option<String>,
+    /// A paragraph. Any further lines are quoted as they are.
     pub detail: String,
     pub callers: Vec<Counted>,
     pub actions: Vec<Counted>,

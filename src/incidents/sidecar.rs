@@ -75,8 +75,15 @@ impl Sidecar<'_> {
             self.guard.error.as_ref().map(|it| Problem::new(Condition::GuardUnread, it.clone())),
             self.not_scraped(),
             export_error.map(|(_, error)| Problem::new(Condition::SpansLost, code(error))),
-            has_warnings
-                .then(|| Problem::new(Condition::ConfigWarning, self.config_warnings.join("\n"))),
+            has_warnings.then(|| {
+                Problem::new(
+                    Condition::ConfigWarning,
+                    format!(
+                        "It has loaded, with these warnings:\n{}",
+                        self.config_warnings.join("\n")
+                    ),
+                )
+            }),
         ];
         let refused = counts.variants.iter().filter_map(|variant| self.refused_edits(variant));
         single

@@ -1,6 +1,7 @@
 //! The actions that a route knows.
 
 use std::fmt;
+use std::sync::LazyLock;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -8,6 +9,8 @@ use smallvec::SmallVec;
 
 /// The most required actions that a rule may have.
 pub const MAX_ACTIONS: usize = 256;
+/// What the candidates are called that the config does not list.
+pub const OTHER_ACTION: &str = "_other";
 
 /// A string or an integer. Names compare as text.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -60,6 +63,12 @@ impl Actions {
         self.indices.get(name).copied()
     }
 
+    /// An action that only a request names is `_other`, since a caller's text is in no header or label.
+    pub fn name(&self, index: usize) -> &Name {
+        static UNLISTED: LazyLock<Name> = LazyLock::new(|| Name::Text(OTHER_ACTION.into()));
+        self.names.get(index).unwrap_or(&UNLISTED)
+    }
+
     /// In the order of their indices.
     pub fn names(&self) -> &[Name] {
         &self.names
@@ -68,10 +77,10 @@ impl Actions {
 
 /// A set of indices into [`Actions`].
 #[derive(Debug, Default)]
-pub(super) struct ActionSet(SmallVec<[u64; 2]>);
+pub struct ActionSet(SmallVec<[u64; 2]>);
 
 impl ActionSet {
-    pub(super) fn insert(&mut self, index: usize) {
+    pub fn insert(&mut self, index: usize) {
         while self.0.len() <= index / 64 {
             self.0.push(0);
         }
@@ -96,7 +105,15 @@ impl ActionSet {
         })
     }
 
-    pub(super) fn contains(&self, index: usize) -> bool {
+    pub fn contains(&self, index: usize) -> bool {
         self.0.get(index / 64).is_some_and(|bits| bits & (1 << (index % 64)) != 0)
+    }
+}
+
+impl FromIterator<usize> for ActionSet {
+    fn from_iter<I: IntoIterator<Item = usize>>(indices: I) -> Self {
+        let mut set = Self::default();
+        indices.into_iter().for_each(|index| set.insert(index));
+        set
     }
 }

@@ -52,7 +52,7 @@ pub struct Check {
 pub struct Checks {
     pub keys: Vec<Check>,
     /// By the index of the action: its prior's numbers, each with the index of its reading. It is
-    /// empty unless a rule detects resets.
+    /// empty unless a rule detects resets. Where requests bring their own actions, one more is for those.
     pub priors: Vec<Vec<(usize, Reading)>>,
 }
 
@@ -80,7 +80,7 @@ impl Checks {
     }
 
     pub fn assess(&self, action: usize, reading: impl Fn(usize) -> Reading) -> Assessment {
-        let prior = self.priors.get(action).map_or(&[][..], Vec::as_slice);
+        let prior = self.priors.get(action).or(self.priors.last()).map_or(&[][..], Vec::as_slice);
         let is_prior = prior.iter().all(|&(index, value)| reading(index) == value);
         let mut assessment = Assessment { action, invalid: None, expiry: None, is_prior };
         for (key, check) in self.keys.iter().enumerate() {
@@ -111,7 +111,7 @@ impl Checks {
         };
         let first = |kind, key_of: &dyn Fn(&Assessment) -> Option<usize>| {
             let (entry, key) = entries.iter().find_map(|entry| Some((entry, key_of(entry)?)))?;
-            Some(Flaw { kind, action: &actions.names()[entry.action], key: &self.keys[key].key })
+            Some(Flaw { kind, action: actions.name(entry.action), key: &self.keys[key].key })
         };
         let invalid = first(Anomaly::InvalidPosteriors, &|entry| entry.invalid);
         invalid.into_iter().chain(first(Anomaly::StalePosteriors, &stale)).collect()
@@ -119,24 +119,47 @@ impl Checks {
 }
 
 impl Assessment {
+    pub(super) fn is_prior(&self) -> bool {
+        self.is_prior
+    }
+
     fn expires(&mut self, expiry: Option<(f64, usize)>) {
         self.expiry = self.expiry.into_iter().chain(expiry).min_by(|a, b| a.0.total_cmp(&b.0));
     }
+}
 
-    /// Keeps one for each action. In a map the last entry wins, and in a list each one counts.
-    pub(super) fn add_to(self, entries: &mut Vec<Self>, is_list: bool) {
-        match entries.iter_mut().find(|earlier| earlier.action == self.action) {
-            None => entries.push(self),
-            Some(earlier) if !is_list => *earlier = self,
+/// One for each action, in the order of the body.
+#[derive(Debug, Default)]
+pub(super) struct Assessments {
+    in_order: Vec<Assessment>,
+    /// By the index of an action, its position counted from 1, or 0.
+    positions: Vec<u32>,
+}
+
+impl Assessments {
+    /// In a map the last entry wins, and in a list each one counts.
+    pub(super) fn add(&mut self, new: Assessment, is_list: bool) {
+        if self.positions.len() <= new.action {
+            self.positions.resize((new.action + 1).max(8), 0);
+        }
+        let position = &mut self.positions[new.action];
+        match position.checked_sub(1).map(|at| &mut self.in_order[at as usize]) {
+            None => {
+                self.in_order.push(new);
+                *position = self.in_order.len() as u32;
+            }
+            Some(earlier) if !is_list => *earlier = new,
             Some(earlier) => {
-                earlier.invalid = earlier.invalid.or(self.invalid);
-                earlier.is_prior &= self.is_prior;
-                earlier.expires(self.expiry);
+                earlier.invalid = earlier.invalid.or(new.invalid);
+                earlier.is_prior &= new.is_prior;
+                earlier.expires(new.expiry);
             }
         }
     }
 
-    pub(super) fn is_prior(&self) -> bool {
-        self.is_prior
+    /// Leaves those of the actions that count.
+    pub(super) fn take(&mut self, counts: impl Fn(usize) -> bool) -> Vec<Assessment> {
+        self.in_order.retain(|entry| counts(entry.action));
+        std::mem::take(self).in_order
     }
 }

@@ -3,8 +3,8 @@
 use compact_str::CompactString;
 
 use super::actions::ActionSet;
-use super::checks::Assessment;
-use super::{Actions, Name};
+use super::checks::{Assessment, Assessments};
+use super::{Actions, FieldSet, Name};
 
 #[derive(Debug)]
 pub struct Facts {
@@ -12,8 +12,33 @@ pub struct Facts {
     pub segment: Option<CompactString>,
     pub request_id: Option<CompactString>,
     pub given: Given,
+    /// Present if the request brings its own.
+    pub candidates: Option<Box<Candidates>>,
     /// Whether there is anything for `strip` to remove, even a copy that a later one overrides.
     pub has_posteriors_field: bool,
+    /// Whether the service's schema allows the parents that `fill` would have to create.
+    pub can_fill: bool,
+    /// The route's fields with defaults that the request lacks, and has a place for.
+    pub unset: FieldSet,
+}
+
+/// The actions that one request requires, in its own order.
+#[derive(Debug)]
+pub struct Candidates {
+    pub all: Vec<usize>,
+    /// Those of them that have no posteriors.
+    pub lacking: Vec<usize>,
+}
+
+/// Gives the actions that one request names, and the route does not, indices past the route's own.
+#[derive(Debug, Default)]
+pub struct Unlisted(hashbrown::HashMap<CompactString, usize>);
+
+impl Unlisted {
+    pub fn index_of(&mut self, name: &str, actions: &Actions) -> usize {
+        let next = actions.names().len() + self.0.len();
+        actions.index_of(name).unwrap_or_else(|| *self.0.entry_ref(name).or_insert(next))
+    }
 }
 
 /// The posteriors that the service will read.
@@ -36,20 +61,41 @@ pub struct Entries {
     pub(super) unknown: Option<String>,
     /// Whether such an action is named by a string, and whether one is named by an integer.
     unknown_types: [bool; 2],
-    /// One for each known action. It stays empty while no value is checked.
-    pub(super) assessed: Vec<Assessment>,
+    /// It stays empty while no value is checked.
+    pub(super) assessed: Assessments,
 }
 
 impl Entries {
-    /// Gives the action's index, if the route knows it.
-    pub fn add(&mut self, name: &str, actions: &Actions) -> Option<usize> {
-        let index = actions.index_of(name);
-        match index {
-            Some(index) => self.named.insert(index),
-            None if self.unknown.is_none() => self.unknown = Some(name.to_owned()),
-            None => {}
+    /// Gives the action's index, if the route knows it or the request may bring its own.
+    pub fn add(
+        &mut self,
+        name: &str,
+        actions: &Actions,
+        unlisted: Option<&mut Unlisted>,
+    ) -> Option<usize> {
+        let index = match unlisted {
+            Some(unlisted) => Some(unlisted.index_of(name, actions)),
+            None => actions.index_of(name),
+        };
+        if self.unknown.is_none() && index.is_none_or(|index| index >= actions.names().len()) {
+            self.unknown = Some(name.to_owned());
         }
-        index
+        index.inspect(|&index| self.named.insert(index))
+    }
+
+    /// Notes an entry whose action follows from its position.
+    pub fn add_index(&mut self, action: usize) {
+        self.named.insert(action);
+    }
+
+    pub fn has(&self, action: usize) -> bool {
+        self.named.contains(action)
+    }
+
+    /// The first of these actions whose entry is `null`.
+    pub(super) fn first_null(&self, among: &[usize]) -> Option<usize> {
+        let among = if self.null.is_unused() { &[][..] } else { among };
+        among.iter().copied().find(|&action| self.null.contains(action))
     }
 
     /// Call it for each entry of a map. Of two for one action, the last counts.
@@ -58,7 +104,7 @@ impl Entries {
     }
 
     pub fn add_assessment(&mut self, assessment: Assessment, is_list: bool) {
-        assessment.add_to(&mut self.assessed, is_list);
+        self.assessed.add(assessment, is_list);
     }
 
     /// Call it for an entry whose JSON has a type for its action's name, and no schema to go by.

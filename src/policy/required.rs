@@ -26,17 +26,11 @@ impl Required {
     /// The first action of `entries` that the route does not know, or else only another rule does.
     pub(super) fn unknown_in(&self, entries: Entries, actions: &Actions) -> Option<String> {
         let of_another = || entries.named.first_outside(&self.known);
-        entries.unknown.or_else(|| Some(actions.names()[of_another()?].to_string()))
+        entries.unknown.or_else(|| Some(actions.name(of_another()?).to_string()))
     }
 
     pub fn indices(&self) -> &[usize] {
         &self.indices
-    }
-
-    /// The first of these actions whose entry is `null`.
-    pub(super) fn null_in(&self, entries: &Entries) -> Option<usize> {
-        let indices = if entries.null.is_unused() { &[][..] } else { &self.indices };
-        indices.iter().copied().find(|&index| entries.null.contains(index))
     }
 
     pub(super) fn lacking_in(&self, entries: &Entries) -> Vec<usize> {
@@ -53,6 +47,18 @@ impl Required {
     }
 }
 
+/// The listed ones among a request's own actions in config order, joined by commas, and then
+/// `_other` if there are any others. Also gives how many of those there are.
+pub(super) fn joined_candidates(some: &[usize], actions: &Actions) -> (String, usize) {
+    let mut listed: Vec<_> =
+        some.iter().copied().filter(|&it| it < actions.names().len()).collect();
+    let unlisted = some.len() - listed.len();
+    listed.sort_unstable();
+    listed.dedup();
+    listed.extend((unlisted > 0).then_some(usize::MAX));
+    (join(&listed, actions), unlisted)
+}
+
 fn join(indices: &[usize], actions: &Actions) -> String {
-    indices.iter().map(|&index| actions.names()[index].to_string()).collect::<Vec<_>>().join(",")
+    indices.iter().map(|&index| actions.name(index).to_string()).collect::<Vec<_>>().join(",")
 }

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use compact_str::CompactString;
 
-use super::{Anomalies, Anomaly, Flaw, Rule, State, Treatment};
+use super::{Anomalies, Anomaly, Defaults, Flaw, Rule, State, Treatment};
 
 /// What sordino makes of one inspected request.
 #[derive(Debug)]
@@ -17,8 +17,11 @@ pub struct Verdict<'j> {
     pub rule: &'j Rule,
     /// The posteriors as the caller sent them.
     pub state: State,
-    /// The actions that the caller left out, in config order, joined by commas.
+    /// The actions that the caller left out, in config order, joined by commas. Candidates that the
+    /// config does not list come last, as one `_other`.
     pub missing: Cow<'j, str>,
+    /// How many that `_other` stands for.
+    pub missing_unlisted: usize,
     /// The first action named that the config does not know.
     pub unknown_action: Option<String>,
     /// At most one for each kind of anomaly.
@@ -27,6 +30,8 @@ pub struct Verdict<'j> {
     pub signed: bool,
     /// What `enforce` does. This may be less than the rule asks for.
     pub treatment: Treatment,
+    /// Those that `enforce` sets, whatever the treatment.
+    pub defaults: Defaults,
     pub application: Application,
 }
 
@@ -45,8 +50,13 @@ impl<'j> Verdict<'j> {
         self.application == Application::Enforced
     }
 
+    /// Whether `enforce` changes the body.
+    pub fn edits(&self) -> bool {
+        self.treatment.edits() || !self.defaults.is_empty()
+    }
+
     pub fn is_edited(&self) -> bool {
-        self.is_enforced() && self.treatment.edits()
+        self.is_enforced() && self.edits()
     }
 
     pub fn flaw(&self, kind: Anomaly) -> Option<Flaw<'j>> {

@@ -85,6 +85,7 @@ words! {
         InvalidProtobuf,
         NoItems,
         TooManyItems,
+        BinaryTensors,
     }
 }
 
@@ -104,11 +105,12 @@ impl Uninspected {
             Self::Panic => "sordino has a bug",
             Self::InvalidProtobuf => "the body is not one valid protobuf message",
             Self::NoItems => "the body has no items where `each` says",
-            Self::TooManyItems => "the batch has more than limits.max_batch_items items",
+            Self::TooManyItems => "there are more items or candidates than limits.max_batch_items",
+            Self::BinaryTensors => "the request uses the binary extension for tensors",
         }
     }
 
-    /// Whether only a route with a schema or with batches can give it.
+    /// Whether only a route with a schema, batches or another shape can give it.
     pub fn is_of_a_feature(self) -> bool {
         self > Self::Panic
     }
@@ -119,14 +121,15 @@ impl Uninspected {
 pub struct Anomalies(u16);
 
 impl Anomalies {
-    pub(super) fn of(policy: Policy, state: State, unknown_action: bool) -> Self {
-        let of_state = match (policy, state) {
+    /// There is no `state` for a request that needs no posteriors.
+    pub(super) fn of(policy: Policy, state: Option<State>, unknown_action: bool) -> Self {
+        let of_state = state.and_then(|state| match (policy, state) {
             (_, State::Partial) => Some(Anomaly::PartialPosteriors),
             (_, State::Malformed) => Some(Anomaly::MalformedPosteriors),
             (Policy::Fixed, State::Complete) => Some(Anomaly::UnexpectedPosteriors),
             (Policy::Learned, State::Absent | State::Empty) => Some(Anomaly::MissingPosteriors),
             _ => None,
-        };
+        });
         let of_variant = (policy == Policy::Unknown).then_some(Anomaly::UnknownVariant);
         let of_action = unknown_action.then_some(Anomaly::UnknownAction);
         [of_variant, of_state, of_action].into_iter().flatten().collect()

@@ -22,7 +22,10 @@ pub(super) fn route<S: Inner<Routed>>(request: Request<Received>, mut inner: S) 
 
     let protocol = match (Protocol::of(&head.headers), route) {
         (Protocol::Http, Some(route)) if route.method.is_some() => {
-            Protocol::of_rpc(&head.headers, head.uri.path()).unwrap_or(Protocol::Connect)
+            // Connect's clients say that they are, and its paths have no prefix unless one is chosen.
+            let has_prefix = head.uri.path().trim_matches('/').matches('/').count() > 1;
+            let likely = if has_prefix { Protocol::Twirp } else { Protocol::Connect };
+            Protocol::of_rpc(&head.headers, head.uri.path()).unwrap_or(likely)
         }
         // The other methods of such a service have the same clients.
         (Protocol::Http, None) if judge.routes.iter().any(|route| route.method.is_some()) => {

@@ -53,7 +53,7 @@ impl<'r> Inspection<'r> {
         let actions = &self.route.rules.actions;
         let names = self.items.iter().flatten().flat_map(Verdict::missing_actions);
         let union: std::collections::BTreeMap<_, _> =
-            names.map(|name| (actions.index_of(name), name)).collect();
+            names.map(|name| (actions.index_of(name).unwrap_or(usize::MAX), name)).collect();
         union.into_values().collect::<Vec<_>>().join(",").into()
     }
 

@@ -9,7 +9,8 @@ pub struct Judgement {
     pub treatment: Common<Treatment>,
     /// Whether any item's treatment is carried out.
     pub is_enforced: bool,
-    /// The furthest that any such treatment goes, or would go if there is none.
+    /// The furthest that any such treatment goes, or would go if there is none. Setting a default
+    /// counts as a fill.
     pub furthest: Treatment,
 }
 
@@ -46,7 +47,10 @@ impl Judgement {
                 state: Common::All(verdict.state),
                 treatment: Common::All(treatment),
                 is_enforced,
-                furthest: treatment,
+                furthest: match treatment {
+                    Treatment::Annotate if !is_held_back && verdict.edits() => Treatment::Fill,
+                    _ => treatment,
+                },
             }
         };
         verdicts.map(alone).reduce(|all, next| Self {

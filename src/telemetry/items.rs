@@ -18,7 +18,8 @@ struct Item {
     variant: Arc<VariantCounts>,
     /// Its position among all the items, with those that are no objects.
     index: usize,
-    /// What its rule does to the body, unless the safeguard holds that back.
+    /// Its treatment if its rule edits the body, unless the safeguard holds that back. With
+    /// `annotate`, only defaults are set.
     edit: Option<Treatment>,
     trips_guard: bool,
     is_withheld: bool,
@@ -95,6 +96,9 @@ impl Items {
         for Item { variant, edit, trips_guard, is_withheld, .. } in &self.0 {
             match edit {
                 None => {}
+                Some(Treatment::Annotate) => {
+                    variant.edits.defaulted.add((!is_taken_back && !is_withheld).into());
+                }
                 Some(_) if is_taken_back || *is_withheld => {
                     variant.edits.left_noisy.add((*trips_guard).into());
                 }

@@ -94,8 +94,14 @@ impl Observation {
     /// Counts each item, and logs its anomalies as far as the limits allow.
     pub fn judged(&mut self, telemetry: &Telemetry, inspection: Inspection<'_>, items: Items) {
         let route = self.route.as_ref().and_then(|counters| counters.name.as_ref());
+        let is_edited = items.has_an_edit();
         for ((item, verdict), variant) in inspection.verdicts().zip(items.variants()) {
             telemetry.variants.count(variant, verdict);
+            for field in
+                verdict.defaults.fields.iter().filter(|_| verdict.is_enforced() && is_edited)
+            {
+                self.counters(telemetry).count_default(&inspection.route.defaults[field], 1);
+            }
             for kind in verdict.anomalies.iter() {
                 variant.suspects[kind as usize].add(kind, verdict, !variant.stands_for_one());
                 let line = || anomaly_line(kind, route, item, verdict, self.context.keep());
@@ -106,7 +112,7 @@ impl Observation {
             self.uninspected(telemetry, Uninspected::NotAnObject);
         }
         self.summary.judgement = inspection.judgement();
-        self.summary.is_edited = items.has_an_edit();
+        self.summary.is_edited = is_edited;
         self.summary.is_withheld = items.roles().any(|(_, role)| !role.edits());
         self.items = items;
         if telemetry.tracer.is_some() {

@@ -7,6 +7,8 @@ use std::time::Duration;
 use serde_json::Value;
 use tokio::process::Command;
 
+use super::fetch::no_answer;
+
 const CONTAINER: &str = "sordino";
 const ADMIN_FLAG: &str = "--admin-listen=:";
 /// How many `kubectl` processes run at once. Each takes some 50 MB.
@@ -90,10 +92,6 @@ fn items(list: &Value) -> impl Iterator<Item = &Value> {
 pub async fn output(command: &mut Command, timeout: Duration) -> Result<Output, String> {
     let ran = tokio::time::timeout(timeout, command.output()).await;
     ran.map_err(|_| no_answer(timeout))?.map_err(unstarted)
-}
-
-pub fn no_answer(timeout: Duration) -> String {
-    format!("no answer within {}", humantime::format_duration(timeout))
 }
 
 pub fn unstarted(error: io::Error) -> String {

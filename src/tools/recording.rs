@@ -10,6 +10,7 @@ use tokio::net::UnixStream;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
+use super::fetch::no_answer;
 use super::kubectl::{self, Kubectl, Pod};
 use super::traffic::grouped;
 use crate::record::{Message, Order, Summary};
@@ -56,7 +57,7 @@ impl Receiver {
                 received => received.map_err(|failure| failure.to_string()),
             }
         };
-        timeout(allowed, relayed).await.unwrap_or_else(|_| Err(kubectl::no_answer(allowed)))
+        timeout(allowed, relayed).await.unwrap_or_else(|_| Err(no_answer(allowed)))
     }
 
     /// Closing `writer` ends the recording.

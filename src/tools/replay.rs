@@ -1,6 +1,7 @@
 //! Verdicts over recorded bodies, added up by variant.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use http::HeaderMap;
 use indexmap::IndexMap;
@@ -52,6 +53,10 @@ pub struct VariantReport {
     pub posteriors: BTreeMap<State, u64>,
     pub treatments: BTreeMap<Treatment, u64>,
     pub anomalies: BTreeMap<Anomaly, u64>,
+    /// How often each field is given its default.
+    pub defaults: BTreeMap<Arc<str>, u64>,
+    #[serde(skip)]
+    edited: u64,
     /// What an unmodified guard writes without sordino, and behind it.
     pub warnings_before: u64,
     pub warnings_after: u64,
@@ -70,14 +75,20 @@ impl VariantReport {
             posteriors: BTreeMap::new(),
             treatments: BTreeMap::new(),
             anomalies: BTreeMap::new(),
+            defaults: BTreeMap::new(),
+            edited: 0,
             warnings_before: 0,
             warnings_after: 0,
             comparison: None,
         }
     }
 
-    fn add(&mut self, verdict: &Verdict<'_>) {
+    fn add(&mut self, route: &Route, verdict: &Verdict<'_>) {
         self.requests += 1;
+        self.edited += u64::from(verdict.edits());
+        for field in verdict.defaults.fields.iter() {
+            *self.defaults.entry(route.defaults[field].clone()).or_default() += 1;
+        }
         *self.posteriors.entry(verdict.state).or_default() += 1;
         *self.treatments.entry(verdict.treatment).or_default() += 1;
         verdict.anomalies.iter().for_each(|kind| *self.anomalies.entry(kind).or_default() += 1);
@@ -108,7 +119,7 @@ impl<'j> Rows<'j> {
             self.rows.push(VariantReport::new(route, name, verdict));
             self.rows.len() - 1
         });
-        self.rows[row].add(verdict);
+        self.rows[row].add(route, verdict);
         row
     }
 }
@@ -138,10 +149,9 @@ impl Usual<'_> {
     ) -> Result<Pair, Error> {
         let is_rejected = inspection.rejection().is_some();
         let edit = inspection.edit.take().filter(|_| !is_rejected);
-        let edits = |it: &Verdict<'_>| it.treatment.edits();
         let edited = (items.iter().zip(&inspection.items))
             .filter_map(|(row, verdict)| {
-                row.filter(|_| edit.is_some() && verdict.as_ref().is_some_and(edits))
+                row.filter(|_| edit.is_some() && verdict.as_ref().is_some_and(Verdict::edits))
             })
             .collect();
         let own =
@@ -220,9 +230,8 @@ pub fn replay<'j>(
     // If the comparison stopped the reading, its error says why.
     let findings = comparer.map(Comparer::finish).transpose()?.unwrap_or_default();
     for (row, mut comparison) in findings.rows {
-        let VariantReport { treatments, requests, .. } = &variants[row];
-        let edits: u64 = treatments.iter().filter(|it| it.0.edits()).map(|it| it.1).sum();
-        comparison.cost = comparison.times.cost(edits as f64 / *requests as f64);
+        let VariantReport { edited, requests, .. } = &variants[row];
+        comparison.cost = comparison.times.cost(*edited as f64 / *requests as f64);
         variants[row].comparison = Some(comparison);
     }
     variants.sort_by(|a, b| b.requests.cmp(&a.requests).then_with(|| a.variant.cmp(&b.variant)));

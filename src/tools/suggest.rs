@@ -1,32 +1,40 @@
 //! Writes a config from recorded requests.
 //!
 //! A first pass sorts the requests into routes, and tells batches from single requests. A second
-//! surveys each route's fields and finds the posteriors. A third counts, for each field that could
-//! be the variant, how well its values tell who sends them.
+//! surveys each route's fields and finds the posteriors. A third looks for the candidates that those
+//! are for. A fourth counts, for each field that could be the variant, how well its values tell who sends them.
 
 mod batches;
 mod checks;
+mod described;
+mod form;
 mod keys;
+mod logs;
+mod offers;
 mod posteriors;
 mod render;
 mod routes;
 mod rules;
 mod schema;
+mod shapes;
 mod survey;
 mod variants;
 mod yaml;
 
 use std::path::PathBuf;
 
+use super::openapi::Description;
 use super::traffic::feedback::looks_like_feedback;
 use super::traffic::{Error, Reading, Traffic};
 use crate::config::{Config, Overrides};
+use described::Described;
+use offers::Offers;
 use posteriors::Posteriors;
 use render::Draft;
 use routes::Routes;
 use schema::Schema;
 use survey::Survey;
-use variants::Candidates;
+use variants::Contenders;
 
 /// A file with this many arrays has one batch in each, and is not a few lists put together.
 const ARRAYS_OF_BATCHES: u64 = 5;
@@ -41,6 +49,7 @@ pub struct Hints {
     pub path: Option<String>,
     pub proto: Option<PathBuf>,
     pub upstream: Option<String>,
+    pub openapi: Option<Description>,
 }
 
 /// The YAML, and how reading the file went.
@@ -54,24 +63,57 @@ pub fn suggest(traffic: Traffic, hints: &Hints) -> Result<(String, Reading), Err
     }
 
     let wanted = [&hints.variant_field, &hints.posteriors_field];
-    let mut surveys: Vec<_> = routes.iter().map(|_| Survey::new(wanted)).collect();
+    let mut surveys: Vec<_> =
+        routes.iter().map(|it| Survey::new(wanted, it.method.is_some())).collect();
     let reading = routes.each_decision(&mut traffic, |route, it| surveys[route].add(it))?;
-    let posteriors: Vec<_> = (routes.iter().zip(&surveys))
+    let mut posteriors: Vec<_> = (routes.iter().zip(&surveys))
         .map(|(route, survey)| Posteriors::find(survey, route.item_type().as_ref(), hints))
         .collect();
-    let mut candidates: Vec<_> = (surveys.iter().zip(&posteriors))
-        .map(|(survey, posteriors)| Candidates::new(survey, &posteriors.path, hints))
-        .collect();
-    routes.each_decision(&mut traffic, |route, it| candidates[route].count(it))?;
 
+    let mut offers: Vec<_> =
+        surveys.iter().zip(&posteriors).map(|(survey, it)| Offers::new(survey, it)).collect();
+    routes.each_decision(&mut traffic, |route, it| offers[route].count(it, &posteriors[route]))?;
+    let mut described = Vec::new();
+    for (index, route) in routes.iter().enumerate() {
+        let (survey, posteriors) = (&surveys[index], &mut posteriors[index]);
+        posteriors.settle(survey, &offers[index]);
+        let seen: Vec<_> = survey.fields.keys().map(String::as_str).collect();
+        let description = hints.openapi.as_ref().filter(|_| route.method.is_none());
+        let own = described.push_mut(description.and_then(|it| Described::find(it, route, &seen)));
+        own.iter().for_each(|it| {
+            it.settle(posteriors, hints.posteriors_field.as_deref(), !hints.actions.is_empty())
+        });
+    }
+    if hints.openapi.is_some() && described.iter().all(Option::is_none) {
+        return Err(Error::Usage("--openapi: none of its POSTs takes these requests".into()));
+    }
+
+    let mut contenders: Vec<_> = surveys
+        .iter()
+        .zip(&posteriors)
+        .map(|(survey, it)| Contenders::new(survey, it, hints))
+        .collect();
+    routes.each_decision(&mut traffic, |route, it| contenders[route].count(it))?;
     let (mut drafts, mut left_out) = (Vec::new(), Vec::new());
-    for (((route, survey), posteriors), candidates) in
-        routes.iter().zip(&surveys).zip(&posteriors).zip(candidates)
-    {
-        match posteriors.check_against(route).and_then(|()| candidates.best(survey, hints)) {
-            Ok(variants) => drafts.push(Draft { route, survey, posteriors, variants, hints }),
+    for ((index, route), contenders) in routes.iter().enumerate().zip(contenders) {
+        let (survey, posteriors, described) =
+            (&surveys[index], &posteriors[index], described[index].as_ref());
+        match posteriors.check_against(route).and_then(|()| contenders.best(survey, hints)) {
+            Ok(variants) => {
+                drafts.push(Draft { route, survey, posteriors, variants, described, hints })
+            }
             Err(error) => left_out.push((route, error)),
         }
+    }
+    let is_unguided = !traffic.has_body_field() && hints.variant_field.is_none();
+    let mut bare = drafts.iter().filter(|draft| is_unguided && !draft.route.is_recorded);
+    if let Some(path) =
+        bare.find_map(|it| logs::body_field(it.survey, it.variants.field.spelling()))
+    {
+        return Err(Error::Failed(format!(
+            "these look like log records; name the body with --body-field {path:?}, or if they \
+             are the bodies, name the variant with --variant-field"
+        )));
     }
     if drafts.is_empty() {
         let commonest = left_out.into_iter().max_by_key(|(route, _)| route.requests);

@@ -3,11 +3,13 @@
 mod body_field;
 pub(super) mod decode;
 pub(super) mod feedback;
+mod foreign;
 mod log_prefix;
 #[cfg(any(test, feature = "fuzzing"))]
 pub mod oracle;
 mod records;
 
+use std::cell::Cell;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek};
 use std::os::fd::AsFd;
@@ -19,12 +21,18 @@ use flate2::bufread::MultiGzDecoder;
 use http::{HeaderMap, Uri};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
+use smallvec::{SmallVec, smallvec};
 
 use crate::record::Record;
 use records::Records;
 
 /// Bad records that are shown with their line. The rest are only counted.
 const BAD_RECORDS_SHOWN: usize = 20;
+/// Input may be endless. It is given up if this much of it has had no usable record.
+const PATIENCE_MIB: u64 = 64;
+const PATIENCE_RECORDS: u64 = 100_000;
+/// The most of a pipe that is kept to be read again.
+const MAX_SPOOL_MIB: u64 = 1024;
 
 #[derive(Debug)]
 pub enum Error {
@@ -108,12 +116,24 @@ impl Traffic {
             return self.file.rewind().map_err(|error| self.unreadable(error));
         }
         let spool = tempfile::tempfile().and_then(|mut spool| {
-            io::copy(&mut self.file, &mut spool)?;
-            spool.rewind().map(|()| spool)
+            let copied = io::copy(&mut (&self.file).take((MAX_SPOOL_MIB << 20) + 1), &mut spool)?;
+            spool.rewind().map(|()| (spool, copied))
         });
-        let no_room =
-            |error| Error::Failed(format!("cannot copy {} to $TMPDIR: {error}", self.name));
-        self.file = spool.map_err(no_room)?;
+        let (name, folder) = (&self.name, std::env::temp_dir());
+        let (spool, copied) = spool.map_err(|error| {
+            Error::Failed(format!(
+                "{name} is read more than once, and cannot be copied to {}: {error}; mount a \
+                 writable folder there, as with `docker run --tmpfs /tmp`, or name one in TMPDIR",
+                folder.display()
+            ))
+        })?;
+        if copied > MAX_SPOOL_MIB << 20 {
+            let advice = "take a sample of it, or save it as a file";
+            return Err(Error::Failed(format!(
+                "{name} has more than {MAX_SPOOL_MIB} MiB; {advice}"
+            )));
+        }
+        self.file = spool;
         Ok(())
     }
 
@@ -122,29 +142,49 @@ impl Traffic {
         &self,
         mut visit: impl FnMut(&Recorded) -> Result<(), Skip>,
     ) -> Result<Reading, Error> {
-        let mut records = Records::new(self.decoded().map_err(|error| self.unreadable(error))?);
+        let patience = Cell::new(Some(PATIENCE_MIB << 20));
+        let input = self.decoded().map_err(|error| self.unreadable(error))?;
+        let mut records = Records::new(Impatient { input, left: &patience });
         if self.bodies_are_arrays && self.body_field.is_none() {
             records.read_arrays();
         }
         let (mut reading, mut other_path) = (Reading::default(), None);
         while let Some((line, record)) = records.next() {
-            reading.records += 1;
-            let request = record.and_then(|record| self.request(line, record));
-            match request.as_ref().map_or_else(|why| Err(Skip::BadRecord(why.clone())), &mut visit)
+            for request in
+                record.map_or_else(|why| smallvec![Err(why)], |it| self.requests(line, it))
             {
-                Ok(()) => {}
-                Err(Skip::Other) => {
-                    reading.other_requests += 1;
-                    other_path = other_path.or(request.ok().and_then(|request| request.target));
-                }
-                Err(Skip::Stop(error)) => return Err(error),
-                Err(Skip::BadRecord(error)) => {
-                    reading.bad_records += 1;
-                    if reading.first_bad_records.len() < BAD_RECORDS_SHOWN {
-                        reading.first_bad_records.push(BadRecord { line, error });
+                reading.records += 1;
+                match request
+                    .as_ref()
+                    .map_or_else(|why| Err(Skip::BadRecord(why.clone())), &mut visit)
+                {
+                    Ok(()) => patience.set(None),
+                    Err(Skip::Other) => {
+                        patience.set(None);
+                        reading.other_requests += 1;
+                        other_path = other_path.or(request.ok().and_then(|request| request.target));
+                    }
+                    Err(Skip::Stop(error)) => return Err(error),
+                    Err(Skip::BadRecord(error)) => {
+                        reading.bad_records += 1;
+                        if reading.first_bad_records.len() < BAD_RECORDS_SHOWN {
+                            reading.first_bad_records.push(BadRecord { line, error });
+                        }
                     }
                 }
             }
+            if let Some((line, advice)) = records.refusal {
+                return Err(Error::Failed(format!("{}, line {line}: {advice}", self.name)));
+            }
+            if patience.get().is_some() && reading.records == PATIENCE_RECORDS {
+                break;
+            }
+        }
+        if patience.get() == Some(0) {
+            let name = &self.name;
+            return Err(Error::Failed(format!(
+                "{name} has no usable record in its first {PATIENCE_MIB} MiB"
+            )));
         }
         reading.arrays = records.arrays;
         if reading.bad_records + reading.other_requests < reading.records {
@@ -165,16 +205,23 @@ impl Traffic {
         }))
     }
 
-    fn request(&self, line: u64, record: &[u8]) -> Result<Recorded, String> {
-        let bare = |body| Recorded { line, target: None, headers: HeaderMap::new(), body };
+    /// A record is one request, unless `--body-field` leads through an array in it.
+    fn requests(&self, line: u64, record: &[u8]) -> SmallVec<[Result<Recorded, String>; 1]> {
+        let bare = |body: Bytes| Recorded { line, target: None, headers: HeaderMap::new(), body };
         if let Some(path) = &self.body_field {
-            return Ok(bare(body_field::extract(record, path)?.into_owned().into()));
+            let bodies = body_field::extract(record, path).into_iter();
+            return bodies.map(|body| Ok(bare(body?.into()))).collect();
         }
-        let Some(record) = Record::parse(record) else {
-            return Ok(bare(Bytes::copy_from_slice(record)));
-        };
-        let (target, headers, body) = record.into_request()?;
-        Ok(Recorded { line, target: Some(target), headers, body: body.into() })
+        smallvec![match Record::parse(record) {
+            None => Ok(bare(Bytes::copy_from_slice(record))),
+            Some(record) => record.into_request().map(|(target, headers, body)| {
+                Recorded { line, target: Some(target), headers, body: body.into() }
+            }),
+        }]
+    }
+
+    pub(super) fn has_body_field(&self) -> bool {
+        self.body_field.is_some()
     }
 
     /// The file's text: inflated if it is gzip, and UTF-8 if it has a UTF-16 BOM.
@@ -186,6 +233,20 @@ impl Traffic {
             _ => Box::new(input),
         };
         Ok(DecodeReaderBytesBuilder::new().utf8_passthru(true).build(inflated))
+    }
+}
+
+/// Ends after the bytes that are `left`, unless that limit is lifted first.
+struct Impatient<'l, R> {
+    input: R,
+    left: &'l Cell<Option<u64>>,
+}
+
+impl<R: Read> Read for Impatient<'_, R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let read = self.input.by_ref().take(self.left.get().unwrap_or(u64::MAX)).read(buffer)?;
+        self.left.set(self.left.get().map(|left| left - read as u64));
+        Ok(read)
     }
 }
 

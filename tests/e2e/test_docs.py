@@ -35,7 +35,7 @@ def test_the_docs_configs_are_the_minimal_one_or_extend_it(tmp_path):
     assert "10.42.0.0/16" in str(render({"config": config}))
 
 
-def test_the_snippets_for_routes_and_protobuf_are_parts_of_the_example_configs():
+def test_the_snippets_for_routes_protobuf_and_shapes_are_parts_of_the_example_configs():
     def holds(whole, part):
         values = whole.values() if isinstance(whole, dict) else []
         return matches(whole, part) or any(holds(value, part) for value in values)
@@ -46,8 +46,10 @@ def test_the_snippets_for_routes_and_protobuf_are_parts_of_the_example_configs()
         return all(matches(whole.get(key), value) for key, value in part.items())
 
     files = ["config/routes.yaml", "examples/decision-service/sordino-rpc.yaml"]
+    files += re.findall(r"\(\.\./(config/\w+\.yaml)\)", (ROOT / "docs/shapes.md").read_text())
     examples = [yaml.safe_load((ROOT / file).read_text()) for file in files]
-    for snippet in blocks("docs/routes.md", "yaml") + blocks("docs/protobuf.md", "yaml"):
+    snippets = blocks("docs/routes.md", "yaml") + blocks("docs/protobuf.md", "yaml")
+    for snippet in snippets + blocks("docs/shapes.md", "yaml"):
         assert any(holds(example, yaml.safe_load(snippet)) for example in examples), snippet
 
 

@@ -26,7 +26,7 @@ WRITTEN = {
     file.relative_to(SOURCE).with_suffix("").parts: written_imports(file)
     for file in SOURCE.rglob("*.rs")
     # Oracles and tests may use anything.
-    if file.stem not in ("lib", "main", "oracle", "tests")
+    if file.stem not in ("lib", "main", "oracle", "tests") and "oracle" not in file.parts
 }
 
 

@@ -106,7 +106,8 @@ need_real_programs() {
 }
 
 # Jaeger's first build takes several minutes.
-need_tracing_backends() {
+need_large_programs() {
+  need_venv mlserver 'mlserver==1.7.*'
   need_venv mlflow 'mlflow==3.18.*'
   need_go
   go -C tests/e2e/jaeger build -o "$TOOLS/jaeger/" tool

@@ -172,7 +172,7 @@ fn a_bad_record_is_shown_with_its_line_and_costs_only_itself() {
 #[test]
 fn a_file_with_no_usable_record_is_an_error_that_names_the_cause() {
     replay("\n\n", &[]).exits(1).says("it is empty");
-    replay("id,variant\n1,fixed\n", &[]).exits(1).says("line 1: not a JSON object");
+    replay("id,variant\n1,fixed\n", &[]).exits(1).says("line 1: this is CSV");
     replay(FIXED, &["--body-field", "request"]).exits(1).says("the record has no `request`");
     cli(&["suggest", "no/such.jsonl"], "").exits(2).says("cannot read no/such.jsonl");
 }

@@ -5,22 +5,20 @@
 
 use std::ops::Range;
 
-use compact_str::CompactString;
 use jiter::{Jiter, JiterError, JiterErrorType, JsonErrorType, Peek};
 
-use super::{BOM, skip, values};
-use crate::codec::Codec;
+use super::{BOM, skip};
 use crate::codec::fields::{NodeId, ROOT, Role};
-use crate::codec::findings::{Findings, Found, Scanned};
-use crate::codec::values::{ENTRY, Readings};
-use crate::policy::{Entries, Given, Rules, Uninspected};
+use crate::codec::findings::{Container, Findings, Found, Scanned};
+use crate::codec::{Codec, Shape};
+use crate::policy::{Given, Rules, Uninspected};
 
 /// Positions in the result are offsets into the whole body, BOM included.
 pub(in crate::codec) fn scan<'c>(
     codec: &'c Codec,
     body: &[u8],
     rules: &Rules,
-    Scanned { root, items, .. }: &mut Scanned<'c>,
+    Scanned { root, items, is_too_long, .. }: &mut Scanned<'c>,
 ) -> Result<(), Uninspected> {
     if body.is_empty() {
         return Err(Uninspected::EmptyBody);
@@ -30,7 +28,7 @@ pub(in crate::codec) fn scan<'c>(
 
     let text = body.strip_prefix(BOM).unwrap_or(body);
     let (offset, json) = (body.len() - text.len(), Jiter::new(text).with_allow_inf_nan());
-    let mut scanner = Scanner { codec, body, offset, json, rules, items };
+    let mut scanner = Scanner { codec, body, offset, json, rules, items, is_too_long };
     match scanner.value(root, ROOT).and_then(|()| scanner.json.finish()) {
         Ok(()) if root.is_object() || root.tree[ROOT].role == Role::Items => Ok(()),
         Ok(()) => Err(Uninspected::NotAnObject),
@@ -43,30 +41,37 @@ pub(in crate::codec) fn scan<'c>(
     }
 }
 
-struct Scanner<'c, 'b> {
-    codec: &'c Codec,
-    body: &'b [u8],
+/// The file of each shape adds its reader.
+pub(super) struct Scanner<'c, 'b> {
+    pub(super) codec: &'c Codec,
+    pub(super) body: &'b [u8],
     /// Where `json` begins: behind the BOM, or behind the last value that was skipped.
     offset: usize,
-    json: Jiter<'b>,
-    rules: &'b Rules,
+    pub(super) json: Jiter<'b>,
+    pub(super) rules: &'b Rules,
+    pub(super) is_too_long: &'b mut bool,
     items: &'b mut Vec<Findings<'c>>,
 }
 
 impl<'c> Scanner<'c, '_> {
-    fn position(&self) -> usize {
+    pub(super) fn position(&self) -> usize {
         self.json.current_index() + self.offset
     }
 
     /// Passes over the next value.
-    fn skip(&mut self) -> Result<(), JiterError> {
+    pub(super) fn skip(&mut self) -> Result<(), JiterError> {
         let peek = self.json.peek()?;
         let end = matches!(peek, Peek::Object | Peek::Array)
             .then(|| skip::end_of_container(self.body, self.position()));
         let Some(end) = end.flatten() else { return self.json.known_skip(peek) };
-        // jiter keeps no state between tokens, so a new one can go on from here.
-        (self.offset, self.json) = (end, Jiter::new(&self.body[end..]).with_allow_inf_nan());
+        self.go_to(end);
         Ok(())
+    }
+
+    /// jiter keeps no state between tokens, so a new one can go on from any.
+    pub(super) fn go_to(&mut self, position: usize) {
+        (self.offset, self.json) =
+            (position, Jiter::new(&self.body[position..]).with_allow_inf_nan());
     }
 
     /// Reads the next value as that of `node`. Recursion is as deep as the config's longest path.
@@ -76,7 +81,10 @@ impl<'c> Scanner<'c, '_> {
         // A repeated key replaces the earlier value whole, with all that was found inside it.
         findings.forget(node);
         findings.found[node] = match (findings.tree[node].role, peek) {
-            (Role::Posteriors, _) => self.posteriors(peek)?,
+            (Role::Posteriors, _) => self.posteriors(findings, peek)?,
+            (Role::Column(index), _) => self.column(index, peek)?,
+            (Role::Candidates, _) => self.candidates(findings, peek)?,
+            (Role::Inputs, _) => self.inputs(findings, node, peek)?,
             (Role::Items, Peek::Array) => self.items()?,
             (_, Peek::Object) => self.object(findings, node)?,
             (_, Peek::Null) => {
@@ -91,13 +99,13 @@ impl<'c> Scanner<'c, '_> {
     fn items(&mut self) -> Result<Found, JiterError> {
         self.items.clear();
         let (mut count, mut next) = (0, self.json.known_array()?);
-        while let Some(peek) = next {
+        while next.is_some() {
             if count < self.codec.bounds.items {
                 let mut item = Findings::new(&self.codec.fields.request);
                 self.value(&mut item, ROOT)?;
                 self.items.push(item);
             } else {
-                self.json.known_skip(peek)?;
+                self.skip()?;
             }
             count += 1;
             next = self.json.array_step()?;
@@ -110,24 +118,43 @@ impl<'c> Scanner<'c, '_> {
         let child = |key: &str| {
             nodes[node].children.iter().find(|(name, _)| name == key).map(|(_, child)| *child)
         };
-        let mut tail = self.position() + 1;
+        let mut members = self.enter();
         let mut member = self.json.known_object()?.map(child);
-        let empty = member.is_none();
-        let mut any_kept = false;
         while let Some(known) = member {
             match known {
                 Some(child) => self.value(findings, child)?,
                 None => self.skip()?,
             }
-            if known.is_some_and(|child| nodes[child].role == Role::Posteriors) {
-                findings.copies.push(self.member_range(tail, any_kept).into());
-            } else {
-                any_kept = true;
-            }
-            tail = self.position();
+            let is_state = known.is_some_and(|child| match nodes[child].role {
+                Role::Posteriors => !matches!(self.codec.form.shape, Shape::Inline(_)),
+                role => matches!(role, Role::Column(_)),
+            });
+            self.passed(&mut members, is_state, findings);
             member = self.json.next_key()?.map(child);
         }
-        Ok(Found::Object { tail: (tail..tail).into(), empty })
+        Ok(Found::Object(members.into_container()))
+    }
+
+    /// Call it at an opening bracket.
+    pub(super) fn enter(&self) -> Members {
+        Members { tail: self.position() + 1, is_empty: true, has_kept: false }
+    }
+
+    /// Call it behind each member. `strip` removes those that are state.
+    pub(super) fn passed(
+        &self,
+        members: &mut Members,
+        is_state: bool,
+        findings: &mut Findings<'_>,
+    ) {
+        if is_state {
+            findings.note_copy(self.member_range(members.tail, members.has_kept).into());
+        }
+        *members = Members {
+            tail: self.position(),
+            is_empty: false,
+            has_kept: members.has_kept || !is_state,
+        };
     }
 
     /// The member just read, which follows `previous_end`. It takes the comma before it, or the
@@ -144,13 +171,14 @@ impl<'c> Scanner<'c, '_> {
         key..if is_comma(after) { after + 1 } else { end }
     }
 
-    fn posteriors(&mut self, peek: Peek) -> Result<Found, JiterError> {
+    fn posteriors(&mut self, findings: &mut Findings<'c>, peek: Peek) -> Result<Found, JiterError> {
         let start = self.position();
-        Ok(match (peek, self.codec.shape.is_list) {
-            (Peek::Object, false) => self.map(start)?,
-            (Peek::Array, true) => self.list(start)?,
+        Ok(match (peek, &self.codec.form.shape) {
+            (_, Shape::Inline(keys)) => self.inline(findings, keys, peek)?,
+            (Peek::Object, Shape::Map) => self.map(findings)?,
+            (Peek::Array, Shape::List) => self.list(findings)?,
             _ => {
-                self.json.known_skip(peek)?;
+                self.skip()?;
                 let value = start..self.position();
                 let given = match &self.body[value.clone()] {
                     b"null" => Given::Empty,
@@ -161,107 +189,25 @@ impl<'c> Scanner<'c, '_> {
             }
         })
     }
-
-    fn map(&mut self, start: usize) -> Result<Found, JiterError> {
-        let (mut entries, mut tail) = (Entries::default(), start);
-        let mut key = self.json.known_object()?;
-        if key.is_none() {
-            return Ok(Found::Posteriors(Given::Empty, (start..self.position()).into()));
-        }
-        while let Some(action) = key {
-            let action = entries.add(action, &self.rules.actions);
-            if let Some(action) = action {
-                entries.note_null(action, self.json.peek()? == Peek::Null);
-            }
-            if let Some(values) = &self.codec.values {
-                let mut readings = values.unread();
-                values::read(&mut self.json, values, values.start, &mut readings)?;
-                self.codec.assess(action, &readings, self.rules, &mut entries);
-            } else {
-                self.skip()?;
-            }
-            tail = self.position();
-            key = self.json.next_key()?;
-        }
-        Ok(Found::Posteriors(Given::Entries(entries), (tail..tail).into()))
-    }
-
-    fn list(&mut self, start: usize) -> Result<Found, JiterError> {
-        let (mut entries, mut tail) = (Entries::default(), start);
-        let mut malformed = false;
-        let mut buffer = CompactString::default();
-        let mut next = self.json.known_array()?;
-        if next.is_none() {
-            return Ok(Found::Posteriors(Given::Empty, (start..self.position()).into()));
-        }
-        while let Some(peek) = next {
-            let (shape, mut readings) = (&self.codec.shape, self.codec.unread());
-            let action = match self.list_entry(peek, &mut buffer, &mut readings)? {
-                Entry::Named { is_integer } => {
-                    // With a schema, a number and a name are known to be the same action or not.
-                    if shape.action.field.is_none() {
-                        entries.note_type(&buffer, is_integer, &self.rules.actions);
-                    }
-                    shape.meant(Some(&buffer))
-                }
-                Entry::Unnamed => shape.meant(None),
-                Entry::Invalid => None,
-            };
-            malformed |= action.is_none();
-            let action = action.and_then(|action| entries.add(action, &self.rules.actions));
-            self.codec.assess(action, &readings, self.rules, &mut entries);
-            tail = self.position();
-            next = self.json.array_step()?;
-        }
-        let given = if malformed { Given::Malformed } else { Given::Entries(entries) };
-        Ok(Found::Posteriors(given, (tail..tail).into()))
-    }
-
-    /// Reads one entry of a list, and leaves its action in `action` if it names one.
-    fn list_entry(
-        &mut self,
-        peek: Peek,
-        action: &mut CompactString,
-        readings: &mut Readings,
-    ) -> Result<Entry, JiterError> {
-        if peek != Peek::Object {
-            self.json.known_skip(peek)?;
-            return Ok(Entry::Invalid);
-        }
-        let (mut entry, step) = (Entry::Unnamed, &self.codec.shape.action);
-        let mut key = self.json.known_object()?;
-        let values = self.codec.values.as_ref();
-        while let Some(text) = key {
-            if text == step.key || Some(text) == step.other_spelling() {
-                let peek = self.json.peek()?;
-                entry = match name(&mut self.json, peek)? {
-                    Some(name) => {
-                        *action = name.into();
-                        Entry::Named { is_integer: peek != Peek::String }
-                    }
-                    None if peek == Peek::Null => Entry::Unnamed,
-                    None => Entry::Invalid,
-                };
-            } else if let Some(values) = values {
-                let node = values.child(ENTRY, text);
-                values::read_or_skip(&mut self.json, values, node, readings)?;
-            } else {
-                self.skip()?;
-            }
-            key = self.json.next_key()?;
-        }
-        Ok(entry)
-    }
 }
 
-enum Entry {
-    Named { is_integer: bool },
-    Unnamed,
-    Invalid,
+/// Follows the members of an object or the items of an array, so that some can be stripped.
+pub(super) struct Members {
+    /// The end of the latest.
+    tail: usize,
+    is_empty: bool,
+    has_kept: bool,
+}
+
+impl Members {
+    pub(super) fn into_container(self) -> Container {
+        let Self { tail, is_empty, has_kept } = self;
+        Container { tail: (tail..tail).into(), is_empty, has_kept }
+    }
 }
 
 /// Reads a value, and gives its text if it is a string or an integer.
-fn name<'a>(json: &'a mut Jiter<'_>, peek: Peek) -> Result<Option<&'a str>, JiterError> {
+pub(super) fn name<'a>(json: &'a mut Jiter<'_>, peek: Peek) -> Result<Option<&'a str>, JiterError> {
     if peek == Peek::String {
         return json.known_str().map(Some);
     }

@@ -34,18 +34,8 @@ pub(super) fn read(
         }
         _ => {
             values.spoil(node, readings);
-            readings[node] = match (scalar(json, peek)?, &described.leaf) {
-                // ProtoJSON may quote any number.
-                (Reading::Number(number) | Reading::QuotedNumber(number), Some(leaf)) => {
-                    if leaf.is_number() {
-                        Reading::Number(leaf.rounded(number))
-                    } else {
-                        Reading::Other
-                    }
-                }
-                (Reading::Time(_), Some(leaf)) if leaf.is_number() => Reading::Other,
-                (reading, _) => reading,
-            };
+            let reading = scalar(json, peek)?;
+            readings[node] = described.leaf.as_ref().map_or(reading, |leaf| leaf.reading(reading));
         }
     }
     Ok(())
@@ -63,7 +53,7 @@ pub(super) fn read_or_skip(
     }
 }
 
-fn scalar(json: &mut Jiter<'_>, peek: Peek) -> Result<Reading, JiterError> {
+pub(super) fn scalar(json: &mut Jiter<'_>, peek: Peek) -> Result<Reading, JiterError> {
     if peek == Peek::String {
         let text = json.known_str()?;
         let quoted = text.parse().ok().map(Reading::QuotedNumber);

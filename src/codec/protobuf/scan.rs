@@ -6,32 +6,31 @@
 
 use std::ops::Range;
 
-use compact_str::CompactString;
-
 use super::wire::{Invalid, Record};
-use super::{FrameId, Frames, values};
-use crate::codec::Codec;
+use super::{FrameId, Frames};
 use crate::codec::fields::{NodeId, ROOT, Role};
-use crate::codec::findings::{Findings, Found, Scanned, Site};
-use crate::codec::values::{ENTRY, Readings};
-use crate::policy::{Entries, Given, Rules, Uninspected};
+use crate::codec::findings::{Container, Findings, Found, Scanned, Site};
+use crate::codec::{Codec, Shape};
+use crate::policy::{Rules, Uninspected};
 
 pub(in crate::codec) fn scan<'c>(
     codec: &'c Codec,
     body: &[u8],
     rules: &Rules,
-    Scanned { root, items, frames }: &mut Scanned<'c>,
+    Scanned { root, items, frames, is_too_long }: &mut Scanned<'c>,
 ) -> Result<(), Uninspected> {
-    let mut scanner = Scanner { codec, body, rules, items, frames };
+    let mut scanner = Scanner { codec, body, rules, items, frames, is_too_long };
     scanner.message(root, ROOT, 0..body.len(), None).or(Err(Uninspected::InvalidProtobuf))
 }
 
-struct Scanner<'c, 'b> {
-    codec: &'c Codec,
-    body: &'b [u8],
-    rules: &'b Rules,
+/// The file of each shape adds its reader.
+pub(super) struct Scanner<'c, 'b> {
+    pub(super) codec: &'c Codec,
+    pub(super) body: &'b [u8],
+    pub(super) rules: &'b Rules,
+    pub(super) is_too_long: &'b mut bool,
     items: &'b mut Vec<Findings<'c>>,
-    frames: &'b mut Frames,
+    pub(super) frames: &'b mut Frames,
 }
 
 impl<'c> Scanner<'c, '_> {
@@ -45,8 +44,7 @@ impl<'c> Scanner<'c, '_> {
         frame: Option<FrameId>,
     ) -> Result<(), Invalid> {
         let tree = findings.tree;
-        let tail = Site { range: content.end..content.end, frame };
-        findings.found[node] = Found::Object { tail, empty: content.is_empty() };
+        findings.found[node] = Found::Object(container(&content, frame));
         while !content.is_empty() {
             let record = Record::read(self.body, &mut content)?;
             let mut children = tree[node].children.iter().map(|&(_, child)| child);
@@ -69,7 +67,7 @@ impl<'c> Scanner<'c, '_> {
         let (content, described) = (record.content.clone(), &findings.tree[node]);
         let mut enter = || Some(self.frames.enter(record.prefix.clone(), content.len(), frame));
         match (described.role, described.wire.and_then(|field| field.scalar)) {
-            (Role::Rival, _) => findings.found[node] = Found::Other,
+            (Role::Rival | Role::Inputs, _) => findings.found[node] = Found::Other,
             (Role::Plain, Some(scalar)) => {
                 findings.found[node] = Found::Name(record.name(scalar, self.body)?);
             }
@@ -77,7 +75,12 @@ impl<'c> Scanner<'c, '_> {
                 let frame = enter();
                 self.message(findings, node, content, frame)?;
             }
-            (Role::Posteriors, _) => self.entry(findings, node, record, frame)?,
+            (Role::Posteriors, _) => match &self.codec.form.shape {
+                Shape::Inline(keys) => self.item(findings, node, keys, record, frame)?,
+                _ => self.entry(findings, node, record, frame)?,
+            },
+            (Role::Column(index), _) => self.column(findings, node, index, record, frame)?,
+            (Role::Candidates, _) => self.candidates(findings, node, record)?,
             (Role::Items, _) => {
                 let earlier = match findings.found[node] {
                     Found::Items { count } => count,
@@ -94,54 +97,10 @@ impl<'c> Scanner<'c, '_> {
         }
         Ok(())
     }
+}
 
-    /// Adds one entry of the posteriors.
-    fn entry(
-        &self,
-        findings: &mut Findings<'c>,
-        node: NodeId,
-        record: &Record,
-        frame: Option<FrameId>,
-    ) -> Result<(), Invalid> {
-        let mut entries = match std::mem::replace(&mut findings.found[node], Found::Nothing) {
-            Found::Posteriors(Given::Entries(earlier), _) => earlier,
-            _ => Entries::default(),
-        };
-        let mut readings = self.codec.unread();
-        let action = self.read_entry(record.content.clone(), &mut readings)?;
-        let action = self.codec.shape.meant(action.as_deref());
-        let action = action.and_then(|action| entries.add(action, &self.rules.actions));
-        self.codec.assess(action, &readings, self.rules, &mut entries);
-        let behind = Site { range: record.whole.end..record.whole.end, frame };
-        findings.found[node] = Found::Posteriors(Given::Entries(entries), behind);
-        match findings.copies.last_mut() {
-            Some(last) if last.frame == frame && last.range.end == record.whole.start => {
-                last.range.end = record.whole.end;
-            }
-            _ => findings.copies.push(Site { range: record.whole.clone(), frame }),
-        }
-        Ok(())
-    }
-
-    /// Gives the action that an entry names, unless it leaves that to the default.
-    fn read_entry(
-        &self,
-        mut entry: Range<usize>,
-        readings: &mut Readings,
-    ) -> Result<Option<CompactString>, Invalid> {
-        let (key, rivals) = self.codec.action_field.as_ref().expect("the route has a schema");
-        let mut action = None;
-        while !entry.is_empty() {
-            let record = Record::read(self.body, &mut entry)?;
-            match key.scalar {
-                Some(scalar) if record.is(key) => action = Some(record.name(scalar, self.body)?),
-                _ if rivals.iter().any(|rival| record.is(rival)) => action = None,
-                _ => {}
-            }
-            if let Some(values) = &self.codec.values {
-                values::read(&record, self.body, values, ENTRY, readings);
-            }
-        }
-        Ok(action)
-    }
+/// The message that has this content.
+pub(super) fn container(content: &Range<usize>, frame: Option<FrameId>) -> Container {
+    let (tail, is_empty) = (Site { range: content.end..content.end, frame }, content.is_empty());
+    Container { tail, is_empty, has_kept: !is_empty }
 }

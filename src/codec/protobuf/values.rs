@@ -58,7 +58,7 @@ fn merge(
     Ok(())
 }
 
-fn scalar(leaf: &Leaf, bits: u64, text: &[u8]) -> Reading {
+pub(super) fn scalar(leaf: &Leaf, bits: u64, text: &[u8]) -> Reading {
     let number = match (&leaf.kind, super::Scalar::of(&leaf.kind)) {
         (Kind::String, _) => {
             return str::from_utf8(text).ok().and_then(time).unwrap_or(Reading::Other);

@@ -4,7 +4,9 @@ use std::ops::Range;
 
 use bytes::Buf;
 use compact_str::CompactString;
-use prost::encoding::{DecodeContext, WireType, decode_key, decode_varint, skip_field};
+use prost::encoding::{
+    DecodeContext, WireType, decode_key, decode_varint, encode_key, encode_varint, skip_field,
+};
 use prost_reflect::FieldDescriptor;
 
 use super::Scalar;
@@ -16,14 +18,25 @@ pub(in crate::codec) struct WireField {
     pub(super) wire_type: WireType,
     /// Absent for a message, and for a type that cannot be a name.
     pub(super) scalar: Option<Scalar>,
+    /// It is repeated numbers, which a parser takes packed or one by one.
+    may_be_packed: bool,
 }
 
 impl WireField {
     pub(in crate::codec) fn of(field: &FieldDescriptor) -> Self {
         let wire_type =
             if field.is_group() { WireType::StartGroup } else { field.kind().wire_type() };
-        Self { number: field.number(), wire_type, scalar: Scalar::of(&field.kind()) }
+        let may_be_packed =
+            field.is_list() && !field.is_group() && wire_type != WireType::LengthDelimited;
+        Self { number: field.number(), wire_type, scalar: Scalar::of(&field.kind()), may_be_packed }
     }
+}
+
+/// Writes a message, a string or packed numbers, whose content is `parts` in their order.
+pub(in crate::codec) fn put_bytes(field: WireField, parts: &[&[u8]], out: &mut Vec<u8>) {
+    encode_key(field.number, WireType::LengthDelimited, out);
+    encode_varint(parts.iter().map(|part| part.len() as u64).sum(), out);
+    parts.iter().for_each(|part| out.extend_from_slice(part));
 }
 
 /// The message does not parse.
@@ -52,8 +65,18 @@ impl Record {
     /// Reads the field at the start of `within`, and moves that start behind it.
     pub(super) fn read(body: &[u8], within: &mut Range<usize>) -> Result<Self, Invalid> {
         let mut rest = &body[within.clone()];
+        let key = decode_key(&mut rest)?;
+        Self::behind(key, rest, within)
+    }
+
+    /// `rest` is what `within` has behind the key.
+    #[inline]
+    fn behind(
+        (number, wire_type): (u32, WireType),
+        mut rest: &[u8],
+        within: &mut Range<usize>,
+    ) -> Result<Self, Invalid> {
         let position = |rest: &[u8]| within.end - rest.len();
-        let (number, wire_type) = decode_key(&mut rest)?;
         let after_key = position(rest);
         let bits = match wire_type {
             WireType::Varint | WireType::LengthDelimited => decode_varint(&mut rest)?,
@@ -76,7 +99,33 @@ impl Record {
     }
 
     pub(super) fn is(&self, field: &WireField) -> bool {
-        self.number == field.number && self.wire_type == field.wire_type
+        self.number == field.number && (self.wire_type == field.wire_type || self.is_packed(field))
+    }
+
+    fn is_packed(&self, field: &WireField) -> bool {
+        field.may_be_packed && self.wire_type == WireType::LengthDelimited
+    }
+
+    /// All of it behind its key.
+    pub(super) fn value(&self) -> Range<usize> {
+        self.prefix.start..self.whole.end
+    }
+
+    /// Calls `visit` with each number if they are packed, and otherwise with itself.
+    pub(super) fn each_element(
+        &self,
+        field: &WireField,
+        body: &[u8],
+        mut visit: impl FnMut(&Self) -> Result<(), Invalid>,
+    ) -> Result<(), Invalid> {
+        if !self.is_packed(field) {
+            return visit(self);
+        }
+        let mut rest = self.content.clone();
+        while !rest.is_empty() {
+            visit(&Self::behind((field.number, field.wire_type), &body[rest.clone()], &mut rest)?)?;
+        }
+        Ok(())
     }
 
     pub(super) fn name(&self, scalar: Scalar, body: &[u8]) -> Result<CompactString, Invalid> {

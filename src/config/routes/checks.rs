@@ -3,10 +3,10 @@
 use prost_reflect::{FieldDescriptor, MessageDescriptor};
 use serde_json::Value;
 
-use super::entries::{entry_type, prior_of};
-use super::fields::{field_of, steps};
+use super::form::entry_type;
+use super::paths::{field_of, steps};
 use super::section::Section;
-use crate::codec::{Leaf, Shape, Step, Values};
+use crate::codec::{Form, Leaf, Shape, StateKey, Step, Values};
 use crate::config::file::EntryCheck;
 use crate::policy::{Check, Checks, Range, Reading, Rules};
 
@@ -24,11 +24,17 @@ struct EntryType {
 pub(super) fn checks(
     section: &mut Section<'_>,
     rules: &Rules,
-    shape: &Shape,
+    form: &Form,
     posteriors: Option<&FieldDescriptor>,
 ) -> (Checks, Option<Values>) {
+    if matches!(form.shape, Shape::None) {
+        return Default::default();
+    }
     let entry = posteriors.map(entry_type);
-    let map_value = entry.as_ref().filter(|_| !shape.is_list).map(|it| it.map_entry_value_field());
+    let map_value = entry
+        .as_ref()
+        .filter(|_| matches!(form.shape, Shape::Map))
+        .map(|it| it.map_entry_value_field());
     let message = map_value.as_ref().map_or(entry, |value| {
         value.kind().as_message().filter(|_| Leaf::of(value).is_none()).cloned()
     });
@@ -36,18 +42,21 @@ pub(super) fn checks(
     let (mut checks, mut values) = (Checks::default(), Values::new(kind.map_value.clone()));
 
     for (key, written) in &section.keys.entry {
-        match check(key, written, &kind, shape, &mut values) {
+        match check(key, written, &kind, form, &mut values) {
             Ok(check) => checks.keys.push(check),
             Err(message) => section.misfit(&["entry", key], message),
         }
     }
     for rule in rules.iter().filter(|rule| rule.detects_reset) {
         let path = ["variants", &rule.pattern, "detect_reset"];
-        let mut required = rule.required.indices().iter().map(|&it| &rules.actions.names()[it]);
-        if let Some(action) = required.find(|action| prior_of(section.keys, action).is_none()) {
+        let unlisted = form.has_own_actions().then_some(rules.actions.names().len());
+        let mut required = rule.required.indices().iter().copied().chain(unlisted);
+        let lacks_one =
+            |&action: &usize| section.keys.prior_of(rules.actions.names().get(action)).is_none();
+        if let Some(action) = required.find(lacks_one).map(|action| rules.actions.name(action)) {
             section.error(&path, format!("needs a `prior` to compare with; `{action}` has none"));
         } else if checks.priors.is_empty() {
-            match priors(section, rules, &checks, &kind, &mut values) {
+            match priors(section, rules, &checks, (&kind, form), &mut values) {
                 Ok(priors) => checks.priors = priors,
                 Err(message) => section.error(&path, message),
             }
@@ -61,15 +70,20 @@ fn check(
     key: &str,
     written: &EntryCheck,
     kind: &EntryType,
-    shape: &Shape,
+    form: &Form,
     values: &mut Values,
 ) -> Result<Check, String> {
+    let column =
+        form.shape.keys().iter().find(|column| form.shape.has_columns() && column.step.key == key);
     let path = match (key, &kind.message, &kind.map_value) {
-        (".", ..) if !shape.is_list => Vec::new(),
+        _ if column.is_some() => vec![Step::plain(key)],
+        _ if form.shape.has_columns() => return Err("must be one of the keys of `columns`".into()),
+        (".", ..) if matches!(form.shape, Shape::Map) => Vec::new(),
         (_, None, Some(_)) => return Err("the entries are plain values; write `.` for one".into()),
         _ => steps(key, kind.message.as_ref())?,
     };
-    if shape.is_list && path[0].key == shape.action.key {
+    if matches!(form.shape, Shape::List | Shape::Inline(_)) && path[0].key == form.naming.action.key
+    {
         return Err("names the action, and is no value of it".into());
     }
     let field = path.last().map_or(kind.map_value.as_ref(), |step| step.field.as_ref());
@@ -80,7 +94,7 @@ fn check(
             Err(format!("`{}` is not a number, a string or a Timestamp", field.full_name()))
         }
     });
-    let leaf = leaf.transpose()?;
+    let leaf = leaf.transpose()?.or_else(|| column?.leaf.clone());
     // A float's 0.1 is not a double's, and must still pass `max: 0.1`.
     let bound = |it: Option<f64>| it.map(|it| leaf.as_ref().map_or(it, |leaf| leaf.rounded(it)));
     let [above, min, max, below] =
@@ -100,14 +114,20 @@ fn priors(
     section: &Section<'_>,
     rules: &Rules,
     checks: &Checks,
-    kind: &EntryType,
+    (kind, form): (&EntryType, &Form),
     values: &mut Values,
 ) -> Result<Vec<Vec<(usize, Reading)>>, String> {
     let is_time = |index| checks.keys.iter().any(|it| it.reading == index && it.max_age.is_some());
-    let of_action = |action| {
-        let Some((_, prior)) = prior_of(section.keys, action) else { return Ok(Vec::new()) };
+    let of_action = |index| {
+        let action = rules.actions.name(index);
+        let Some((_, prior)) = section.keys.prior_of(rules.actions.names().get(index)) else {
+            return Ok(Vec::new());
+        };
         let mut numbers = Numbers { path: Vec::new(), values, found: Vec::new() };
-        numbers.collect(prior, kind.map_value.as_ref(), kind.message.as_ref())?;
+        match form.shape.has_columns() {
+            true => numbers.of_columns(prior, form.shape.keys())?,
+            false => numbers.collect(prior, kind.map_value.as_ref(), kind.message.as_ref())?,
+        }
         let mut found = numbers.found;
         found.retain(|&(index, _)| !is_time(index));
         match found.is_empty() {
@@ -115,7 +135,7 @@ fn priors(
             false => Ok(found),
         }
     };
-    rules.actions.names().iter().map(of_action).collect()
+    (0..rules.actions.names().len() + usize::from(form.has_own_actions())).map(of_action).collect()
 }
 
 /// Finds the numbers in a prior.
@@ -151,9 +171,19 @@ impl Numbers<'_> {
         Ok(())
     }
 
+    fn of_columns(&mut self, prior: &Value, columns: &[StateKey]) -> Result<(), String> {
+        columns.iter().try_for_each(|StateKey { step, .. }| {
+            if prior[&step.key].is_array() || prior[&step.key].is_object() {
+                return Err(format!("cannot compare `{}`, which is no single number", step.key));
+            }
+            self.path = vec![Step::plain(&step.key)];
+            self.add(&prior[&step.key], step.field.as_ref())
+        })
+    }
+
     fn add(&mut self, value: &Value, field: Option<&FieldDescriptor>) -> Result<(), String> {
         let quoted = value.as_str().and_then(|text| text.parse().ok());
-        let reading = match (value.as_f64().or(quoted), field.map(Leaf::of)) {
+        let reading = match (value.as_f64().or(quoted), field.map(Leaf::of_element)) {
             (Some(number), Some(Some(leaf))) if leaf.is_number() => {
                 Reading::Number(leaf.rounded(number))
             }

@@ -1,46 +1,70 @@
-//! Validates `each` and `fields` into a [`Layout`], and proves each path against the schema.
+//! Validates `each`, `fields`, `columns` and the paths of `defaults` into a [`Layout`], and proves each path against the schema.
 
 use compact_str::CompactString;
 use http::HeaderName;
 use prost_reflect::{FieldDescriptor, Kind, MessageDescriptor};
 
-use super::section::{Section, advice};
+use super::paths::{
+    are_rivals, check_is_a_name, field_of, is_list_of_messages, is_pattern, is_wrapper, overlap,
+    steps,
+};
+use super::section::Section;
 use crate::codec::protobuf::Scalar;
-use crate::codec::{Field, Layout, Location, Step};
-use crate::config::file::Spellings;
+use crate::codec::{Field, INPUTS, Layout, Leaf, Location, Step};
+use crate::config::file::{Shape, Spellings};
+use crate::policy::MAX_DEFAULTS;
 use crate::route::Outside;
 
-const MAX_PATH_DEPTH: usize = 16;
+/// Where a route's requests keep their fields.
+pub(super) struct Places {
+    pub(super) layout: Layout,
+    pub(super) envelope: Vec<Outside>,
+    /// Each valid path of a default as it is written, with its index in the layout.
+    pub(super) defaults: Vec<(String, usize)>,
+}
 
-/// `body` is the request's type, if there is a schema. The layout has no posteriors if they are wrong.
-pub(super) fn layout(
+/// `body` is the request's type, if there is a schema. Gives nothing if the posteriors cannot be found.
+pub(super) fn places(
     section: &mut Section<'_>,
     body: Option<MessageDescriptor>,
     paths: &[String],
-) -> (Layout, Vec<Outside>) {
+) -> Option<Places> {
     let keys = section.keys;
-    let each = match keys.each.as_deref().map(|each| items(each, body.as_ref())).transpose() {
-        Ok(each) => each,
-        Err(message) => {
-            section.error(&["each"], message);
-            return Default::default();
-        }
-    };
+    let each = keys.each.as_deref().map(|each| items(each, body.as_ref())).transpose();
+    let each = each.map_err(|message| section.error(&["each"], message)).ok()?;
+    // With no actions and no defaults that is an error already, and the rest is still checked.
+    let has_defaults = section.default_tables().any(|(_, table)| !table.is_empty());
+    let shape = Some(keys.shape).filter(|_| section.judges_posteriors() || !has_defaults);
+    let (has_tensors, has_schema) = (shape == Some(Shape::Tensors), body.is_some());
     let item =
         each.as_ref().and_then(|path| path.last()?.field.as_ref()?.kind().as_message().cloned());
     let mut reader = Reader {
         request: item.or(body.clone()),
         body,
         paths,
-        layout: Layout { each, ..Layout::default() },
+        layout: Layout { each, has_tensors, has_schema, ..Layout::default() },
         envelope: Vec::new(),
     };
     // Posteriors come first, so that every other path is checked against them.
-    reader.field(section, "posteriors", &keys.fields.posteriors);
+    let has_posteriors = match shape {
+        None => true,
+        Some(Shape::Columns | Shape::Tensors) => reader.columns(section),
+        Some(_) => {
+            reader.field(section, "posteriors", &keys.fields.posteriors);
+            !reader.layout.posteriors.is_empty()
+        }
+    };
+    if let Some(candidates) =
+        keys.fields.candidates.as_ref().filter(|_| keys.shape != Shape::Inline)
+    {
+        reader.field(section, "candidates", candidates);
+    }
     reader.layout.variant = reader.field(section, "variant", &keys.fields.variant);
     reader.layout.segment = reader.field(section, "segment", &keys.fields.segment);
     reader.layout.request_id = reader.field(section, "request_id", &keys.fields.request_id);
     reader.layout.caller = reader.field(section, "caller", &keys.fields.caller);
+
+    let defaults = reader.defaults(section);
 
     let Reader { mut layout, envelope, .. } = reader;
     let default_of = |field: &Field| leaves(field).next().and_then(default_name);
@@ -49,7 +73,9 @@ pub(super) fn layout(
     let configured = keys.default_variant.as_ref().map(|name| name.to_string().into());
     layout.variant.default =
         section.schema_default("default_variant", default_of(&layout.variant), configured);
-    (layout, envelope)
+    // Without a schema, the rest can be checked in any case.
+    (has_posteriors || !has_schema && layout.columns.is_empty() && keys.columns.is_empty())
+        .then_some(Places { layout, envelope, defaults })
 }
 
 impl Section<'_> {
@@ -108,73 +134,6 @@ fn items(each: &str, body: Option<&MessageDescriptor>) -> Result<Vec<Step>, Stri
     }
 }
 
-fn is_list_of_messages(field: &FieldDescriptor) -> bool {
-    field.is_list() && field.kind().as_message().is_some() && !field.is_group()
-}
-
-/// Whether a path tries to reach into an array, as it would in JSONPath or jq.
-fn is_pattern(path: &str) -> bool {
-    path.split('.').any(|key| key == "*" || key.ends_with(']') && key.contains('['))
-}
-
-/// The field of `message` with this name, in either of its spellings.
-pub(super) fn field_of(message: &MessageDescriptor, name: &str) -> Result<FieldDescriptor, String> {
-    message.get_field_by_name(name).or_else(|| message.get_field_by_json_name(name)).ok_or_else(
-        || {
-            let names: Vec<_> = message.fields().map(|field| field.name().to_owned()).collect();
-            format!("`{name}` is not a field of {}{}", message.full_name(), advice(name, &names))
-        },
-    )
-}
-
-/// A dotted path, followed through `within` if there is a schema.
-pub(super) fn steps(path: &str, within: Option<&MessageDescriptor>) -> Result<Vec<Step>, String> {
-    let keys: Vec<&str> = path.split('.').collect();
-    if keys.contains(&"") || keys.len() > MAX_PATH_DEPTH {
-        return Err(format!("`{path}` is not a dotted path such as context.policy.name"));
-    }
-    let Some(mut message) = within.cloned() else {
-        return Ok(keys.into_iter().map(|key| Step { key: key.into(), field: None }).collect());
-    };
-    let mut steps = Vec::new();
-    for (index, key) in keys.iter().enumerate() {
-        let field = field_of(&message, key)?;
-        if index + 1 < keys.len() {
-            message = match field.kind() {
-                _ if field.is_list() || field.is_map() => {
-                    return Err(format!("`{key}` is repeated; for a batch, name it in `each`"));
-                }
-                // ProtoJSON has forms of its own for these, and only a wrapper's is a plain value.
-                Kind::Message(inner) if field.is_group() || is_special(&inner) => {
-                    return Err(format!(
-                        "a path cannot lead into `{key}`, which is {}",
-                        inner.full_name()
-                    ));
-                }
-                Kind::Message(inner) => inner,
-                _ => return Err(format!("`{key}` is not a message, so it has no fields")),
-            };
-        }
-        steps.push(Step::of(field));
-    }
-    Ok(steps)
-}
-
-fn is_special(message: &MessageDescriptor) -> bool {
-    message.package_name() == "google.protobuf" && !is_wrapper(message)
-}
-
-fn is_wrapper(message: &MessageDescriptor) -> bool {
-    message.parent_file().name() == "google/protobuf/wrappers.proto"
-}
-
-pub(super) fn check_is_a_name(field: &FieldDescriptor) -> Result<(), String> {
-    match Scalar::of(&field.kind()) {
-        Some(_) if !field.is_list() => Ok(()),
-        _ => Err(format!("`{}` must be a single string, integer or enum", field.full_name())),
-    }
-}
-
 pub(super) fn header_name(text: &str) -> Result<HeaderName, String> {
     let name: HeaderName =
         text.trim().parse().map_err(|_| format!("`{text}` is no header name"))?;
@@ -202,10 +161,10 @@ impl Reader<'_> {
                 section.warn(&key, format!("`{spelling}` is taken as plain keys; {advice}"));
             }
             match self.location(section, name, spelling) {
-                Ok(Location::Request(path)) if name == "posteriors" => {
-                    if !self.layout.posteriors.contains(&path) {
-                        self.layout.posteriors.push(path);
-                    }
+                Ok(Location::Request(path)) if is_array(name) => {
+                    let Layout { posteriors, candidates, .. } = &mut self.layout;
+                    let spellings = if name == "posteriors" { posteriors } else { candidates };
+                    spellings.extend((!spellings.contains(&path)).then_some(path));
                 }
                 Ok(location) => field.locations.push(location),
                 Err(message) if section.is_set(&key) || name == "posteriors" => {
@@ -228,7 +187,7 @@ impl Reader<'_> {
         spelling: &str,
     ) -> Result<Location, String> {
         let outside = match spelling.split_once(':') {
-            Some((place @ ("header" | "path" | "query"), _)) if name == "posteriors" => {
+            Some((place @ ("header" | "path" | "query"), _)) if is_array(name) => {
                 return Err(format!("must be in the body, not in a {place}"));
             }
             Some(("header", header)) => Outside::Header(header_name(header)?),
@@ -239,6 +198,17 @@ impl Reader<'_> {
                     section.complain(&["fields", name], format!("no path has {{{key}}} in it"));
                 }
                 Outside::Path(key.into())
+            }
+            Some(("tensor", tensor)) if self.layout.has_tensors => {
+                return self.tensor(tensor).map(Location::Request);
+            }
+            Some(("tensor", _)) => {
+                let advice = "a tensor's value needs `shape: tensors`";
+                section.warn(
+                    &["fields", name],
+                    format!("`{spelling}` is taken as a plain key; {advice}"),
+                );
+                return self.in_body(section, name, spelling);
             }
             _ => return self.in_body(section, name, spelling),
         };
@@ -266,6 +236,7 @@ impl Reader<'_> {
             {
                 return Err(format!("`{}` must be a map or a repeated message", field.full_name()));
             }
+            Some(field) if name == "candidates" => check_holds_candidates(&field)?,
             Some(field) if name != "posteriors" => match field.kind() {
                 Kind::Message(inner) if is_wrapper(&inner) && !field.is_list() => {
                     let value = field_of(&inner, "value")?;
@@ -276,22 +247,135 @@ impl Reader<'_> {
             },
             _ => {}
         }
-        let overlaps = |other: &Vec<Step>| other.starts_with(&path) || path.starts_with(other);
         // With a schema, two spellings may be the same field.
-        let is_repeat =
-            name == "posteriors" && within.is_some() && self.layout.posteriors.contains(&path);
+        let own =
+            if name == "posteriors" { &self.layout.posteriors } else { &self.layout.candidates };
+        let is_repeat = is_array(name) && within.is_some() && own.contains(&path);
         match each {
-            Some(_) if name == "posteriors" => {
-                Err("must be in each item, not in the body's root".into())
-            }
-            Some(each) if overlaps(each) => {
+            Some(_) if is_array(name) => Err("must be in each item, not in the body's root".into()),
+            Some(each) if overlap(each, &path) => {
                 Err(format!("`{spelling}` overlaps the items of `each`"))
             }
             Some(_) => Ok(Location::Root(path)),
-            None if !is_repeat && self.layout.posteriors.iter().any(overlaps) => {
-                Err(format!("`{spelling}` overlaps the posteriors, which may be edited"))
-            }
-            None => Ok(Location::Request(path)),
+            None if is_repeat => Ok(Location::Request(path)),
+            None => self.check_is_free(spelling, &path).map(|()| Location::Request(path)),
         }
     }
+
+    /// No path may lead through, to or into the posteriors or the candidates.
+    fn check_is_free(&self, written: &str, path: &[Step]) -> Result<(), String> {
+        let Layout { posteriors, columns, candidates, has_tensors, .. } = &self.layout;
+        let is_in_inputs = *has_tensors && path[0].key == INPUTS;
+        if is_in_inputs || posteriors.iter().chain(columns).any(|other| overlap(other, path)) {
+            Err(format!("`{written}` overlaps the posteriors, which may be edited"))
+        } else if columns.iter().any(|other| are_rivals(other, path)) {
+            Err(format!("`{written}` shares a oneof with a column"))
+        } else if candidates.iter().any(|other| overlap(other, path)) {
+            Err(format!("`{written}` overlaps the candidates"))
+        } else {
+            Ok(())
+        }
+    }
+
+    fn tensor(&self, name: &str) -> Result<Vec<Step>, String> {
+        let path = vec![Step::plain(INPUTS), Step::plain(name.trim())];
+        match self.layout.columns.iter().chain(&self.layout.candidates).any(|other| *other == path)
+        {
+            true => Err(format!("the tensor `{name}` is a column or the candidates already")),
+            false => Ok(path),
+        }
+    }
+
+    /// Gives whether all are valid.
+    fn columns(&mut self, section: &mut Section<'_>) -> bool {
+        for (key, written) in &section.keys.columns {
+            let path = match self.layout.has_tensors {
+                true => self.tensor(written),
+                false => self.column(written),
+            };
+            self.layout
+                .columns
+                .extend(path.map_err(|message| section.error(&["columns", key], message)));
+        }
+        self.layout.columns.len() == section.keys.columns.len()
+    }
+
+    fn column(&self, written: &str) -> Result<Vec<Step>, String> {
+        let path = self.in_request(written)?;
+        let holds_numbers = |field: &&FieldDescriptor| {
+            field.is_list()
+                && field.kind().as_message().is_none()
+                && Leaf::of_element(field).is_some_and(|it| it.is_number())
+        };
+        match path[path.len() - 1].field.as_ref().filter(|field| !holds_numbers(field)) {
+            Some(field) => Err(format!("`{}` must be repeated numbers", field.full_name())),
+            None => Ok(path),
+        }
+    }
+
+    /// The path of a field that may be edited.
+    fn in_request(&self, written: &str) -> Result<Vec<Step>, String> {
+        let place = written.split_once(':').map(|(place, _)| place);
+        if is_pattern(written)
+            || written.starts_with("$.")
+            || matches!(place, Some("header" | "path" | "query" | "tensor"))
+        {
+            return Err(format!(
+                "`{written}` must be a dotted path in the body, or in each item of `each`"
+            ));
+        }
+        let path = steps(written, self.request.as_ref())?;
+        self.check_is_free(written, &path).map(|()| path)
+    }
+
+    fn defaults(&mut self, section: &mut Section<'_>) -> Vec<(String, usize)> {
+        let mut fields = Vec::new();
+        for (table, values) in section.default_tables() {
+            for written in values.keys() {
+                match self.default(written) {
+                    Ok(_) if fields.iter().any(|(known, _)| known == written) => {}
+                    Ok(index) => fields.push((written.clone(), index)),
+                    Err(message) => section.misfit(&[&table[..], &[written]].concat(), message),
+                }
+            }
+        }
+        fields
+    }
+
+    /// Gives its index in the layout.
+    fn default(&mut self, written: &str) -> Result<usize, String> {
+        let path = self.in_request(written)?;
+        let Layout { defaults, variant, posteriors, .. } = &mut self.layout;
+        let is_variant =
+            |location: &Location| matches!(location, Location::Request(it) if overlap(it, &path));
+        if let Some(index) = defaults.iter().position(|known| *known == path) {
+            Ok(index)
+        } else if variant.locations.iter().any(is_variant) {
+            Err("would change the variant, and so the rule; `default_variant` names an absent one"
+                .into())
+        } else if defaults
+            .iter()
+            .chain(&*posteriors)
+            .any(|other| overlap(other, &path) || are_rivals(other, &path))
+        {
+            Err("overlaps another field that may be written, or shares a oneof with it".into())
+        } else if defaults.len() == MAX_DEFAULTS {
+            Err(format!("is past the {MAX_DEFAULTS} fields that a route may have defaults for"))
+        } else {
+            defaults.push(path);
+            Ok(defaults.len() - 1)
+        }
+    }
+}
+
+fn check_holds_candidates(field: &FieldDescriptor) -> Result<(), String> {
+    match is_list_of_messages(field) || field.is_list() && Scalar::of(&field.kind()).is_some() {
+        true => Ok(()),
+        false => Err(format!("`{}` must be repeated names or messages", field.full_name())),
+    }
+}
+
+/// Whether the field of this name is an array or a map, and not a name.
+fn is_array(name: &str) -> bool {
+    matches!(name, "posteriors" | "candidates")
 }

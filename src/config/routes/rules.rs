@@ -4,13 +4,15 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use prost_reflect::{FieldDescriptor, Kind};
+use strum::VariantArray;
 
+use super::defaults::Tables;
 use super::fields::leaves;
 use super::section::{Section, advice};
 use crate::codec::protobuf::Scalar;
-use crate::codec::{Layout, Shape};
+use crate::codec::{Form, Layout, Shape};
 use crate::config::file::{Mode, VariantPolicy};
-use crate::policy::{Actions, Name, Policy, Required, Rule, Rules, Treatment};
+use crate::policy::{Actions, Anomaly, Name, Policy, Required, Rule, Rules, Treatment};
 
 /// What `suggest` writes where traffic cannot tell.
 const PLACEHOLDER: &str = "REPLACE_ME";
@@ -19,18 +21,23 @@ const PLACEHOLDER: &str = "REPLACE_ME";
 pub(super) fn rules(
     section: &mut Section<'_>,
     layout: &Layout,
-    shape: &Shape,
+    form: &Form,
+    defaults: &Tables<'_>,
     mode: Mode,
 ) -> Rules {
     let keys = section.keys;
+    // A route that judges no posteriors has no anomalies, whatever it inherits.
+    let judges = !matches!(form.shape, Shape::None);
+    let ignore =
+        |own: &[Anomaly]| if judges { own } else { Anomaly::VARIANTS }.iter().copied().collect();
     let mut listed = HashSet::new();
-    check_actions(section, &["actions"], &keys.actions, shape, &mut listed);
+    check_actions(section, &["actions"], &keys.actions, form, &mut listed);
     // A route may require what it inherits as optional, and its schema need not know that.
     let mut optional = keys.optional_actions.clone();
     if section.inherits(&["optional_actions"]) {
-        optional.retain(|name| !listed.contains(&name.to_string()) && fits(shape, name).is_ok());
+        optional.retain(|name| !listed.contains(&name.to_string()) && fits(form, name).is_ok());
     }
-    check_actions(section, &["optional_actions"], &optional, shape, &mut listed);
+    check_actions(section, &["optional_actions"], &optional, form, &mut listed);
 
     let mut actions = Actions::default();
     let usual = Arc::new(Required::new(&keys.actions, &optional, &mut actions));
@@ -47,8 +54,8 @@ pub(super) fn rules(
             section.first_error(&["variants", pattern, "treatment"], advice);
         }
         let path = ["variants", pattern, "actions"];
-        let own = rule.actions.as_ref().filter(|own| {
-            let misfit = own.iter().find_map(|name| fits(shape, name).err());
+        let own = rule.actions.as_ref().filter(|_| judges).filter(|own| {
+            let misfit = own.iter().find_map(|name| fits(form, name).err());
             let misfit = misfit.filter(|_| section.inherits(&path));
             misfit
                 .inspect(|why| {
@@ -59,7 +66,7 @@ pub(super) fn rules(
         let required = own.map_or_else(
             || usual.clone(),
             |own| {
-                check_actions(section, &path, own, shape, &mut HashSet::new());
+                check_actions(section, &path, own, form, &mut HashSet::new());
                 Arc::new(Required::new(own, &optional, &mut actions))
             },
         );
@@ -68,8 +75,9 @@ pub(super) fn rules(
             policy,
             treatment: rule.treatment,
             required,
-            ignore: rule.ignore.iter().copied().collect(),
-            detects_reset: rule.detect_reset,
+            defaults: defaults.of_rule(&["variants", pattern]),
+            ignore: ignore(&rule.ignore),
+            detects_reset: rule.detect_reset && judges,
             only_observes: only_observes(section, &["variants", pattern, "mode"], rule.mode, mode),
         });
     }
@@ -79,7 +87,8 @@ pub(super) fn rules(
         policy: Policy::Unknown,
         treatment: keys.unknown_variant.treatment,
         required: usual,
-        ignore: keys.unknown_variant.ignore.iter().copied().collect(),
+        defaults: defaults.of_rule(&["unknown_variant"]),
+        ignore: ignore(&keys.unknown_variant.ignore),
         detects_reset: false,
         only_observes: only_observes(section, &["unknown_variant", "mode"], own_mode, mode),
     };
@@ -100,17 +109,18 @@ fn check_actions(
     section: &mut Section<'_>,
     path: &[&str],
     actions: &[Name],
-    shape: &Shape,
+    form: &Form,
     listed: &mut HashSet<String>,
 ) {
     for action in actions {
         let name = action.to_string();
-        let is_first = listed.insert(shape.names.name(&name).to_owned());
+        let is_first =
+            listed.insert(form.naming.names.name(&name).map_or(name.clone(), Into::into));
         if !Name::is_fit_for_action(&name) {
             let advice = "cannot go into the sordino-missing header: a name has no comma, \
                           control character or space at its ends";
             section.error(path, format!("{name:?} {advice}"));
-        } else if let Err(message) = fits(shape, action) {
+        } else if let Err(message) = fits(form, action) {
             section.error(path, message);
         } else if !is_first {
             section.error(path, format!("`{name}` is listed twice"));
@@ -122,8 +132,12 @@ fn check_actions(
 }
 
 /// Whether the schema, if there is one, has such an action.
-pub(super) fn fits(shape: &Shape, action: &Name) -> Result<(), String> {
-    shape.action.field.as_ref().map_or(Ok(()), |field| is_value_of(field, &action.to_string()))
+pub(super) fn fits(form: &Form, action: &Name) -> Result<(), String> {
+    form.naming
+        .action
+        .field
+        .as_ref()
+        .map_or(Ok(()), |field| is_value_of(field, &action.to_string()))
 }
 
 fn is_value_of(field: &FieldDescriptor, name: &str) -> Result<(), String> {

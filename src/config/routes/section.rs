@@ -1,8 +1,9 @@
 //! One route's part of the file: what it inherits, and where its problems are reported.
 
+use indexmap::IndexMap;
 use serde_json::Value;
 
-use crate::config::file::Decision;
+use crate::config::file::{Decision, Shape};
 use crate::config::problem::{Problems, closest};
 
 const NOT_INHERITED: [&str; 3] = ["paths", "each", "protobuf"];
@@ -115,6 +116,27 @@ impl<'s> Section<'s> {
         if self.inherits(path) { self.warn(path, message) } else { self.error(path, message) }
     }
 
+    /// A route that does not, only sets defaults.
+    pub(super) fn judges_posteriors(&self) -> bool {
+        let Decision { actions, fields, shape, .. } = self.keys;
+        !actions.is_empty() || fields.candidates.is_some() || *shape == Shape::Inline
+    }
+
+    /// The route's `defaults`, and then those of the rules that have their own, each with its key.
+    pub(super) fn default_tables(
+        &self,
+    ) -> impl Iterator<Item = (Vec<&'s str>, &'s IndexMap<String, Value>)> + use<'s> {
+        let keys = self.keys;
+        let of_rules = keys
+            .variants
+            .iter()
+            .map(|(name, rule)| (vec!["variants", name, "defaults"], &rule.defaults));
+        let of_rules =
+            of_rules.chain([(vec!["unknown_variant", "defaults"], &keys.unknown_variant.defaults)]);
+        let of_rules = of_rules.filter_map(|(path, table)| Some((path, table.as_ref()?)));
+        [(vec!["defaults"], &keys.defaults)].into_iter().chain(of_rules)
+    }
+
     pub(super) fn check_name_and_required_keys(&mut self) {
         let is_plain = |c: char| c.is_ascii_alphanumeric() || "_-.".contains(c);
         if self
@@ -124,15 +146,26 @@ impl<'s> Section<'s> {
             let advice = "a route's name is a label: up to 64 letters, digits, `_`, `-` and `.`";
             self.problems.add(&self.own_path(), advice);
         }
-        let Decision { paths, protobuf, actions, variants, .. } = self.keys;
+        let Decision { paths, protobuf, variants, .. } = self.keys;
+        let (judges, has_defaults) =
+            (self.judges_posteriors(), self.default_tables().any(|(_, it)| !it.is_empty()));
         for (key, is_lacking, meaning) in [
             (
                 "paths",
                 paths.is_empty() && protobuf.is_none(),
                 "A POST to one of these is a decision request.",
             ),
-            ("actions", actions.is_empty(), "Every action that complete posteriors have."),
-            ("variants", variants.is_empty(), "Rules by exact name or `prefix*`."),
+            (
+                "actions",
+                !judges && !has_defaults,
+                "Every action that complete posteriors have. If requests bring their own, set \
+                 `fields.candidates` or `shape: inline`.",
+            ),
+            (
+                "variants",
+                variants.is_empty() && (judges || !has_defaults),
+                "Rules by exact name or `prefix*`.",
+            ),
         ] {
             if is_lacking && !self.is_wrong(&["protobuf"]) {
                 self.first_error(&[key], format!("is required. {meaning}"));

@@ -7,7 +7,9 @@ use parking_lot::RwLock;
 use strum::{EnumCount, IntoStaticStr, VariantArray};
 
 use super::Count;
+use super::labels::OTHER;
 use crate::policy::Uninspected;
+use crate::route::Judge;
 use crate::telemetry::summary::{Origin, Outcome, TreatmentLabel};
 
 /// A request that failed through its caller. These are counted and never logged.
@@ -47,7 +49,28 @@ pub struct RouteCounters {
     pub name: Option<Arc<str>>,
     pub uninspected: [Count; Uninspected::COUNT],
     pub responses: Responses,
+    /// By the dotted path of the field.
+    defaults: RwLock<BTreeMap<Arc<str>, Count>>,
 }
+
+impl RouteCounters {
+    /// Has the field's series exist, and adds to it. Past [`MAX_FIELDS`], it is `_other`.
+    pub(in crate::telemetry) fn count_default(&self, field: &Arc<str>, times: u64) {
+        if let Some(count) = self.defaults.read().get(field) {
+            return count.add(times);
+        }
+        let mut defaults = self.defaults.write();
+        let field = if defaults.len() < MAX_FIELDS { field.clone() } else { OTHER.into() };
+        defaults.entry(field).or_default().add(times);
+    }
+
+    pub(in crate::telemetry) fn defaults(&self) -> Vec<(Arc<str>, u64)> {
+        self.defaults.read().iter().map(|(field, count)| (field.clone(), count.get())).collect()
+    }
+}
+
+/// The fields with defaults that one route has had, over all reloads.
+const MAX_FIELDS: usize = 256;
 
 /// The names of routes over all reloads. Further ones are counted with no label.
 const MAX_ROUTES: usize = 256;
@@ -78,6 +101,14 @@ impl Counters {
         }
         let new = || RouteCounters { name: Some(name.clone()), ..Default::default() }.into();
         named.entry(name.clone()).or_insert_with(new).clone()
+    }
+
+    /// Has the series of the config's defaults start at 0.
+    pub(in crate::telemetry) fn expect(&self, judge: &Judge) {
+        for route in judge.routes.iter().filter(|route| !route.defaults.is_empty()) {
+            let counters = route.name.as_ref().map_or(self.unnamed.clone(), |it| self.of_route(it));
+            route.defaults.iter().for_each(|field| counters.count_default(field, 0));
+        }
     }
 
     /// The unnamed ones first.

@@ -15,6 +15,9 @@ pub struct Edits {
     /// Items whose edit stood.
     pub(in crate::telemetry) filled: Count,
     pub(in crate::telemetry) stripped: Count,
+    /// Those whose only edit was a default, and those that were only observed to need one.
+    pub(in crate::telemetry) defaulted: Count,
+    pub(in crate::telemetry) would_default: Count,
     /// Items that trip the guard after all, because their edit was withheld or taken back.
     pub(in crate::telemetry) left_noisy: Count,
     /// Originals that were sent after a refused edit.
@@ -45,6 +48,8 @@ impl Edits {
             safeguard: Safeguard::default(),
             filled: Count::default(),
             stripped: Count::default(),
+            defaulted: Count::default(),
+            would_default: Count::default(),
             left_noisy: Count::default(),
             resent_accepted: Count::default(),
             resent_refused: Count::default(),

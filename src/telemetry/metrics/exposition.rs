@@ -182,6 +182,13 @@ impl Telemetry {
                 }
             }
         }
+        let family = scrape.family("defaults", "Absent fields that were given their default.");
+        for route in &routes {
+            family.of_route(&route.name);
+            for (field, count) in route.defaults() {
+                family.count([("field", field.to_string().into())], count);
+            }
+        }
         let family = scrape.family("responses", "Responses, by who wrote them.");
         for route in &routes {
             family.of_route(&route.name);

@@ -11,7 +11,7 @@ use parking_lot::RwLock;
 use super::Count;
 use super::labels::{NONE, OTHER, fits_a_label};
 use crate::config::settings;
-use crate::policy::{Policy, Verdict};
+use crate::policy::{OTHER_ACTION, Policy, Verdict};
 
 /// Past `metrics.max_series`, this many more series keep the variant and lose only the segment.
 const SERIES_WITHOUT_SEGMENT: usize = 1024;
@@ -89,45 +89,61 @@ impl MissingCounts {
         budget: &MissingBudget,
         other: impl Fn() -> Arc<Self>,
     ) {
-        if verdict.missing.is_empty() {
-            return;
+        let mut listed = &*verdict.missing;
+        if verdict.missing_unlisted > 0 {
+            listed = listed.strip_suffix(OTHER_ACTION).unwrap_or(listed).trim_end_matches(',');
+            self.count_each(OTHER_ACTION, verdict.missing_unlisted as u64, verdict, budget, &other);
         }
+        if !listed.is_empty() {
+            self.count_each(listed, 1, verdict, budget, &other);
+        }
+    }
+
+    /// Adds `times` to each of `actions`, which are joined by commas.
+    fn count_each(
+        &self,
+        actions: &str,
+        times: u64,
+        verdict: &Verdict<'_>,
+        budget: &MissingBudget,
+        other: impl Fn() -> Arc<Self>,
+    ) {
         let segment = verdict.segment.as_deref().filter(|name| !name.is_empty()).unwrap_or(NONE);
         let expected = verdict.anomalies.is_empty();
-        let mut key = Key { segment, actions: &verdict.missing, expected };
-        if self.add_to_existing(key) {
+        let mut key = Key { segment, actions, expected };
+        if self.add_to_existing(key, times) {
             return;
         }
         if segment != NONE && !budget.admits_segment(segment) {
             key.segment = OTHER;
-            if self.add_to_existing(key) {
+            if self.add_to_existing(key, times) {
                 return;
             }
         }
-        if budget.admits_series(verdict.rule.policy, verdict.missing_actions().count()) {
-            return self.add(key);
+        if budget.admits_series(verdict.rule.policy, actions.split(',').count()) {
+            return self.add(key, times);
         }
         // Past the cap the segment is lost, and then the variant, but the count of each action stays exact.
-        for action in verdict.missing_actions() {
+        for action in actions.split(',') {
             let key = Key { segment: OTHER, actions: action, expected };
-            if self.add_to_existing(key) {
+            if self.add_to_existing(key, times) {
                 continue;
             }
             if take(&budget.series_without_segment, 1) {
-                self.add(key);
-            } else if !other().add_to_existing(key) {
-                other().add(key);
+                self.add(key, times);
+            } else if !other().add_to_existing(key, times) {
+                other().add(key, times);
             }
         }
     }
 
-    fn add_to_existing(&self, key: Key<&str>) -> bool {
-        self.0.read().get(&key).map(Count::increment).is_some()
+    fn add_to_existing(&self, key: Key<&str>, times: u64) -> bool {
+        self.0.read().get(&key).map(|count| count.add(times)).is_some()
     }
 
-    fn add(&self, Key { segment, actions, expected }: Key<&str>) {
+    fn add(&self, Key { segment, actions, expected }: Key<&str>, times: u64) {
         let key = Key { segment: segment.into(), actions: actions.into(), expected };
-        self.0.write().entry(key).or_default().increment();
+        self.0.write().entry(key).or_default().add(times);
     }
 
     /// By segment, action and `expected`.

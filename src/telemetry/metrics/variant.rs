@@ -64,6 +64,12 @@ impl VariantCounts {
         by_state[verdict.state as usize][verdict.treatment as usize]
             [usize::from(verdict.application == Application::Observed)]
         .increment();
+        if verdict.application == Application::Observed
+            && verdict.edits()
+            && !verdict.treatment.edits()
+        {
+            self.edits.would_default.increment();
+        }
     }
 
     /// Every combination that has occurred.
@@ -101,9 +107,10 @@ impl VariantCounts {
         effects[0].add(Effects {
             warnings_avoided: filled,
             warnings_remaining: stripped + left_noisy,
-            bodies_edited: filled + stripped,
+            bodies_edited: filled + stripped + self.edits.defaulted.get(),
             ..Effects::default()
         });
+        effects[1].bodies_edited += self.edits.would_default.get();
         effects
     }
 

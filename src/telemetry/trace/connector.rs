@@ -1,6 +1,5 @@
 //! Connects to the collector, with the certificates as their files are now.
 
-use std::sync::LazyLock;
 use std::task::{Context, Poll};
 
 use futures_util::FutureExt;
@@ -8,7 +7,6 @@ use futures_util::future::BoxFuture;
 use http::Uri;
 use hyper_rustls::{HttpsConnectorBuilder, MaybeHttpsStream};
 use hyper_util::rt::TokioIo;
-use rustls::RootCertStore;
 use tokio::net::TcpStream;
 use tower::{BoxError, Service, ServiceExt};
 
@@ -17,31 +15,26 @@ use crate::config::file::OtlpProtocol;
 use crate::config::{Exporter, TlsFiles};
 use crate::telemetry::text::with_causes;
 
-static SYSTEM_ROOTS: LazyLock<RootCertStore> = LazyLock::new(|| {
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-    roots
-});
-
 type Stream = MaybeHttpsStream<TokioIo<TcpStream>>;
 
 #[derive(Debug, Clone)]
 pub(super) struct Connector {
-    tls: Option<TlsFiles>,
+    tls: TlsFiles,
     protocol: OtlpProtocol,
     feedback: Feedback,
 }
 
 impl Connector {
     pub(super) fn new(settings: &Exporter, feedback: Feedback) -> Self {
-        Self { tls: settings.tls.clone(), protocol: settings.protocol, feedback }
+        Self {
+            tls: settings.tls.clone().unwrap_or_default(),
+            protocol: settings.protocol,
+            feedback,
+        }
     }
 
     async fn connect(&self, url: Uri) -> Result<Stream, BoxError> {
-        let tls = match &self.tls {
-            Some(files) => files.client(SYSTEM_ROOTS.clone())?,
-            None => TlsFiles::default().client(RootCertStore::empty())?,
-        };
+        let tls = self.tls.client_for(&url)?;
         let builder = HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http();
         let connector = match self.protocol {
             OtlpProtocol::Grpc => builder.enable_http2().build(),

@@ -1,18 +1,13 @@
 //! Gets `status.json` documents from URLs, files, stdin and pods.
 
-use std::fs::File;
-use std::io;
 use std::time::Duration;
 
-use http_body_util::{BodyExt, Empty, Limited};
-use hyper_util::client::legacy::Client;
-use hyper_util::rt::TokioExecutor;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use crate::config::text;
 use crate::incidents::Problem;
-use crate::telemetry::with_causes;
+use crate::tools::fetch::Fetch;
 use crate::tools::kubectl::{self, Kubectl, Pod};
 
 /// Of one source, which may hold the documents of a whole fleet.
@@ -71,15 +66,7 @@ pub struct Reading {
 
 /// `source` is a URL, a path or `-`.
 pub async fn of_source(source: &str, timeout: Duration) -> Reading {
-    let read = |read: io::Result<_>| read.map_err(|error| error.to_string());
-    let bytes = match source {
-        "-" => read(text::read_from(io::stdin(), MAX_MIB)),
-        url if url.contains("://") => {
-            let fetched = tokio::time::timeout(timeout, fetch(url)).await;
-            fetched.unwrap_or_else(|_| Err(kubectl::no_answer(timeout)))
-        }
-        path => read(File::open(path).and_then(|file| text::read_from(file, MAX_MIB))),
-    };
+    let bytes = Fetch { usual_name: "status.json", max_mib: MAX_MIB, timeout }.read(source).await;
     Reading { name: source.into(), documents: bytes.and_then(|bytes| parse(&bytes)) }
 }
 
@@ -96,29 +83,6 @@ pub async fn of_pod(kubectl: &Kubectl, pod: Pod, timeout: Duration) -> Reading {
         Ok(documents)
     };
     Reading { documents: documents.await, name: pod.name }
-}
-
-async fn fetch(url: &str) -> Result<Vec<u8>, String> {
-    let mut url: http::Uri = url.parse().map_err(|_| "it is not a URL")?;
-    if url.path().ends_with('/') {
-        let path = format!("{}status.json", url.path());
-        url = http::uri::Builder::from(url)
-            .path_and_query(path)
-            .build()
-            .map_err(|it| it.to_string())?;
-    }
-    let client = Client::builder(TokioExecutor::new()).build_http::<Empty<bytes::Bytes>>();
-    let response = client.get(url).await.map_err(|error| with_causes(&error))?;
-    let (head, body) = response.into_parts();
-    let body = Limited::new(body, (MAX_MIB << 20) as usize).collect().await;
-    let body = body.map_err(|error| error.to_string())?.to_bytes();
-    match head.status.is_success() {
-        true => Ok(body.into()),
-        false => {
-            let said: String = String::from_utf8_lossy(&body).chars().take(200).collect();
-            Err(format!("it answered {}: {}", head.status, said.trim()))
-        }
-    }
 }
 
 /// Documents may follow one another, or be the items of an array.

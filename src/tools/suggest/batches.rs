@@ -3,8 +3,8 @@
 use indexmap::IndexMap;
 use jiter::JsonValue;
 
-use super::keys::{is_parameter, members};
-use super::survey::{last_key, walk};
+use super::keys::{is_parameter, last_key, member, members};
+use super::survey::walk;
 use crate::codec::fold;
 
 const MAX_ARRAYS: usize = 32;
@@ -79,7 +79,6 @@ impl Arrays {
 /// The items at `each`, which is a dotted path or `.`.
 pub(super) fn items<'v, 'j>(body: &'v JsonValue<'j>, each: &str) -> Option<&'v [JsonValue<'j>]> {
     let mut keys = each.split('.').filter(|key| !key.is_empty());
-    let member = |value, key| members(value).iter().rfind(|(name, _)| name == key).map(|it| &it.1);
     match keys.try_fold(body, member)? {
         JsonValue::Array(items) => Some(items),
         _ => None,

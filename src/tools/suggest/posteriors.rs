@@ -1,13 +1,19 @@
 //! Finds the posteriors among the surveyed fields, with their shape and their actions.
 
+use std::cmp::Reverse;
+
+use indexmap::IndexMap;
+use jiter::JsonValue;
 use prost_reflect::MessageDescriptor;
 use serde_json::{Value, json};
 
 use super::Hints;
-use super::keys::{ACTION_KEY_HINTS, is_parameter};
+use super::keys::{ACTION_KEY_HINTS, is_given, is_parameter, last_key, member};
+use super::offers::{Offer, Offers};
 use super::routes::Route;
 use super::schema::Declared;
-use super::survey::{Counts, Entries, Field, Names, Survey, last_key};
+use super::shapes::{self, Shape};
+use super::survey::{Counts, Entries, Field, Names, Survey};
 use crate::codec::fold;
 use crate::policy::{MAX_ACTIONS, Name};
 use crate::tools::traffic::Error;
@@ -16,7 +22,8 @@ const NAME_HINTS: [&str; 6] = ["prior", "belief", "arm", "bandit", "state", "sta
 const LEAST_SCORE: u32 = 70;
 
 pub(super) struct Posteriors<'s> {
-    /// The folded path.
+    pub(super) shape: Shape,
+    /// The folded path; with columns, of the first.
     pub(super) path: String,
     pub(super) field: Option<&'s Field>,
     /// The path as the schema spells it, if there is one.
@@ -32,6 +39,13 @@ pub(super) struct Posteriors<'s> {
     pub(super) optional: Vec<(Name, u64)>,
     pub(super) left_out: Vec<(Name, u64)>,
     pub(super) prior: Value,
+    pub(super) offer: Option<Offer>,
+    /// The actions change from one request to the next, and no field says which a request needs.
+    pub(super) is_unsteady: bool,
+    /// The service's description has settled these.
+    pub(super) are_actions_described: bool,
+    pub(super) is_prior_described: bool,
+    has_schema: bool,
 }
 
 fn entries(field: &Field) -> &Entries {
@@ -78,6 +92,20 @@ fn action_key(field: &Field) -> Option<(&str, &Names)> {
     keys.max_by_key(merit).map(|(key, names)| (key.as_str(), names))
 }
 
+/// The key that names an inline item. Its values may differ in every request.
+fn item_key(survey: &Survey, field: &Field) -> Option<String> {
+    let hint = |key: &str| ACTION_KEY_HINTS.iter().position(|word| fold(key).contains(word));
+    let state = shapes::state_keys(survey, field);
+    let keys = field
+        .list_keys
+        .iter()
+        .filter(|(key, it)| it.counts.total > 0 && !state.contains(&key.as_str()));
+    let best = keys.min_by_key(|(key, names)| {
+        (hint(key).is_none(), Reverse(names.counts.seen.len()), hint(key))
+    });
+    best.map(|(key, _)| key.clone())
+}
+
 impl<'s> Posteriors<'s> {
     pub(super) fn find(
         survey: &'s Survey,
@@ -96,6 +124,12 @@ impl<'s> Posteriors<'s> {
         });
         let field = path.as_ref().and_then(|path| survey.fields.get(path));
         let mut this = Self {
+            shape: Shape::Entries,
+            offer: None,
+            is_unsteady: false,
+            are_actions_described: false,
+            is_prior_described: false,
+            has_schema: survey.has_schema,
             path: path.unwrap_or_else(|| "posteriors".into()),
             field: field.filter(|field| field.spellings.total > 0),
             bodies: field.map_or(0, |field| entries(field).bodies),
@@ -110,7 +144,24 @@ impl<'s> Posteriors<'s> {
                 .filter(|form| !form.is_null())
                 .unwrap_or(json!({"alpha": 1, "beta": 1})),
         };
+        let is_wanted =
+            |path: &str| hints.posteriors_field.as_deref().is_none_or(|it| fold(it) == path);
+        // A field that is named for them, and has entries, is the posteriors whatever else there is.
+        let has_entries = this.bodies > 0 && last_key(&this.path).contains("posterior");
+        let inline = shapes::inline(survey)
+            .filter(|path| is_wanted(path) && (!has_entries || *path == this.path));
+        let is_outside = |path: &String| {
+            !fold(path).starts_with(&format!("{}.", this.path))
+                || fold(path).matches('.').count() == this.path.matches('.').count() + 1
+        };
+        let columns = shapes::columns(survey).filter(|columns| {
+            hints.posteriors_field.is_none()
+                && columns.values().all(is_outside)
+                && (!has_entries || fold(&columns[0]).starts_with(&this.path))
+        });
         match (declared, field.map(|field| (field, action_key(field)))) {
+            _ if inline.is_some() => this.read_inline(survey, inline.unwrap_or_default()),
+            _ if columns.is_some() => this.read_columns(survey, columns.unwrap_or_default()),
             (Some(declared), _) => this.read_schema(declared),
             (None, Some((field, Some((key, names))))) if field.list.bodies > field.map.bodies => {
                 this.read_list(field, key, names);
@@ -118,10 +169,106 @@ impl<'s> Posteriors<'s> {
             (None, Some((field, _))) => this.sort_actions(&field.map_keys, false),
             (None, None) => {}
         }
+        if this.bodies == 0 && this.shape == Shape::Entries {
+            this.guess_candidates(survey, hints);
+        }
         if !hints.actions.is_empty() {
             this.take_actions(&hints.actions);
         }
         this
+    }
+
+    /// No request has posteriors, so only a name tells that an array is of candidates.
+    fn guess_candidates(&mut self, survey: &'s Survey, hints: &Hints) {
+        let Some((path, field)) = shapes::likely_candidates(survey) else { return };
+        let has_a_place =
+            self.field.is_some() || self.declared.is_some() || hints.posteriors_field.is_some();
+        if field.list.bodies > 0 && (path == self.path || !has_a_place) {
+            return self.read_inline(survey, path);
+        }
+        let (key, evidence) = (item_key(survey, field), "ASSUMED from its name".into());
+        self.offer = Some(Offer { path: field.spelling().into(), key, evidence });
+    }
+
+    /// Takes in how the posteriors fit the other arrays of their requests.
+    pub(super) fn settle(&mut self, survey: &'s Survey, offers: &Offers<'_>) {
+        self.offer = offers.best(self).or(self.offer.take());
+        self.is_unsteady = !offers.are_steady() && !self.has_own_actions();
+        // A list whose items change is the candidates themselves, and no fill may add to those.
+        if self.is_unsteady && self.shape == Shape::Entries && self.action_key.is_some() {
+            self.read_inline(survey, &self.path.clone());
+            self.is_unsteady = false;
+        }
+    }
+
+    pub(super) fn has_own_actions(&self) -> bool {
+        self.offer.is_some() || self.shape == Shape::Inline
+    }
+
+    /// Whether the value at their path has any.
+    pub(super) fn are_in(&self, value: &JsonValue<'_>) -> bool {
+        let has_state = |item| {
+            let mut keys = self.prior.as_object().into_iter().flat_map(|prior| prior.keys());
+            keys.any(|key| member(item, key).is_some_and(|it| is_given(it, self.has_schema)))
+        };
+        match (&self.shape, value) {
+            (Shape::Inline, JsonValue::Array(items)) => items.iter().any(has_state),
+            _ => is_given(value, false),
+        }
+    }
+
+    /// Puts them where the service's description has them.
+    pub(super) fn declare(&mut self, path: &str, shape: Shape, action_key: Option<String>) {
+        self.field = self.field.filter(|_| self.path == fold(path));
+        (self.path, self.declared, self.shape, self.action_key) =
+            (fold(path), Some(path.into()), shape, action_key);
+    }
+
+    pub(super) fn describe_actions(&mut self, actions: Vec<Name>) {
+        self.take_actions(&actions.iter().map(Name::to_string).collect::<Vec<_>>());
+        self.required.iter_mut().zip(actions).for_each(|(required, name)| required.0 = name);
+        self.are_actions_described = true;
+    }
+
+    fn read_inline(&mut self, survey: &'s Survey, path: &str) {
+        let field = &survey.fields[path];
+        let (keys, action_key) = (shapes::state_keys(survey, field), item_key(survey, field));
+        let forms = field
+            .list
+            .forms
+            .ranked()
+            .into_iter()
+            .filter_map(|(form, _)| form.parse::<Value>().ok());
+        let state = |form: Value| {
+            keys.iter()
+                .map(|&key| Some((key, form.get(key).filter(|it| !it.is_null())?.clone())))
+                .collect()
+        };
+        let prior: Option<Value> = forms.filter(|_| !keys.is_empty()).find_map(state);
+        self.prior = prior.unwrap_or_else(|| shapes::neutral_prior(keys.iter().copied()));
+        self.bodies = if keys.is_empty() { 0 } else { field.list.bodies };
+        self.declared = self.has_schema.then(|| field.spelling().into());
+        (self.shape, self.path, self.field, self.action_key) =
+            (Shape::Inline, path.into(), Some(field), action_key);
+        (self.required, self.optional, self.left_out, self.default_action) = Default::default();
+    }
+
+    /// Columns have no names for their actions, so these are only labels.
+    fn read_columns(&mut self, survey: &'s Survey, columns: IndexMap<String, String>) {
+        self.path = fold(&columns[0]);
+        let lengths = &survey.fields[&self.path].columns;
+        let usual = lengths
+            .ranked()
+            .first()
+            .and_then(|&(length, count)| Some((length.parse().ok()?, count)));
+        let (length, count) =
+            usual.filter(|&(length, _)| length <= MAX_ACTIONS).unwrap_or_default();
+        self.required =
+            (1..=length).map(|number| (Name::Text(format!("action_{number}")), count)).collect();
+        self.prior = shapes::neutral_prior(columns.keys().map(String::as_str));
+        (self.bodies, self.field) = (lengths.total, None);
+        self.declared = self.has_schema.then(|| columns[0].clone());
+        self.shape = Shape::Columns(columns);
     }
 
     pub(super) fn entries(&self) -> Option<&'s Entries> {

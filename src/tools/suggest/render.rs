@@ -1,12 +1,15 @@
 //! Writes the suggestion, with the evidence beside each choice.
 
 use super::Hints;
+use super::described::{Described, EVIDENCE};
+use super::keys::last_key;
 use super::posteriors::Posteriors;
 use super::routes::Route;
 use super::schema::Schema;
-use super::survey::{Field, Survey, last_key, overlap};
+use super::shapes::Shape;
+use super::survey::{Field, Survey, overlap};
 use super::variants::Variants;
-use super::yaml::{Yaml, flow, name, one_or_list, scalar};
+use super::yaml::{Yaml, one_or_list, scalar};
 use crate::config::Target;
 use crate::tools::traffic::grouped;
 
@@ -16,7 +19,7 @@ pub(super) const SHOWN: usize = 10;
 const PREAMBLE: &str = "\
 # Traffic cannot tell everything. A learned variant whose callers always lose their state looks
 # fixed, and a variant or an action that is not in the sample is not here. Check each variant
-# against the service, and settle each line marked ASSUMED. Then:
+# against the service{ASSUMPTIONS}. Then:
 #   sordino replay --config FILE --against URL --guard-metric NAME TRAFFIC
 ";
 
@@ -26,6 +29,7 @@ pub(super) struct Draft<'a> {
     pub(super) survey: &'a Survey,
     pub(super) posteriors: &'a Posteriors<'a>,
     pub(super) variants: Variants<'a>,
+    pub(super) described: Option<&'a Described<'a>>,
     pub(super) hints: &'a Hints,
 }
 
@@ -38,10 +42,29 @@ pub(super) fn document(
     hints: &Hints,
 ) -> String {
     let requests = grouped(drafts.iter().map(|draft| draft.route.requests).sum());
-    let text = format!("# Suggested by sordino from {requests} recorded requests.\n{PREAMBLE}");
-    let mut yaml = Yaml { text, base: 0 };
+    let config = config(drafts, feedback, left_out, schema, hints);
+    let task =
+        if config.contains("# ASSUMED") { ", and settle each line marked ASSUMED" } else { "" };
+    let preamble = PREAMBLE.replace("{ASSUMPTIONS}", task);
+    format!("# Suggested by sordino from {requests} recorded requests.\n{preamble}{config}")
+}
+
+fn config(
+    drafts: &[Draft<'_>],
+    feedback: &[Draft<'_>],
+    left_out: &[&Route],
+    schema: Option<&Schema>,
+    hints: &Hints,
+) -> String {
+    let mut yaml = Yaml::default();
+    // The service's own port is the one that its description came from, if that is in its own host.
+    let origin = hints.openapi.as_ref().and_then(|it| it.origin.as_ref()).filter(|origin| {
+        ["http://127.0.0.1:", "http://localhost:", "http://[::1]:"]
+            .iter()
+            .any(|it| origin.starts_with(it))
+    });
     if hints.helm {
-        let target = hints.upstream.as_ref().and_then(|url| url.parse::<Target>().ok());
+        let target = hints.upstream.as_ref().or(origin).and_then(|url| url.parse::<Target>().ok());
         let is_taken = target.is_some_and(|target| target.authority.port_u16() == Some(8080));
         yaml.line(0, "sordino:", "");
         yaml.line(1, "ports:", "");
@@ -52,9 +75,12 @@ pub(super) fn document(
     }
     yaml.line(0, "mode: observe", "changes no request; `enforce` does");
     yaml.line(0, "upstream:", "");
-    match &hints.upstream {
-        Some(url) => yaml.line(1, &format!("url: {}", scalar(url)), ""),
-        None => {
+    match (&hints.upstream, origin) {
+        (Some(url), _) => yaml.line(1, &format!("url: {}", scalar(url)), ""),
+        (None, Some(url)) => {
+            yaml.line(1, &format!("url: {}", scalar(url)), "where its description came from")
+        }
+        (None, None) => {
             yaml.line(1, "url: \"http://127.0.0.1:8000\"", "ASSUMED: where the service listens")
         }
     }
@@ -110,11 +136,21 @@ impl Draft<'_> {
         let paths: Vec<_> = paths.iter().map(|path| scalar(path)).collect();
         let requests = format!("{} requests", grouped(*requests));
         let (paths, note) = match paths.is_empty() {
-            true => ("/v1/decide".into(), "ASSUMED: bodies do not tell their path".into()),
-            false if has_others && self.posteriors.field.is_none() => (
-                paths.join(", "),
-                format!("ASSUMED to be decisions: {requests}, none with posteriors"),
-            ),
+            true => match self.described {
+                Some(described) => (scalar(described.operation.path), EVIDENCE.into()),
+                None => ("/v1/decide".into(), "ASSUMED: bodies do not tell their path".into()),
+            },
+            false
+                if has_others
+                    && self.posteriors.bodies == 0
+                    && self.posteriors.field.is_none()
+                    && !self.posteriors.is_prior_described =>
+            {
+                (
+                    paths.join(", "),
+                    format!("ASSUMED to be decisions: {requests}, none with posteriors"),
+                )
+            }
             false => (paths.join(", "), requests),
         };
         yaml.line(1, &format!("paths: [{paths}]"), &note);
@@ -134,13 +170,17 @@ impl Draft<'_> {
             yaml.line(1, &format!("each: {}", scalar(each)), &evidence);
         }
         self.fields(yaml);
-        self.actions(yaml);
+        self.form(yaml);
         self.checks(yaml);
         self.rules(yaml);
     }
 
     fn checks(&self, yaml: &mut Yaml) {
-        let Some(entries) = self.posteriors.entries() else { return };
+        let Some(entries) =
+            self.posteriors.entries().filter(|_| self.posteriors.shape == Shape::Entries)
+        else {
+            return;
+        };
         let proposals =
             entries.values.proposals(entries.entries, self.posteriors.action_key.as_ref());
         if proposals.is_empty() {
@@ -164,16 +204,32 @@ impl Draft<'_> {
         yaml.line(1, "fields:", "");
         let hints = self.hints;
         let posteriors = self.posteriors.declared.as_deref().or(hints.posteriors_field.as_deref());
-        // A schema is known to lack a field that no request has.
-        let usual = |path| self.route.method.is_none().then_some(path);
+        // A schema or a description is known to lack a field that it does not name.
+        let is_known = self.route.method.is_some() || self.described.is_some();
+        let usual = |path| (!is_known).then_some(path);
+        let (segment, request_id) = (
+            ["segmentid", "segment", "segmentname"],
+            ["requestid", "reqid", "correlationid", "id"],
+        );
+        let described = [&segment[..], &request_id].map(|words| self.described?.named(words));
+        let has_columns = matches!(self.posteriors.shape, Shape::Columns(_));
+        let is_described = |key| {
+            self.described.is_some() && (key != "posteriors" || self.posteriors.declared.is_some())
+        };
         for (key, field, fallback) in [
             ("variant", Some(self.variants.field), hints.variant_field.as_deref()),
-            ("posteriors", self.posteriors.field, posteriors.or(usual("posteriors"))),
-            ("segment", self.named(&["segmentid", "segment", "segmentname"]), usual("segment_id")),
+            (
+                "posteriors",
+                self.posteriors.field,
+                posteriors
+                    .or(self.route.method.is_none().then_some("posteriors"))
+                    .filter(|_| !has_columns),
+            ),
+            ("segment", self.named(&segment), described[0].as_deref().or(usual("segment_id"))),
             (
                 "request_id",
-                self.named(&["requestid", "reqid", "correlationid", "id"]),
-                usual("request_id"),
+                self.named(&request_id),
+                described[1].as_deref().or(usual("request_id")),
             ),
         ] {
             let spellings = field.map(Field::usual_spellings).unwrap_or_default();
@@ -182,7 +238,9 @@ impl Draft<'_> {
             match (count, fallback) {
                 (0, None) => {}
                 (0, Some(path)) => {
-                    yaml.line(2, &format!("{key}: {}", scalar(path)), "ASSUMED: no request has one")
+                    let why =
+                        if is_described(key) { EVIDENCE } else { "ASSUMED: no request has one" };
+                    yaml.line(2, &format!("{key}: {}", scalar(path)), why)
                 }
                 _ => yaml.line(
                     2,
@@ -190,6 +248,17 @@ impl Draft<'_> {
                     &format!("in {}", self.of_all(count)),
                 ),
             }
+        }
+        match &self.posteriors.offer {
+            Some(offer) => {
+                yaml.line(2, &format!("candidates: {}", scalar(&offer.path)), &offer.evidence)
+            }
+            None if self.posteriors.is_unsteady => {
+                let why =
+                    "the actions change from request to request; name the array that has them";
+                yaml.line(2, "# candidates: REPLACE_ME", why);
+            }
+            None => {}
         }
     }
 
@@ -207,53 +276,5 @@ impl Draft<'_> {
             });
             fields.map(|(_, field)| field).max_by_key(|field| field.names.counts.total)
         })
-    }
-
-    fn actions(&self, yaml: &mut Yaml) {
-        let posteriors = self.posteriors;
-        let evidence = |count| match (posteriors.bodies, self.hints.actions.is_empty()) {
-            (0, true) => "from the schema's enum".into(),
-            (0, false) => "from --actions".into(),
-            (bodies, _) => format!("in {} of {} posteriors", grouped(count), grouped(bodies)),
-        };
-        if posteriors.bodies > 0 && posteriors.declared.is_none() {
-            let shape = if posteriors.action_key.is_some() { "list" } else { "map" };
-            yaml.line(
-                1,
-                &format!("shape: {shape}"),
-                &format!("a {shape} in {}", self.of_all(posteriors.bodies)),
-            );
-        }
-        if let Some(key) = &posteriors.action_key {
-            yaml.line(1, &format!("action_key: {}", scalar(key)), "");
-        }
-        if let Some(action) = &posteriors.default_action {
-            let why =
-                "ASSUMED: most lists have an entry with no action, as in ProtoJSON; see --proto";
-            yaml.line(1, &format!("default_action: {}", name(action)), why);
-        }
-        yaml.line(1, "actions:", "");
-        if posteriors.required.is_empty() {
-            // A number fits a schema's key of any type.
-            let placeholder = if posteriors.declared.is_some() { "- 0" } else { "- REPLACE_ME" };
-            yaml.line(2, placeholder, "ASSUMED: the traffic names none; give them with --actions");
-        }
-        for (action, count) in &posteriors.required {
-            let is_default = posteriors.default_action.as_ref() == Some(action);
-            let mark = if is_default { "ASSUMED: the entry with no action, " } else { "" };
-            yaml.line(2, &format!("- {}", name(action)), &format!("{mark}{}", evidence(*count)));
-        }
-        for (action, count) in posteriors.left_out.iter().take(SHOWN) {
-            let why = format!("left out as mistyped or retired: {}", evidence(*count));
-            yaml.line(2, &format!("# - {}", name(action)), &why);
-        }
-        if !posteriors.optional.is_empty() {
-            yaml.line(1, "optional_actions:", "ASSUMED to be on their way in or out");
-        }
-        for (action, count) in &posteriors.optional {
-            yaml.line(2, &format!("- {}", name(action)), &evidence(*count));
-        }
-        let why = "ASSUMED: must pass the service's schema; use its own fallback";
-        yaml.line(1, &format!("prior: {}", flow(&posteriors.prior)), why);
     }
 }

@@ -29,6 +29,8 @@ pub(super) struct Route {
     pub(super) paths: BTreeSet<String>,
     pub(super) method: Option<MethodDescriptor>,
     pub(super) requests: u64,
+    /// Its requests come from `record`, and are no bare bodies.
+    pub(super) is_recorded: bool,
     /// Where the items are, if its requests are batches.
     pub(super) each: Option<String>,
     arrays: Arrays,
@@ -134,6 +136,7 @@ impl<'a> Routes<'a> {
             sorted.read(request, |body| {
                 let route = routes.entry(sorted.key().into()).or_default();
                 route.requests += 1;
+                route.is_recorded |= request.target.is_some();
                 route.arrays.add(body);
                 route.method.clone_from(&sorted.method);
                 if route.paths.len() < MAX_PATHS_OF_A_ROUTE {

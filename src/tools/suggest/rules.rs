@@ -117,7 +117,12 @@ impl Draft<'_> {
                 "policy: fixed",
                 format!("ASSUMED: sent none in {none}, but sounds learned; not filled"),
             )
-        } else if self.posteriors.required.is_empty() {
+        } else if self.posteriors.is_unsteady {
+            (
+                "policy: fixed",
+                format!("sent none in {none}; not filled until fields.candidates is known"),
+            )
+        } else if self.posteriors.required.is_empty() && !self.posteriors.has_own_actions() {
             (
                 "policy: fixed",
                 format!("sent none in {none}; add `treatment: fill` with the actions"),

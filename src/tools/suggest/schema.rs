@@ -6,8 +6,7 @@ use std::path::Path;
 use prost_reflect::{DescriptorPool, FieldDescriptor, Kind, MessageDescriptor};
 use serde_json::Value;
 
-use super::keys::{ACTION_KEY_HINTS, is_parameter};
-use super::survey::neutral_number;
+use super::keys::{ACTION_KEY_HINTS, is_parameter, neutral_number};
 use crate::codec::fold;
 use crate::codec::protobuf::Scalar;
 use crate::config::protobuf_schema;

@@ -5,9 +5,11 @@ use jiter::JsonValue;
 use serde_json::Value;
 
 use super::checks::EntryValues;
-use super::keys::{MAX_ENTRY_KEYS, MAX_TEXT_BYTES, members};
-use crate::codec::fold;
+use super::keys::{
+    MAX_ENTRY_KEYS, MAX_TEXT_BYTES, is_given, is_state, last_key, member, members, neutral_number,
+};
 use crate::codec::json::BOM;
+use crate::codec::{INPUTS, fold};
 use crate::tools::traffic::Skip;
 
 const MAX_DEPTH: usize = 8;
@@ -108,13 +110,6 @@ impl Entries {
     }
 }
 
-/// 0 for what reads like a mean or a count, and 1 for any other number, as in Beta(1, 1).
-pub(super) fn neutral_number(key: &str) -> u8 {
-    const ZERO: [&str; 10] =
-        ["mu", "mean", "n", "count", "pulls", "trials", "successes", "failures", "wins", "losses"];
-    u8::from(!ZERO.contains(&fold(key).as_str()))
-}
-
 fn neutral(key: &str, value: &JsonValue<'_>) -> Value {
     let number = || neutral_number(key);
     match value {
@@ -140,10 +135,16 @@ pub(super) struct Field {
     pub(super) list: Entries,
     /// What each key of a list's entries holds.
     pub(super) list_keys: IndexMap<String, Names>,
+    /// How many of a list's entries have a value under each key.
+    pub(super) list_given: Counts,
+    /// The lengths of the arrays of numbers that it has held.
+    pub(super) columns: Counts,
+    /// How often it has been an array of strings or integers.
+    pub(super) name_lists: u64,
 }
 
 impl Field {
-    fn add(&mut self, spelling: &str, value: &JsonValue<'_>) {
+    fn add(&mut self, spelling: &str, value: &JsonValue<'_>, has_schema: bool) {
         self.spellings.add(spelling);
         self.names.add(value);
         match value {
@@ -154,6 +155,9 @@ impl Field {
             JsonValue::Array(items) if matches!(items.first(), Some(JsonValue::Object(_))) => {
                 self.list.add(items.iter());
                 for (key, value) in items.iter().flat_map(members) {
+                    if is_given(value, has_schema) {
+                        self.list_given.add(key);
+                    }
                     let has_room =
                         self.list_keys.len() < MAX_ENTRY_KEYS && key.len() <= MAX_TEXT_BYTES;
                     match self.list_keys.get_mut(key.as_ref()) {
@@ -165,8 +169,21 @@ impl Field {
                     }
                 }
             }
+            JsonValue::Array(items) if !items.is_empty() => {
+                self.name_lists += u64::from(items.iter().all(|item| name(item).is_some()));
+                if items.iter().all(|item| {
+                    matches!(only_element(item), JsonValue::Int(_) | JsonValue::Float(_))
+                }) {
+                    self.columns.add(&items.len().to_string());
+                }
+            }
             _ => {}
         }
+    }
+
+    /// The spelling that most requests have.
+    pub(super) fn spelling(&self) -> &str {
+        self.spellings.ranked().first().map_or("", |(spelling, _)| spelling)
     }
 
     /// The spellings that are not slips: at least a twentieth as common as the first.
@@ -220,10 +237,39 @@ pub(super) struct Decision<'d> {
     pub(super) outside: &'d [(String, JsonValue<'d>)],
 }
 
+/// A tensor's data may be nested as its shape is.
+fn only_element<'v, 'j>(value: &'v JsonValue<'j>) -> &'v JsonValue<'j> {
+    match value {
+        JsonValue::Array(items) if items.len() == 1 => only_element(&items[0]),
+        _ => value,
+    }
+}
+
 impl<'d> Decision<'d> {
+    /// Its inputs by their names, if it is a request of the Open Inference Protocol.
+    fn tensors(&self) -> impl Iterator<Item = (&'d str, &'d JsonValue<'d>)> + use<'d> {
+        let inputs = match member(self.item, INPUTS) {
+            Some(JsonValue::Array(inputs)) => &inputs[..],
+            _ => &[],
+        };
+        inputs.iter().filter_map(|tensor| {
+            match (member(tensor, "name")?, member(tensor, "datatype")?) {
+                (JsonValue::Str(name), _) if name.len() <= MAX_TEXT_BYTES => {
+                    Some((&**name, tensor))
+                }
+                _ => None,
+            }
+        })
+    }
+
     /// As [`walk`], with the paths written as in a config.
     pub(super) fn walk(&self, visit: &mut impl FnMut(&str, &'d JsonValue<'d>, bool)) {
         walk(self.item, &mut String::new(), visit);
+        for (name, tensor) in self.tensors() {
+            member(tensor, "data")
+                .into_iter()
+                .for_each(|data| visit(&format!("tensor:{name}"), only_element(data), false));
+        }
         if let Some(batch) = self.batch {
             // Only a name can be read from there, and the items are not surveyed once for each.
             walk(batch, &mut "$.".into(), &mut |path, value, is_large| {
@@ -242,20 +288,23 @@ pub(super) struct Survey {
     pub(super) bodies: u64,
     /// By folded path.
     pub(super) fields: IndexMap<String, Field>,
+    /// For the tensors that sound like state: the datatype and the shape, as a config has them.
+    pub(super) tensors: Counts,
+    pub(super) has_schema: bool,
 }
 
 impl Survey {
     /// The fields in `wanted` have room, whatever else the bodies hold.
-    pub(super) fn new(wanted: [&Option<String>; 2]) -> Self {
+    pub(super) fn new(wanted: [&Option<String>; 2], has_schema: bool) -> Self {
         let fields = wanted.into_iter().flatten().map(|path| (fold(path), Field::default()));
-        Self { bodies: 0, fields: fields.collect() }
+        Self { bodies: 0, fields: fields.collect(), tensors: Counts::default(), has_schema }
     }
 
     pub(super) fn add(&mut self, decision: &Decision<'_>) {
         decision.walk(&mut |path, value, in_large_object| {
             let folded = fold(path);
             if let Some(field) = self.fields.get_mut(&folded) {
-                return field.add(path, value);
+                return field.add(path, value, self.has_schema);
             }
             let room = match TELLING.iter().any(|word| last_key(&folded).contains(word)) {
                 true => MAX_FIELDS * 2,
@@ -263,15 +312,27 @@ impl Survey {
                 false => MAX_FIELDS,
             };
             if self.fields.len() < room {
-                self.fields.entry(folded).or_default().add(path, value);
+                self.fields.entry(folded).or_default().add(path, value, self.has_schema);
             }
         });
+        for (_, tensor) in decision.tensors().filter(|(name, _)| is_state(&fold(name))) {
+            let (Some(JsonValue::Str(datatype)), Some(JsonValue::Array(sizes))) =
+                (member(tensor, "datatype"), member(tensor, "shape"))
+            else {
+                continue;
+            };
+            let sizes: Vec<_> = sizes
+                .iter()
+                .map(|it| if matches!(it, JsonValue::Int(1)) { 1 } else { -1 })
+                .collect();
+            if sizes.iter().filter(|&&size| size < 0).count() == 1
+                && datatype.chars().all(char::is_alphanumeric)
+            {
+                self.tensors.add(&format!("{{datatype: {datatype}, shape: {sizes:?}}}"));
+            }
+        }
         self.bodies += 1;
     }
-}
-
-pub(super) fn last_key(path: &str) -> &str {
-    path.rsplit('.').next().unwrap_or(path)
 }
 
 /// Whether one folded path is the other, or lies inside it.

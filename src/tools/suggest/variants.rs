@@ -1,9 +1,9 @@
 //! Finds the variant among the surveyed fields: the one whose values tell who sends posteriors.
 
 use indexmap::IndexMap;
-use jiter::JsonValue;
 
 use super::Hints;
+use super::posteriors::Posteriors;
 use super::survey::{self, Decision, Field, Survey, overlap};
 use crate::codec::fold;
 use crate::tools::traffic::Error;
@@ -87,22 +87,21 @@ fn could_be(path: &str, field: &Field) -> bool {
 }
 
 /// The fields that could be the variant, by their folded paths.
-pub(super) struct Candidates<'s> {
+pub(super) struct Contenders<'s> {
     fields: IndexMap<&'s str, Variants<'s>>,
-    posteriors: &'s str,
+    posteriors: &'s Posteriors<'s>,
     all: Sent,
 }
 
-impl<'s> Candidates<'s> {
-    /// `posteriors` is their folded path.
-    pub(super) fn new(survey: &'s Survey, posteriors: &'s str, hints: &Hints) -> Self {
+impl<'s> Contenders<'s> {
+    pub(super) fn new(survey: &'s Survey, posteriors: &'s Posteriors<'s>, hints: &Hints) -> Self {
         let wanted = hints.variant_field.as_deref().map(fold);
         let fields = survey.fields.iter().filter(|&(path, field)| {
             let is_wanted =
                 wanted.as_ref().map_or_else(|| could_be(path, field), |wanted| wanted == path);
             // A traffic file need not have what is outside the body.
             let has_values = !field.names.counts.seen.is_empty() || path.contains(':');
-            is_wanted && has_values && !overlap(path, posteriors)
+            is_wanted && has_values && !overlap(path, &posteriors.path)
         });
         let fields = fields.map(|(path, field)| (path.as_str(), Variants::of(field))).collect();
         Self { fields, posteriors, all: Sent::default() }
@@ -113,23 +112,18 @@ impl<'s> Candidates<'s> {
         let mut sends = false;
         decision.walk(&mut |path, value, _| {
             let path = fold(path);
-            if path == self.posteriors {
-                sends = match value {
-                    JsonValue::Null => false,
-                    JsonValue::Object(members) => !members.is_empty(),
-                    JsonValue::Array(items) => !items.is_empty(),
-                    _ => true,
-                };
+            if path == self.posteriors.path {
+                sends = self.posteriors.are_in(value);
             } else if let Some(index) = self.fields.get_index_of(path.as_str()) {
                 names[index] = survey::name(value);
             }
         });
         self.all.add(sends);
-        for (candidate, name) in self.fields.values_mut().zip(names) {
+        for (contender, name) in self.fields.values_mut().zip(names) {
             let named = |name: &str| {
-                candidate.values.get_mut(name).unwrap_or(&mut candidate.unlisted).add(sends)
+                contender.values.get_mut(name).unwrap_or(&mut contender.unlisted).add(sends)
             };
-            name.as_deref().map_or_else(|| candidate.unnamed.add(sends), named);
+            name.as_deref().map_or_else(|| contender.unnamed.add(sends), named);
         }
     }
 

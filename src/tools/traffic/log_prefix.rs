@@ -1,4 +1,4 @@
-//! What a container runtime, `kubectl logs` or a logger puts before the JSON on a line.
+//! What a container runtime, `kubectl logs` or a logger puts around the JSON on a line.
 
 /// How far into a line its JSON may start.
 pub(super) const MAX_BYTES: usize = 512;
@@ -31,15 +31,29 @@ impl Runtime {
 }
 
 /// Where an object, or an array of objects, starts on the first line of `text`. A prefix has no
-/// quote, which tells it from the rest of a record whose start is cut off.
+/// quote, which tells it from the rest of a record whose start is cut off. Braces with no key in
+/// them, as loggers write for their context, belong to it if an object follows.
 pub(super) fn json_start(text: &[u8]) -> Option<usize> {
     let line = first_line(text);
-    let brace = memchr::memchr2(b'{', b'"', line).filter(|&at| line[at] == b'{')?;
+    let before_quote = &line[..memchr::memchr(b'"', line).unwrap_or(line.len())];
+    let brace = memchr::memrchr(b'{', before_quote)?;
+    let is_closed = |part: &[u8]| part.iter().rfind(|byte| b"{}".contains(byte)) != Some(&b'{');
     let prefix = line[..brace].strip_suffix(b"[").unwrap_or(&line[..brace]);
-    prefix.last().is_none_or(u8::is_ascii_whitespace).then_some(prefix.len())
+    let ends_well =
+        prefix.last().is_none_or(|byte| byte.is_ascii_whitespace() || b":=|]".contains(byte));
+    (ends_well && is_closed(prefix)).then_some(prefix.len())
 }
 
-fn first_line(text: &[u8]) -> &[u8] {
+/// Whether this is what a logger adds behind the JSON on a line, such as ` took=3ms`.
+pub(super) fn is_suffix(text: &[u8]) -> bool {
+    let line = first_line(text);
+    let starts_well = line.trim_ascii_start().first().is_none_or(|byte| !b",:\"[]".contains(byte));
+    line.first().is_none_or(u8::is_ascii_whitespace)
+        && starts_well
+        && memchr::memchr2(b'{', b'}', line).is_none()
+}
+
+pub(super) fn first_line(text: &[u8]) -> &[u8] {
     let text = &text[..text.len().min(MAX_BYTES)];
     &text[..memchr::memchr2(b'\n', b'\r', text).unwrap_or(text.len())]
 }

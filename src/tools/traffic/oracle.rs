@@ -16,8 +16,8 @@ pub fn check(input: &[u8]) {
         last_line = line;
         if let Ok(record) = record {
             assert!(matches!(record, [b'{', .., b'}']), "a record is an object");
-            let body = body_field::extract(record, "a.b").unwrap_or_default();
-            assert!(body.len() <= record.len());
+            let bodies = body_field::extract(record, "a.b").into_iter().flatten();
+            assert!(bodies.map(|body| body.len()).sum::<usize>() <= record.len());
             Record::parse(record).map(Record::into_request);
         }
     }

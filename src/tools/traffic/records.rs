@@ -7,6 +7,7 @@ use std::io::{self, Read};
 
 use jiter::{Jiter, JiterErrorType, JsonErrorType};
 
+use super::foreign::Foreign;
 use super::log_prefix::{self, Runtime};
 use crate::codec::json::BOM;
 
@@ -33,6 +34,12 @@ pub(super) struct Records<R> {
     pub(super) arrays: u64,
     /// The latest line of a log, without the runtime's prefixes.
     log_line: Vec<u8>,
+    /// The path of the first request line, if this is a capture of raw HTTP.
+    http_path: Option<String>,
+    /// Why the file must not be read as it is, once a line has shown that.
+    pub(super) refusal: Option<(u64, &'static str)>,
+    /// The latest record began its line, which may go on with a logger's own words.
+    may_have_suffix: bool,
 }
 
 impl<R: Read> Records<R> {
@@ -50,6 +57,9 @@ impl<R: Read> Records<R> {
             takes_arrays: false,
             arrays: 0,
             log_line: Vec::new(),
+            http_path: None,
+            refusal: None,
+            may_have_suffix: false,
         }
     }
 
@@ -60,6 +70,12 @@ impl<R: Read> Records<R> {
 
     /// The next record's first line, and its bytes or what is wrong with it.
     pub(super) fn next(&mut self) -> Option<(u64, Result<&[u8], String>)> {
+        if std::mem::take(&mut self.may_have_suffix)
+            && log_prefix::is_suffix(self.ahead(log_prefix::MAX_BYTES))
+        {
+            self.log_line.clear();
+            self.take_line();
+        }
         let Some(first) = self.skip_separators() else {
             let error = self.failure.take()?;
             return Some((self.line, Err(format!("the rest of the file cannot be read: {error}"))));
@@ -72,15 +88,36 @@ impl<R: Read> Records<R> {
                 let record = self.start..self.start + length;
                 self.line +=
                     memchr::memchr_iter(b'\n', &self.buffer[record.clone()]).count() as u64;
+                self.may_have_suffix = self.indent.1 && !self.in_array;
                 (self.start, self.indent.1, self.array_may_open) = (record.end, false, false);
                 Some((line, Ok(&self.buffer[record])))
             }
-            Err(_) if first != b'{' && self.is_at_log_line() => Some((line, self.log_record())),
             Err(error) => {
+                let foreign = self.foreign();
+                if foreign.is_none() && first != b'{' && self.is_at_log_line() {
+                    return Some((line, self.log_record()));
+                }
                 self.skip_bad_record(first);
-                Some((line, Err(error)))
+                Some((line, Err(foreign.map_or(error, |it| it.advice().into()))))
             }
         }
+    }
+
+    /// What this line is, if it is of a form that is often taken for traffic.
+    fn foreign(&mut self) -> Option<Foreign> {
+        let (line, starts_line) = (self.line, self.indent.1 && !self.in_array);
+        let text = log_prefix::first_line(self.ahead(log_prefix::MAX_BYTES));
+        // A log's every line comes here, and one with JSON in it is none of these.
+        let has_json = log_prefix::json_start(text).is_some_and(|at| text[at..].contains(&b'"'));
+        let foreign = Foreign::of(Some(text).filter(|_| starts_line && !has_json)?)?;
+        let is_mixed = match &foreign {
+            Foreign::HttpRequest(path) => {
+                self.http_path.get_or_insert_with(|| path.clone()) != path
+            }
+            other => *other == Foreign::HttpResponse,
+        };
+        self.refusal = self.refusal.or(is_mixed.then_some((line, foreign.advice())));
+        Some(foreign)
     }
 
     fn opens_record(&self, first: u8) -> bool {
@@ -97,7 +134,7 @@ impl<R: Read> Records<R> {
         starts_line && (Runtime::of(text).is_some() || log_prefix::json_start(text).is_some())
     }
 
-    /// The JSON that fills the rest of a log's line, joined with the lines that go on with it.
+    /// The JSON in the rest of a log's line, joined with the lines that go on with it.
     fn log_record(&mut self) -> Result<&[u8], String> {
         self.log_line.clear();
         let mut prefix = Runtime::of(self.ahead(log_prefix::MAX_BYTES));
@@ -117,8 +154,11 @@ impl<R: Read> Records<R> {
         let start = start.filter(|&start| self.opens_record(self.log_line[start]));
         let record = self.log_line[start.ok_or_else(|| self.wrong_type())?..].trim_ascii_end();
         let mut json = Jiter::new(record).with_allow_inf_nan();
-        let whole = json.next_skip().and_then(|()| json.finish());
-        whole.map(|()| record).map_err(|error| format!("not valid JSON: {}", error.error_type))
+        let whole = json.next_skip().and_then(|()| match record.split_at(json.current_index()) {
+            (record, rest) if log_prefix::is_suffix(rest) => Ok(record),
+            _ => json.finish().map(|()| record),
+        });
+        whole.map_err(|error| format!("not valid JSON: {}", error.error_type))
     }
 
     /// Moves past this line's end, and adds its text to `log_line` until that is too large.

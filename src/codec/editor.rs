@@ -1,0 +1,192 @@
+//! Turns one request's plan into splices: its shape's writer, and the fields that it gains.
+
+use std::ops::Range;
+
+use smallvec::SmallVec;
+
+use super::fields::NodeId;
+use super::findings::{Findings, Found, Site};
+use super::protobuf::{self, Frames};
+use super::shape::{Encoded, Prior};
+use super::state::Target;
+use super::{Codec, Format, Splice, Splices, json};
+use crate::policy::{Defaults, Plan};
+
+/// What `fill` has to write in one request.
+pub(super) struct Fill<'f> {
+    pub(super) codec: &'f Codec,
+    pub(super) body: &'f [u8],
+    pub(super) findings: &'f Findings<'f>,
+    pub(super) target: &'f Target<'f>,
+    /// The actions that lack posteriors.
+    pub(super) missing: &'f [usize],
+    /// About the bytes of their priors.
+    pub(super) size: usize,
+}
+
+impl Fill<'_> {
+    /// Each missing action's prior, with the caller's bytes for its name if it is a candidate.
+    pub(super) fn priors(&self) -> impl Iterator<Item = (&Prior, Option<&[u8]>)> {
+        self.missing.iter().enumerate().map(|(at, &action)| {
+            let name =
+                self.target.lacking.get(at).map(|candidate| &self.body[candidate.name.clone()]);
+            (self.codec.priors.of(action), name)
+        })
+    }
+}
+
+/// A field that a request gains, at the end of a path whose parents it may lack too.
+pub(super) struct Member<'m> {
+    pub(super) path: &'m [NodeId],
+    pub(super) content: Content<'m>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Content<'c> {
+    /// The shape's writer gives it: all the entries, or the column of this index.
+    Filled(usize),
+    Ready(&'c Encoded),
+}
+
+/// Takes the edits of one request.
+pub(super) struct Edits<'e> {
+    splices: &'e mut Splices,
+    frames: &'e mut Frames,
+    pub(super) members: SmallVec<[Member<'e>; 2]>,
+}
+
+impl Edits<'_> {
+    pub(super) fn replace(&mut self, Site { range, frame }: Site, insert: Vec<u8>) {
+        self.frames.resize(frame, insert.len(), range.len());
+        self.splices.push(Splice { remove: range, insert });
+    }
+
+    /// In JSON, where no length has to follow.
+    pub(super) fn replace_text(&mut self, range: Range<usize>, insert: Vec<u8>) {
+        self.replace(range.into(), insert);
+    }
+}
+
+impl Codec {
+    /// Adds one request's splices. Gives the bytes that they add, or nothing if that is past `room`.
+    pub(super) fn edit(
+        &self,
+        (format, body): (Format, &[u8]),
+        (findings, target): (&Findings<'_>, &Target<'_>),
+        (plan, defaults): (&Plan<'_>, Defaults),
+        (splices, frames): (&mut Splices, &mut Frames),
+        room: usize,
+    ) -> Option<usize> {
+        let missing = if let Plan::Fill(missing) = plan { &missing[..] } else { &[] };
+        let size = missing.iter().map(|&action| self.priors.of(action).size(format)).sum();
+        if size > room.saturating_mul(2) {
+            return None;
+        }
+        let fill = Fill { codec: self, body, findings, target, missing, size };
+        let first = splices.len();
+        let mut edits = Edits { splices, frames, members: SmallVec::new() };
+        match (plan, format) {
+            (Plan::Keep, _) => {}
+            (Plan::Strip, _) => {
+                findings.copies.iter().for_each(|it| edits.replace(it.clone(), Vec::new()))
+            }
+            (Plan::Fill(_), Format::Json) => json::fill(&fill, &mut edits),
+            (Plan::Fill(_), Format::Protobuf) => protobuf::fill(&fill, &mut edits),
+        }
+        let mut members = std::mem::take(&mut edits.members);
+        members.extend(defaults.fields.iter().map(|field| Member {
+            path: &self.fields.defaults[field],
+            content: Content::Ready(&self.defaults[defaults.table][field]),
+        }));
+        if !members.is_empty() {
+            members.sort_unstable_by_key(|member| member.path);
+            let is_stripped = matches!(plan, Plan::Strip);
+            Placer { format, fill: &fill, is_stripped }.place(&members, 0, &mut edits);
+        }
+        // Of two at one position, the one in the deeper message was made first, and stays first.
+        let own = &mut edits.splices[first..];
+        own.sort_by_key(|splice| (splice.remove.start, splice.remove.end));
+        Some(own.iter().map(|splice| splice.insert.len()).sum()).filter(|&added| added <= room)
+    }
+}
+
+/// Puts new fields at the end of the deepest parent that the body has.
+///
+/// In protobuf, appending a second copy of the parent would need no lengths mended, but some
+/// parsers replace a message where they should merge.
+struct Placer<'p> {
+    format: Format,
+    fill: &'p Fill<'p>,
+    is_stripped: bool,
+}
+
+impl Placer<'_> {
+    /// The paths of `members` are alike up to `depth`, and the body has that much of them.
+    fn place(&self, members: &[Member<'_>], depth: usize, edits: &mut Edits<'_>) {
+        let found = &self.fill.findings.found;
+        let mut insert = Vec::new();
+        let parent = match &found[members[0].path[depth]] {
+            Found::Object(parent) => parent,
+            Found::Null(null) => {
+                self.write_value(members, depth, &mut insert);
+                return edits.replace_text(null.clone(), insert);
+            }
+            _ => unreachable!("a field under any other parent is malformed, not absent"),
+        };
+        let has_members = if self.is_stripped { parent.has_kept } else { !parent.is_empty };
+        for below in by_child(members, depth) {
+            if let Found::Nothing = found[below[0].path[depth + 1]] {
+                let follows = has_members || !insert.is_empty();
+                insert.reserve(self.fill.size + 32);
+                self.write_member(below, depth + 1, follows, &mut insert);
+            } else {
+                self.place(below, depth + 1, edits);
+            }
+        }
+        if !insert.is_empty() {
+            edits.replace(parent.tail.clone(), insert);
+        }
+    }
+
+    /// The field at `depth` with its key. In JSON, one that `follows` another needs a comma.
+    fn write_member(&self, members: &[Member<'_>], depth: usize, follows: bool, out: &mut Vec<u8>) {
+        let node = &self.fill.findings.tree[members[0].path[depth]];
+        match (self.format, node.wire) {
+            (Format::Protobuf, Some(field)) if members[0].path.len() > depth + 1 => {
+                let mut message = Vec::new();
+                self.write_value(members, depth, &mut message);
+                protobuf::put_bytes(field, &[&message], out);
+            }
+            // A leaf's content has its own keys.
+            (Format::Protobuf, _) => self.write_value(members, depth, out),
+            (Format::Json, _) => {
+                out.extend(follows.then_some(b','));
+                out.extend_from_slice(node.label.as_bytes());
+                self.write_value(members, depth, out);
+            }
+        }
+    }
+
+    fn write_value(&self, members: &[Member<'_>], depth: usize, out: &mut Vec<u8>) {
+        if members[0].path.len() == depth + 1 {
+            return match (members[0].content, self.format) {
+                (Content::Ready(value), format) => out.extend_from_slice(value.bytes(format)),
+                (Content::Filled(part), Format::Json) => json::write(self.fill, part, out),
+                (Content::Filled(part), Format::Protobuf) => protobuf::write(self.fill, part, out),
+            };
+        }
+        let is_json = self.format == Format::Json;
+        out.extend(is_json.then_some(b'{'));
+        for (index, below) in by_child(members, depth).enumerate() {
+            self.write_member(below, depth + 1, index > 0, out);
+        }
+        out.extend(is_json.then_some(b'}'));
+    }
+}
+
+fn by_child<'s, 'm>(
+    members: &'s [Member<'m>],
+    depth: usize,
+) -> impl Iterator<Item = &'s [Member<'m>]> {
+    members.chunk_by(move |a, b| a.path[depth + 1] == b.path[depth + 1])
+}

@@ -1,0 +1,158 @@
+//! Validates the shape of the posteriors, and how actions are named in them and in candidates.
+
+use prost_reflect::{FieldDescriptor, MessageDescriptor};
+
+use super::combination::state_keys;
+use super::fields::default_name;
+use super::paths::{check_is_a_name, field_of};
+use super::section::Section;
+use crate::codec::{Form, Layout, Naming, Shape, StateKey, Step, Tensor};
+use crate::config::file;
+use crate::policy::Name;
+
+/// With a schema, the field of the posteriors, for the shapes that have them in one.
+pub(super) fn posteriors_field(layout: &Layout) -> Option<&FieldDescriptor> {
+    layout.posteriors.first()?.last()?.field.as_ref()
+}
+
+pub(super) fn entry_type(posteriors: &FieldDescriptor) -> MessageDescriptor {
+    posteriors.kind().as_message().expect("posteriors are a map or a repeated message").clone()
+}
+
+pub(super) fn form(section: &mut Section<'_>, layout: &Layout) -> Option<Form> {
+    let shape = shape(section, layout)?;
+    let keys = section.keys;
+    let names_actions =
+        matches!(shape, Shape::List | Shape::Inline(_)) || !layout.candidates.is_empty();
+    if section.has_own(&["default_action"])
+        && !names_actions
+        && !layout.has_schema
+        && !section.is_wrong(&["shape"])
+    {
+        section
+            .first_error(&["default_action"], "applies only to `shape: list`, and to candidates");
+    }
+    let of_candidates = layout.candidates.first().map(|path| {
+        let key = path.last().and_then(|step| step.field.clone()).map(|field| {
+            match field.kind().as_message() {
+                Some(candidate) => named_by(candidate, &keys.action_key),
+                None => Ok(field),
+            }
+        });
+        key.transpose().map_err(|message| section.error(&["action_key"], message))
+    });
+    let of_candidates = of_candidates.transpose().ok()?;
+    let (key, path): (_, &[_]) = match posteriors_field(layout) {
+        None => (of_candidates.clone().flatten().map(Ok), &["action_key"]),
+        Some(list) if list.is_list() => {
+            (Some(named_by(&entry_type(list), &keys.action_key)), &["action_key"])
+        }
+        Some(map) => {
+            let key = entry_type(map).map_entry_key_field();
+            (Some(check_is_a_name(&key).map(|()| key)), &["fields", "posteriors"])
+        }
+    };
+    let key = key.transpose().map_err(|message| section.error(path, message)).ok()?;
+    if let Some((candidate, entry)) = of_candidates.clone().flatten().zip(key.as_ref())
+        && candidate.kind() != entry.kind()
+    {
+        let (candidate, entry) = (candidate.full_name(), entry.full_name());
+        section.error(
+            &["fields", "candidates"],
+            format!("`{candidate}` must have the type of `{entry}`"),
+        );
+        return None;
+    }
+    let naming = naming(section, key, names_actions);
+    Some(Form {
+        shape,
+        naming,
+        candidates: of_candidates.map(|key| self::naming(section, key, true)),
+    })
+}
+
+fn named_by(message: &MessageDescriptor, action_key: &str) -> Result<FieldDescriptor, String> {
+    field_of(message, action_key).and_then(|key| check_is_a_name(&key).map(|()| key))
+}
+
+/// `key` is the field of the name, if there is a schema.
+fn naming(
+    section: &mut Section<'_>,
+    key: Option<FieldDescriptor>,
+    may_be_left_out: bool,
+) -> Naming {
+    let keys = section.keys;
+    let configured = keys.default_action.as_ref().map(|name| name.to_string().into());
+    let Some(key) = key else {
+        return Naming::new(
+            Step::plain(&keys.action_key),
+            configured.filter(|_| may_be_left_out),
+            &[],
+        );
+    };
+    let default_action = section.schema_default("default_action", default_name(&key), configured);
+    let of_rules = keys.variants.values().flat_map(|rule| rule.actions.iter().flatten());
+    let listed = keys.actions.iter().chain(&keys.optional_actions).chain(of_rules);
+    let listed: Vec<_> = listed.map(Name::to_string).collect();
+    Naming::new(Step::of(key), default_action.or(Some("".into())), &listed)
+}
+
+/// With a schema, whether it is a map or a list follows from the field of the posteriors.
+fn shape(section: &mut Section<'_>, layout: &Layout) -> Option<Shape> {
+    let (keys, field) = (section.keys, posteriors_field(layout));
+    let columns = || {
+        let column = |(key, path): (&str, &Vec<Step>)| {
+            let last = &path[path.len() - 1];
+            StateKey::new(Step { key: key.into(), field: last.field.clone() }, &last.key)
+        };
+        state_keys(keys).into_iter().zip(&layout.columns).map(column).collect()
+    };
+    Some(match (keys.shape, field) {
+        _ if !section.judges_posteriors() => Shape::None,
+        (file::Shape::Inline, _) => Shape::Inline(inline_keys(section, field)?),
+        (file::Shape::Columns, _) => Shape::Columns(columns()),
+        (file::Shape::Tensors, _) => {
+            let (datatype, shape) = (keys.tensor.datatype.to_string(), keys.tensor.shape.clone());
+            Shape::Tensors(columns(), Tensor { datatype, shape })
+        }
+        (file::Shape::Map, None) => Shape::Map,
+        (file::Shape::List, None) => Shape::List,
+        (written, Some(field)) => {
+            if section.has_own(&["shape"]) && field.is_list() != (written == file::Shape::List) {
+                section.warn(
+                    &["shape"],
+                    format!("is ignored: it follows from `{}`", field.full_name()),
+                );
+            }
+            if field.is_list() { Shape::List } else { Shape::Map }
+        }
+    })
+}
+
+fn inline_keys(
+    section: &mut Section<'_>,
+    items: Option<&FieldDescriptor>,
+) -> Option<Vec<StateKey>> {
+    if let Some(map) = items.filter(|items| items.is_map()) {
+        let message =
+            format!("`inline` needs a repeated message, and `{}` is a map", map.full_name());
+        section.error(&["shape"], message);
+        return None;
+    }
+    let key = |key: &str| {
+        let step = match items.map(|items| field_of(&entry_type(items), key)).transpose()? {
+            None => Step::plain(key),
+            Some(field)
+                if field.containing_oneof().is_some_and(|oneof| oneof.fields().len() > 1) =>
+            {
+                return Err(format!(
+                    "`{key}` is in a oneof, whose other members it would displace"
+                ));
+            }
+            Some(field) => Step::of(field),
+        };
+        Ok(StateKey::new(step.clone(), &step.key))
+    };
+    let keys: Result<_, String> = state_keys(section.keys).into_iter().map(key).collect();
+    keys.map_err(|message| section.error(&["prior"], message)).ok()
+}

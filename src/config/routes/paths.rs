@@ -1,0 +1,89 @@
+//! Follows a dotted path, through the schema if there is one.
+
+use prost_reflect::{FieldDescriptor, Kind, MessageDescriptor};
+
+use super::section::advice;
+use crate::codec::Step;
+use crate::codec::protobuf::Scalar;
+
+const MAX_PATH_DEPTH: usize = 16;
+
+pub(super) fn is_list_of_messages(field: &FieldDescriptor) -> bool {
+    field.is_list() && field.kind().as_message().is_some() && !field.is_group()
+}
+
+/// Whether a path tries to reach into an array, as it would in JSONPath or jq.
+pub(super) fn is_pattern(path: &str) -> bool {
+    path.split('.').any(|key| key == "*" || key.ends_with(']') && key.contains('['))
+}
+
+/// The field of `message` with this name, in either of its spellings.
+pub(super) fn field_of(message: &MessageDescriptor, name: &str) -> Result<FieldDescriptor, String> {
+    message.get_field_by_name(name).or_else(|| message.get_field_by_json_name(name)).ok_or_else(
+        || {
+            let names: Vec<_> = message.fields().map(|field| field.name().to_owned()).collect();
+            format!("`{name}` is not a field of {}{}", message.full_name(), advice(name, &names))
+        },
+    )
+}
+
+/// A dotted path, followed through `within` if there is a schema.
+pub(super) fn steps(path: &str, within: Option<&MessageDescriptor>) -> Result<Vec<Step>, String> {
+    let keys: Vec<&str> = path.split('.').collect();
+    if keys.contains(&"") || keys.len() > MAX_PATH_DEPTH {
+        return Err(format!("`{path}` is not a dotted path such as context.policy.name"));
+    }
+    let Some(mut message) = within.cloned() else {
+        return Ok(keys.into_iter().map(Step::plain).collect());
+    };
+    let mut steps = Vec::new();
+    for (index, key) in keys.iter().enumerate() {
+        let field = field_of(&message, key)?;
+        if index + 1 < keys.len() {
+            message = match field.kind() {
+                _ if field.is_list() || field.is_map() => {
+                    return Err(format!("`{key}` is repeated; for a batch, name it in `each`"));
+                }
+                // ProtoJSON has forms of its own for these, and only a wrapper's is a plain value.
+                Kind::Message(inner) if field.is_group() || is_special(&inner) => {
+                    return Err(format!(
+                        "a path cannot lead into `{key}`, which is {}",
+                        inner.full_name()
+                    ));
+                }
+                Kind::Message(inner) => inner,
+                _ => return Err(format!("`{key}` is not a message, so it has no fields")),
+            };
+        }
+        steps.push(Step::of(field));
+    }
+    Ok(steps)
+}
+
+fn is_special(message: &MessageDescriptor) -> bool {
+    message.package_name() == "google.protobuf" && !is_wrapper(message)
+}
+
+pub(super) fn is_wrapper(message: &MessageDescriptor) -> bool {
+    message.parent_file().name() == "google/protobuf/wrappers.proto"
+}
+
+pub(super) fn check_is_a_name(field: &FieldDescriptor) -> Result<(), String> {
+    match Scalar::of(&field.kind()) {
+        Some(_) if !field.is_list() => Ok(()),
+        _ => Err(format!("`{}` must be a single string, integer or enum", field.full_name())),
+    }
+}
+
+pub(super) fn overlap(a: &[Step], b: &[Step]) -> bool {
+    a.starts_with(b) || b.starts_with(a)
+}
+
+/// Whether two paths part at two members of one `oneof`, so that a message cannot have both.
+pub(super) fn are_rivals(a: &[Step], b: &[Step]) -> bool {
+    let oneof = |step: &Step| step.field.as_ref()?.containing_oneof();
+    a.iter()
+        .zip(b)
+        .find(|(a, b)| a != b)
+        .is_some_and(|(a, b)| oneof(a).is_some() && oneof(a) == oneof(b))
+}

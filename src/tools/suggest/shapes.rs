@@ -1,0 +1,106 @@
+//! Recognises posteriors that are no map or list of their own: inline state, columns and tensors.
+
+use std::collections::HashSet;
+
+use indexmap::IndexMap;
+use serde_json::{Value, json};
+
+use super::keys::{
+    is_parameter, is_state, last_key, neutral_number, singular, sounds_like_candidates,
+};
+use super::survey::{Field, Survey};
+use crate::codec::fold;
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(super) enum Shape {
+    /// A map, or with an action's key a list.
+    #[default]
+    Entries,
+    Inline,
+    /// The path of each key of the prior. That of a tensor begins with `tensor:`.
+    Columns(IndexMap<String, String>),
+}
+
+/// Whether two counts are of the same requests or items, but for a few broken ones.
+fn are_alike(a: u64, b: u64) -> bool {
+    a.abs_diff(b) * 20 <= a.max(b)
+}
+
+/// What sounds like state, and what comes and goes with it, among `counts` of `all`. Features of a
+/// candidate, such as its past clicks, are there whether or not it has state.
+fn with_companions<'k>(counts: &[(&'k str, u64)], all: u64) -> Vec<&'k str> {
+    let sounds_like =
+        |word: fn(&str) -> bool| move |(key, _): &&(&str, u64)| word(last_key(&fold(key)));
+    let at_times = || counts.iter().filter(|(_, count)| !are_alike(*count, all));
+    let keys =
+        |found: &mut dyn Iterator<Item = &(&'k str, u64)>| found.map(|(key, _)| *key).collect();
+    match at_times()
+        .find(sounds_like(is_parameter))
+        .or_else(|| at_times().find(sounds_like(is_state)))
+    {
+        Some(&(_, anchor)) => {
+            keys(&mut counts.iter().filter(|(_, count)| are_alike(*count, anchor)))
+        }
+        None => keys(&mut counts.iter().filter(sounds_like(is_parameter))),
+    }
+}
+
+/// The keys of a list's entries that are their state.
+pub(super) fn state_keys<'f>(survey: &Survey, field: &'f Field) -> Vec<&'f str> {
+    let given: Vec<_> =
+        field.list_given.seen.iter().map(|(key, &count)| (key.as_str(), count)).collect();
+    let keys = with_companions(&given, field.list.entries);
+    // Where the whole list comes and goes, its counts do too.
+    match keys.is_empty() && !is_in_most(survey, field) {
+        true => given.iter().map(|(key, _)| *key).filter(|key| is_state(&fold(key))).collect(),
+        false => keys,
+    }
+}
+
+fn is_in_most(survey: &Survey, field: &Field) -> bool {
+    field.list.bodies * 10 >= survey.bodies * 9
+}
+
+/// The list in which many items have state and many have none, by its folded path.
+pub(super) fn inline(survey: &Survey) -> Option<&str> {
+    let has_stateless_items = |field: &Field| {
+        let with_state =
+            state_keys(survey, field).iter().map(|key| field.list_given.seen[*key]).max();
+        // Fixed variants send the items too.
+        with_state.is_some_and(|count| !are_alike(count, field.list.entries))
+            && is_in_most(survey, field)
+    };
+    let lists = survey.fields.iter().filter(|(_, field)| has_stateless_items(field));
+    lists.max_by_key(|(_, field)| field.list.entries).map(|(path, _)| path.as_str())
+}
+
+/// The array that is named like candidates, for traffic that has no posteriors at all.
+pub(super) fn likely_candidates(survey: &Survey) -> Option<(&str, &Field)> {
+    let is_usual = |field: &Field| (field.list.bodies + field.name_lists) * 2 > survey.bodies;
+    let mut arrays = survey
+        .fields
+        .iter()
+        .filter(|(path, field)| sounds_like_candidates(path) && is_usual(field));
+    arrays.next().map(|(path, field)| (path.as_str(), field))
+}
+
+/// The arrays of numbers that are state, each by the key that it has in the prior.
+pub(super) fn columns(survey: &Survey) -> Option<IndexMap<String, String>> {
+    let arrays = survey.fields.values().filter(|field| field.columns.total > 0);
+    let arrays: Vec<_> = arrays.map(|field| (field.spelling(), field.columns.total)).collect();
+    // Candidates' ids may be numbers too, and are there in every request.
+    as_columns(with_companions(&arrays, survey.bodies))
+}
+
+/// Arrays of one name under several parents are the vectors of a map's entries, and no columns.
+pub(super) fn as_columns(paths: Vec<&str>) -> Option<IndexMap<String, String>> {
+    let keys: HashSet<_> = paths.iter().map(|path| singular(last_key(path))).collect();
+    let is_mixed = paths.iter().any(|path| path.contains(':') != paths[0].contains(':'));
+    (!paths.is_empty() && keys.len() == paths.len() && !is_mixed)
+        .then(|| paths.iter().map(|&path| (singular(last_key(path)).into(), path.into())).collect())
+}
+
+pub(super) fn neutral_prior<'k>(keys: impl IntoIterator<Item = &'k str>) -> Value {
+    let prior: Value = keys.into_iter().map(|key| (key, neutral_number(key))).collect();
+    if prior == json!({}) { json!({"alpha": 1, "beta": 1}) } else { prior }
+}
