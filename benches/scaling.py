@@ -4,6 +4,7 @@ import json
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 from harness import EXAMPLE, HTTP, SORDINO, Command, eventually, free_port, sidecar
@@ -38,10 +39,59 @@ def status(directory: Path) -> Callable[[int], Command]:
     return command
 
 
+def inject(directory: Path, as_one_list: bool = False) -> Callable[[int], Command]:
+    """Each workload has a Service, a policy and a monitor, and gains a ConfigMap and a monitor."""
+    config = {"upstream": {"url": "http://127.0.0.1:8000"}}
+    values = directory / "values.json"
+    values.write_text(
+        json.dumps({"config": config, "liveReload": True, "podMonitor": {"enabled": True}})
+    )
+
+    def objects(name: str) -> Iterator[dict[str, object]]:
+        labels = {"team": "ads", "app": name}
+        app = {"name": "app", "ports": [{"name": "http", "containerPort": 8000}]}
+        template = {"metadata": {"labels": labels}, "spec": {"containers": [app]}}
+        selector, ports = {"matchLabels": labels}, [{"name": "web", "port": 8000}]
+        for version, kind, spec in [
+            ("apps/v1", "Deployment", {"selector": selector, "template": template}),
+            ("v1", "Service", {"selector": labels, "ports": ports}),
+            (
+                "networking.k8s.io/v1",
+                "NetworkPolicy",
+                {"podSelector": selector, "ingress": [{"ports": [{"port": 8000}]}]},
+            ),
+            (
+                "monitoring.coreos.com/v1",
+                "ServiceMonitor",
+                {"selector": selector, "endpoints": [{"port": "web"}]},
+            ),
+        ]:
+            yield {
+                "apiVersion": version,
+                "kind": kind,
+                "metadata": {"name": name, "labels": labels},
+                "spec": spec,
+            }
+
+    def command(workloads: int) -> Command:
+        found = [it for number in range(workloads) for it in objects(f"app-{number}")]
+        documents = [{"kind": "List", "items": found}] if as_one_list else found
+        path = directory / f"manifests-{workloads}.yaml"
+        path.write_text("\n---\n".join(map(json.dumps, documents)))
+        return ["sh", "-c", 'exec "$0" inject --values "$1" <"$2"', SORDINO, values, path]
+
+    return command
+
+
 def main() -> None:
     rows = []
+    jobs: list[tuple[str, Callable[[Path], Callable[[int], Command]], tuple[int, int], int]] = [
+        ("`status`, pods", status, (400, 4000), 1),
+        ("`inject`, workloads", inject, (400, 4000), 0),
+        ("`inject`, in one JSON list", partial(inject, as_one_list=True), (400, 4000), 0),
+    ]
     with tempfile.TemporaryDirectory() as directory:
-        for job, make, sizes, exit_status in [("`status`, pods", status, (400, 4000), 1)]:
+        for job, make, sizes, exit_status in jobs:
             command = make(Path(directory))
             small, large = map(command, sizes)
             times = [(timed(small, exit_status), timed(large, exit_status)) for _ in range(ROUNDS)]

@@ -1,5 +1,6 @@
 # On a tag such as v0.2.0, publishes the image and the chart to the registry that the repository's
 # settings name: the variables REGISTRY (HOST/PATH) and REGISTRY_USER, and the secret REGISTRY_TOKEN.
+# The binaries, the chart and their checksums become the tag's GitHub release.
 name: release
 
 on:
@@ -9,46 +10,64 @@ on:
 permissions:
   contents: read
 
+env:
+  REGISTRY: ${{ vars.REGISTRY }}
+
 jobs:
+  # The build trains on the binary that it makes, which would take hours under emulation.
+  build:
+    strategy:
+      matrix:
+        runner: [ubuntu-24.04, ubuntu-24.04-arm]
+    runs-on: ${{ matrix.runner }}
+    timeout-minutes: 90
+    steps:
+      - uses: actions/checkout@v7
+      - run: .ci/publish check "$GITHUB_REF_NAME"
+
+      - name: Install buildah, and the Rust that Cargo.toml names
+        run: |
+          source tests/e2e/tools.sh
+          need_packages buildah
+          version=$(sed -n 's/^rust-version = "\(.*\)"$/\1/p' Cargo.toml)
+          rustup toolchain install "$version" --profile minimal --component llvm-tools
+          rustup override set "$version"
+
+      - run: cargo test --locked
+      - run: .ci/publish build
+      - uses: actions/upload-artifact@v4
+        with:
+          name: ${{ matrix.runner }}
+          path: dist
+          if-no-files-found: error
+
   publish:
-    runs-on: ubuntu-latest
-    env:
-      REGISTRY: ${{ vars.REGISTRY }}
+    needs: build
+    runs-on: ubuntu-24.04
+    timeout-minutes: 20
+    permissions:
+      contents: write
     steps:
       - uses: actions/checkout@v7
       - uses: azure/setup-helm@v5
-      - uses: docker/setup-qemu-action@v4
-      - uses: docker/setup-buildx-action@v4
-
-      - name: Check the settings and the versions, and test
-        run: |
-          : "${REGISTRY:?set the repository variable REGISTRY}"
-          version=${GITHUB_REF_NAME#v}
-          grep -x "version = \"$version\"" Cargo.toml
-          grep -x "version: $version" charts/sordino/Chart.yaml
-          grep -x "appVersion: $version" charts/sordino/Chart.yaml
-          grep -x "version: $version" helm-plugin/plugin.yaml
-          echo "VERSION=$version" >>"$GITHUB_ENV"
-          cargo test --locked
+      - uses: actions/download-artifact@v4
+        with:
+          path: dist
+          merge-multiple: true
 
       - name: Log in
         env:
           REGISTRY_USER: ${{ vars.REGISTRY_USER }}
           REGISTRY_TOKEN: ${{ secrets.REGISTRY_TOKEN }}
         run: |
-          docker login "${REGISTRY%%/*}" --username "$REGISTRY_USER" --password-stdin <<<"$REGISTRY_TOKEN"
+          source tests/e2e/tools.sh
+          need_packages buildah
+          buildah login --username "$REGISTRY_USER" --password-stdin "${REGISTRY%%/*}" <<<"$REGISTRY_TOKEN"
           helm registry login "${REGISTRY%%/*}" --username "$REGISTRY_USER" --password-stdin <<<"$REGISTRY_TOKEN"
 
-      # The binary has the chart's defaults too, for `sordino inject`.
-      - name: Point the chart at the image
-        run: |
-          sed -i "s|^  registry: \"\"$|  registry: $REGISTRY|" charts/sordino/values.yaml
-          grep -x "  registry: $REGISTRY" charts/sordino/values.yaml
+      - run: .ci/publish push
 
-      - name: Publish the image
-        run: docker buildx build --platform linux/amd64,linux/arm64 --tag "$REGISTRY/sordino:$VERSION" --push .
-
-      - name: Publish the chart
-        run: |
-          helm package charts/sordino
-          helm push "sordino-$VERSION.tgz" "oci://$REGISTRY/charts"
+      - name: Publish the binaries
+        env:
+          GH_TOKEN: ${{ github.token }}
+        run: gh release create "$GITHUB_REF_NAME" --verify-tag --notes "CHANGELOG.md has the changes and the upgrade steps." dist/sordino-* dist/SHA256SUMS

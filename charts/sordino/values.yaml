@@ -4,7 +4,7 @@
 enabled: true
 
 # The config file, verbatim. It is empty here because Helm would merge any example into yours.
-# `listen` and `admin.listen` are overridden by `ports`.
+# `listen` and `admin.listen` are overridden by `ports`, and `tracing.headers` is moved to a Secret.
 config: {}
 
 # false: the config is an annotation of the pod, so it rolls out and back with the app, and a bad
@@ -27,6 +27,10 @@ image:
   # Wins over the tag.
   digest: ""
   pullPolicy: IfNotPresent
+
+# Secrets, each as a name or as {name: NAME}. global.imagePullSecrets is added. In a chart of your
+# own, include `sordino.imagePullSecrets`.
+imagePullSecrets: []
 
 ports:
   # Where sordino takes calls. It must differ from the app's port, the one in config.upstream.url.
@@ -72,7 +76,8 @@ readinessProbe:
 
 # A variable replaces the chart's own of that name, but OTEL_RESOURCE_ATTRIBUTES is added to it.
 extraEnv: []
-# For a Unix socket or certificates. Add the volumes to your pod yourself.
+# For a protobuf schema, certificates or a Unix socket. A mount may also name a volume of your pod.
+extraVolumes: []
 extraVolumeMounts: []
 
 # Each that is set beats `config.tracing`.
@@ -96,6 +101,8 @@ podMonitor:
 prometheusRule:
   enabled: false
   labels: {}
+  # Added to each alert, for routing.
+  alertLabels: {}
   # The label matchers that pick these pods' series. If empty: the PodMonitor's job, or without
   # one, the namespace.
   selector: ""
@@ -113,5 +120,21 @@ dashboard:
     grafana_dashboard: "1"
   # Derived from the namespace and the name if empty, so that each release has its own.
   uid: ""
+
+# Says who may reach the admin port.
+networkPolicy:
+  enabled: false
+  labels: {}
+  # The labels of your pods; app.kubernetes.io/instance: RELEASE if empty.
+  selector: {}
+  # Its peers, such as Prometheus's namespace; everyone if empty.
+  from: []
+  # A pod that any policy selects takes only what some policy admits, so this has no safe default.
+  # allow: no other policy selects these pods, and this one admits everyone to every other port.
+  # leave: other policies decide about those ports.
+  otherPorts: ""
+
+# Added to each object of this chart, and not to your pods.
+commonLabels: {}
 
 fullnameOverride: ""

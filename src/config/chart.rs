@@ -44,6 +44,14 @@ pub struct Chart {
     #[serde(default)]
     pub extra_volume_mounts: Vec<Value>,
     #[serde(default)]
+    pub extra_volumes: Vec<Value>,
+    #[serde(default)]
+    pub image_pull_secrets: Vec<Value>,
+    #[serde(default)]
+    pub common_labels: Value,
+    #[serde(default)]
+    pub network_policy: Companion,
+    #[serde(default)]
     pub otlp: Value,
     #[serde(default)]
     pub pod_monitor: Companion,
@@ -69,8 +77,11 @@ pub struct Image {
 }
 
 #[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Ports {
     pub proxy: u16,
+    #[serde(default)]
+    pub proxy_name: String,
     pub admin: u16,
 }
 
@@ -84,7 +95,10 @@ pub struct Companion {
     pub interval: String,
     pub guard_metric: String,
     pub guard_url: String,
+    pub alert_labels: Value,
     pub uid: String,
+    pub from: Vec<Value>,
+    pub other_ports: String,
 }
 
 impl Chart {
@@ -150,7 +164,7 @@ impl Chart {
                 "must be the app's own port on loopback, such as http://127.0.0.1:8000",
             ),
         }
-        let Ports { proxy, admin } = self.ports;
+        let Ports { proxy, admin, .. } = self.ports;
         for (key, port, others) in
             [("proxy", proxy, [self.app_port, admin]), ("admin", admin, [self.app_port; 2])]
         {
@@ -165,7 +179,11 @@ impl Chart {
         if self.extra_volume_mounts.is_empty()
             && routes.any(|it| it["protobuf"]["file"].is_string())
         {
-            problems.add(&["config"], "the pod would lack `protobuf.file`; use `protobuf.source`");
+            problems.add(&["config"], "the pod would lack `protobuf.file`; use `protobuf.source`, or mount it with `extraVolumes` and `extraVolumeMounts`");
+        }
+        if self.network_policy.enabled && self.network_policy.other_ports.is_empty() {
+            let advice = "must be `allow` if no other NetworkPolicy selects these pods, and `leave` if one does";
+            problems.add(&["networkPolicy", "otherPorts"], advice);
         }
     }
 }

@@ -121,6 +121,11 @@ impl Reader<'_> {
         self.otlp("tracing.protocol", "PROTOCOL", |it| one_of(it, &["grpc", "http/protobuf"]));
         self.otlp("tracing.compression", "COMPRESSION", |it| one_of(it, &["gzip", "none"]));
         self.otlp("tracing.timeout", "TIMEOUT", timeout);
+        // The chart keeps the config's own headers in a Secret, and passes them in this.
+        const OWN_HEADERS: &str = "SORDINO_TRACING_HEADERS";
+        if let Some(own) = self.parsed(OWN_HEADERS, headers) {
+            self.overrides.set("tracing.headers", OWN_HEADERS, own);
+        }
         self.otlp("tracing.headers", "HEADERS", headers);
         self.otlp("tracing.ca_file", "CERTIFICATE", |path| Ok(path.into()));
         self.otlp("tracing.client_cert_file", "CLIENT_CERTIFICATE", |path| Ok(path.into()));

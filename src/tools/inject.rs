@@ -4,21 +4,37 @@
 //! name for each pod, so traffic shifts as the pods roll.
 
 mod companions;
+mod index;
 mod monitors;
+mod neighbours;
 mod network_policies;
 mod object;
 #[cfg(any(test, feature = "fuzzing"))]
 pub mod oracle;
+mod other_kinds;
+mod patches;
 mod pod;
+mod pull_secrets;
+mod remarks;
+mod scrapes;
 mod services;
+mod side_effects;
 mod sidecar;
 mod stream;
+mod tls;
 mod workload;
 mod yaml;
 
+use std::collections::HashSet;
+
+use serde_json::{Value, json};
+
 use crate::config::Chart;
+use patches::Patches;
+use pull_secrets::Accounts;
+use remarks::Remarks;
 use stream::Stream;
-use workload::Workload;
+use workload::{Workload, Workloads, first_injected};
 
 #[derive(Debug, Default)]
 pub struct Options {
@@ -28,6 +44,8 @@ pub struct Options {
     pub workloads: Vec<String>,
     /// The name for an app's port that has none.
     pub port_name: Option<String>,
+    /// Where the objects that name no namespace are applied.
+    pub namespace: Option<String>,
     /// Only make the pods ready to gain or lose the sidecar.
     pub prepare: bool,
     pub allow_bypass: bool,
@@ -37,64 +55,171 @@ pub struct Options {
 
 #[derive(Debug)]
 pub struct Injected {
-    pub manifests: String,
+    pub text: String,
     pub warnings: Vec<String>,
 }
 
-/// What the user has to know, and what to do about it.
-#[derive(Default)]
-struct Remarks {
-    warnings: Vec<String>,
-    /// Ways in which callers would reach the app without passing sordino.
-    bypasses: Vec<String>,
+/// The names of objects, each with its namespace.
+type Names = HashSet<(Option<String>, String)>;
+
+/// Gives the manifests with the sidecar.
+pub fn manifests(manifests: &str, chart: &Chart, options: &Options) -> Result<Injected, String> {
+    let Edited { stream, warnings, .. } = edit(manifests, chart, options)?;
+    Ok(Injected { text: stream.write(), warnings })
 }
 
-pub fn inject(manifests: &str, chart: &Chart, options: &Options) -> Result<Injected, String> {
-    let mut stream = Stream::read(manifests)?;
+/// Gives a kustomize Component that makes the same changes.
+pub fn component(manifests: &str, chart: &Chart, options: &Options) -> Result<Injected, String> {
+    let (patches, warnings) = as_patches(manifests, chart, options)?;
+    Ok(Injected { text: patches.component(), warnings })
+}
+
+/// Gives the `postRenderers` of a Flux HelmRelease.
+pub fn flux(manifests: &str, chart: &Chart, options: &Options) -> Result<Injected, String> {
+    let (patches, warnings) = as_patches(manifests, chart, options)?;
+    let (text, objects) = patches.post_renderers();
+    Ok(Injected { text, warnings }.followed_by(&objects, "the HelmRelease"))
+}
+
+/// Gives only sordino's part of a pod, for a resource whose pods an operator makes.
+pub fn pod(chart: &Chart, options: &Options) -> Result<Injected, String> {
+    let name = options.workloads.first().map_or("", String::as_str);
+    let metadata = json!({"name": name, "namespace": options.namespace});
+    let workload = Workload::of(&json!({"kind": "the resource", "metadata": metadata}));
     let mut remarks = Remarks::default();
-    let mut workloads = Vec::new();
-    for object in stream.objects().filter(|object| workload::is_workload(object)) {
-        let mut workload = Workload::of(object);
-        if options.workloads.is_empty() || options.workloads.contains(&workload.name) {
-            workload.port_name = pod::inject(object, &workload, chart, options, &mut remarks)
+    let objects = companions::of(&workload, None, chart, &mut remarks)?;
+    if !objects.is_empty() && name.is_empty() && chart.fullname_override.is_empty() {
+        return Err("the values ask for objects beside the pod; name them with --workload".into());
+    }
+    let mut template = json!({});
+    let fullname = sidecar::fullname(name, chart);
+    pod::add_the_sidecar(&mut template, &fullname, chart, &chart.ports.proxy_name)?;
+    let secrets = sidecar::pull_secrets(chart);
+    if !secrets.is_empty() {
+        template["spec"]["imagePullSecrets"] = secrets.into_iter().collect();
+    }
+    let text = format!(
+        "# Add these to the pod, and give the app a preStop delay of {} s.\n\
+         # Once every pod has them, send callers to port {} in place of {}.\n{}",
+        sidecar::app_delay(chart),
+        chart.ports.proxy,
+        chart.app_port,
+        yaml::write(&template)
+    );
+    Ok(Injected { text, warnings: remarks.into_warnings(true)? }
+        .followed_by(&objects, "the resource"))
+}
+
+impl Injected {
+    fn followed_by(mut self, objects: &[Value], resource: &str) -> Self {
+        for object in objects {
+            self.text += &format!("---\n# Apply this beside {resource}.\n{}", yaml::write(object));
+        }
+        if !objects.is_empty() {
+            let titles = Vec::from_iter(objects.iter().map(object::title)).join(", ");
+            self.warnings.push(format!(
+                "apply the documents after the first beside {resource}, in its pods' namespace: {titles}."
+            ));
+        }
+        self
+    }
+}
+
+struct Edited<'t> {
+    stream: Stream<'t>,
+    warnings: Vec<String>,
+    /// The Services that select pods with the sidecar.
+    services: Names,
+}
+
+fn as_patches(
+    manifests: &str,
+    chart: &Chart,
+    options: &Options,
+) -> Result<(Patches, Vec<String>), String> {
+    let Edited { mut stream, warnings, services } = edit(manifests, chart, options)?;
+    let is_relied_on = |it: &Value| {
+        object::is(it, "", "Service")
+            && services.contains(&(object::namespace(it).map(Into::into), object::name(it).into()))
+    };
+    let patches =
+        Patches::between(Stream::read(manifests)?.objects(), stream.objects(), is_relied_on)?;
+    Ok((patches, warnings))
+}
+
+fn edit<'t>(manifests: &'t str, chart: &Chart, options: &Options) -> Result<Edited<'t>, String> {
+    let mut stream = Stream::read(manifests)?;
+    let (mut objects, mut remarks) = (stream.objects(), Remarks::default());
+    let (workloads, replaced) = edit_the_pods(&mut objects, chart, options, &mut remarks)?;
+    refuse_missed_workloads(&workloads, chart, options)?;
+    for object in &mut objects {
+        network_policies::admit_both_ports(object, &workloads, chart, &mut remarks);
+    }
+
+    let (mut leading, mut companions) = (Names::new(), Vec::new());
+    if !options.prepare {
+        let services = services::lead_to_the_proxy(&mut objects, &workloads, chart, &mut remarks);
+        for object in objects {
+            monitors::keep_on_the_app(object, &services, &workloads, chart, &mut remarks);
+            other_kinds::refuse(object, &workloads, &services, chart, &mut remarks);
+            side_effects::of_an_object(object, &workloads, &services, chart, &mut remarks);
+        }
+        services.check_the_limit()?;
+        let services =
+            services.all().iter().filter(|it| first_injected(it.behind.iter().copied()).is_some());
+        leading.extend(services.map(|it| (it.meta.namespace.clone(), it.meta.name.clone())));
+        for workload in workloads.all().iter().filter(|workload| workload.is_injected()) {
+            companions.extend(companions::of(
+                workload,
+                options.namespace.as_deref(),
+                chart,
+                &mut remarks,
+            )?);
+        }
+    }
+    workloads.check_the_limit()?;
+    companions::replace(&mut stream, companions, &replaced)?;
+    Ok(Edited { stream, warnings: remarks.into_warnings(options.allow_bypass)?, services: leading })
+}
+
+/// Also gives the names that an earlier injection may have given to the objects beside those pods.
+fn edit_the_pods(
+    objects: &mut [&mut Value],
+    chart: &Chart,
+    options: &Options,
+    remarks: &mut Remarks,
+) -> Result<(Workloads, Names), String> {
+    let accounts = Accounts::of(objects);
+    let wanted: HashSet<_> = options.workloads.iter().collect();
+    let (mut workloads, mut replaced, mut kept) = (Vec::new(), Names::new(), Names::new());
+    for object in objects.iter_mut().filter(|object| workload::is_workload(object)) {
+        let (mut workload, earlier) = (Workload::of(object), companions::config_map_of(object));
+        if wanted.is_empty() || wanted.contains(&workload.meta.name) {
+            pod::inject(object, &mut workload, &accounts, chart, options, remarks)
                 .map_err(|problem| format!("{workload}: {problem}"))?;
+        }
+        let in_its_namespace = |name| (workload.meta.namespace.clone(), name);
+        if workload.is_injected() {
+            let name = &workload.meta.name;
+            let names = [sidecar::fullname(name, chart), sidecar::usual_name(name)];
+            replaced.extend(names.into_iter().chain(earlier).map(in_its_namespace));
+        } else {
+            // Under `fullnameOverride`, it may share them.
+            kept.extend(earlier.map(in_its_namespace));
         }
         workloads.push(workload);
     }
-    refuse_missed_workloads(&workloads, chart, options)?;
-
-    for object in stream.objects() {
-        network_policies::admit_both_ports(object, &workloads, chart);
-    }
-    if !options.prepare {
-        services::lead_to_the_proxy(stream.objects(), &workloads, chart, &mut remarks);
-        let services = stream.objects().filter(|it| object::is(it, "", "Service"));
-        let services: Vec<_> = services.map(|service| service.clone()).collect();
-        for object in stream.objects() {
-            monitors::keep_on_the_app(object, &services, &workloads, chart, &mut remarks);
-        }
-        companions::of(&workloads, chart)?.into_iter().for_each(|object| stream.put(object));
-    }
-
-    if !options.allow_bypass && !remarks.bypasses.is_empty() {
-        // Helm shows a post-renderer's messages only when it fails.
-        return Err(format!(
-            "callers could go around sordino:\n  {}\nIf that is taken care of, pass --allow-bypass.",
-            remarks.bypasses.join("\n  ")
-        ));
-    }
-    remarks.warnings.append(&mut remarks.bypasses);
-    Ok(Injected { manifests: stream.write(), warnings: remarks.warnings })
+    Ok((Workloads::new(workloads), &replaced - &kept))
 }
 
 fn refuse_missed_workloads(
-    workloads: &[Workload],
+    workloads: &Workloads,
     chart: &Chart,
     options: &Options,
 ) -> Result<(), String> {
-    let injected = || workloads.iter().filter(|workload| workload.port_name.is_some());
-    let missed = options.workloads.iter().find(|name| !injected().any(|it| it.name == **name));
-    if missed.is_none() && injected().next().is_some() {
+    let is_missed = |name: &&String| first_injected(workloads.named(None, name)).is_none();
+    let missed = options.workloads.iter().find(is_missed);
+    if missed.is_none() && first_injected(workloads.all()).is_some() {
         return Ok(());
     }
     let named = missed.map(|name| format!(" named `{name}`")).unwrap_or_default();
@@ -106,9 +231,10 @@ fn refuse_missed_workloads(
             chart.app_port
         ),
     };
-    let found = workloads.iter().map(|it| format!("\n  {it} has {}", it.containers));
+    let found = workloads.all().iter().map(|it| format!("\n  {it} has {}", it.containers));
     Err(format!(
-        "no Deployment, StatefulSet, DaemonSet or Rollout{named} has {wanted}{}",
+        "no Deployment, StatefulSet, DaemonSet or Rollout{named} has {wanted}{}\nFor pods that an \
+         operator makes, use --emit pod.",
         found.collect::<String>()
     ))
 }

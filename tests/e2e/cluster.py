@@ -11,7 +11,9 @@ from harness import eventually, free_port, output, running
 
 BIN = TOOLS / "kubernetes/bin"
 SERVICE_RANGE = "10.202.0.0/24"
-CONTROLLERS = "deployment,replicaset,statefulset,serviceaccount,endpointslice,nodelifecycle"
+CONTROLLERS = (
+    "deployment,replicaset,statefulset,serviceaccount,endpoint,endpointslice,nodelifecycle"
+)
 CONTROLLERS += ",garbagecollector,namespace,root-ca-cert-publisher"
 
 

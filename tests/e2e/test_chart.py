@@ -1,6 +1,7 @@
 """The chart lints and renders under Helm 3 and 4, and refuses what is wrong."""
 
 import json
+import re
 import shutil
 
 import pytest
@@ -58,6 +59,11 @@ def test_each_form_lints_and_renders(version, form):
         ({"config": {"decision": {"variants": {"holdout": {"treatement": "fill"}}}}}, "treatement"),
         ({"config": {"mode": "enforced"}}, "mode"),
         ({"config": {"upstream": {"url": "http://127.0.0.1:8080"}}}, "move the app"),
+        ({"networkPolicy": {"enabled": True}}, "otherPorts must be"),
+        (
+            {"config": {"decision": {"protobuf": {"method": "S/M", "source": "x" * 300_000}}}},
+            "liveReload",
+        ),
     ],
 )
 def test_a_mistake_fails_at_once_and_is_named(version, values, named):
@@ -224,3 +230,26 @@ def test_the_alerts_find_the_series_of_a_renamed_monitor(tmp_path):
     [job] = manifests["PodMonitor"]["spec"]["podMetricsEndpoints"][0]["relabelings"]
     rules = manifests["PrometheusRule"]["spec"]["groups"][0]["rules"]
     assert all(f'{job["targetLabel"]}="{job["replacement"]}"' in rule["expr"] for rule in rules)
+
+
+def test_the_collectors_headers_are_only_in_a_secret():
+    manifests = render({"config": {"tracing": {"headers": {"authorization": "Bearer key"}}}})
+    assert manifests.pop("Secret")["stringData"] == {"headers": "authorization=Bearer%20key"}
+    assert "Bearer" not in json.dumps(manifests)
+
+
+def test_the_changelogs_steps_take_the_earlier_example_to_todays_with_endpoints_throughout():
+    def leads_to_sordino(service, pods):
+        ports = [port for it in containers(pods).values() for port in it["ports"]]
+        target = service["Service"]["spec"]["ports"][0]["targetPort"]
+        return {port["name"]: port["containerPort"] for port in ports}.get(target, target) == 8080
+
+    [flag] = re.findall(r"`(--set targetPort=\d+)`", (ROOT / "CHANGELOG.md").read_text())
+    earlier, between, today = (
+        render({}, chart=RELEASED_CHART),
+        render({}, *flag.split()),
+        render({}),
+    )
+    assert not leads_to_sordino(today, earlier)
+    for old, new in [(earlier, between), (between, today)]:
+        assert leads_to_sordino(new, old) and leads_to_sordino(new, new)

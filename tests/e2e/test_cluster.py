@@ -2,7 +2,6 @@
 
 import json
 import os
-import shlex
 import shutil
 from pathlib import Path
 
@@ -46,6 +45,8 @@ def container_names(namespace):
 def test_the_pod_appears_in_a_restricted_namespace(version, form):
     namespace = f"{version}-{form}"
     more = {"dashboard": {"enabled": True}, "otlp": {"headersSecret": {"name": "otlp"}}}
+    more["networkPolicy"] = {"enabled": True, "otherPorts": "allow"}
+    more |= {"imagePullSecrets": ["registry"], "config": {"tracing": {"headers": {"a": "b"}}}}
     install(version, namespace, FORMS[form] | more)
     assert container_names(namespace) == ({"app"} if form == "disabled" else {"sordino", "app"})
 
@@ -54,15 +55,21 @@ def test_the_pod_appears_in_a_restricted_namespace(version, form):
 def test_inject_works_as_a_post_renderer(version, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", f"{Path(SORDINO).parent}:{os.environ['PATH']}")
     monkeypatch.setenv("HELM_DATA_HOME", str(tmp_path))
+    monkeypatch.setenv("HELM_NAMESPACE", f"{version}-rendered")
     if version == "helm4":
         output([HELMS[version], "plugin", "install", ROOT / "helm-plugin"])
     values = tmp_path / "sordino.yaml"
-    values.write_text(json.dumps({"config": CONFIG, "liveReload": True}))
+    values.write_text(
+        json.dumps({"config": CONFIG, "liveReload": True, "dashboard": {"enabled": True}})
+    )
     flags = ["--post-renderer=sordino", "--post-renderer-args=inject"]
     flags += [f"--post-renderer-args=--values={values}"]
     install(version, f"{version}-rendered", {"enabled": False}, *flags)
     assert container_names(f"{version}-rendered") == {"sordino", "app"}
     assert "ads-sordino" in kubectl("get", "configmaps", f"--namespace={version}-rendered")
+    assert f"sordino: {version}-rendered/ads-sordino" in json.dumps(
+        items("configmaps", f"{version}-rendered")
+    )
 
     values.write_text(json.dumps({"config": CONFIG, "ports": {"proxy": 8000}}))
     with pytest.raises(RuntimeError, match="8000 is taken"):
@@ -127,12 +134,34 @@ def test_the_docs_ways_to_inject_run_as_they_are_written(shell, tmp_path):
         assert "sordino-admin" in kubectl("get", "deployment", name, "--output=json")
     kubectl("delete", "deployments,services", "ads", "eu-ads")
 
-    plugin = yaml.safe_load(block("docs/inject.md", "ConfigManagementPlugin"))
-    assert "sordino-admin" in shell(shlex.join(plugin["spec"]["generate"]["command"]))
+    chart = f"{with_dependency(EXAMPLE_CHART)} --set sordino.enabled=false"
+    kubectl("create", "namespace", "prod")
+    shell(block("docs/inject.md", "helm plugin install").replace("CHART", chart))
+    assert "sordino-admin" in kubectl("get", "deployment", "ads", "-n", "prod", "--output=json")
+
+
+def test_the_docs_ways_with_no_pipe_run_as_they_are_written(shell, tmp_path):
+    (tmp_path / "base").mkdir()
+    shutil.copy(EXAMPLE / "manifests.yaml", tmp_path / "base")
+    (tmp_path / "base/kustomization.yaml").write_text("resources: [manifests.yaml]")
+    shell(block("docs/inject.md", "--emit kustomize"))
+    (tmp_path / "kustomization.yaml").write_text(block("docs/inject.md", "components:"))
+    assert "sordino-admin" in shell(
+        "kubectl kustomize . | kubectl create --dry-run=server -f - -o yaml"
+    )
 
     chart = f"{with_dependency(EXAMPLE_CHART)} --set sordino.enabled=false"
-    shell(block("docs/inject.md", "helm plugin install").replace("CHART", chart))
-    assert "sordino-admin" in kubectl("get", "deployment", "ads", "--output=json")
+    release = yaml.safe_load(shell(block("docs/inject.md", "--emit flux").replace("CHART", chart)))
+    assert "sordino-admin" in str(release["spec"]["postRenderers"])
+
+    # As an operator does: it makes a pod from the parts of its resource.
+    part = yaml.safe_load(shell(block("docs/inject.md", "yaml --emit pod")))
+    predictor = yaml.safe_load(block("docs/inject.md", "InferenceService"))["spec"]["predictor"]
+    assert predictor.keys() == {"annotations", "containers", *part["spec"]}
+    part["spec"]["containers"] = predictor["containers"]
+    pod = {"apiVersion": "v1", "kind": "Pod"} | part
+    pod["metadata"]["name"] = "predictor"
+    assert "created" in kubectl("create", "--validate=strict", "-f", "-", input=json.dumps(pod))
 
 
 def test_the_docs_secret_is_the_one_that_their_values_name(shell):

@@ -11,6 +11,7 @@ from harness import EXAMPLE
 
 PLAIN = (EXAMPLE / "manifests.yaml").read_text()
 FROM_SECRET = {"secretKeyRef": {"name": "otel", "key": "attributes"}}
+POLICY = {"enabled": True, "selector": {"app": "ads"}}
 VALUES = [
     {},
     {"nativeSidecar": False, "drainSeconds": 7, "liveReload": True},
@@ -25,6 +26,7 @@ VALUES = [
         "startupProbe": {"failureThreshold": 9},
         "livenessProbe": {"terminationGracePeriodSeconds": 5},
         "readinessProbe": {"initialDelaySeconds": 1},
+        "extraVolumes": [{"name": "certs", "secret": {"secretName": "no"}}],
         "extraVolumeMounts": [{"name": "certs", "mountPath": "/certs", "readOnly": True}],
     },
     {
@@ -41,7 +43,16 @@ VALUES = [
     {
         "prometheusRule": {"enabled": True, "labels": {"team": "on"}, "guardMetric": 'a{b="c"}'},
         "dashboard": {"enabled": True, "uid": "mine"},
+        "commonLabels": {"team": "ads", "tier": "1"},
     },
+    {"prometheusRule": {"enabled": True, "alertLabels": {"team": "on", "severity": "page"}}},
+    {
+        "imagePullSecrets": ["a", {"name": "b"}],
+        "global": {"imagePullSecrets": [{"name": "a"}, "c"]},
+    },
+    {"config": CONFIG | {"tracing": {"headers": {"x-b": "1 +%~/", "authorization": "a=b,c"}}}},
+    {"networkPolicy": POLICY | {"otherPorts": "leave", "labels": {"a": "b"}}},
+    {"networkPolicy": POLICY | {"otherPorts": "allow", "from": [{"namespaceSelector": {}}]}},
 ]
 
 
@@ -59,7 +70,14 @@ def sordinos_part(manifests):
         files.update({name: yaml.safe_load(text) for name, text in files.items()})
     app, *classic = pod["containers"]
     sidecars = {"native": pod.get("initContainers"), "classic": classic}
-    return [sidecars, pod["volumes"], annotations, app["lifecycle"], manifests]
+    return [
+        sidecars,
+        pod["volumes"],
+        pod.get("imagePullSecrets"),
+        annotations,
+        app["lifecycle"],
+        manifests,
+    ]
 
 
 @pytest.mark.parametrize("values", VALUES, ids=lambda values: ",".join(values))
@@ -76,7 +94,7 @@ def test_the_comparison_sets_every_value():
 
     schema = json.loads((CHART / "values.schema.json").read_text())
     assert keys(schema) - {key for values in VALUES for key in values} == {"enabled"}
-    for section in ["image", "otlp"]:
+    for section in ["image", "otlp", "networkPolicy"]:
         tried = {key for values in VALUES for key in values.get(section, {})}
         assert keys(schema["properties"][section]) == tried
 

@@ -101,12 +101,15 @@ need_real_programs() {
   command -v node >/dev/null || need_packages nodejs
   need_npm fastify fastify@5
   need_kubernetes
+  # Debian's Prometheus is built without the discovery of Kubernetes targets.
+  need_conda prometheus prometheus=2.34
   need_python
   need_go_peers
 }
 
 # Jaeger's first build takes several minutes.
 need_large_programs() {
+  need_unpacked registry docker-registry
   need_venv mlserver 'mlserver==1.7.*'
   need_venv mlflow 'mlflow==3.18.*'
   need_go
@@ -122,6 +125,22 @@ need_node() {
   need_unpacked guest linux-image-cloud-amd64 busybox-static containerd containernetworking-plugins \
     iptables kmod mount runc
   need_unpacked interpreter python3
+  need_released
+}
+
+# The latest release, as its source and a static binary in $TOOLS/released.
+need_released() {
+  local commit=c92c95c root=$TOOLS/released host
+  [[ $(cat "$root/commit" 2>/dev/null) == "$commit" ]] && return 0
+  host=$(rustc --print host-tuple)
+  rm -rf "$root"
+  mkdir -p "$root/source"
+  git archive "$commit" | tar --extract --directory="$root/source"
+  RUSTFLAGS='-C target-feature=+crt-static' cargo build --release --locked --target "$host" \
+    --manifest-path "$root/source/Cargo.toml" --target-dir "$root/target" --bin sordino
+  mv "$root/target/$host/release/sordino" "$root"
+  rm -r "$root/target"
+  echo "$commit" >"$root/commit"
 }
 
 # Builds the load generator on the dependencies of `cargo test`, which is quick. Sets RIG,

@@ -4,6 +4,9 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
+mod emit;
+mod surprises;
+
 fn values(changes: Value) -> String {
     let config = config(json!({"upstream": {"url": "http://127.0.0.1:8000"}}));
     merged(json!({"config": config}), changes).to_string()

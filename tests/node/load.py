@@ -29,7 +29,8 @@ class Load:
     that the peer has closed while it was idle, or that is older than `max_age` seconds. A refused
     connection has carried no request, so they may try that again."""
 
-    def __init__(self, address, callers=4, timeout=60, retries_refusals=False):
+    def __init__(self, address, callers=4, timeout=60, retries_refusals=False, bodies=BODIES):
+        self.bodies = bodies
         self.retries_refusals, self.refusals = retries_refusals, 0
         self.turns = [threading.Lock() for _ in range(callers)]
         self.address, self.timeout, self.max_age = address, timeout, None
@@ -65,7 +66,7 @@ class Load:
     def call(self, turn):
         connection = HTTPConnection(self.address, 80, timeout=self.timeout)
         number, opened = 0, 0
-        for body in itertools.cycle(BODIES):
+        for body in itertools.cycle(self.bodies):
             if self.done.wait(PAUSE_SECONDS):
                 return connection.close()
             try:

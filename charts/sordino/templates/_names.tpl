@@ -43,7 +43,7 @@
   "app.kubernetes.io/managed-by" $.Release.Service -}}
 namespace: {{ $.Release.Namespace | quote }}
 labels:
-  {{- toYaml (merge (dict) (last . | default dict) $own) | nindent 2 }}
+  {{- toYaml (merge (dict) (last . | default dict) ($.Values.commonLabels | default dict) $own) | nindent 2 }}
 {{- end }}
 
 {{/* The config file. It fails on what would only show in a running pod. */}}
@@ -55,5 +55,31 @@ labels:
 {{- if regexMatch $own .Values.config.upstream.url }}
 {{- fail "sordino.config.upstream.url has one of sordino.ports; give sordino other ports, or move the app to another" }}
 {{- end }}
-{{- toYaml .Values.config }}
+{{- $config := deepCopy .Values.config }}
+{{- /* Whoever may read pods can read the config, so the headers go into a Secret instead. */}}
+{{- if include "sordino.tracingHeaders" . }}
+{{- $_ := set $config.tracing "headers" dict }}
+{{- end }}
+{{- $text := toYaml $config }}
+{{- if gt (len $text) 1048576 }}
+{{- fail "sordino.config is over the 1 MiB of a ConfigMap; mount its schema with extraVolumes, and name it in protobuf.file" }}
+{{- else if and (not .Values.liveReload) (gt (len $text) 262100) }}
+{{- fail "sordino.config is over the 256 KiB of a pod's annotations; set liveReload: true, which puts it in a ConfigMap" }}
+{{- end }}
+{{- $text }}
+{{- end }}
+
+{{/* `config.tracing.headers` in the form of OTEL_EXPORTER_OTLP_HEADERS. */}}
+{{- define "sordino.tracingHeaders" -}}
+{{- $pairs := list }}
+{{- range $name, $value := ((.Values.config | default dict).tracing | default dict).headers }}
+{{- $pairs = append $pairs (printf "%s=%s" (urlquery $name) (urlquery $value) | replace "+" "%20") }}
+{{- end }}
+{{- join "," $pairs }}
+{{- end }}
+
+{{/* Takes a list: the chart's context, and a `selector` value. */}}
+{{- define "sordino.selector" -}}
+matchLabels:
+  {{- last . | default (dict "app.kubernetes.io/instance" (first .).Release.Name) | toYaml | nindent 2 }}
 {{- end }}

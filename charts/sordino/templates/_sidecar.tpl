@@ -84,6 +84,21 @@
 - name: sordino-run
   emptyDir:
     sizeLimit: 1Mi
+{{- with .Values.extraVolumes }}
+{{ toYaml . }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{/* List items, for the pod's imagePullSecrets. */}}
+{{- define "sordino.imagePullSecrets" -}}
+{{- include "sordino.checkContext" . -}}
+{{- $secrets := list }}
+{{- range concat ((.Values.global | default dict).imagePullSecrets | default list) (.Values.imagePullSecrets | default list) }}
+{{- $secrets = append $secrets (kindIs "string" . | ternary (dict "name" .) .) }}
+{{- end }}
+{{- if and .Values.enabled $secrets }}
+{{- uniq $secrets | toYaml }}
 {{- end }}
 {{- end }}
 
@@ -95,6 +110,9 @@ sordino/config-map: {{ include "sordino.fullname" . | quote }}
 {{- else if .Values.enabled -}}
 sordino/config: |
   {{- include "sordino.config" . | nindent 2 }}
+{{- end }}
+{{- with and .Values.enabled (include "sordino.tracingHeaders" .) }}
+sordino/headers-hash: {{ sha256sum . | trunc 12 | quote }}
 {{- end }}
 {{- end }}
 
@@ -144,6 +162,10 @@ preStop:
 {{- end }}
 {{- if and $otlp.headersSecret.name (not $extra.OTEL_EXPORTER_OTLP_HEADERS) }}
 {{- $env = append $env (dict "name" "OTEL_EXPORTER_OTLP_HEADERS" "valueFrom" (dict "secretKeyRef" $otlp.headersSecret)) }}
+{{- end }}
+{{- if include "sordino.tracingHeaders" . }}
+{{- $secret := dict "name" (include "sordino.fullname" . | printf "%s-headers") "key" "headers" }}
+{{- $env = append $env (dict "name" "SORDINO_TRACING_HEADERS" "valueFrom" (dict "secretKeyRef" $secret)) }}
 {{- end }}
 
 {{- /* The status page watches what these alerts watch. */}}

@@ -6,8 +6,7 @@ metadata:
   {{- include "sordino.metadata" (list . .Values.podMonitor.labels) | nindent 2 }}
 spec:
   selector:
-    matchLabels:
-      {{- .Values.podMonitor.selector | default (dict "app.kubernetes.io/instance" .Release.Name) | toYaml | nindent 6 }}
+    {{- include "sordino.selector" (list . .Values.podMonitor.selector) | nindent 4 }}
   podMetricsEndpoints:
     - port: sordino-admin
       path: /metrics

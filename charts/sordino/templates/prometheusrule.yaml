@@ -13,5 +13,12 @@ spec:
   {{- with .Values.prometheusRule.guardMetric }}
   {{- $rules = $.Files.Get "files/guard-alert.yaml" | replace "SELECTOR" $selector | replace "GUARD_METRIC" . | print $rules }}
   {{- end }}
-  {{- $rules | nindent 2 }}
+  {{- $spec := fromYaml $rules }}
+  {{- if $spec.Error }}
+  {{- fail "selector and guardMetric of sordino.prometheusRule must each be one line" }}
+  {{- end }}
+  {{- range (first $spec.groups).rules }}
+  {{- $_ := mergeOverwrite .labels ($.Values.prometheusRule.alertLabels | default dict) }}
+  {{- end }}
+  {{- toYaml $spec | nindent 2 }}
 {{- end }}

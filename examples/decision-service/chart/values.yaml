@@ -2,6 +2,8 @@ replicaCount: 2
 image: decision-service:0.1.0
 # original, removed or trusting
 guard: original
+# The Service's. sordino's changelog has the one case in which it is a number for a while.
+targetPort: http
 
 sordino:
   enabled: true

@@ -1,11 +1,16 @@
-//! The objects that the chart renders beside the pods: a ConfigMap, and what monitors sordino.
+//! The objects that the chart renders beside the pods: the config's, and what monitors sordino.
 
+use std::collections::HashSet;
+
+use indexmap::IndexMap;
 use serde_json::{Value, json};
 
-use super::object::identity;
-use super::sidecar::{self, ADMIN_PORT_NAME};
+use super::object::{self, Identity, items_mut};
+use super::remarks::Remarks;
+use super::sidecar::{self, ADMIN_PORT_NAME, CONFIG_ANNOTATIONS};
+use super::stream::Stream;
 use super::workload::Workload;
-use super::yaml::{self, literal};
+use super::yaml::{self, literal, text};
 use crate::config::{Chart, short_hash};
 
 const ALERTS: &str = include_str!("../../../charts/sordino/files/alerts.yaml");
@@ -13,51 +18,100 @@ const GUARD_ALERT: &str = include_str!("../../../charts/sordino/files/guard-aler
 const DASHBOARD: &str = include_str!("../../../charts/sordino/files/dashboard.json");
 const OPERATOR: &str = "monitoring.coreos.com/v1";
 
-/// One set for each workload that gains the sidecar.
-pub(super) fn of(workloads: &[Workload], chart: &Chart) -> Result<Vec<Value>, String> {
-    let mut objects: Vec<Value> = Vec::new();
-    for workload in workloads.iter().filter(|workload| workload.port_name.is_some()) {
-        let owner = Owner { workload, chart, name: sidecar::fullname(workload, chart) };
-        let wanted = [
-            chart.live_reload.then(|| owner.config_map()),
-            chart.pod_monitor.enabled.then(|| owner.pod_monitor()),
-            chart.prometheus_rule.enabled.then(|| owner.rules()).transpose()?,
-            chart.dashboard.enabled.then(|| owner.dashboard()),
-        ];
-        for object in wanted.into_iter().flatten() {
-            match objects.iter().find(|other| identity(other) == identity(&object)) {
-                None => objects.push(object),
-                Some(other) if *other == object => {}
-                Some(_) => {
-                    return Err(format!(
-                        "two workloads would share the {} `{}`; set `podMonitor.selector`, or \
-                         leave `fullnameOverride` empty",
-                        object["kind"], owner.name
-                    ));
-                }
-            }
+const INSTANCE: &str = "app.kubernetes.io/instance";
+/// What the API server allows in a ConfigMap.
+const MAX_CONFIG_BYTES: usize = 1 << 20;
+
+/// Puts `wanted` into the stream, and removes the objects of an earlier injection that are not
+/// among them. `instances` has the namespace and the name of each set that is being replaced.
+pub(super) fn replace(
+    stream: &mut Stream<'_>,
+    wanted: Vec<Value>,
+    instances: &HashSet<(Option<String>, String)>,
+) -> Result<(), String> {
+    let mut new = IndexMap::new();
+    for object in wanted {
+        let twin = new.entry(Identity::of(&object)).or_insert_with(|| object.clone());
+        if *twin != object {
+            return Err(format!(
+                "two workloads would share the {}; set `podMonitor.selector`, or leave \
+                 `fullnameOverride` empty",
+                object::title(&object)
+            ));
         }
     }
-    Ok(objects)
+    stream.remove(|object| {
+        let labels = &object["metadata"]["labels"];
+        let instance = text(&labels[INSTANCE]).unwrap_or_default();
+        labels["app.kubernetes.io/name"] == sidecar::NAME
+            && instances.contains(&(object::namespace(object).map(Into::into), instance.into()))
+            && !new.contains_key(&Identity::of(object))
+    });
+    for old in stream.objects() {
+        if let Some(object) = new.get_mut(&Identity::of(old)).filter(|it| !it.is_null()) {
+            *old = object.take();
+        }
+    }
+    new.into_values().filter(|object| !object.is_null()).for_each(|object| stream.push(object));
+    Ok(())
+}
+
+/// The ConfigMap that a workload's sidecar reads, which has the name of its whole set.
+pub(super) fn config_map_of(workload: &Value) -> Option<String> {
+    text(&workload["spec"]["template"]["metadata"]["annotations"][CONFIG_ANNOTATIONS[1]])
+        .map(Into::into)
+}
+
+/// `applied_to` is the namespace of a workload that names none, if it is known.
+pub(super) fn of(
+    workload: &Workload,
+    applied_to: Option<&str>,
+    chart: &Chart,
+    remarks: &mut Remarks,
+) -> Result<Vec<Value>, String> {
+    let namespace = workload.meta.namespace.as_deref().or(applied_to);
+    let name = sidecar::fullname(&workload.meta.name, chart);
+    let (rules, dashboard) = (&chart.prometheus_rule, &chart.dashboard);
+    let has_a_job = rules.enabled && text(&rules.selector).is_none_or(str::is_empty)
+        || dashboard.enabled && dashboard.uid.is_empty();
+    if has_a_job && namespace.is_none() {
+        remarks.warn(format!(
+            "{workload} has no namespace, so its copies in several would share their alerts and \
+             their dashboard: pass --namespace."
+        ));
+    }
+    let owner = Owner { workload, namespace, chart, name };
+    let wanted = [
+        chart.live_reload.then(|| owner.config_map()).transpose()?,
+        sidecar::tracing_headers(chart).map(|headers| owner.secret(headers)),
+        chart.pod_monitor.enabled.then(|| owner.pod_monitor()).transpose()?,
+        chart.network_policy.enabled.then(|| owner.network_policy()).transpose()?,
+        rules.enabled.then(|| owner.rules()).transpose()?,
+        dashboard.enabled.then(|| owner.dashboard()),
+    ];
+    Ok(wanted.into_iter().flatten().collect())
 }
 
 struct Owner<'o> {
     workload: &'o Workload,
+    namespace: Option<&'o str>,
     chart: &'o Chart,
     name: String,
 }
 
 impl Owner<'_> {
+    /// It names a namespace only if the workload does, so that the two are never applied apart.
     fn object(&self, version: &str, kind: &str, name: &str, labels: &Value) -> Value {
         let mut metadata = json!({"name": name, "labels": {
             "app.kubernetes.io/name": sidecar::NAME,
-            "app.kubernetes.io/instance": self.name,
+            INSTANCE: self.name,
             "app.kubernetes.io/version": env!("CARGO_PKG_VERSION"),
         }});
-        for (key, value) in labels.as_object().into_iter().flatten() {
+        let more = [&self.chart.common_labels, labels].into_iter().filter_map(Value::as_object);
+        for (key, value) in more.flatten() {
             metadata["labels"][key] = value.clone();
         }
-        if let Some(namespace) = &self.workload.namespace {
+        if let Some(namespace) = &self.workload.meta.namespace {
             metadata["namespace"] = namespace.as_str().into();
         }
         literal(json!({"apiVersion": version, "kind": kind, "metadata": metadata}))
@@ -65,25 +119,63 @@ impl Owner<'_> {
 
     /// The `job` label of sordino's series.
     fn job(&self) -> String {
-        match &self.workload.namespace {
+        match self.namespace {
             Some(namespace) => format!("{namespace}/{}", self.name),
             None => self.name.clone(),
         }
     }
 
-    fn config_map(&self) -> Value {
-        let mut object = self.object("v1", "ConfigMap", &self.name, &Value::Null);
-        object["data"] = json!({"config.yaml": sidecar::config_file(self.chart)});
+    /// `labels` is the `selector` of the value that `key` names.
+    fn selector(&self, key: &str, labels: &Value) -> Result<Value, String> {
+        match labels.as_object().filter(|labels| !labels.is_empty()) {
+            Some(labels) => Ok(literal(json!({"matchLabels": labels}))),
+            None if self.workload.selector.is_object() => Ok(self.workload.selector.clone()),
+            None => Err(format!("set `{key}.selector` to the labels of the pods")),
+        }
+    }
+
+    fn secret(&self, headers: String) -> Value {
+        let name = sidecar::headers_secret(&self.name);
+        let mut object = self.object("v1", "Secret", &name, &Value::Null);
+        object["stringData"] = json!({"headers": headers});
         object
     }
 
-    fn pod_monitor(&self) -> Value {
+    fn network_policy(&self) -> Result<Value, String> {
+        let (values, admin) = (&self.chart.network_policy, self.chart.ports.admin);
+        let mut rules =
+            vec![json!({"from": values.from, "ports": [{"protocol": "TCP", "port": admin}]})];
+        if values.other_ports == "allow" {
+            let ranges = [(1, admin - 1), (admin.saturating_add(1), u16::MAX)].into_iter();
+            let ranges = ranges.filter(|(first, last)| first <= last && *first != admin);
+            let tcp = ranges
+                .map(|(first, last)| json!({"protocol": "TCP", "port": first, "endPort": last}));
+            let others = ["UDP", "SCTP"].map(|protocol| json!({"protocol": protocol}));
+            rules.push(json!({"ports": Value::from_iter(tcp.chain(others))}));
+        }
+        let mut object =
+            self.object("networking.k8s.io/v1", "NetworkPolicy", &self.name, &values.labels);
+        let selector = self.selector("networkPolicy", &values.selector)?;
+        object["spec"] = json!({"podSelector": selector, "policyTypes": ["Ingress"], "ingress": literal(rules.into())});
+        Ok(object)
+    }
+
+    fn config_map(&self) -> Result<Value, String> {
+        let config = sidecar::config_file(self.chart);
+        if config.len() > MAX_CONFIG_BYTES {
+            return Err("the config is over the 1 MiB of a ConfigMap; mount its schema with \
+                        `extraVolumes`, and name it in `protobuf.file`"
+                .into());
+        }
+        let mut object = self.object("v1", "ConfigMap", &self.name, &Value::Null);
+        object["data"] = json!({"config.yaml": config});
+        Ok(object)
+    }
+
+    fn pod_monitor(&self) -> Result<Value, String> {
         let values = &self.chart.pod_monitor;
         let mut object = self.object(OPERATOR, "PodMonitor", &self.name, &values.labels);
-        let selector = match values.selector.as_object().filter(|labels| !labels.is_empty()) {
-            Some(labels) => literal(json!({"matchLabels": labels})),
-            None => self.workload.selector.clone(),
-        };
+        let selector = self.selector("podMonitor", &values.selector)?;
         let endpoint = json!({
             "port": ADMIN_PORT_NAME,
             "path": "/metrics",
@@ -91,18 +183,20 @@ impl Owner<'_> {
             "relabelings": [{"targetLabel": "job", "replacement": self.job()}],
         });
         object["spec"] = json!({"selector": selector, "podMetricsEndpoints": [literal(endpoint)]});
-        object
+        Ok(object)
     }
 
     fn rules(&self) -> Result<Value, String> {
         let values = &self.chart.prometheus_rule;
-        let selector = match (values.selector.as_str(), &self.workload.namespace) {
+        let selector = match (values.selector.as_str(), self.namespace) {
             (Some(selector), _) if !selector.is_empty() => selector.to_owned(),
             _ if self.chart.pod_monitor.enabled => format!("job=\"{}\"", self.job()),
             (_, Some(namespace)) => format!("namespace=\"{namespace}\""),
             (_, None) => {
                 let workload = self.workload;
-                return Err(format!("{workload} has no namespace; set `prometheusRule.selector`"));
+                return Err(format!(
+                    "{workload} has no namespace; pass --namespace, or set `prometheusRule.selector`"
+                ));
             }
         };
         let mut object = self.object(OPERATOR, "PrometheusRule", &self.name, &values.labels);
@@ -115,6 +209,12 @@ impl Owner<'_> {
         object["spec"] = yaml::read(&rules).map_err(
             |_| "`selector` and `guardMetric` of `prometheusRule` must each be one line",
         )?;
+        let labels = literal(values.alert_labels.clone());
+        for rule in items_mut(&mut object, "/spec/groups/0/rules") {
+            for (key, value) in labels.as_object().into_iter().flatten() {
+                rule["labels"][key] = value.clone();
+            }
+        }
         Ok(object)
     }
 

@@ -1,87 +1,150 @@
-//! Keeps the Prometheus operator's scrapes on the app, so that they do not depend on sordino.
+//! Keeps the Prometheus operator's scrapes on the app, and as many as they were.
 
+use indexmap::IndexSet;
 use serde_json::{Value, json};
 
-use super::Remarks;
 use super::object::{self, is, is_port, items, items_mut};
-use super::workload::{Workload, selects};
+use super::remarks::Remarks;
+use super::services::{Service, Services, leads_to_the_proxy};
+use super::sidecar::CONFIG_ANNOTATIONS;
+use super::workload::{Workload, Workloads};
+use super::yaml::text;
 use crate::config::Chart;
 
 const GROUP: &str = "monitoring.coreos.com";
 
-/// One set of pods that a monitor scrapes.
-struct Scraped<'w> {
-    workload: &'w Workload,
-    /// The ports of the Service through which a ServiceMonitor finds them.
-    service_ports: &'w [Value],
+/// One set of pods that a monitor selects.
+struct Selected<'s> {
+    workload: &'s Workload,
+    /// The one through which a ServiceMonitor finds them.
+    service: Option<&'s Service<'s>>,
 }
 
-impl Scraped<'_> {
-    fn has_moved(&self, endpoint: &Value, chart: &Chart) -> bool {
-        let Some(name) = &self.workload.port_name else { return false };
-        let through_service = self.service_ports.iter().find(|it| it["name"] == endpoint["port"]);
-        match (through_service, &endpoint["port"]) {
-            (_, Value::Null) => endpoint["targetPort"] == **name,
-            (Some(port), _) => {
-                port["targetPort"] == **name || port["targetPort"] == chart.ports.proxy
+impl Selected<'_> {
+    /// Whether the endpoint, which names a port, has a target in these pods.
+    fn is_scraped(&self, endpoint: &Value) -> bool {
+        let has = |ports: &[Value], key| ports.iter().any(|port| port["name"] == endpoint[key]);
+        match (self.service, &endpoint["port"]) {
+            (_, Value::Null) => {
+                self.has_the_name(&endpoint["targetPort"])
+                    || has(&self.workload.ports, "targetPort")
             }
-            (None, port) => self.service_ports.is_empty() && port == name,
+            (Some(service), _) => has(&service.ports, "port"),
+            (None, name) => self.has_the_name(name) || has(&self.workload.ports, "port"),
         }
+    }
+
+    fn has_the_name(&self, name: &Value) -> bool {
+        self.workload.port_name.as_ref().is_some_and(|own| name == own)
+    }
+
+    fn has_moved(&self, endpoint: &Value, chart: &Chart) -> bool {
+        match (self.service, &endpoint["port"]) {
+            (_, Value::Null) => self.has_the_name(&endpoint["targetPort"]),
+            (Some(service), name) => (service.ports.iter()).any(|port| {
+                port["name"] == *name && leads_to_the_proxy(port, self.workload, chart)
+            }),
+            (None, name) => self.has_the_name(name),
+        }
+    }
+
+    /// Whether scraping the app's number reaches the same port in these pods as the endpoint did.
+    fn can_go_by_number(&self, endpoint: &Value, chart: &Chart) -> bool {
+        let name =
+            [&endpoint["port"], &endpoint["targetPort"]][usize::from(endpoint["port"].is_null())];
+        let ports =
+            self.service.filter(|_| !endpoint["port"].is_null()).map_or(&[][..], |it| &it.ports);
+        let target =
+            ports.iter().find(|port| port["name"] == *name).map_or(name, super::services::target);
+        let is_the_number = |port: &Value| {
+            is_port(port, chart.app_port)
+                && (port["name"] == *target || port["containerPort"] == *target)
+        };
+        self.has_moved(endpoint, chart) || self.workload.ports.iter().any(is_the_number)
+    }
+
+    fn has_the_number(&self, chart: &Chart) -> bool {
+        self.workload.is_injected()
+            || self.workload.ports.iter().any(|it| is_port(it, chart.app_port))
     }
 }
 
-/// `services` have been changed already.
 pub(super) fn keep_on_the_app(
     monitor: &mut Value,
-    services: &[Value],
-    workloads: &[Workload],
+    services: &Services<'_>,
+    workloads: &Workloads,
     chart: &Chart,
     remarks: &mut Remarks,
 ) {
     let selector = &monitor["spec"]["selector"];
-    let watched = workloads.iter().filter(|workload| watches(monitor, workload));
-    let (endpoints, scraped): (_, Vec<_>) = if is(monitor, GROUP, "PodMonitor") {
-        let selected = watched.filter(|workload| workload.matches(selector));
-        let scraped = selected.map(|workload| Scraped { workload, service_ports: &[] });
-        ("/spec/podMetricsEndpoints", scraped.collect())
+    let (endpoints, selected): (_, Vec<_>) = if is(monitor, GROUP, "PodMonitor") {
+        let found = watched(monitor).into_iter().flat_map(|it| workloads.selected(it, selector));
+        (
+            "/spec/podMetricsEndpoints",
+            found.map(|workload| Selected { workload, service: None }).collect(),
+        )
     } else if is(monitor, GROUP, "ServiceMonitor") {
-        let selected = services.iter().filter(|it| selects(selector, &it["metadata"]["labels"]));
-        let scraped = watched.flat_map(|workload| {
-            let services = selected.clone().filter(|service| workload.is_behind(service));
-            services.map(move |it| Scraped { workload, service_ports: items(it, "/spec/ports") })
+        let found = watched(monitor).into_iter().flat_map(|it| services.selected(it, selector));
+        let found = found.filter(|service| workloads.may_examine(service.behind.len()));
+        let selected = found.flat_map(|service| {
+            service.behind.iter().map(move |workload| Selected { workload, service: Some(service) })
         });
-        ("/spec/endpoints", scraped.collect())
+        ("/spec/endpoints", selected.collect())
     } else {
         return;
     };
+    if !selected.iter().any(|it| it.workload.is_injected()) {
+        return;
+    }
 
-    let name = object::name(monitor).to_owned();
-    let has_the_port = |it: &Scraped<'_>| {
-        it.workload.port_name.is_some()
-            || it.workload.ports.iter().any(|port| is_port(port, chart.app_port))
-    };
+    let title = object::title(monitor);
     for endpoint in items_mut(monitor, endpoints) {
-        if !scraped.iter().any(|it| it.has_moved(endpoint, chart)) {
+        if ["port", "targetPort", "portNumber"].iter().all(|key| endpoint[key].is_null()) {
+            relabel_first(endpoint, without_sordinos_ports(chart));
             continue;
         }
-        if scraped.iter().all(has_the_port) {
-            scrape_by_number(endpoint, chart.app_port);
-        } else {
-            remarks.warnings.push(format!(
-                "the monitor `{name}` also scrapes pods that have no port {}, so it is left as it \
-                 is, and reaches the app through sordino.",
+        if !selected.iter().any(|it| it.has_moved(endpoint, chart)) {
+            continue;
+        }
+        let (scraped, passed_over): (Vec<_>, Vec<_>) =
+            selected.iter().partition(|it| it.is_scraped(endpoint));
+        let names = |all: &[&Selected<'_>]| -> IndexSet<_> {
+            all.iter().filter_map(|it| Some(it.service?.meta.name.clone())).collect()
+        };
+        let kept = names(&scraped);
+        // The number would also find these. Only a Service's name can keep them out.
+        let would_be_added: Vec<_> =
+            passed_over.into_iter().filter(|it| it.has_the_number(chart)).collect();
+        let can_be_kept_out =
+            |it: &&Selected<'_>| it.service.is_some_and(|it| !kept.contains(&it.meta.name));
+        if !scraped.iter().all(|it| it.can_go_by_number(endpoint, chart))
+            || !would_be_added.iter().all(can_be_kept_out)
+        {
+            remarks.warn(format!(
+                "{title} also selects pods in which its port is not {}, so it is left as it is, and \
+                 reaches the app through sordino.",
                 chart.app_port
             ));
+            continue;
+        }
+        scrape_by_number(endpoint, chart.app_port);
+        if !would_be_added.is_empty() {
+            let regex = Vec::from_iter(kept.iter().map(|name| regex_lite::escape(name))).join("|");
+            let source = ["__meta_kubernetes_service_name"];
+            relabel_first(
+                endpoint,
+                json!({"action": "keep", "sourceLabels": source, "regex": regex}),
+            );
         }
     }
 }
 
-fn watches(monitor: &Value, workload: &Workload) -> bool {
-    let namespaces = items(monitor, "/spec/namespaceSelector/matchNames");
-    match &workload.namespace {
-        _ if monitor["spec"]["namespaceSelector"]["any"] == true => true,
-        Some(own) if !namespaces.is_empty() => namespaces.iter().any(|it| it == own),
-        _ => workload.is_beside(monitor),
+/// `None` stands for every namespace.
+fn watched(monitor: &Value) -> Vec<Option<&str>> {
+    match items(monitor, "/spec/namespaceSelector/matchNames") {
+        _ if monitor["spec"]["namespaceSelector"]["any"] == true => vec![None],
+        [] => vec![object::namespace(monitor)],
+        names => names.iter().map(text).collect(),
     }
 }
 
@@ -90,7 +153,26 @@ fn scrape_by_number(endpoint: &mut Value, number: u16) {
     let Value::Object(members) = endpoint else { return };
     let by_target = members.insert("targetPort".into(), number.into());
     let name = members.shift_remove("port").filter(|name| !name.is_null()).or(by_target);
-    if let Ok(relabelings) = object::list(endpoint, "relabelings") {
-        relabelings.insert(0, json!({"targetLabel": "endpoint", "replacement": name}));
+    relabel_first(endpoint, json!({"targetLabel": "endpoint", "replacement": name}));
+}
+
+/// For an endpoint that names no port, and so scrapes each one. An annotation marks sordino's pods.
+fn without_sordinos_ports(chart: &Chart) -> Value {
+    let is_present = |key: &str| {
+        format!("__meta_kubernetes_pod_annotationpresent_{}", key.replace(['/', '-'], "_"))
+    };
+    let [inline, mounted] = CONFIG_ANNOTATIONS.map(is_present);
+    json!({
+        "action": "drop",
+        "sourceLabels": [inline, mounted, "__meta_kubernetes_pod_container_port_number"],
+        "regex": format!("(true;|;true);({}|{})", chart.ports.proxy, chart.ports.admin),
+    })
+}
+
+fn relabel_first(endpoint: &mut Value, rule: Value) {
+    if let Ok(rules) = object::list(endpoint, "relabelings")
+        && !rules.contains(&rule)
+    {
+        rules.insert(0, rule);
     }
 }

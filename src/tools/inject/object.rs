@@ -4,6 +4,16 @@ use serde_json::{Map, Value};
 
 use super::yaml::text;
 
+pub(super) const CONTAINER_LISTS: [&str; 2] = ["initContainers", "containers"];
+/// Where a container names one of its ports for the kubelet to call.
+pub(super) const HANDLERS: [&str; 5] = [
+    "/startupProbe",
+    "/livenessProbe",
+    "/readinessProbe",
+    "/lifecycle/postStart",
+    "/lifecycle/preStop",
+];
+
 pub(super) fn name(object: &Value) -> &str {
     text(&object["metadata"]["name"]).unwrap_or_default()
 }
@@ -12,14 +22,38 @@ pub(super) fn namespace(object: &Value) -> Option<&str> {
     text(&object["metadata"]["namespace"]).filter(|namespace| !namespace.is_empty())
 }
 
-pub(super) fn identity(object: &Value) -> (&Value, Option<&str>, &str) {
-    (&object["kind"], namespace(object), name(object))
+/// For a message.
+pub(super) fn title(object: &Value) -> String {
+    format!("{} `{}`", object["kind"].as_str().unwrap_or_default(), name(object))
 }
 
 /// The core API's group is the empty string.
-pub(super) fn is(object: &Value, group: &str, kind: &str) -> bool {
+pub(super) fn group(object: &Value) -> &str {
     let version = object["apiVersion"].as_str().unwrap_or_default();
-    object["kind"] == kind && version.split_once('/').map_or("", |(group, _)| group) == group
+    version.split_once('/').map_or("", |(group, _)| group)
+}
+
+pub(super) fn is(object: &Value, of_group: &str, kind: &str) -> bool {
+    object["kind"] == kind && group(object) == of_group
+}
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub(super) struct Identity {
+    pub(super) group: String,
+    pub(super) kind: String,
+    pub(super) namespace: Option<String>,
+    pub(super) name: String,
+}
+
+impl Identity {
+    pub(super) fn of(object: &Value) -> Self {
+        Self {
+            group: group(object).into(),
+            kind: object["kind"].as_str().unwrap_or_default().into(),
+            namespace: namespace(object).map(Into::into),
+            name: name(object).into(),
+        }
+    }
 }
 
 pub(super) fn is_tcp(port: &Value) -> bool {

@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use super::{Options, inject, yaml};
+use super::{Options, component, manifests, yaml};
 use crate::config::Chart;
 
 const VALUES: &str = "{liveReload: true, podMonitor: {enabled: true}, \
@@ -20,9 +20,12 @@ pub fn check(input: &[u8]) {
         assert_eq!(yaml::read(&written), Ok(value), "written as:\n{written}");
     }
     let options = Options { allow_bypass: true, ..Options::default() };
-    if let Ok(once) = inject(text, &CHART, &options) {
-        let twice = inject(&once.manifests, &CHART, &options).expect("its own output is valid");
-        assert_eq!(twice.manifests, once.manifests);
+    if let Ok(once) = manifests(text, &CHART, &options) {
+        let twice = manifests(&once.text, &CHART, &options).expect("its own output is valid");
+        assert_eq!(twice.text, once.text);
+        if let Ok(component) = component(text, &CHART, &options) {
+            yaml::read(&component.text).expect("a Component is YAML");
+        }
     }
 }
 

@@ -2,9 +2,12 @@
 
 use serde_json::{Value, json};
 
-use super::object::{is_port, items, items_mut, list, map};
+use super::neighbours::Neighbour;
+use super::object::{CONTAINER_LISTS, HANDLERS, is_port, items, items_mut, list, map};
+use super::pull_secrets::Accounts;
+use super::remarks::Remarks;
 use super::workload::Workload;
-use super::{Options, Remarks, sidecar};
+use super::{Options, other_kinds, scrapes, side_effects, sidecar, tls};
 use crate::config::Chart;
 
 /// What the app's own port is called once sordino has its name.
@@ -12,60 +15,63 @@ pub(super) const APP_PORT_NAME: &str = "sordino-app";
 const DEFAULT_GRACE_SECONDS: u64 = 30;
 /// What the grace period must leave, after the app's `preStop`, for both containers to stop.
 const STOP_SECONDS: u64 = 10;
-const CONTAINER_LISTS: [&str; 2] = ["initContainers", "containers"];
-/// Where a container names one of its ports for the kubelet to call.
-const HANDLERS: [&str; 5] = [
-    "/startupProbe",
-    "/livenessProbe",
-    "/readinessProbe",
-    "/lifecycle/postStart",
-    "/lifecycle/preStop",
-];
+/// What the API server allows for all the annotations of an object.
+const MAX_ANNOTATIONS_BYTES: usize = 256 << 10;
 
-/// Gives the name of the app's port, or nothing if the workload has no such container.
+/// Leaves a workload that has no such container as it is. For any other, it sets `port_name`.
 pub(super) fn inject(
     object: &mut Value,
-    workload: &Workload,
+    workload: &mut Workload,
+    accounts: &Accounts,
     chart: &Chart,
     options: &Options,
     remarks: &mut Remarks,
-) -> Result<Option<String>, String> {
-    let Some(template) = object.pointer_mut("/spec/template") else { return Ok(None) };
+) -> Result<(), String> {
+    let Some(template) = object.pointer_mut("/spec/template") else { return Ok(()) };
     let is_app = |container: &Value| match &options.container {
         Some(name) => container["name"] == **name && name != sidecar::NAME,
         None => declares(container, chart.app_port) && container["name"] != sidecar::NAME,
     };
     if !items(template, "/spec/containers").iter().any(is_app) {
-        return Ok(None);
+        return Ok(());
     }
-    remove_earlier_sidecar(template);
+    remove_earlier_sidecar(template, chart);
     let pod = &mut template["spec"];
     refuse_clashes(pod, chart)?;
     let uses_host_network = pod["hostNetwork"] == true;
     lengthen_the_grace_period(pod, chart);
+    let native = items(pod, "/initContainers").iter().filter(|it| it["restartPolicy"] == "Always");
+    let others = items(pod, "/containers").iter().filter(|it| !is_app(it)).chain(native);
+    workload.neighbours = others.filter_map(|container| Neighbour::of(container, pod)).collect();
 
     let app = items_mut(pod, "/containers").iter_mut().find(|container| is_app(container));
     let app = app.ok_or("the app's port is one of an earlier sidecar's")?;
     let port_name = name_the_port(app, chart, options)?;
+    workload.port_name = Some(port_name.clone());
     if !delay_the_stop(app, chart, options)? {
-        remarks.warnings.push(format!(
+        remarks.warn(format!(
             "{workload}: the app keeps its own preStop hook. Unless that takes {} s, requests fail \
              when a pod stops.",
             sidecar::app_delay(chart)
         ));
     }
     if options.prepare {
-        return Ok(Some(port_name));
+        return Ok(());
     }
     if uses_host_network {
-        remarks.bypasses.push(format!(
+        remarks.refuse(format!(
             "{workload} uses the host's network: have callers that dial port {} of a node dial {}.",
             chart.app_port, chart.ports.proxy
         ));
     }
+    tls::refuse_at_the_app(app, &port_name, workload, chart, remarks);
     move_the_name(app, &port_name, chart, uses_host_network)?;
-    add_the_sidecar(template, workload, chart)?;
-    Ok(Some(port_name))
+    side_effects::of_the_pod(pod, workload, chart, remarks);
+    accounts.add_to(pod, workload, chart, remarks)?;
+    other_kinds::refuse_annotations(template, workload, chart, remarks);
+    add_the_sidecar(template, &sidecar::fullname(&workload.meta.name, chart), chart, "")?;
+    scrapes::pin_the_port(object, &[workload], chart, remarks);
+    Ok(())
 }
 
 fn declares(container: &Value, number: u16) -> bool {
@@ -73,20 +79,35 @@ fn declares(container: &Value, number: u16) -> bool {
 }
 
 /// Undoes an earlier injection, which may have had other values.
-fn remove_earlier_sidecar(template: &mut Value) {
+fn remove_earlier_sidecar(template: &mut Value, chart: &Chart) {
     if let Some(Value::Object(annotations)) = template.pointer_mut("/metadata/annotations") {
-        annotations.retain(|key, _| !sidecar::ANNOTATIONS.contains(&key.as_str()));
+        annotations.retain(|key, _| !sidecar::is_own_annotation(key));
     }
     let pod = &mut template["spec"];
-    let mut proxy_port = None;
+    let mut earlier = None;
     for key in CONTAINER_LISTS {
         if let Some(Value::Array(containers)) = pod.get_mut(key) {
             let mut old = containers.extract_if(.., |container| container["name"] == sidecar::NAME);
-            proxy_port = old.next().and_then(|old| sidecar::proxy_port(&old)).or(proxy_port);
+            earlier = old.next().or(earlier);
         }
     }
+    let earlier = earlier.unwrap_or_default();
+    let proxy_port = sidecar::proxy_port(&earlier);
+    let mounts = |container: &Value, volume: &Value| {
+        items(container, "/volumeMounts").iter().any(|mount| mount["name"] == volume["name"])
+    };
+    let is_the_pods = |volume: &Value| {
+        CONTAINER_LISTS.iter().flat_map(|key| items(&pod[key], "")).any(|it| mounts(it, volume))
+    };
+    let replaced = chart.extra_volumes.iter().filter(|it| mounts(&earlier, it) && !is_the_pods(it));
+    let replaced: Vec<_> = replaced.map(|volume| &volume["name"]).collect();
     if let Some(Value::Array(volumes)) = pod.get_mut("volumes") {
-        volumes.retain(|volume| !sidecar::VOLUMES.iter().any(|name| volume["name"] == *name));
+        let is_own = |name: &Value| sidecar::VOLUMES.iter().any(|own| name == own);
+        volumes.retain(|it| {
+            !is_own(&it["name"])
+                && !replaced.contains(&&it["name"])
+                && !chart.extra_volumes.contains(it)
+        });
     }
     for container in items_mut(pod, "/containers") {
         let Some(Value::Array(ports)) = container.get_mut("ports") else { continue };
@@ -116,6 +137,13 @@ fn refuse_clashes(pod: &Value, chart: &Chart) -> Result<(), String> {
                 ));
             }
         }
+    }
+    let is_taken = |new: &&Value| items(pod, "/volumes").iter().any(|it| it["name"] == new["name"]);
+    if let Some(taken) = chart.extra_volumes.iter().find(is_taken) {
+        return Err(format!(
+            "it has another volume {}; rename that of `extraVolumes`",
+            taken["name"]
+        ));
     }
     let context = &chart.security_context;
     if pod["securityContext"]["runAsUser"] == 0
@@ -203,13 +231,29 @@ fn move_the_name(
 }
 
 /// It comes last: tools take the first container for the app, and a mesh's sidecar starts earlier.
-fn add_the_sidecar(template: &mut Value, workload: &Workload, chart: &Chart) -> Result<(), String> {
-    let fullname = sidecar::fullname(workload, chart);
-    let (key, annotation) = sidecar::annotation(&fullname, chart);
-    map(map(template, "metadata")?, "annotations")?[key] = annotation;
-    let pod = &mut template["spec"];
+/// With a `proxy_name`, it declares the proxy's port itself.
+pub(super) fn add_the_sidecar(
+    template: &mut Value,
+    fullname: &str,
+    chart: &Chart,
+    proxy_name: &str,
+) -> Result<(), String> {
+    let annotations = map(map(template, "metadata")?, "annotations")?;
+    for (key, annotation) in sidecar::annotations(fullname, chart) {
+        annotations[key] = annotation;
+    }
+    let sizes = annotations.as_object().into_iter().flatten();
+    let size: usize = sizes.map(|(key, it)| key.len() + it.as_str().map_or(0, str::len)).sum();
+    if size > MAX_ANNOTATIONS_BYTES {
+        return Err(format!(
+            "with the config, the pod's annotations have {} KiB, and the API server takes 256; set \
+             `liveReload: true`, which puts it in a ConfigMap",
+            size.div_ceil(1024)
+        ));
+    }
+    let pod = map(template, "spec")?;
     let containers = if chart.native_sidecar { "initContainers" } else { "containers" };
-    list(pod, containers)?.push(sidecar::container(chart));
-    list(pod, "volumes")?.extend(sidecar::volumes(&fullname, chart));
+    list(pod, containers)?.push(sidecar::container(fullname, chart, proxy_name));
+    list(pod, "volumes")?.extend(sidecar::volumes(fullname, chart));
     Ok(())
 }

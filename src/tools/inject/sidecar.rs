@@ -1,26 +1,34 @@
 //! What the chart's `_sidecar.tpl` renders. A test holds the two equal.
 
+use indexmap::IndexSet;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 
 use super::object::items;
-use super::workload::Workload;
 use super::yaml::{literal, write};
-use crate::config::Chart;
+use crate::config::{Chart, short_hash};
 
 pub(super) const NAME: &str = "sordino";
 pub(super) const ADMIN_PORT_NAME: &str = "sordino-admin";
 pub(super) const VOLUMES: [&str; 2] = ["sordino-config", "sordino-run"];
-pub(super) const ANNOTATIONS: [&str; 2] = ["sordino/config", "sordino/config-map"];
+/// A pod has one of them: the config itself, or the name of its ConfigMap.
+pub(super) const CONFIG_ANNOTATIONS: [&str; 2] = ["sordino/config", "sordino/config-map"];
+/// It makes the pods roll when the Secret changes.
+const HEADERS_ANNOTATION: &str = "sordino/headers-hash";
 const LISTEN_FLAG: &str = "--listen=:";
 const DRAIN_FILE: &str = "/run/sordino/drain";
 const RESOURCE_ATTRIBUTES: &str = "OTEL_RESOURCE_ATTRIBUTES";
 
 /// The name of sordino's own objects. The workload's name stands in for a release's.
-pub(super) fn fullname(workload: &Workload, chart: &Chart) -> String {
+pub(super) fn fullname(workload: &str, chart: &Chart) -> String {
     match chart.fullname_override.as_str() {
-        "" => shortened(&format!("{}-{NAME}", workload.name), 63),
+        "" => usual_name(workload),
         name => shortened(name, 63),
     }
+}
+
+pub(super) fn usual_name(workload: &str) -> String {
+    shortened(&format!("{workload}-{NAME}"), 63)
 }
 
 pub(super) fn shortened(name: &str, length: usize) -> String {
@@ -34,8 +42,8 @@ pub(super) fn proxy_port(container: &Value) -> Option<u16> {
     arguments.find_map(|argument| argument.as_str()?.strip_prefix(LISTEN_FLAG)?.parse().ok())
 }
 
-/// As the chart's with `ports.proxyName: ""`: the app's container declares the proxy's port.
-pub(super) fn container(chart: &Chart) -> Value {
+/// With no `proxy_name`, the app's container declares the proxy's port.
+pub(super) fn container(fullname: &str, chart: &Chart, proxy_name: &str) -> Value {
     let mut arguments = vec![
         "run".into(),
         "--config=/etc/sordino/config.yaml".into(),
@@ -59,14 +67,18 @@ pub(super) fn container(chart: &Chart) -> Value {
     ];
     mounts.extend(chart.extra_volume_mounts.iter().cloned());
 
+    let ports = [(proxy_name, chart.ports.proxy), (ADMIN_PORT_NAME, chart.ports.admin)].into_iter();
+    let ports = ports.filter(|(name, _)| !name.is_empty());
+    let ports = ports.map(|(name, port)| json!({"name": name, "containerPort": port}));
+
     let mut container = json!({
         "name": NAME,
         "image": image(chart),
         "imagePullPolicy": chart.image.pull_policy,
         "args": arguments,
         "terminationMessagePolicy": "FallbackToLogsOnError",
-        "env": environment(chart),
-        "ports": [{"name": ADMIN_PORT_NAME, "containerPort": chart.ports.admin}],
+        "env": environment(fullname, chart),
+        "ports": Value::from_iter(ports),
         "startupProbe": probe("/healthz", &chart.startup_probe),
         "livenessProbe": probe("/healthz", &chart.liveness_probe),
         "readinessProbe": probe("/readyz", &chart.readiness_probe),
@@ -105,7 +117,7 @@ fn image(chart: &Chart) -> String {
 }
 
 /// A variable can refer only to those before it, and one of `extraEnv` replaces sordino's own.
-fn environment(chart: &Chart) -> Vec<Value> {
+fn environment(fullname: &str, chart: &Chart) -> Vec<Value> {
     let mut extra = chart.extra_env.clone();
     let mut take = |name: &str| extra.extract_if(.., |variable| variable["name"] == name).last();
     let mut variables = Vec::new();
@@ -135,6 +147,11 @@ fn environment(chart: &Chart) -> Vec<Value> {
         }
     }
 
+    if tracing_headers(chart).is_some() {
+        let secret = json!({"secretKeyRef": {"name": headers_secret(fullname), "key": "headers"}});
+        variables.push(json!({"name": "SORDINO_TRACING_HEADERS", "valueFrom": secret}));
+    }
+
     // The status page watches what these alerts watch.
     let rule = &chart.prometheus_rule;
     for (name, value) in [
@@ -160,25 +177,61 @@ fn environment(chart: &Chart) -> Vec<Value> {
     variables
 }
 
-pub(super) fn volumes(fullname: &str, chart: &Chart) -> [Value; 2] {
-    let field = format!("metadata.annotations['{}']", ANNOTATIONS[0]);
+pub(super) fn volumes(fullname: &str, chart: &Chart) -> impl Iterator<Item = Value> {
+    let field = format!("metadata.annotations['{}']", CONFIG_ANNOTATIONS[0]);
     let file = json!({"path": "config.yaml", "fieldRef": {"fieldPath": field}});
     let config = match chart.live_reload {
         true => json!({"name": VOLUMES[0], "configMap": {"name": fullname}}),
         false => json!({"name": VOLUMES[0], "downwardAPI": {"items": [file]}}),
     };
-    [config, json!({"name": VOLUMES[1], "emptyDir": {"sizeLimit": "1Mi"}})].map(literal)
+    let own = [config, json!({"name": VOLUMES[1], "emptyDir": {"sizeLimit": "1Mi"}})];
+    own.into_iter().chain(chart.extra_volumes.iter().cloned()).map(literal)
 }
 
-pub(super) fn annotation(fullname: &str, chart: &Chart) -> (&'static str, Value) {
-    match chart.live_reload {
-        true => (ANNOTATIONS[1], literal(fullname.into())),
-        false => (ANNOTATIONS[0], config_file(chart).into()),
-    }
+/// Each value is a Secret's name, or a map that has one.
+pub(super) fn pull_secrets(chart: &Chart) -> IndexSet<Value> {
+    let all = items(&chart.global, "/imagePullSecrets").iter().chain(&chart.image_pull_secrets);
+    all.map(|it| literal(json!({"name": it.get("name").unwrap_or(it)}))).collect()
 }
 
+pub(super) fn annotations(fullname: &str, chart: &Chart) -> Vec<(&'static str, Value)> {
+    let config = match chart.live_reload {
+        true => (CONFIG_ANNOTATIONS[1], literal(fullname.into())),
+        false => (CONFIG_ANNOTATIONS[0], config_file(chart).into()),
+    };
+    let hash = |headers: String| (HEADERS_ANNOTATION, short_hash(headers.as_bytes()).into());
+    [config].into_iter().chain(tracing_headers(chart).map(hash)).collect()
+}
+
+pub(super) fn is_own_annotation(key: &str) -> bool {
+    CONFIG_ANNOTATIONS.contains(&key) || key == HEADERS_ANNOTATION
+}
+
+/// Whoever may read pods can read it, so `tracing.headers` goes into a Secret instead.
 pub(super) fn config_file(chart: &Chart) -> String {
-    write(&literal(chart.config.clone()))
+    let mut config = chart.config.clone();
+    if tracing_headers(chart).is_some() {
+        config["tracing"]["headers"] = json!({});
+    }
+    write(&literal(config))
+}
+
+pub(super) fn headers_secret(fullname: &str) -> String {
+    format!("{fullname}-headers")
+}
+
+/// `tracing.headers` in the form of `OTEL_EXPORTER_OTLP_HEADERS`, if it has any.
+pub(super) fn tracing_headers(chart: &Chart) -> Option<String> {
+    const ESCAPED: &AsciiSet =
+        &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
+    let headers = chart.config["tracing"]["headers"].as_object().filter(|it| !it.is_empty())?;
+    let mut headers = Vec::from_iter(headers);
+    headers.sort_by_key(|(name, _)| *name);
+    let pair = |(name, value): (&String, &Value)| {
+        let value = value.as_str().map_or_else(|| value.to_string(), Into::into);
+        format!("{}={}", utf8_percent_encode(name, ESCAPED), utf8_percent_encode(&value, ESCAPED))
+    };
+    Some(Vec::from_iter(headers.into_iter().map(pair)).join(","))
 }
 
 /// The app has to outlive the drain; beside a classic sidecar, also the last requests after it.

@@ -1,18 +1,21 @@
 //! A stream of documents. Those that are not changed are passed on byte for byte.
 
+use std::hash::{BuildHasher, RandomState};
+
 use serde_json::Value;
 
-use super::object::identity;
-use super::yaml;
+use super::yaml::{self, Budget};
 
 pub(super) struct Stream<'t> {
     documents: Vec<Document<'t>>,
+    hasher: RandomState,
 }
 
 struct Document<'t> {
     /// From its `---` line, if it has one, up to the next.
     text: &'t str,
-    as_read: Value,
+    /// Tells whether the value has changed, in less memory than a copy.
+    hash_as_read: Option<u64>,
     value: Value,
 }
 
@@ -27,47 +30,48 @@ impl<'t> Stream<'t> {
             offset += line.len();
         }
         let ends = starts.iter().skip(1).map(|&(start, _)| start).chain([text.len()]);
+        let (hasher, mut budget) = (RandomState::new(), Budget::default());
         let document = |(&(start, lines_before), end)| {
             let text = &text[start..end];
-            let value = yaml::read(text).map_err(|(line, cause)| {
-                format!("line {} of the manifests is not valid YAML: {cause}", lines_before + line)
+            let value = yaml::read_within(text, &mut budget).map_err(|(line, cause)| {
+                format!("line {} of the manifests cannot be read: {cause}", lines_before + line)
             })?;
-            Ok(Document { text, as_read: value.clone(), value })
+            Ok(Document { text, hash_as_read: Some(hasher.hash_one(&value)), value })
         };
-        Ok(Self {
-            documents: starts.iter().zip(ends).map(document).collect::<Result<_, String>>()?,
-        })
+        let documents = starts.iter().zip(ends).map(document).collect::<Result<_, String>>()?;
+        Ok(Self { documents, hasher })
     }
 
-    /// Each document, or each item of one that is a list, as `kubectl get` writes it.
-    pub(super) fn objects(&mut self) -> impl Iterator<Item = &mut Value> {
-        let objects = self.documents.iter_mut().flat_map(|Document { value, .. }| {
-            match value["kind"].as_str().is_some_and(|kind| kind.ends_with("List"))
-                && value["items"].is_array()
-            {
+    /// Each document, or each item of one that is a list.
+    pub(super) fn objects(&mut self) -> Vec<&mut Value> {
+        let objects =
+            self.documents.iter_mut().flat_map(|Document { value, .. }| match is_list(value) {
                 true => super::object::items_mut(value, "/items"),
                 false => std::slice::from_mut(value),
-            }
-        });
-        objects.filter(|object| object.is_object())
+            });
+        objects.filter(|object| object.is_object()).collect()
     }
 
-    /// Adds an object, or replaces the one that has its kind and name.
-    pub(super) fn put(&mut self, object: Value) {
-        if let Some(old) = self.objects().find(|old| identity(old) == identity(&object)) {
-            *old = object;
-            return;
+    pub(super) fn push(&mut self, object: Value) {
+        self.documents.push(Document { text: "---\n", hash_as_read: None, value: object });
+    }
+
+    pub(super) fn remove(&mut self, is_unwanted: impl Fn(&Value) -> bool) {
+        self.documents.retain(|document| !is_unwanted(&document.value));
+        for list in self.documents.iter_mut().map(|it| &mut it.value).filter(|it| is_list(it)) {
+            if let Value::Array(items) = &mut list["items"] {
+                items.retain(|item| !is_unwanted(item));
+            }
         }
-        self.documents.push(Document { text: "---\n", as_read: Value::Null, value: object });
     }
 
     pub(super) fn write(&self) -> String {
         let mut stream = String::new();
-        for Document { text, as_read, value } in &self.documents {
+        for Document { text, hash_as_read, value } in &self.documents {
             if !stream.is_empty() && !stream.ends_with('\n') {
                 stream.push('\n');
             }
-            if value == as_read {
+            if *hash_as_read == Some(self.hasher.hash_one(value)) {
                 stream.push_str(text);
                 continue;
             }
@@ -81,6 +85,12 @@ impl<'t> Stream<'t> {
         }
         stream
     }
+}
+
+/// As `kubectl get` writes one.
+fn is_list(document: &Value) -> bool {
+    document["kind"].as_str().is_some_and(|kind| kind.ends_with("List"))
+        && document["items"].is_array()
 }
 
 /// In YAML such a line begins a document wherever it stands.

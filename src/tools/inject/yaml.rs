@@ -9,7 +9,7 @@ mod write;
 
 use serde_json::Value;
 
-pub(super) use read::read;
+pub(super) use read::{Budget, read, read_within};
 pub(super) use write::write;
 
 const VERBATIM: char = '\0';

@@ -64,4 +64,8 @@ spec:
       {{- if $sordino }}
       volumes:
         {{- include "sordino.volumes" $sordino | nindent 8 }}
+      {{- with include "sordino.imagePullSecrets" $sordino }}
+      imagePullSecrets:
+        {{- . | nindent 8 }}
+      {{- end }}
       {{- end }}

@@ -11,10 +11,36 @@ const MAX_DEPTH: usize = 128;
 /// Aliases are expanded, so that an edit in one place never shows in another.
 const MAX_COPIED_BYTES: usize = 16 << 20;
 
+/// A value takes up to about 250 bytes of memory, however short its text is.
+const MAX_VALUES: usize = 3_000_000;
+
+/// What the documents of one stream have used of the limits.
+#[derive(Default)]
+pub struct Budget {
+    copied_bytes: usize,
+    values: usize,
+}
+
+impl Budget {
+    fn take(&mut self, values: usize) -> Result<(), String> {
+        self.values += values;
+        match self.values > MAX_VALUES {
+            true => {
+                Err(format!("they have more than {MAX_VALUES} values; pass them in several parts"))
+            }
+            false => Ok(()),
+        }
+    }
+}
+
 /// The error has the line, counted from 1, and the cause.
 pub fn read(text: &str) -> Result<Value, (usize, String)> {
+    read_within(text, &mut Budget::default())
+}
+
+pub fn read_within(text: &str, budget: &mut Budget) -> Result<Value, (usize, String)> {
     let parser = Parser::new_from_str(text);
-    let mut reader = Reader { parser, line: 1, anchors: HashMap::new(), copied: 0 };
+    let mut reader = Reader { parser, line: 1, anchors: HashMap::new(), budget };
     reader.document().map_err(|cause| (reader.line, cause))
 }
 
@@ -22,7 +48,7 @@ struct Reader<'t> {
     parser: Parser<'t, StrInput<'t>>,
     line: usize,
     anchors: HashMap<usize, Value>,
-    copied: usize,
+    budget: &'t mut Budget,
 }
 
 impl<'t> Reader<'t> {
@@ -49,6 +75,7 @@ impl<'t> Reader<'t> {
     }
 
     fn document(&mut self) -> Result<Value, String> {
+        self.budget.take(1)?;
         let Some(event) = self.next()? else { return Ok(Value::Null) };
         let value = self.value(event, 0)?;
         self.next()?.map_or(Ok(value), |_| Err("a second document needs a `---` line".into()))
@@ -62,19 +89,21 @@ impl<'t> Reader<'t> {
             Event::SequenceStart { .. } => {
                 let mut items = Vec::new();
                 while let Some(event) = self.next_inside()? {
+                    self.budget.take(1)?;
                     items.push(self.value(event, depth + 1)?);
                 }
+                items.shrink_to_fit();
                 items.into()
             }
             Event::MappingStart { .. } => self.members(depth)?.into(),
             alias => {
                 let aliased = alias.alias_id().and_then(|id| self.anchors.get(&id));
                 let aliased = aliased.ok_or("an alias is inside its own anchor")?;
-                copy(aliased, depth, &mut self.copied)?
+                copy(aliased, depth, self.budget)?
             }
         };
         if let Some(anchor) = anchor {
-            self.anchors.insert(anchor, copy(&value, depth, &mut self.copied)?);
+            self.anchors.insert(anchor, copy(&value, depth, self.budget)?);
         }
         Ok(value)
     }
@@ -83,6 +112,7 @@ impl<'t> Reader<'t> {
     fn members(&mut self, depth: usize) -> Result<Map<String, Value>, String> {
         let mut members = Map::new();
         while let Some(key) = self.next_inside()? {
+            self.budget.take(1)?;
             let is_merge = matches!(key.scalar(), Some(("<<", ScalarStyle::Plain { .. })));
             let key = match self.value(key, depth + 1)? {
                 Value::String(key) => key,
@@ -125,9 +155,14 @@ fn scalar(text: String, style: ScalarStyle, tag: Option<&Tag>) -> Value {
     }
 }
 
-fn copy(value: &Value, depth: usize, copied: &mut usize) -> Result<Value, String> {
-    *copied += value.to_string().len();
-    if *copied > MAX_COPIED_BYTES {
+fn copy(value: &Value, depth: usize, budget: &mut Budget) -> Result<Value, String> {
+    let text = value.to_string();
+    budget.copied_bytes += text.len();
+    // Each value but the outermost follows one of these.
+    budget
+        .take(text.matches([',', '[', '{']).count())
+        .map_err(|_| format!("its aliases expand to more than {MAX_VALUES} values"))?;
+    if budget.copied_bytes > MAX_COPIED_BYTES {
         return Err(format!("its aliases expand to more than {} MiB", MAX_COPIED_BYTES >> 20));
     }
     if depth + height(value) > MAX_DEPTH { Err(too_deep()) } else { Ok(value.clone()) }

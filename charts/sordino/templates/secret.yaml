@@ -1,0 +1,9 @@
+{{- with and .Values.enabled (include "sordino.tracingHeaders" .) }}
+apiVersion: v1
+kind: Secret
+metadata:
+  name: {{ include "sordino.fullname" $ }}-headers
+  {{- include "sordino.metadata" (list $ dict) | nindent 2 }}
+stringData:
+  headers: {{ quote . }}
+{{- end }}

@@ -1,0 +1,145 @@
+//! Finds objects by their labels or their name, in a time that does not grow with the stream.
+
+use std::cell::Cell;
+use std::collections::HashMap;
+
+use serde_json::Value;
+
+use super::object::{self, items};
+use super::yaml::text;
+
+/// A selector with no label has to look at a whole namespace, and many of those are quadratic.
+const MAX_EXAMINED: usize = 2_000_000;
+
+/// Labels that controllers add to pods. A selector may name them, and a template does not have them.
+const ADDED_LABELS: [&str; 5] = [
+    "apps.kubernetes.io/pod-index",
+    "controller-revision-hash",
+    "pod-template-hash",
+    "rollouts-pod-template-hash",
+    "statefulset.kubernetes.io/pod-name",
+];
+
+/// What other objects refer to an object by.
+pub(super) struct Meta {
+    pub(super) name: String,
+    pub(super) namespace: Option<String>,
+    labels: Value,
+}
+
+impl Meta {
+    pub(super) fn of(object: &Value, labels: &Value) -> Self {
+        let namespace = object::namespace(object).map(Into::into);
+        Self { name: object::name(object).into(), namespace, labels: labels.clone() }
+    }
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Key {
+    All,
+    Name(String),
+    Label(String, String),
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Scope {
+    Everywhere,
+    Namespace(Option<String>),
+}
+
+pub(super) struct Index<T> {
+    all: Vec<T>,
+    positions: HashMap<(Scope, Key), Vec<usize>>,
+    examined: Cell<usize>,
+}
+
+impl<T: AsRef<Meta>> Index<T> {
+    pub(super) fn new(all: Vec<T>) -> Self {
+        let mut positions = HashMap::<_, Vec<_>>::new();
+        for (position, meta) in all.iter().map(T::as_ref).enumerate() {
+            for key in keys(&meta.labels).chain([Key::Name(meta.name.clone())]) {
+                for scope in [Scope::Everywhere, Scope::Namespace(meta.namespace.clone())] {
+                    positions.entry((scope, key.clone())).or_default().push(position);
+                }
+            }
+        }
+        Self { all, positions, examined: Cell::new(0) }
+    }
+
+    pub(super) fn all(&self) -> &[T] {
+        &self.all
+    }
+
+    /// Evaluates a label selector. With no namespace, it looks in all of them.
+    pub(super) fn selected(&self, namespace: Option<&str>, selector: &Value) -> Vec<&T> {
+        let mut found = self.rarest(namespace, keys(&selector["matchLabels"]));
+        found.retain(|it| selects(selector, &it.as_ref().labels));
+        found
+    }
+
+    pub(super) fn named(&self, namespace: Option<&str>, name: &str) -> Vec<&T> {
+        self.rarest(namespace, [Key::Name(name.into())].into_iter())
+    }
+
+    /// Past the limit nothing is found any more, so call this before the results are used.
+    pub(super) fn check_the_limit(&self) -> Result<(), String> {
+        match self.examined.get() > MAX_EXAMINED {
+            true => Err(format!(
+                "the selectors in the manifests cover more than {MAX_EXAMINED} objects in all; \
+                 pass them in several parts"
+            )),
+            false => Ok(()),
+        }
+    }
+
+    fn rarest(&self, namespace: Option<&str>, keys: impl Iterator<Item = Key>) -> Vec<&T> {
+        // An object with no namespace goes into whichever it is applied to.
+        let scopes = match namespace {
+            Some(own) => vec![Scope::Namespace(Some(own.into())), Scope::Namespace(None)],
+            None => vec![Scope::Everywhere],
+        };
+        let lists = |key: Key| -> Vec<_> {
+            scopes.iter().filter_map(|it| self.positions.get(&(it.clone(), key.clone()))).collect()
+        };
+        let count = |lists: &Vec<&Vec<usize>>| lists.iter().map(|list| list.len()).sum::<usize>();
+        let lists = keys.map(lists).min_by_key(count).unwrap_or_default();
+        match self.may_examine(count(&lists)) {
+            true => lists.into_iter().flatten().map(|&position| &self.all[position]).collect(),
+            false => Vec::new(),
+        }
+    }
+
+    /// Counts that many against the limit.
+    pub(super) fn may_examine(&self, objects: usize) -> bool {
+        self.examined.set(self.examined.get() + objects);
+        self.examined.get() <= MAX_EXAMINED
+    }
+}
+
+fn keys(labels: &Value) -> impl Iterator<Item = Key> {
+    let key = |(key, value): (&String, &Value)| Key::Label(key.clone(), spelling(value));
+    written(labels).map(key).chain([Key::All])
+}
+
+fn written(labels: &Value) -> impl Iterator<Item = (&String, &Value)> {
+    labels.as_object().into_iter().flatten().filter(|(key, _)| !ADDED_LABELS.contains(&&***key))
+}
+
+fn spelling(value: &Value) -> String {
+    text(value).map_or_else(|| value.to_string(), Into::into)
+}
+
+fn selects(selector: &Value, labels: &Value) -> bool {
+    let holds = |expression: &Value| {
+        let label = text(&labels[expression["key"].as_str().unwrap_or_default()]);
+        let is_listed = || items(expression, "/values").iter().any(|value| text(value) == label);
+        match expression["operator"].as_str() {
+            Some("In") => is_listed(),
+            Some("NotIn") => !is_listed(),
+            Some("Exists") => label.is_some(),
+            _ => label.is_none(),
+        }
+    };
+    written(&selector["matchLabels"]).all(|(key, value)| spelling(&labels[key]) == spelling(value))
+        && items(selector, "/matchExpressions").iter().all(holds)
+}

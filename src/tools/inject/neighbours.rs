@@ -1,0 +1,88 @@
+//! The pod's other containers. One may take the Service's calls and pass them on to the app.
+
+use std::collections::HashSet;
+use std::sync::LazyLock;
+
+use regex_lite::Regex;
+use serde_json::Value;
+
+use super::object::items;
+use super::yaml::text;
+
+/// Parts of the name or the image of a container whose config may be in that image.
+const PROXIES: [&str; 7] = ["nginx", "envoy", "proxy", "caddy", "traefik", "httpd", "varnish"];
+
+pub(super) struct Neighbour {
+    pub(super) name: String,
+    ports: Vec<Value>,
+    is_a_known_proxy: bool,
+    /// The ports on loopback that its arguments and variables name.
+    calls: HashSet<u16>,
+    /// Those that it mounts or takes variables from.
+    pub(super) config_maps: Vec<String>,
+}
+
+/// Where a neighbour passes calls on to.
+#[derive(PartialEq)]
+pub(super) enum Upstream {
+    Sordino,
+    App,
+    Elsewhere,
+    Unknown,
+}
+
+impl Neighbour {
+    /// An exporter is none: it may well call the app, but for no caller.
+    pub(super) fn of(container: &Value, pod: &Value) -> Option<Self> {
+        let name = text(&container["name"]).unwrap_or_default();
+        let words = format!("{name} {}", text(&container["image"]).unwrap_or_default());
+        let mounted: HashSet<_> =
+            items(container, "/volumeMounts").iter().map(|mount| &mount["name"]).collect();
+        let volumes = items(pod, "/volumes").iter().filter(|it| mounted.contains(&it["name"]));
+        let sources = items(container, "/envFrom").iter().map(|it| &it["configMapRef"]["name"]);
+        let config_maps = volumes.map(|it| &it["configMap"]["name"]).chain(sources);
+        (!words.contains("exporter")).then(|| Self {
+            name: name.into(),
+            ports: items(container, "/ports").to_vec(),
+            is_a_known_proxy: PROXIES.iter().any(|proxy| words.contains(proxy)),
+            calls: ["command", "args", "env"]
+                .iter()
+                .flat_map(|it| called_ports(&container[it]))
+                .collect(),
+            config_maps: config_maps.filter_map(text).map(Into::into).collect(),
+        })
+    }
+
+    /// `target` is a Service's. A container that declares no port may listen on any number.
+    pub(super) fn takes_calls_at(&self, target: &Value) -> bool {
+        let is_for_metrics =
+            |port: &Value| text(&port["name"]).is_some_and(|it| it.contains("metric"));
+        match self.ports.iter().find(|it| it["name"] == *target || it["containerPort"] == *target) {
+            Some(port) => !is_for_metrics(port),
+            None => self.ports.is_empty() && self.is_a_known_proxy && target.is_number(),
+        }
+    }
+
+    /// `files` has the ports that each of its ConfigMaps names.
+    pub(super) fn upstream(&self, files: &[&HashSet<u16>], app: u16, proxy: u16) -> Upstream {
+        let all = || files.iter().copied().chain([&self.calls]);
+        let calls = |port| all().any(|ports| ports.contains(&port));
+        let is_own = |port: &u16| self.ports.iter().any(|it| it["containerPort"] == *port);
+        match () {
+            () if calls(proxy) => Upstream::Sordino,
+            () if calls(app) => Upstream::App,
+            () if all().flatten().any(|port| !is_own(port)) => Upstream::Elsewhere,
+            () if self.is_a_known_proxy => Upstream::App,
+            () => Upstream::Unknown,
+        }
+    }
+}
+
+/// The ports in addresses on loopback, and in Envoy's form of an address.
+pub(super) fn called_ports(value: &Value) -> HashSet<u16> {
+    static ADDRESS: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r#"(?:127\.0\.0\.1|localhost|\[::1\]|port_value\\?"?): ?(\d+)"#)
+            .expect("it is valid")
+    });
+    ADDRESS.captures_iter(&value.to_string()).filter_map(|found| found[1].parse().ok()).collect()
+}

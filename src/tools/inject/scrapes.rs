@@ -1,0 +1,39 @@
+//! `prometheus.io/scrape` with no port scrapes every declared port, and sordino adds two.
+
+use serde_json::Value;
+
+use super::object::{self, is, is_port};
+use super::remarks::Remarks;
+use super::workload::{Workload, first_injected};
+use crate::config::Chart;
+
+const SCRAPE: [&str; 2] = ["prometheus.io/scrape", "prometheus.io/scrape-slow"];
+const PORT: &str = "prometheus.io/port";
+
+/// `object` is a Service with the workloads behind it, or one workload.
+pub(super) fn pin_the_port(
+    object: &mut Value,
+    pods: &[&Workload],
+    chart: &Chart,
+    remarks: &mut Remarks,
+) {
+    let title = object::title(object);
+    let holder = if is(object, "", "Service") { "" } else { "/spec/template" };
+    let Some(annotations) = object.pointer_mut(&format!("{holder}/metadata/annotations")) else {
+        return;
+    };
+    let is_scraped = SCRAPE.iter().any(|key| annotations[key] == "true");
+    if !is_scraped || !annotations[PORT].is_null() || first_injected(pods.iter().copied()).is_none()
+    {
+        return;
+    }
+    let is_the_apps =
+        |port: &Value| is_port(port, chart.app_port) || is_port(port, chart.ports.proxy);
+    match pods.iter().all(|it| it.ports.iter().all(is_the_apps)) {
+        true => annotations[PORT] = chart.app_port.to_string().into(),
+        false => remarks.warn(format!(
+            "{title} has several ports and no `{PORT}`, so Prometheus will scrape the app twice: \
+             set that annotation to the port that has its metrics."
+        )),
+    }
+}

@@ -1,0 +1,135 @@
+//! What the sidecar changes without causing an outage. Each warning names the value to set.
+
+use serde_json::{Value, json};
+
+use super::object::{self, CONTAINER_LISTS, is, items};
+use super::remarks::Remarks;
+use super::services::Services;
+use super::workload::{Workload, Workloads, first_injected};
+use super::yaml::text;
+use crate::config::Chart;
+
+const RESOURCES: [&str; 2] = ["cpu", "memory"];
+
+/// `pod` has no sidecar yet.
+pub(super) fn of_the_pod(pod: &Value, workload: &Workload, chart: &Chart, remarks: &mut Remarks) {
+    let mut containers = CONTAINER_LISTS.iter().flat_map(|key| items(&pod[key], ""));
+    if pod["resources"].as_object().is_some_and(|it| !it.is_empty()) {
+        remarks.warn(format!(
+            "{workload} has pod-level resources, and the API server refuses them unless they cover \
+             the sidecar's: raise them by `resources`, or set `resources: {{requests: null, limits: null}}`."
+        ));
+    } else if containers.all(|it| is_guaranteed(&it["resources"]))
+        && !is_guaranteed(&chart.resources)
+    {
+        remarks.warn(format!(
+            "{workload} is Guaranteed, and becomes Burstable: set `resources.limits` and \
+             `resources.requests` to the same cpu and memory."
+        ));
+    }
+}
+
+/// A request that is absent equals its limit.
+fn is_guaranteed(resources: &Value) -> bool {
+    RESOURCES.iter().all(|name| {
+        let [request, limit] = ["requests", "limits"].map(|key| thousandths(&resources[key][name]));
+        limit.is_some() && request.is_none_or(|_| request == limit)
+    })
+}
+
+/// Of a quantity such as `0.5`, `500m` or `1Gi`.
+fn thousandths(quantity: &Value) -> Option<u128> {
+    let quantity = text(quantity).map_or_else(|| quantity.to_string(), Into::into);
+    let number = quantity.trim_end_matches(|c: char| c.is_ascii_alphabetic());
+    let unit = &quantity[number.len()..];
+    let power = ["m", "", "k", "m", "g", "t", "p", "e"].iter().enumerate().position(
+        |(at, it)| match at {
+            0 | 1 => unit == *it,
+            _ => unit.trim_end_matches('i').eq_ignore_ascii_case(it),
+        },
+    )?;
+    let base: f64 = if unit.ends_with('i') { 1024.0 } else { 1000.0 };
+    Some((number.parse::<f64>().ok()? * 1000.0 * base.powi(power as i32 - 1)).round() as u128)
+}
+
+pub(super) fn of_an_object(
+    object: &Value,
+    workloads: &Workloads,
+    services: &Services<'_>,
+    chart: &Chart,
+    remarks: &mut Remarks,
+) {
+    let found = quota(object, workloads, chart)
+        .or_else(|| autoscaler(object, workloads))
+        .or_else(|| load_balancer(object, services));
+    if let Some(effect) = found {
+        remarks.warn(format!("{} {effect}", object::title(object)));
+    }
+}
+
+fn quota(object: &Value, workloads: &Workloads, chart: &Chart) -> Option<String> {
+    let hard = object["spec"]["hard"].as_object().filter(|_| is(object, "", "ResourceQuota"))?;
+    let is_lacking = |key: &&String| {
+        let (bound, name) = key.split_once('.').unwrap_or(("requests", key));
+        RESOURCES.contains(&name)
+            && [bound, "limits"].iter().all(|it| chart.resources[it][name].is_null())
+    };
+    let key = hard.keys().find(is_lacking)?;
+    let workload = first_injected(workloads.selected(object::namespace(object), &json!({})))?;
+    let value = if key.contains('.') { key.clone() } else { format!("requests.{key}") };
+    Some(format!(
+        "counts `{key}`, so no new pod of {workload} starts unless a LimitRange gives the sidecar \
+         one: set `resources.{value}`."
+    ))
+}
+
+fn autoscaler(object: &Value, workloads: &Workloads) -> Option<String> {
+    let (spec, metrics) = (&object["spec"], items(object, "/spec/metrics"));
+    let remedy = if is(object, "autoscaling", "HorizontalPodAutoscaler") {
+        // With no metrics, it scales on the pod's CPU.
+        (metrics.is_empty() || metrics.iter().any(|it| it["type"] == "Resource"))
+            .then_some("use `type: ContainerResource`, with the app as its `container`")
+    } else {
+        let is_of_the_pod = |it: &Value| {
+            RESOURCES.iter().any(|name| it["type"] == *name)
+                && it["metadata"]["containerName"].is_null()
+        };
+        (is(object, "keda.sh", "ScaledObject")
+            && items(spec, "/triggers").iter().any(is_of_the_pod))
+        .then_some("set the trigger's `containerName` to the app")
+    }?;
+    let target = &spec["scaleTargetRef"];
+    let named = workloads.named(object::namespace(object), text(&target["name"])?).into_iter();
+    let workload =
+        first_injected(named.filter(|it| target["kind"].is_null() || target["kind"] == it.kind))?;
+    Some(format!("scales {workload} on the whole pod, whose figures the sidecar shifts: {remedy}."))
+}
+
+/// AWS's controller makes a target group's name from the Service's `targetPort`.
+fn load_balancer(object: &Value, services: &Services<'_>) -> Option<String> {
+    let annotations = object["metadata"]["annotations"].as_object().into_iter().flatten();
+    let classes = ["loadBalancerClass", "ingressClassName"].map(|key| text(&object["spec"][key]));
+    let mut marks = annotations.map(|(key, _)| key.as_str()).chain(classes.into_iter().flatten());
+    let is_of_aws = |it: &str| {
+        it == "alb"
+            || ["aws-load-balancer", "alb.ingress.", ".k8s.aws/"]
+                .iter()
+                .any(|mark| it.contains(mark))
+    };
+    if !marks.any(is_of_aws) {
+        return None;
+    }
+    let paths = items(object, "/spec/rules").iter().flat_map(|rule| items(rule, "/http/paths"));
+    let backends = paths.map(|path| &path["backend"]).chain([&object["spec"]["defaultBackend"]]);
+    let own = is(object, "", "Service").then(|| object::name(object));
+    let names = backends.filter_map(|backend| text(&backend["service"]["name"])).chain(own);
+    let mut services = names.flat_map(|name| services.named(object::namespace(object), name));
+    let service = services.find(|service| service.is_retargeted)?;
+    let name = first_injected(service.behind.iter().copied())?.port_name.as_ref()?;
+    Some(format!(
+        "has an AWS load balancer, which replaces its target group when a `targetPort` becomes a \
+         name, and fails calls meanwhile: set `targetPort: {name}` in Service `{}` beforehand, at \
+         a quiet time.",
+        service.meta.name
+    ))
+}
