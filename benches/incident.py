@@ -1,4 +1,7 @@
-"""The incident again: the Python service with its guard, without it, and with it behind sordino."""
+"""The incident again: the Python service with its guard, without it, and with it behind sordino.
+
+It is replayed with the example's guard, and with one that costs as much as the published one.
+"""
 
 import argparse
 import json
@@ -29,10 +32,15 @@ from measure import (
     spread,
     table,
 )
+from others import peer
 
-ORIGINAL, REMOVED, SORDINO = SETUPS = ["original guard", "guard removed", "behind sordino"]
-# Of what the service can do with its original guard.
-SHARES = [0.1, 0.5, 0.7, 0.8, 0.9, 1.0]
+LIGHT, HEAVY = GUARDS = ["the example's guard", "the heavy guard"]
+# Behind sordino neither guard fires, so one such pod serves for both.
+REMOVED, NGINX, SORDINO = QUIET = ["guard deleted", "deleted, behind nginx", "behind sordino"]
+# Of what the service can do with that guard.
+SHARES = {LIGHT: [0.1, 0.5, 0.8, 1.0], HEAVY: [0.5, 0.8, 1.0]}
+# Of the service's CPU, in the published incident.
+HEAVY_SHARE = 2 / 3
 CONNECTIONS = 64
 # What sordino adds to a request.
 PRIOR = {action: {"alpha": 1, "beta": 1} for action in measure.ACTIONS}
@@ -46,7 +54,8 @@ HEADERS = [
 
 ADDITIONS = {"nothing": [], "the headers": HEADERS, "a fill": [], "a fill and the headers": HEADERS}
 
-Readings = dict[tuple[str, float, str], list[float]]
+# By the guard that sets the load, the share of its capacity, the setup, and what is measured.
+Readings = dict[tuple[str, float, str, str], list[float]]
 
 
 @dataclass
@@ -78,15 +87,22 @@ class Pod:
 
 
 @contextmanager
-def pod(setup: str, directory: Path, collector: int) -> Iterator[Pod]:
+def pod(setup: str, directory: Path, collector: int, renderings: int = 0) -> Iterator[Pod]:
     """The log goes through a pipe to a reader that writes it to a file, as in a container."""
     port, log = free_port(), directory / f"{setup}.log"
     with ExitStack() as stack:
         file = stack.enter_context(log.open("wb"))
         cat = subprocess.Popen(pinned(["cat"], OTHER_CORE), stdin=subprocess.PIPE, stdout=file)
         pipe = stack.enter_context(cat).stdin
-        env = {"GUARD": "removed" if setup == REMOVED else "original"}
-        pids = [stack.enter_context(running(uvicorn(port), port, pipe, env, MEASURED_CORE)).pid]
+        env = {"GUARD": "removed" if setup in [REMOVED, NGINX] else "original"}
+        env |= {"RENDERINGS": str(renderings), "PYTHONPATH": str(Path(__file__).parent)}
+        command = uvicorn(port, module="heavy_guard" if setup == HEAVY else "service")
+        pids = [stack.enter_context(running(command, port, pipe, env, MEASURED_CORE)).pid]
+        if setup == NGINX:
+            pid, port = stack.enter_context(
+                peer("nginx", f"127.0.0.1:{port}", directory, OTHER_CORE)
+            )
+            pids.append(pid)
         if setup == SORDINO:
             env = {"OTEL_EXPORTER_OTLP_ENDPOINT": f"http://127.0.0.1:{collector}"}
             proxy = sidecar(EXAMPLE / "sordino.yaml", port, stdout=pipe, env=env, core=OTHER_CORE)
@@ -95,87 +111,113 @@ def pod(setup: str, directory: Path, collector: int) -> Iterator[Pod]:
         yield Pod(port, pids, log)
 
 
+def calibrated(directory: Path, bodies: Path, pods: dict[str, Pod]) -> int:
+    """The renderings with which the guard takes HEAVY_SHARE of the CPU. Its cost is linear in them."""
+    trial = 100
+    with pod(HEAVY, directory, 0, trial) as heavy:
+        found = []
+        for _ in range(7):
+            without, light, tried = (
+                it.run(bodies, seconds=0.4)["service"] for it in [pods[REMOVED], pods[LIGHT], heavy]
+            )
+            found.append(trial * (without / (1 - HEAVY_SHARE) - light) / (tried - light))
+    return round(median(found))
+
+
 def one_round(
-    number: int, pods: dict[str, Pod], bodies: Path, seconds: float, readings: Readings
+    number: int, pods: dict[str, Pod], bodies: Path, requests: int, readings: Readings
 ) -> None:
-    # Each setup goes first in turn, so that none always meets the machine after the same other.
-    order = SETUPS[number % 3 :] + SETUPS[: number % 3]
-    for setup in order:
-        readings[setup, 0, "capacity"].append(pods[setup].run(bodies, seconds=0.3)["rate"])
-    for share in SHARES:
-        # A shared machine's speed drifts, and a stale capacity would turn 90% into an overload.
-        rate = share * pods[ORIGINAL].run(bodies, seconds=0.3)["rate"]
-        readings[ORIGINAL, share, "offered"].append(rate)
-        for setup in order:
-            result = pods[setup].run(bodies, seconds=seconds, rate=rate)
-            warned = round(result["warnings"], 2)
-            require(warned == (setup == ORIGINAL), f"{setup}: {warned} warnings for each request")
-            for key, value in result.items():
-                readings[setup, share, key].append(value)
-    filled, rate = bodies.with_name("filled.jsonl"), readings[ORIGINAL, 0.8, "offered"][-1]
+    for setup, started in pods.items():
+        for key, value in started.run(bodies, seconds=0.4).items():
+            readings["", 0, setup, key].append(value)
+    for guard in GUARDS:
+        # Each setup goes first in turn, so that none always meets the machine after the same other.
+        setups = [guard, *QUIET]
+        for share in SHARES[guard]:
+            # A shared machine's speed drifts, and a stale capacity would turn 80% into an overload.
+            rate = share * pods[guard].run(bodies, seconds=0.3)["rate"]
+            readings[guard, share, guard, "offered"].append(rate)
+            for setup in setups[number % 4 :] + setups[: number % 4]:
+                result = pods[setup].run(bodies, seconds=requests / rate, rate=rate)
+                warned = round(result["warnings"], 2)
+                require(warned == (setup == guard), f"{setup}: {warned} warnings for each request")
+                for key, value in result.items():
+                    readings[guard, share, setup, key].append(value)
+    filled, rate = bodies.with_name("filled.jsonl"), readings[LIGHT, 0.8, LIGHT, "offered"][-1]
     for name, flags in sorted(ADDITIONS.items(), reverse=number % 2 == 1):
         file = filled if "fill" in name else bodies
         result = pods[REMOVED].run(file, *flags, seconds=0.3, rate=rate)
-        readings[REMOVED, 0, name].append(result["service"])
+        readings["", 0, REMOVED, name].append(result["service"])
 
 
 def plot(readings: Readings, path: Path) -> None:
-    figure, axes = pyplot.subplots(figsize=(7.5, 4.2), layout="constrained")
-    percents = [share * 100 for share in SHARES]
-    for setup, color, marker in zip(SETUPS, ["#c0392b", "#666666", "#0a58ca"], "s^o", strict=True):
-        points = (quantiles(readings[setup, share, "p99"], method="inclusive") for share in SHARES)
-        low, middle, high = zip(*points, strict=True)
-        axes.plot(percents, middle, color=color, marker=marker, label=setup)
-        axes.fill_between(percents, low, high, color=color, alpha=0.13)
-    axes.set(
-        xlabel="request rate, % of the guarded service's capacity", ylabel="p99, ms", yscale="log"
-    )
-    axes.yaxis.set_major_locator(LogLocator(subs=[1, 2, 3, 5]))
-    axes.yaxis.set_major_formatter(ScalarFormatter())
-    axes.yaxis.set_minor_formatter(NullFormatter())
-    axes.grid(alpha=0.3, which="both")
-    axes.legend()
-    figure.savefig(path, dpi=110)
+    figure, panels = pyplot.subplots(1, 2, figsize=(9, 4.2), layout="constrained", sharey=True)
+    styles = list(zip(["#c0392b", "#999999", "#222222", "#0a58ca"], "s^vo", strict=True))
+    for guard, axes in zip(GUARDS, panels, strict=True):
+        percents = [share * 100 for share in SHARES[guard]]
+        for setup, (color, marker) in zip([guard, *QUIET], styles, strict=True):
+            p99s = (readings[guard, share, setup, "p99"] for share in SHARES[guard])
+            low, middle, high = zip(
+                *(quantiles(it, method="inclusive") for it in p99s), strict=True
+            )
+            axes.plot(percents, middle, color=color, marker=marker, label=setup)
+            axes.fill_between(percents, low, high, color=color, alpha=0.13)
+        axes.set(xlabel="request rate, % of the guarded service's capacity", yscale="log")
+        axes.yaxis.set_major_locator(LogLocator(subs=[1, 2, 3, 5]))
+        axes.yaxis.set_major_formatter(ScalarFormatter())
+        axes.yaxis.set_minor_formatter(NullFormatter())
+        axes.grid(alpha=0.3, which="both")
+        axes.legend()
+    panels[0].set(ylabel="p99, ms")
+    figure.savefig(path, dpi=100)
 
 
 def report(readings: Readings) -> None:
-    def middle(setup: str, share: float, key: str) -> float:
-        return median(readings[setup, share, key])
+    def at_capacity(setup: str, key: str) -> list[float]:
+        return readings["", 0, setup, key]
 
-    def each(share: float, key: str, digits: int) -> str:
-        return " / ".join(f"{middle(setup, share, key):.{digits}f}" for setup in SETUPS)
+    def guards_share(setup: str) -> str:
+        rest = ratios(at_capacity(REMOVED, "service"), at_capacity(setup, "service"))
+        return interval([1 - it for it in rest]) if setup in GUARDS else ""
 
-    def rate(share: float) -> str:
-        return f"{share:.0%} ({middle(ORIGINAL, share, 'offered'):,.0f}/s)"
-
-    def p99s(share: float) -> list[str]:
-        original, removed, sordino = (readings[setup, share, "p99"] for setup in SETUPS)
-        cells = [spread(readings[setup, share, "p99"], 1) for setup in SETUPS]
-        compared = [interval(ratios(original, sordino)), interval(ratios(sordino, removed))]
-        return [rate(share), *cells, *compared]
-
-    heading = ["p99 in ms, at a load of", *SETUPS, "original ÷ sordino", "sordino ÷ removed"]
-    table(heading, map(p99s, SHARES))
-    columns = [("p50", 2), ("service", 0), ("pod", 0)]
     table(
-        ["original / removed / sordino", "p50, ms"]
-        + ["service CPU per request, µs", "pod CPU per request, µs"],
-        [[rate(share), *(each(share, *column) for column in columns)] for share in SHARES],
+        ["at full load", "requests/s", "the service's CPU per request, µs", "the guard's share"],
+        [
+            [
+                it,
+                *(spread(at_capacity(it, key), 0) for key in ["rate", "service"]),
+                guards_share(it),
+            ]
+            for it in GUARDS + QUIET
+        ],
     )
-    bare = readings[REMOVED, 0, "nothing"]
+
+    def row(guard: str, share: float) -> list[str]:
+        def of(setup: str, key: str = "p99") -> list[float]:
+            return readings[guard, share, setup, key]
+
+        return [
+            f"{share:.0%} ({median(of(guard, 'offered')):,.0f}/s)",
+            *(f"{median(of(it, 'p50')):.2f}, {median(of(it)):.1f}" for it in [guard, *QUIET]),
+            interval(ratios(of(guard), of(SORDINO))),
+            interval(ratios(of(SORDINO), of(NGINX))),
+        ]
+
+    for guard in GUARDS:
+        heading = ["p50 and p99 in ms, at a load of", guard, *QUIET]
+        heading += ["p99: guard ÷ sordino", "p99: sordino ÷ nginx"]
+        table(heading, (row(guard, share) for share in SHARES[guard]))
+    bare = at_capacity(REMOVED, "nothing")
     table(
         ["sent straight to the service, with", "its CPU per request ÷ that with nothing added"],
-        [
-            [name, interval(ratios(readings[REMOVED, 0, name], bare))]
-            for name in list(ADDITIONS)[1:]
-        ],
+        [[it, interval(ratios(at_capacity(REMOVED, it), bare))] for it in list(ADDITIONS)[1:]],
     )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=21)
-    parser.add_argument("--seconds", type=float, default=0.6, help="of each point")
+    parser.add_argument("--rounds", type=int, default=8)
+    parser.add_argument("--requests", type=int, default=1000, help="in each turn")
     parser.add_argument("--plot", type=Path, default=ROOT / "docs/images/incident.png")
     arguments = parser.parse_args()
 
@@ -189,17 +231,16 @@ def main() -> None:
         (directory / "filled.jsonl").write_text("\n".join(map(measure.compact, filled)))
         with ExitStack() as stack:
             pods = {
-                setup: stack.enter_context(pod(setup, directory, collector)) for setup in SETUPS
+                it: stack.enter_context(pod(it, directory, collector)) for it in [LIGHT, *QUIET]
             }
+            renderings = calibrated(directory, bodies, pods)
+            pods[HEAVY] = stack.enter_context(pod(HEAVY, directory, collector, renderings))
             for number in range(arguments.rounds):
                 print(f"round {number + 1} of {arguments.rounds}", file=sys.stderr)
-                one_round(number, pods, bodies, arguments.seconds, readings)
+                one_round(number, pods, bodies, arguments.requests, readings)
 
     print(f"{measure.hardware()}. {arguments.rounds} rounds. {measure.SPREAD}")
-    table(
-        ["capacity", *SETUPS],
-        [["requests/s", *(spread(readings[s, 0, "capacity"], 0) for s in SETUPS)]],
-    )
+    print(f"The heavy guard formats its line {renderings} times more.")
     report(readings)
     plot(readings, arguments.plot)
 

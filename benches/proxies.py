@@ -13,9 +13,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import measure
-from harness import EXAMPLE, SORDINO, Sidecar, free_port, running, sidecar
+from harness import EXAMPLE, SORDINO, Sidecar, output, pinned, sidecar
 from measure import (
     MEASURED_CORE,
+    OTHER_CORE,
     WARM_UP,
     body,
     interval,
@@ -27,8 +28,12 @@ from measure import (
     table,
     upstream_stats,
 )
+from others import Started, peer
 
-PEERS = Path(__file__).parent / "peers"
+WRK_SCRIPT = """wrk.method, wrk.body = "POST", [[{body}]]
+wrk.headers["Content-Type"] = "application/json"
+"""
+CANDIDATES = [*(f"ad-{n:06}" for n in range(99)), "pod_3"]
 BODIES = {
     "fixed": body("fixed_v1").encode(),
     "learned": body("thompson_v1", posteriors=True).encode(),
@@ -37,6 +42,9 @@ BODIES = {
     "Twirp": protobuf_body("fixed_v1"),
     "gRPC": protobuf_body("fixed_v1"),
     "batch of 20": f'{{"requests":[{",".join([body("fixed_v1")] * 20)}]}}'.encode(),
+    "100 candidates": measure.compact(
+        {"policy_variant": "fixed_v1", "candidates": CANDIDATES}
+    ).encode(),
     "4 KiB": body("fixed_v1", 4 << 10).encode(),
     "64 KiB": body("fixed_v1", 64 << 10).encode(),
     "640 KiB": body("fixed_v1", 640 << 10).encode(),
@@ -45,10 +53,11 @@ FLAGS = {
     "Twirp": ["--protocol=twirp", "--path=/twirp/ads.v1.AdLoad/Decide"],
     "gRPC": ["--protocol=grpc", "--path=/ads.v1.AdLoad/Decide"],
     "batch of 20": ["--path=/v1/decide-batch"],
+    "100 candidates": ["--path=/rank"],
 }
 # What 8 other callers send, as fast as they can, beside small requests.
 NEIGHBOURS = {"900 KB": [], "900 KB gzipped": ["--gzip"]}
-PLAIN = "sordino, no profile"
+PLAIN, BY_WRK = "sordino, no profile", "fixed, from wrk"
 CASES = {
     "nginx": [name for name in BODIES if name not in ["anomaly", "gRPC"]],
     "nginx, grpc_pass": ["gRPC"],
@@ -56,16 +65,15 @@ CASES = {
     PLAIN: ["fixed", "learned", "64 KiB"],
     # A larger body does not fit in HAProxy's buffer.
     "HAProxy": ["fixed", "learned", "4 KiB"],
-    "nginx + Lua": ["fixed", "learned", "64 KiB"],
+    "relay": ["fixed", "learned"],
+    "nginx + Lua": ["fixed", "learned", "100 candidates", "64 KiB"],
     "sordino, all traced": ["fixed"],
     "nginx, Unix socket": ["fixed"],
     "sordino, Unix socket": ["fixed"],
 }
-CPU_SECONDS, LATENCY_SECONDS = 0.4, 1.0
-COMPARED = ["nginx", "sordino", "HAProxy", "nginx + Lua"]
+CPU_SECONDS, LATENCY_SECONDS, PAUSE_SECONDS = 0.4, 1.0, 1.5
+COMPARED = ["relay", "nginx", "sordino", "HAProxy", "nginx + Lua"]
 
-# A pid and a port.
-Started = tuple[int, int]
 Readings = dict[tuple[str, str], list[float]]
 
 
@@ -83,7 +91,7 @@ class Bench:
         if name.startswith("sordino"):
             env = {"OTEL_EXPORTER_OTLP_ENDPOINT": f"http://127.0.0.1:{self.collector}"}
             env |= {"OTEL_TRACES_SAMPLER_ARG": "1"} if "traced" in name else {}
-            config, upstream = EXAMPLE / "sordino-rpc.yaml", unix or self.upstream
+            config, upstream = self.directory / "sordino.yaml", unix or self.upstream
             program = [self.plain if name == PLAIN else SORDINO]
             with sidecar(config, upstream, program, env=env, core=MEASURED_CORE) as started:
                 yield started.process.pid, started.port
@@ -91,24 +99,31 @@ class Bench:
                 require(started.metric("uninspected_total") == 0, "a body was not inspected")
             return
 
-        port, template = free_port(), "haproxy.cfg" if name == "HAProxy" else "nginx.conf"
-        modules = [f"load_module /usr/lib/nginx/modules/{m}_module.so;" for m in LUA_MODULES]
-        text = (PEERS / template).read_text()
-        for key, value in {
-            "PORT": str(port),
-            "UPSTREAM": unix or f"127.0.0.1:{self.upstream}",
-            "HTTP2": "http2" if "grpc" in name else "",
-            "DIRECTORY": str(self.directory),
-            "MODULES": "\n".join(modules) if "Lua" in name else "",
-            "TREATMENT": FILL if "Lua" in name else "proxy_request_buffering off;",
-        }.items():
-            text = text.replace(f"@{key}@", value)
-        path = self.directory / f"{port}-{template}"
-        path.write_text(text)
-        command = ["haproxy", "-f"] if name == "HAProxy" else ["nginx", "-e", "stderr", "-c"]
-        env = {"LUA_PATH": f"{self.directory}/?.lua;;"}
-        with running([*command, path], port, env=env, core=MEASURED_CORE) as process:
-            yield process.pid, port
+        with peer(name, unix or f"127.0.0.1:{self.upstream}", self.directory, MEASURED_CORE) as it:
+            yield it
+
+    def by_wrk(self, started: Started) -> float:
+        """CPU per fixed request, in microseconds."""
+        pid, port = started
+        script = self.directory / "fixed.lua"
+        script.write_text(WRK_SCRIPT.format(body=BODIES["fixed"].decode()))
+        command = ["wrk", "--threads=1", "--connections=32", "--duration=1s", f"--script={script}"]
+        upstream_stats(self.upstream)
+        before = measure.cpu_seconds(pid)
+        printed = output(pinned([*command, f"http://127.0.0.1:{port}/v1/decide"], OTHER_CORE))
+        spent = measure.cpu_seconds(pid) - before
+        require("Non-2xx" not in printed and "errors" not in printed, printed)
+        return spent / upstream_stats(self.upstream)["requests"] * 1e6
+
+    def with_pauses(self, ports: list[int]) -> list[float]:
+        """The p50 at each port, of callers that pause. They are so few that all run at once."""
+
+        def p50(port: int) -> float:
+            options = {"connections": 61, "pause": PAUSE_SECONDS, "seconds": 2 * PAUSE_SECONDS}
+            return load(port, self.directory / "fixed", WARM_UP, **options)["p50_us"]
+
+        with ThreadPoolExecutor() as threads:
+            return list(threads.map(p50, ports))
 
     def run(self, name: str, started: Started, request: str, **options: float) -> dict[str, float]:
         pid, port = started
@@ -142,10 +157,6 @@ class Bench:
         return small["p50_us"]
 
 
-LUA_MODULES = ["ndk_http", "ngx_http_lua"]
-FILL = 'access_by_lua_block { require("fill")() }'
-
-
 def check_tracing(started: Sidecar, ratio: float) -> None:
     # The last batch is still waiting, so only the bulk can be asked for.
     expected = 2 * ratio * started.metric("responses_total")
@@ -164,6 +175,11 @@ def one_round(bench: Bench, proxies: dict[str, Started], rate: float, readings: 
         for name in (name for name in proxies if request in CASES[name]):
             result = bench.run(name, proxies[name], request, seconds=CPU_SECONDS)
             readings[name, request].append(result["cpu_us"])
+    for name in ["relay", "nginx", "sordino", PLAIN]:
+        readings[name, BY_WRK].append(bench.by_wrk(proxies[name]))
+    straight, *through = bench.with_pauses([bench.upstream, *(proxies[it][1] for it in COMPARED)])
+    for name, p50 in zip(COMPARED, through, strict=True):
+        readings[name, "paused"].append(p50 - straight)
     paced = {"rate": rate, "seconds": LATENCY_SECONDS}
     direct = load(bench.upstream, bench.directory / "fixed", WARM_UP, **paced)
     for name in COMPARED:
@@ -195,12 +211,25 @@ def report(readings: Readings, rate: float) -> None:
 
     def cpu(key: str) -> list[str]:
         nginx = "nginx, grpc_pass" if key == "gRPC" else "nginx"
-        others = [ratio("sordino", key, peer) for peer in [nginx, "HAProxy", "nginx + Lua"]]
+        others = [
+            ratio("sordino", key, peer) for peer in [nginx, "relay", "HAProxy", "nginx + Lua"]
+        ]
         return [key, cell("sordino", key), *others, ratio(PLAIN, key, nginx)]
 
-    heading = ["CPU per request", "sordino, µs", "÷ nginx", "÷ HAProxy", "÷ nginx + Lua"]
-    table([*heading, "with no profile, ÷ nginx"], (cpu(key) for key in BODIES if key != "anomaly"))
+    heading = [
+        "CPU per request",
+        "sordino, µs",
+        "÷ nginx",
+        "÷ the relay",
+        "÷ HAProxy",
+        "÷ nginx + Lua",
+    ]
+    table(
+        [*heading, "with no profile, ÷ nginx"],
+        (cpu(key) for key in [BY_WRK, *BODIES] if key != "anomaly"),
+    )
     rows = {
+        f"at {rate:,.0f} a second, ÷ nginx": ratio("sordino", "paced", "nginx"),
         "every request an anomaly ÷ none": ratio("sordino", "anomaly", "sordino", "fixed"),
         "every request traced ÷ 1%": ratio("sordino, all traced", "fixed", "sordino"),
         "÷ nginx, both on a Unix socket": ratio(
@@ -208,7 +237,7 @@ def report(readings: Readings, rate: float) -> None:
         ),
     }
     table(["CPU per fixed request", "ratio"], rows.items())
-    latencies = {"added p50": "p50", "added p99": "p99"} | {
+    latencies = {"added p50": "p50", "added p99": "p99", "added p50 after a pause": "paused"} | {
         f"p50 beside {n}": n for n in NEIGHBOURS
     }
     table(
@@ -219,6 +248,7 @@ def report(readings: Readings, rate: float) -> None:
         "p50": f"added p50 at {rate:,.0f}/s, µs",
         "p99": "added p99, µs",
         "paced": "CPU per request at that rate, µs",
+        "paused": f"added p50 after a pause of {PAUSE_SECONDS} s, µs",
         **{key: f"p50 beside {key}, µs" for key in NEIGHBOURS},
         "RSS, 32": "RSS at 32 connections, MiB",
         "RSS, 1,000": "at 1,000",
@@ -238,11 +268,12 @@ def main() -> None:
 
     readings: Readings = defaultdict(list)
     with tempfile.TemporaryDirectory() as name:
-        # nginx's worker is not root, and has to reach the Lua module and the socket.
         directory = Path(name)
-        directory.chmod(0o755)
+        # nginx's worker is not root, and has to reach the socket.
         os.umask(0)
-        shutil.copy(PEERS / "fill.lua", directory)
+        shutil.copy(EXAMPLE / "adload.proto", directory)
+        rank = "  rank: {paths: [/rank], fields: {candidates: candidates}}\n"
+        (directory / "sordino.yaml").write_text((EXAMPLE / "sordino-rpc.yaml").read_text() + rank)
         for request, text in BODIES.items():
             (directory / request).write_bytes(text)
         (directory / "900 KB").write_text(body("fixed_v1", 900_000))

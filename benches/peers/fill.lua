@@ -13,7 +13,7 @@ return function()
     end
     local given = type(request.posteriors) == "table"
     local posteriors, missing = given and request.posteriors or {}, {}
-    for _, action in ipairs(ACTIONS) do
+    for _, action in ipairs(request.candidates or ACTIONS) do
         if posteriors[action] == nil then
             posteriors[action] = PRIOR
             missing[#missing + 1] = action
@@ -23,7 +23,7 @@ return function()
     set_header("sordino-posteriors", not given and "absent" or #missing > 0 and "partial" or "complete")
     set_header("sordino-treatment", #missing > 0 and "fill" or "annotate")
     if #missing > 0 then
-        set_header("sordino-missing", table.concat(missing, ","))
+        set_header("sordino-missing", request.candidates and "_other" or table.concat(missing, ","))
         request.posteriors = posteriors
         ngx.req.set_body_data(cjson.encode(request))
     end

@@ -34,6 +34,9 @@ pub struct Load {
     /// Open loop: Poisson arrivals at this rate. Waiting for a free connection counts as latency
     #[arg(long)]
     rate: Option<f64>,
+    /// Each caller waits this many seconds between two requests, and they take turns
+    #[arg(long, default_value_t = 0.0)]
+    pause: f64,
     /// First have one request answered on each connection, which is not timed and not in `ok`
     #[arg(long)]
     warm_up: bool,
@@ -73,6 +76,12 @@ fn arrivals(rate: f64, end: Instant) -> mpsc::UnboundedReceiver<Instant> {
     arrivals
 }
 
+async fn pause(time: Duration) {
+    if !time.is_zero() {
+        tokio::time::sleep(time).await;
+    }
+}
+
 impl Load {
     pub async fn run(self) -> io::Result<()> {
         let file = std::fs::read(&self.bodies)?;
@@ -88,12 +97,14 @@ impl Load {
         let requests = bodies.iter().map(|body| self.form.request(body, None));
         let requests: Vec<_> = requests.collect::<io::Result<_>>()?;
         let mut connections = Vec::new();
+        let stagger = Duration::from_secs_f64(self.pause / self.connections as f64);
         for _ in 0..self.connections {
             let mut connection = self.form.connect(self.port).await?;
             if self.warm_up && !connection.call(&requests[0], false).await?.is_ok {
                 return Err(io::Error::other("a request of the warm-up failed"));
             }
             connections.push(connection);
+            pause(stagger).await;
         }
         let untimed = if self.warm_up { self.connections } else { 0 };
         let started = Instant::now();
@@ -108,8 +119,8 @@ impl Load {
             load: self,
         });
         let mut callers = JoinSet::new();
-        for connection in connections {
-            callers.spawn_local(run.clone().call(connection));
+        for (turn, connection) in (0..).zip(connections) {
+            callers.spawn_local(run.clone().call(connection, stagger * turn));
         }
         let finished =
             tokio::time::timeout_at((end + GRACE).into(), callers.join_all()).await.is_ok();
@@ -140,7 +151,8 @@ impl Run {
         Some((id, arrived))
     }
 
-    async fn call(self: Rc<Self>, connection: Connection) {
+    async fn call(self: Rc<Self>, connection: Connection, first_pause: Duration) {
+        pause(first_pause).await;
         let (mut open, load) = (Some(connection), &self.load);
         while let Some((id, arrived)) = self.next().await {
             let turn = id % self.bodies.len();
@@ -162,6 +174,7 @@ impl Run {
             if exchange.await.unwrap_or(false) {
                 self.latencies.borrow_mut().push(arrived.elapsed().as_secs_f32() * 1e6);
             }
+            pause(Duration::from_secs_f64(load.pause)).await;
         }
     }
 }

@@ -16,9 +16,9 @@ use tokio::task::spawn_local;
 use crate::message::{self, Message};
 
 /// Posteriors are looked for this near either end of a body. Lua's encoder may put them first.
-const SEARCHED: usize = 600;
+const SEARCHED: usize = 4096;
 /// How the example's last action begins, in JSON and in protobuf.
-const LAST_ACTION: [&[u8]; 2] = [b"\"pod_3\"", b"\x08\x03\x11"];
+const LAST_ACTION: [&[u8]; 2] = [b"\"pod_3\":", b"\x08\x03\x11"];
 /// A gRPC message with a decision in it.
 const GRPC_DECISION: &[u8] = b"\0\0\0\0\x05\x10\x01\x18\xd8\x04";
 const MAX_ID: usize = 1 << 26;

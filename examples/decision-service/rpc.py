@@ -119,7 +119,8 @@ async def serving_grpc(_: FastAPI) -> AsyncIterator[None]:
     await server.stop(5)
 
 
-app = FastAPI(lifespan=serving_grpc if "GRPC_ADDRESS" in os.environ else None)
+# With no description of its own, /openapi.json is that of the service mounted below.
+app = FastAPI(lifespan=serving_grpc if "GRPC_ADDRESS" in os.environ else None, openapi_url=None)
 app.mount("/twirp", twirp_app())
 app.mount(f"/{SERVICE}", connect_app())
 app.mount("/", service.app)

@@ -107,8 +107,9 @@ def usual_pod(files, service, stack):
 def test_status_tells_an_outage_as_shown(usual_pod, files, decide):
     body = '{"request_id": "r-1", "segment_id": "de", "policy_variant": "thompson_v1"}'
     decide(8080, [body] * 120, {"user-agent": "player/4.2"})
-    script = KUBECTL + "! " + block("docs/on-call.md", "sordino status -l")
+    script = KUBECTL + block("docs/on-call.md", "sordino status -l").strip() + ' || echo "exit $?"'
     printed = eventually("the finding", lambda: "120 of 120" in (it := run(script, files)) and it)
+    assert printed.endswith("exit 1\n")
     shown = block("docs/on-call.md", "CRITICAL").splitlines()
     assert all(
         words(line) in words(printed) for line in shown if not re.search("UTC|config ", line)
