@@ -5,7 +5,7 @@ import os
 import structlog
 
 import service
-from service import app as app
+from service import app  # noqa: F401
 
 RENDERINGS = int(os.environ["RENDERINGS"])
 render, guard = structlog.processors.JSONRenderer(), service.guard

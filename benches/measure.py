@@ -90,9 +90,9 @@ def with_children(pid: int) -> list[int]:
 
 
 def cpu_seconds(pid: int) -> float:
-    """User and system time of every thread of a process and its children."""
-    threads = [t for p in with_children(pid) for t in Path(f"/proc/{p}/task").iterdir()]
-    return sum(int((thread / "schedstat").read_text().split()[0]) for thread in threads) / 1e9
+    """User and system time of a process and its children, with threads that have ended."""
+    # Linux's id for the clock of a whole process.
+    return sum(time.clock_gettime(~process << 3 | 2) for process in with_children(pid))
 
 
 def rss_mib(pid: int) -> float:

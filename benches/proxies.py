@@ -142,6 +142,7 @@ class Bench:
             "complete": served * (fills or request == "learned"),
             "classified": served * (fills or name == "HAProxy"),
             "duplicates": 0,
+            "refused": 0,
         }
         got = upstream_stats(self.upstream)
         require(got == expected, f"{name} did not do its work on {request}: {got}, not {expected}")

@@ -64,7 +64,7 @@ impl Rules {
                         && missing
                             .iter()
                             .any(|&index| entries.may_stand_for(self.actions.name(index)));
-                    unknown_action = required.unknown_in(entries, &self.actions);
+                    unknown_action = required.unknown_in(*entries, &self.actions);
                 }
                 if missing.is_empty() { State::Complete } else { State::Partial }
             }

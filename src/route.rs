@@ -138,7 +138,20 @@ impl Route {
         head: &Head<'_>,
         body: &Bytes,
     ) -> Result<Inspection<'_>, Uninspected> {
-        let mut framing = self.admit(head.headers, body.len() as u64)?;
+        self.inspect_admitted(self.admit(head.headers, body.len() as u64)?, occasion, head, body)
+    }
+
+    /// For a caller that has asked [`Route::admit`] before it had the body.
+    pub fn inspect_admitted(
+        &self,
+        mut framing: Framing,
+        occasion: Occasion<'_>,
+        head: &Head<'_>,
+        body: &Bytes,
+    ) -> Result<Inspection<'_>, Uninspected> {
+        if body.len() > self.max_body_bytes {
+            return Err(Uninspected::TooLarge);
+        }
         let message = framing.unwrap(head.headers, body, self.max_body_bytes)?;
         let signed = self.is_signed(head.headers);
         let envelope = |index: usize| head.value(&self.envelope[index]);

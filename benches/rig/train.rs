@@ -97,6 +97,13 @@ fn courses(random: &mut Rng) -> io::Result<Vec<Course>> {
     let json = |bodies: &[Value]| bodies.iter().map(|it| it.to_string().into_bytes()).collect();
     let (small, large) = (requests(500, 4), requests(20, 3000));
     let batches: Vec<_> = small.chunks(12).map(|items| json!({"choices": items})).collect();
+    let with_offers = |(count, request): (usize, &Value)| {
+        let mut request = request.clone();
+        request["offers"] = (0..count % 60).map(|n| format!("spot {}", n * 7 + count)).collect();
+        request
+    };
+    let fixed = small.iter().filter(|request| request["beliefs"].is_null());
+    let offers: Vec<_> = fixed.enumerate().map(with_offers).collect();
     let wire: Vec<_> = small.iter().map(|request| protobuf(&kind, request)).collect();
     let course = |flags, requests, bodies| Course { flags, requests, bodies };
     Ok(vec![
@@ -106,6 +113,7 @@ fn courses(random: &mut Rng) -> io::Result<Vec<Course>> {
         course("--path=/breaks/choose --reconnect", 1_500, json(&small)),
         course("--path=/breaks/choose --protocol=http2", 3_000, json(&small)),
         course("--path=/stations/jazz/choose-many", 3_000, json(&batches)),
+        course("--path=/breaks/rank", 3_000, json(&offers)),
         course("--path=/feedback", 3_000, json(&small)),
         course("--path=/twirp/radio.Breaks/Choose --protocol=twirp", 15_000, wire.clone()),
         course("--path=/radio.Breaks/Choose --protocol=connect", 3_000, wire.clone()),

@@ -16,6 +16,9 @@ routes:
     paths: ["/stations/{station}/choose-many"]
     each: choices
     entry: {wins: {above: 0}}
+  offers:
+    paths: [/breaks/rank]
+    fields: {candidates: offers}
   rpc:
     protobuf: {file: breaks.proto, method: radio.Breaks/Choose}
     action_key: arm

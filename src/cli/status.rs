@@ -5,6 +5,8 @@ use std::time::Duration;
 use clap::Args;
 use futures_util::{StreamExt, stream};
 use indexmap::IndexMap;
+use time::UtcDateTime;
+use time::format_description::well_known::Rfc3339;
 
 use super::arguments::Pods;
 use super::runtime::block_on;
@@ -190,5 +192,7 @@ fn effects(documents: &[Document]) -> String {
 
 /// An RFC 3339 timestamp, to the second.
 fn time(timestamp: &str) -> String {
-    inert(&format!("{} UTC", timestamp.get(..19).unwrap_or(timestamp).replace('T', " ")))
+    let Ok(time) = UtcDateTime::parse(timestamp, &Rfc3339) else { return inert(timestamp) };
+    let (hour, minute, second) = time.as_hms();
+    format!("{} {hour:02}:{minute:02}:{second:02} UTC", time.date())
 }

@@ -93,12 +93,12 @@ impl Codec {
             (Plan::Fill(_), Format::Json) => json::fill(&fill, &mut edits),
             (Plan::Fill(_), Format::Protobuf) => protobuf::fill(&fill, &mut edits),
         }
-        let mut members = std::mem::take(&mut edits.members);
-        members.extend(defaults.fields.iter().map(|field| Member {
-            path: &self.fields.defaults[field],
-            content: Content::Ready(&self.defaults[defaults.table][field]),
-        }));
-        if !members.is_empty() {
+        for field in defaults.fields.iter() {
+            let content = Content::Ready(&self.defaults[defaults.table][field]);
+            edits.members.push(Member { path: &self.fields.defaults[field], content });
+        }
+        if !edits.members.is_empty() {
+            let mut members = std::mem::take(&mut edits.members);
             members.sort_unstable_by_key(|member| member.path);
             let is_stripped = matches!(plan, Plan::Strip);
             Placer { format, fill: &fill, is_stripped }.place(&members, 0, &mut edits);
@@ -137,7 +137,9 @@ impl Placer<'_> {
         for below in by_child(members, depth) {
             if let Found::Nothing = found[below[0].path[depth + 1]] {
                 let follows = has_members || !insert.is_empty();
-                insert.reserve(self.fill.size + 32);
+                if insert.is_empty() {
+                    insert = Vec::with_capacity(self.fill.size + 32);
+                }
                 self.write_member(below, depth + 1, follows, &mut insert);
             } else {
                 self.place(below, depth + 1, edits);

@@ -161,7 +161,11 @@ impl<'c> Findings<'c> {
     }
 
     /// Drops what has been found at a node and below it.
+    #[inline]
     pub(super) fn forget(&mut self, node: NodeId) {
+        if matches!(self.found[node], Found::Nothing) {
+            return;
+        }
         if let Found::Object(_) = std::mem::replace(&mut self.found[node], Found::Nothing) {
             for &(_, child) in &self.tree[node].children {
                 self.forget(child);
@@ -188,6 +192,7 @@ impl<'c> Findings<'c> {
             match findings.at(leaf) {
                 Found::Nothing => {}
                 Found::Name(name) if name.is_empty() && places.empty_is_absent => {}
+                Found::Name(name) if !leaf.names.is_numeric() => return Some(name.clone()),
                 Found::Name(name) => {
                     return Some(leaf.names.name(name).unwrap_or(name.as_str().into()).into());
                 }

@@ -117,7 +117,7 @@ impl Codec {
             state.given = match items.stateless.len() {
                 _ if items.is_malformed => Given::Malformed,
                 count if count < items.actions.len() => {
-                    Given::Entries(std::mem::take(&mut items.entries))
+                    Given::Entries(std::mem::take(&mut items.entries).into())
                 }
                 _ if items.stateless.iter().any(|item| !item.nulls.is_empty()) => Given::Empty,
                 _ => Given::Absent,
@@ -160,7 +160,7 @@ impl Codec {
             // By a schema, an empty array cannot be told from an absent one.
             _ if all_have(0) && (has_all || self.fields.has_schema) => Given::Empty,
             _ if has_all && all_have(wanted.len()) => {
-                Given::Entries(self.by_position(keys, &columns, wanted, rules))
+                Given::Entries(self.by_position(keys, &columns, wanted, rules).into())
             }
             _ => Given::Malformed,
         };

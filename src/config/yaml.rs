@@ -12,7 +12,7 @@ pub fn parse_document(bytes: &[u8]) -> Result<Value, String> {
     let text = decode(bytes).map_err(|line| format!("line {line} {NOT_UTF8}"))?;
     // JSON is YAML too, but a large document is past the budget of a config.
     serde_json::from_str(&text)
-        .or_else(|_| from_yaml(&text).map_err(|it| it.in_file("it".into()).to_string()))
+        .or_else(|_| from_yaml(&text).map_err(|it| it.in_file("the document".into()).to_string()))
 }
 
 pub(super) fn parse(bytes: &[u8]) -> Result<(Value, Outline), Invalid> {

@@ -47,7 +47,8 @@ pub enum Given {
     #[default]
     Absent,
     Empty,
-    Entries(Entries),
+    /// Boxed, because every field of every item of a batch has room for a `Given`.
+    Entries(Box<Entries>),
     Malformed,
 }
 

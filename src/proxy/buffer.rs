@@ -5,10 +5,11 @@ use std::future::poll_fn;
 use bytes::Bytes;
 
 use super::layer::Inner;
-use super::request::{Buffered, Cleaned};
+use super::request::{Buffered, Cleaned, Whole};
 use super::{Error, Exchange, Request};
 use crate::net::{Need, SMALL_BYTES};
 use crate::policy::Uninspected;
+use crate::protocol::Framing;
 use crate::route::Route;
 use crate::upstream::{self, RequestBody, Response};
 
@@ -23,11 +24,12 @@ pub(super) async fn buffer(
     if let Request { message, exchange, stage: Cleaned(Some(found)) } = &mut request {
         let read = read(message, &exchange.config.judge.routes[found.route], exchange).await;
         match read.map_err(|error| Error::of_upstream(error, exchange))? {
-            Ok(body) => whole = Some(body),
+            Ok(read) => whole = Some(read),
             Err(reason) => exchange.observation.lock().uninspected(exchange.telemetry(), reason),
         }
     }
-    inner.call(request.map(|Cleaned(found)| Buffered(found.zip(whole)))).await
+    let with_match = |(found, (framing, body))| Whole { found, framing, body };
+    inner.call(request.map(|Cleaned(found)| Buffered(found.zip(whole).map(with_match)))).await
 }
 
 /// Gives the whole body, or why it cannot be inspected. What has been read of it is then sent
@@ -36,17 +38,18 @@ async fn read(
     upstream::Request { head, body, .. }: &mut upstream::Request,
     route: &Route,
     exchange: &Exchange,
-) -> Result<Result<Bytes, Uninspected>, upstream::Error> {
+) -> Result<Result<(Framing, Bytes), Uninspected>, upstream::Error> {
     let declared = body.unread.as_ref().and_then(|unread| unread.size_hint().exact());
-    if let Err(reason) = route.admit(&head.headers, declared.unwrap_or(0)) {
-        return Ok(Err(reason));
-    }
+    let framing = match route.admit(&head.headers, declared.unwrap_or(0)) {
+        Ok(framing) => framing,
+        Err(reason) => return Ok(Err(reason)),
+    };
     let mut gathered = Vec::new();
     while let Some(chunk) = poll_fn(|cx| body.poll_unread(cx)).await? {
         let length = gathered.len() + chunk.len();
         // A body that comes in one chunk is already in memory, so it needs no more.
         if gathered.is_empty() && body.unread.is_none() {
-            return Ok(Ok(chunk));
+            return Ok(Ok((framing, chunk)));
         }
         let capacity = match declared {
             _ if length <= gathered.capacity() => gathered.capacity(),
@@ -66,7 +69,7 @@ async fn read(
         gathered.reserve_exact(capacity - gathered.len());
         gathered.extend_from_slice(&chunk);
     }
-    Ok(Ok(gathered.into()))
+    Ok(Ok((framing, gathered.into())))
 }
 
 /// Says whether the body may take `capacity` bytes. A small one may for as long as any request is

@@ -9,13 +9,13 @@ use http::header::TRAILER;
 
 use super::buffer::reserve;
 use super::layer::Inner;
-use super::request::{Buffered, Original, Treated};
+use super::request::{Buffered, Original, Treated, Whole};
 use super::{Error, Exchange, Request};
 use crate::config::Mode;
 use crate::net::SMALL_BYTES;
 use crate::policy::Uninspected;
 use crate::protocol::Framing;
-use crate::route::{Head, Inspection, Match, Occasion};
+use crate::route::{Head, Inspection, Occasion};
 use crate::telemetry::{Items, Observation};
 use crate::upstream::{self, RequestBody, Response};
 
@@ -28,13 +28,13 @@ pub(super) async fn inspect(
 ) -> Result<Response, Error> {
     let original = match stage {
         Buffered(None) => None,
-        Buffered(Some((found, body))) if is_quick_to_judge(&message.head.headers, &body) => {
-            treat(&mut message, &found, body, &exchange)?
+        Buffered(Some(whole)) if is_quick_to_judge(&message.head.headers, &whole.body) => {
+            treat(&mut message, whole, &exchange)?
         }
         // Boxed, because every request holds this future and few get here.
-        Buffered(Some((found, body))) => {
+        Buffered(Some(whole)) => {
             let (treated, original) =
-                Box::pin(treat_beside_the_worker(message, found, body, exchange.clone())).await?;
+                Box::pin(treat_beside_the_worker(message, whole, exchange.clone())).await?;
             message = treated;
             original
         }
@@ -54,8 +54,7 @@ fn is_quick_to_judge(headers: &HeaderMap, body: &Bytes) -> bool {
 /// The worker goes on with other callers' requests meanwhile.
 async fn treat_beside_the_worker(
     mut message: Box<upstream::Request>,
-    found: Match,
-    body: Bytes,
+    whole: Whole,
     exchange: Arc<Exchange>,
 ) -> Result<(Box<upstream::Request>, Option<Original>), Error> {
     // Connections take turns, however many streams one of them has.
@@ -65,7 +64,7 @@ async fn treat_beside_the_worker(
     let turn = turns.acquire_owned().await.expect("it is never closed");
     let treated = tokio::task::spawn_blocking(move || {
         let _turn = turn;
-        treat(&mut message, &found, body, &exchange).map(|original| (message, original))
+        treat(&mut message, whole, &exchange).map(|original| (message, original))
     });
     treated.await.unwrap_or_else(|error| resume_unwind(error.into_panic()))
 }
@@ -73,8 +72,7 @@ async fn treat_beside_the_worker(
 /// Puts the body into the message, edited or as it came.
 fn treat(
     message: &mut upstream::Request,
-    found: &Match,
-    original: Bytes,
+    Whole { found, framing, body: original }: Whole,
     exchange: &Exchange,
 ) -> Result<Option<Original>, Error> {
     let upstream::Request { head, body, more_headers, .. } = message;
@@ -85,8 +83,9 @@ fn treat(
         }
     }
     let (telemetry, mut observation) = (exchange.telemetry(), exchange.observation.lock());
-    let head = Head { headers: &head.headers, found, query: head.uri.query() };
-    let judged = unless_it_panics(|| judge(&head, &original, body, exchange, &observation));
+    let head = Head { headers: &head.headers, found: &found, query: head.uri.query() };
+    let judged =
+        unless_it_panics(|| judge(&head, framing, &original, body, exchange, &observation));
     let (inspection, items) = match judged {
         Ok(judged) => judged,
         Err(reason) => {
@@ -103,14 +102,15 @@ fn treat(
         None
     };
     let rejection = inspection.rejection().map(|(item, verdict)| Error::rejected(item, verdict));
-    inspection.annotate(|name, value| more_headers.push((name, value)));
-    observation.judged(telemetry, inspection, items);
+    let judgement = inspection.annotate(|name, value| more_headers.push((name, value)));
+    observation.judged(telemetry, inspection, items, judgement);
     rejection.map_or(Ok(original), Err)
 }
 
 /// Puts the edit into `body`, if there is one that the safeguard agrees to.
 fn judge<'e>(
     head: &Head<'_>,
+    framing: Framing,
     original: &Bytes,
     body: &mut RequestBody,
     exchange: &'e Exchange,
@@ -120,7 +120,7 @@ fn judge<'e>(
     let (enforces, safeguard) = (config.proxy.mode == Mode::Enforce, config.proxy.safeguard);
     let inspect = |withheld: &[bool]| {
         let occasion = Occasion::Serving { enforces, is_traced, withheld };
-        config.judge.routes[head.found.route].inspect_for(occasion, head, original)
+        config.judge.routes[head.found.route].inspect_admitted(framing, occasion, head, original)
     };
     let mut inspection = inspect(&[])?;
     let mut items = observation.items(exchange.telemetry(), &inspection);

@@ -7,6 +7,7 @@ use bytes::Bytes;
 
 use super::Exchange;
 use crate::net::Permit;
+use crate::protocol::Framing;
 use crate::route::Match;
 use crate::upstream;
 
@@ -34,7 +35,13 @@ pub(super) struct Routed(pub(super) Option<Match>);
 pub(super) struct Cleaned(pub(super) Option<Match>);
 
 /// A decision request that can be inspected has its whole body here, and none in its message.
-pub(super) struct Buffered(pub(super) Option<(Match, Bytes)>);
+pub(super) struct Buffered(pub(super) Option<Whole>);
+
+pub(super) struct Whole {
+    pub(super) found: Match,
+    pub(super) framing: Framing,
+    pub(super) body: Bytes,
+}
 
 /// Its message has been judged. If that edited it, this is the way back.
 pub(super) struct Treated(pub(super) Option<Original>);

@@ -58,9 +58,12 @@ impl<'r> Inspection<'r> {
     }
 
     /// Calls `add` with each `sordino-*` header, unless no treatment is carried out. No value comes
-    /// from the caller.
-    pub fn annotate(&self, mut add: impl FnMut(&'static str, CompactString)) {
-        let Some(judgement) = self.judgement().filter(|it| it.is_enforced) else { return };
+    /// from the caller. It gives the judgement, which it has had to work out.
+    pub fn annotate(&self, mut add: impl FnMut(&'static str, CompactString)) -> Option<Judgement> {
+        let judgement = self.judgement()?;
+        if !judgement.is_enforced {
+            return Some(judgement);
+        }
         add("sordino-policy", CompactString::const_new(judgement.policy.word()));
         add("sordino-posteriors", CompactString::const_new(judgement.state.word()));
         let missing = self.missing();
@@ -68,5 +71,6 @@ impl<'r> Inspection<'r> {
             add("sordino-missing", missing);
         }
         add("sordino-treatment", CompactString::const_new(judgement.treatment.word()));
+        Some(judgement)
     }
 }

@@ -32,8 +32,10 @@ use crate::telemetry::CallerFault;
 const BUFFER_BYTES: usize = 128 * 1024;
 /// How often a connection that is in use is looked after. One timer serves all its requests.
 const TICK: Duration = Duration::from_millis(200);
-/// How long an idle connection keeps its buffers while there is memory to spare.
-const PARK_AFTER: Duration = Duration::from_secs(1);
+/// The same for one that is idle, and still has its buffers.
+const IDLE_TICK: Duration = Duration::from_secs(1);
+/// How long it keeps them while there is memory to spare. Getting new ones slows the next request.
+const PARK_AFTER: Duration = Duration::from_secs(7);
 /// A caller that closed in the middle of a response is given up once that has stood still so long.
 const GONE_AFTER: Duration = Duration::from_secs(2);
 
@@ -250,6 +252,7 @@ impl<'c> Watch<'c> {
             Event::SendAway | Event::MakeRoom => Order::Finish,
             Event::Drop => Order::Drop,
             Event::Closed => {
+                self.tick_soon();
                 let late = self.caller.has_requests() && self.link.closed_late();
                 if late {
                     self.caller.client.pass_on_close();
@@ -285,10 +288,17 @@ impl<'c> Watch<'c> {
         let idle_end = idle_since + self.idle_timeout;
         let head_end = self.head_began().map(|began| began + self.head_timeout);
         let idle_end = head_end.map_or(idle_end, |head_end| head_end.min(idle_end));
-        self.timer.as_mut().reset(if parked && !has_upstream { idle_end } else { now + TICK });
+        // A head that has begun is noticed only by parking.
+        let park_at = idle_since + PARK_AFTER.min(self.head_timeout / 8).max(IDLE_TICK);
+        let is_quiet = idle_since < now && !has_upstream;
+        self.timer.as_mut().reset(match is_quiet {
+            true if parked => idle_end,
+            true if self.closed.is_none() => (now + IDLE_TICK).min(idle_end),
+            _ => now + TICK,
+        });
         match self.follow_close() {
             Order::GoOn if now >= idle_end => Order::Drop,
-            Order::GoOn if now >= idle_since + PARK_AFTER => Order::Park,
+            Order::GoOn if now >= park_at => Order::Park,
             order => order,
         }
     }

@@ -33,15 +33,22 @@ impl Items {
         route: Option<&Arc<str>>,
         variants: &Variants,
     ) -> Self {
-        let item = |(index, verdict): (Option<usize>, _)| Item {
-            variant: variants.of(route, verdict),
-            index: index.unwrap_or(0),
-            edit: verdict.is_edited().then_some(verdict.treatment),
-            trips_guard: verdict.state.trips_guard(),
-            is_withheld: false,
-            role: None,
-        };
-        Self(inspection.verdicts().map(item).collect())
+        let mut items = SmallVec::<[Item; 1]>::with_capacity(inspection.items.len());
+        let mut previous = None;
+        for (index, verdict) in inspection.verdicts() {
+            // A batch's items mostly have one variant.
+            let is_the_same = previous.replace(&verdict.variant) == Some(&verdict.variant);
+            let known = items.last().filter(|_| is_the_same).map(|item| item.variant.clone());
+            items.push(Item {
+                variant: known.unwrap_or_else(|| variants.of(route, verdict)),
+                index: index.unwrap_or(0),
+                edit: verdict.is_edited().then_some(verdict.treatment),
+                trips_guard: verdict.state.trips_guard(),
+                is_withheld: false,
+                role: None,
+            });
+        }
+        Self(items)
     }
 
     /// Gives each edited variant its role. `suspends` is `safeguard.suspend`.

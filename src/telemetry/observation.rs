@@ -19,7 +19,7 @@ use super::{CallerFault, Fault, Items, Origin, Telemetry, clipped, timestamp};
 use crate::config::{Config, Mode};
 use crate::policy::safeguard::Report;
 use crate::policy::{Anomaly, Uninspected, Verdict};
-use crate::route::Inspection;
+use crate::route::{Inspection, Judgement};
 
 pub struct Observation {
     started: Instant,
@@ -92,7 +92,13 @@ impl Observation {
     }
 
     /// Counts each item, and logs its anomalies as far as the limits allow.
-    pub fn judged(&mut self, telemetry: &Telemetry, inspection: Inspection<'_>, items: Items) {
+    pub fn judged(
+        &mut self,
+        telemetry: &Telemetry,
+        inspection: Inspection<'_>,
+        items: Items,
+        judgement: Option<Judgement>,
+    ) {
         let route = self.route.as_ref().and_then(|counters| counters.name.as_ref());
         let is_edited = items.has_an_edit();
         for ((item, verdict), variant) in inspection.verdicts().zip(items.variants()) {
@@ -111,7 +117,7 @@ impl Observation {
         for _ in items.variants().count()..inspection.items.len() {
             self.uninspected(telemetry, Uninspected::NotAnObject);
         }
-        self.summary.judgement = inspection.judgement();
+        self.summary.judgement = judgement;
         self.summary.is_edited = is_edited;
         self.summary.is_withheld = items.roles().any(|(_, role)| !role.edits());
         self.items = items;

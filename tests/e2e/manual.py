@@ -18,8 +18,8 @@ PAGES = [
     *ROOT.glob("[ce]*/*/README.md"),
 ]
 
-# test_install.py runs the real `cargo install`.
-CARGO = 'cargo() { case $1 in run) "$SORDINO" "${@:3}" ;; install) ;; *) false ;; esac; }\n'
+# test_install.py runs the real `cargo install`, and .ci/run the real `cargo test`.
+CARGO = 'cargo() { case $1 in run) "$SORDINO" "${@:3}" ;; install | test) ;; *) false ;; esac; }\n'
 
 
 def fenced(page):

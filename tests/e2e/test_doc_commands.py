@@ -54,7 +54,7 @@ def test_the_guide_ends_in_a_measured_zero_for_a_service_with_no_metrics(tmp_pat
 
 
 def test_the_readmes_commands_do_what_it_shows(stack):
-    commands = [block("README.md", "-- explain"), block("README.md", "-- demo")]
+    commands = [block("README.md", "-- demo"), block("README.md", "-- explain")]
     for script, text in zip(commands, blocks("README.md", "text"), strict=True):
         assert words(text) in words(run(script, ROOT))
     with terminal(block("README.md", "cargo install"), ROOT):

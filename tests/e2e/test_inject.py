@@ -7,7 +7,7 @@ import yaml
 
 from charts import CHART, CONFIG, MONITORING, by_kind, dashboard, inject, render
 from cluster import kubectl
-from harness import EXAMPLE
+from harness import EXAMPLE, SORDINO, output
 
 PLAIN = (EXAMPLE / "manifests.yaml").read_text()
 FROM_SECRET = {"secretKeyRef": {"name": "otel", "key": "attributes"}}
@@ -134,3 +134,15 @@ def test_kubernetes_reads_every_other_value_as_before():
     injected = inject(manifests, {"config": CONFIG})
     assert "&anchor" not in injected
     assert read(injected) == read(manifests)
+
+
+@pytest.mark.release
+def test_30_mb_in_flow_style_fit_into_2_gib(tmp_path):
+    (tmp_path / "values.json").write_text(json.dumps({"config": CONFIG}))
+    command = ["prlimit", f"--data={2 << 30}", SORDINO, "inject", "-f", tmp_path / "values.json"]
+    pair = json.dumps(list(yaml.safe_load_all(PLAIN)))[1:-1]
+    items = ",".join(pair.replace('"ads"', f'"ads-{n}"') for n in range(30_000_000 // len(pair)))
+    injected = output(command, input=f'{{"kind": "List", "items": [{items}]}}')
+    assert injected.count("sordino-admin") == 30_000_000 // len(pair)
+    with pytest.raises(RuntimeError, match="more than 3000000 values"):
+        output(command, input=f"[{'{a: 1},' * 4_300_000}]")

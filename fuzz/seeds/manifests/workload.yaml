@@ -41,3 +41,16 @@ spec:
   ingress:
     - ports:
         - port: http
+  egress:
+    - to:
+        - ipBlock: {cidr: 10.0.0.0/8}
+        - podSelector: {}
+      ports:
+        - port: 8000
+---
+apiVersion: cilium.io/v2
+kind: CiliumNetworkPolicy
+spec:
+  endpointSelector: app == 'ads'
+  ingress:
+    - ports: ["8000-8001/TCP"]

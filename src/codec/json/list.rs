@@ -35,7 +35,7 @@ impl Scanner<'_, '_> {
             tail = self.position();
             next = self.json.array_step()?;
         }
-        let given = if is_malformed { Given::Malformed } else { Given::Entries(entries) };
+        let given = if is_malformed { Given::Malformed } else { Given::Entries(entries.into()) };
         Ok(Found::Posteriors(given, (tail..tail).into()))
     }
 

@@ -35,7 +35,7 @@ impl Scanner<'_, '_> {
             tail = self.position();
             key = self.json.next_key()?;
         }
-        let given = if is_malformed { Given::Malformed } else { Given::Entries(entries) };
+        let given = if is_malformed { Given::Malformed } else { Given::Entries(entries.into()) };
         Ok(Found::Posteriors(given, (tail..tail).into()))
     }
 }

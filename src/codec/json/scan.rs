@@ -13,6 +13,9 @@ use crate::codec::findings::{Container, Findings, Found, Scanned};
 use crate::codec::{Codec, Shape};
 use crate::policy::{Given, Rules, Uninspected};
 
+/// A batch starts with room for this many.
+const USUAL_ITEMS: usize = 32;
+
 /// Positions in the result are offsets into the whole body, BOM included.
 pub(in crate::codec) fn scan<'c>(
     codec: &'c Codec,
@@ -97,19 +100,18 @@ impl<'c> Scanner<'c, '_> {
     }
 
     fn items(&mut self) -> Result<Found, JiterError> {
-        self.items.clear();
+        let mut items = Vec::with_capacity(USUAL_ITEMS);
         let (mut count, mut next) = (0, self.json.known_array()?);
         while next.is_some() {
             if count < self.codec.bounds.items {
-                let mut item = Findings::new(&self.codec.fields.request);
-                self.value(&mut item, ROOT)?;
-                self.items.push(item);
+                self.value(items.push_mut(Findings::new(&self.codec.fields.request)), ROOT)?;
             } else {
                 self.skip()?;
             }
             count += 1;
             next = self.json.array_step()?;
         }
+        *self.items = items;
         Ok(Found::Items { count })
     }
 

@@ -10,7 +10,7 @@ use crate::codec::editor::{Content, Edits, Fill, Member};
 use crate::codec::fields::NodeId;
 use crate::codec::findings::{Findings, Found, Site};
 use crate::codec::values::ENTRY;
-use crate::policy::{Entries, Given};
+use crate::policy::Given;
 
 impl Scanner<'_, '_> {
     /// Adds one entry.
@@ -23,7 +23,7 @@ impl Scanner<'_, '_> {
     ) -> Result<(), Invalid> {
         let mut given = match std::mem::replace(&mut findings.found[node], Found::Nothing) {
             Found::Posteriors(earlier, _) => earlier,
-            _ => Given::Entries(Entries::default()),
+            _ => Given::Entries(Box::default()),
         };
         let (codec, mut named, mut readings) = (self.codec, Named::default(), self.codec.unread());
         let mut content = record.content.clone();

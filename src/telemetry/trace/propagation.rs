@@ -94,7 +94,10 @@ impl Parent {
 
     /// The `tracestate`, in one line, if it is about this trace.
     pub(super) fn state(&self, headers: &HeaderMap) -> String {
-        if !headers.contains_key(&TRACESTATE) || !self.is_in_traceparent(headers) {
+        if self.ids.is_none()
+            || !headers.contains_key(&TRACESTATE)
+            || !self.is_in_traceparent(headers)
+        {
             return String::new();
         }
         let lines = headers.get_all(&TRACESTATE).into_iter().filter_map(|line| line.to_str().ok());

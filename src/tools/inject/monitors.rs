@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::object::{self, is, is_port, items, items_mut};
 use super::remarks::Remarks;
-use super::services::{Service, Services, leads_to_the_proxy};
+use super::services::{Service, Services, leads_to_the_proxy, target};
 use super::sidecar::CONFIG_ANNOTATIONS;
 use super::workload::{Workload, Workloads};
 use super::yaml::text;
@@ -50,12 +50,13 @@ impl Selected<'_> {
 
     /// Whether scraping the app's number reaches the same port in these pods as the endpoint did.
     fn can_go_by_number(&self, endpoint: &Value, chart: &Chart) -> bool {
-        let name =
-            [&endpoint["port"], &endpoint["targetPort"]][usize::from(endpoint["port"].is_null())];
-        let ports =
-            self.service.filter(|_| !endpoint["port"].is_null()).map_or(&[][..], |it| &it.ports);
-        let target =
-            ports.iter().find(|port| port["name"] == *name).map_or(name, super::services::target);
+        let target = match (self.service, &endpoint["port"]) {
+            (_, Value::Null) => &endpoint["targetPort"],
+            (Some(service), name) => {
+                service.ports.iter().find(|port| port["name"] == *name).map_or(name, target)
+            }
+            (None, name) => name,
+        };
         let is_the_number = |port: &Value| {
             is_port(port, chart.app_port)
                 && (port["name"] == *target || port["containerPort"] == *target)
@@ -98,7 +99,8 @@ pub(super) fn keep_on_the_app(
     }
 
     let title = object::title(monitor);
-    for endpoint in items_mut(monitor, endpoints) {
+    let is_within_the_limit = |_: &&mut Value| workloads.may_examine(selected.len());
+    for endpoint in items_mut(monitor, endpoints).iter_mut().take_while(is_within_the_limit) {
         if ["port", "targetPort", "portNumber"].iter().all(|key| endpoint[key].is_null()) {
             relabel_first(endpoint, without_sordinos_ports(chart));
             continue;

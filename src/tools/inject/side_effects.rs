@@ -42,14 +42,13 @@ fn thousandths(quantity: &Value) -> Option<u128> {
     let quantity = text(quantity).map_or_else(|| quantity.to_string(), Into::into);
     let number = quantity.trim_end_matches(|c: char| c.is_ascii_alphabetic());
     let unit = &quantity[number.len()..];
-    let power = ["m", "", "k", "m", "g", "t", "p", "e"].iter().enumerate().position(
-        |(at, it)| match at {
-            0 | 1 => unit == *it,
-            _ => unit.trim_end_matches('i').eq_ignore_ascii_case(it),
-        },
-    )?;
     let base: f64 = if unit.ends_with('i') { 1024.0 } else { 1000.0 };
-    Some((number.parse::<f64>().ok()? * 1000.0 * base.powi(power as i32 - 1)).round() as u128)
+    let power = match unit.trim_end_matches('i') {
+        "m" => -1,
+        "" => 0,
+        prefix => 1 + "KMGTPE".find(&prefix.to_uppercase())? as i32,
+    };
+    Some((number.parse::<f64>().ok()? * base.powi(power) * 1000.0).round() as u128)
 }
 
 pub(super) fn of_an_object(
