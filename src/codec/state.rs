@@ -149,6 +149,11 @@ impl Codec {
             .collect();
         let all_have = |length| columns.iter().all(|column| column.length == length);
         let has_all = columns.len() == paths.len();
+        // A `null` in place of a parent stands for the columns below it.
+        let is_written = |path: &Vec<NodeId>| {
+            path.iter()
+                .any(|&node| matches!(findings.found[node], Found::Column(_) | Found::Null(_)))
+        };
         // A tensor is an item of an array that has to be there.
         let lacks_inputs = matches!(self.form.shape, Shape::Tensors(..))
             && !matches!(findings.found[paths[0][1]], Found::Object(_));
@@ -158,7 +163,9 @@ impl Codec {
             }
             0 => Given::Absent,
             // By a schema, an empty array cannot be told from an absent one.
-            _ if all_have(0) && (has_all || self.fields.has_schema) => Given::Empty,
+            _ if all_have(0) && (self.fields.has_schema || paths.iter().all(is_written)) => {
+                Given::Empty
+            }
             _ if has_all && all_have(wanted.len()) => {
                 Given::Entries(self.by_position(keys, &columns, wanted, rules).into())
             }

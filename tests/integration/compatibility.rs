@@ -165,6 +165,8 @@ fn differences(path: &str, released: &Value, now: &Value, found: &mut Vec<String
             }
         }
         _ if released == now => {}
+        // Whether the page has seen the last two errors yet depends on its clock.
+        (Value::Null, _) if path.starts_with("/running/status/upstream/") => {}
         _ => found.push(format!("{path} was {released}, and is {now}")),
     }
 }

@@ -150,6 +150,7 @@ fn each_shape_has_the_states_and_anomalies_that_the_docs_give() {
             "invalid_posteriors",
         ),
         ("columns", r#""alphas":null,"state":{"betas":[]}"#.into(), "empty", "missing_posteriors"),
+        ("columns", r#""alphas":null,"state":null"#.into(), "empty", "missing_posteriors"),
         ("columns", r#""alphas":[3,1]"#.into(), "malformed", "malformed_posteriors"),
         (
             "columns",

@@ -326,8 +326,11 @@ impl Layout {
         }
         let length =
             |column: &Value| column.as_array().map(Vec::len).or(column.is_null().then_some(0));
-        let state =
-            state_of(["/x", "/s/y"].map(|it| request.pointer(it).map(length)), wanted.len());
+        let [x, mut y] = ["/x", "/s/y"].map(|it| request.pointer(it).map(length));
+        if x.is_some() && request.get("s").is_some_and(Value::is_null) {
+            y = Some(Some(0));
+        }
+        let state = state_of([x, y], wanted.len());
         (request["x"], request["s"]["y"]) = (column(wanted, "a"), column(wanted, "b"));
         state
     }

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use super::object::{self, items};
 use super::remarks::Remarks;
-use super::services::Services;
+use super::services::{Service, Services};
 use super::workload::{Workload, Workloads, first_injected, is_workload};
 use super::yaml::text;
 use crate::config::Chart;
@@ -130,17 +130,24 @@ impl<'f> Finder<'f> {
         )
     }
 
-    /// The pods behind a Service that it names. Only a *target* port is theirs, and not the Service's.
+    /// The pods behind a Service that it names. A port that may be the Service's own is none of theirs.
     fn backend(&self, spec: &Value) -> Option<&'f Workload> {
-        if !lacks_the_proxy(spec, Place::outside(&["targetport", "containerport"], self.chart)) {
-            return None;
-        }
+        let has = |words| {
+            lacks_the_proxy(
+                spec,
+                Place { skips_references: true, ..Place::outside(words, self.chart) },
+            )
+        };
+        let (has_a_target, has_any_port) = (has(&["targetport", "containerport"]), has(&["port"]));
         let members = members(spec, &|_| false);
-        let names = members.iter().filter(|(key, _)| has_any(key, &["name", "service"]));
-        let services = names
-            .filter_map(|(_, name)| text(name))
-            .flat_map(|it| self.services.named(self.namespace, it));
-        first_injected(services.flat_map(|service| service.behind.iter().copied()))
+        let names =
+            members.iter().filter(|(key, _)| has_any_port && has_any(key, &["name", "service"]));
+        let names = names.filter_map(|(_, name)| text(name));
+        let services = names.flat_map(|name| self.services.named(self.namespace, name));
+        let is_meant = |service: &&Service<'_>| {
+            has_a_target || !service.ports.iter().any(|it| it["port"] == self.chart.app_port)
+        };
+        first_injected(services.filter(is_meant).flat_map(|service| service.behind.iter().copied()))
     }
 }
 
@@ -212,12 +219,14 @@ struct Place<'p> {
     is_in_ports: bool,
     /// The nearest list around it has sordino's port too.
     has_the_proxy: bool,
+    /// A `port` beside a name is that Service's, and is passed over.
+    skips_references: bool,
     chart: &'p Chart,
 }
 
 impl<'p> Place<'p> {
     fn outside(words: &'p [&'p str], chart: &'p Chart) -> Self {
-        Self { words, is_in_ports: false, has_the_proxy: false, chart }
+        Self { words, is_in_ports: false, has_the_proxy: false, skips_references: false, chart }
     }
 
     fn in_ports(chart: &'p Chart) -> Self {
@@ -243,13 +252,17 @@ fn lacks_the_proxy(value: &Value, mut place: Place<'_>) -> bool {
         Value::Object(members) => {
             // As in Istio's `{key: destination.port, values: ["8000"]}`.
             let is_about_ports = text(&value["key"]).is_some_and(|key| has_any(key, place.words));
-            members.iter().filter(|(key, _)| !is_egress(key) && !has_any(key, &WATCHERS)).any(
-                |(key, it)| {
-                    let is_in_ports =
-                        place.is_in_ports || is_about_ports || has_any(key, place.words);
-                    lacks_the_proxy(it, Place { is_in_ports, ..place })
-                },
-            )
+            let is_a_reference = place.skips_references
+                && ["name", "host", "serviceName"].iter().any(|key| members.contains_key(*key));
+            let is_skipped = |key: &str| {
+                is_egress(key)
+                    || has_any(key, &WATCHERS)
+                    || is_a_reference && ["port", "servicePort"].contains(&key)
+            };
+            members.iter().filter(|(key, _)| !is_skipped(key)).any(|(key, it)| {
+                let is_in_ports = place.is_in_ports || is_about_ports || has_any(key, place.words);
+                lacks_the_proxy(it, Place { is_in_ports, ..place })
+            })
         }
         _ => false,
     }

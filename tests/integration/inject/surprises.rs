@@ -135,6 +135,20 @@ fn any_other_object_that_selects_the_pods_and_has_the_ports_number_is_refused_by
         [in_namespace(deployment(), "a"), service(json!({})), in_namespace(everywhere, "b")];
     assert_quiet(json!({}), &apart);
 
+    let behind_80 =
+        |it| [deployment(), service(json!({"ports": [{"port": 80, "targetPort": 8000}]})), it];
+    let binding =
+        "{serviceRef: {name: ads, port: 80}, networking: {ingress: [{ports: [{port: 8000}]}]}}";
+    assert_refused(
+        &behind_80(of_yaml("elbv2.k8s.aws/v1beta1", "TargetGroupBinding", binding)),
+        &["Binding `it`"],
+    );
+    let backends = "{rules: [{backendRefs: [{name: ads, port: 80}, {name: other, port: 8000}]}]}";
+    assert_quiet(
+        json!({}),
+        &behind_80(of_yaml("gateway.networking.k8s.io/v1", "HTTPRoute", backends)),
+    );
+
     for harmless in [
         policy("{rules: [{to: [{operation: {ports: ['8000', '8080']}}]}]}"),
         of_yaml(
