@@ -291,8 +291,9 @@ def main() -> None:
                 for number in range(arguments.rounds):
                     print(f"round {number + 1} of {arguments.rounds}", file=sys.stderr)
                     one_round(bench, proxies, arguments.rate, readings)
-    print(f"{measure.hardware()}. {arguments.rounds} rounds. {measure.SPREAD}")
-    report(readings, arguments.rate)
+                # Each sidecar's spans are checked as it stops, and a loss fails the run after this.
+                print(f"{measure.hardware()}. {arguments.rounds} rounds. {measure.SPREAD}")
+                report(readings, arguments.rate)
 
 
 if __name__ == "__main__":
