@@ -76,7 +76,7 @@ pub fn suggest(traffic: Traffic, hints: &Hints) -> Result<(String, Reading), Err
     let mut described = Vec::new();
     for (index, route) in routes.iter().enumerate() {
         let (survey, posteriors) = (&surveys[index], &mut posteriors[index]);
-        posteriors.settle(survey, &offers[index]);
+        posteriors.settle(survey, offers[index].best(posteriors), offers[index].are_steady());
         let seen: Vec<_> = survey.fields.keys().map(String::as_str).collect();
         let description = hints.openapi.as_ref().filter(|_| route.method.is_none());
         let own = described.push_mut(description.and_then(|it| Described::find(it, route, &seen)));

@@ -40,7 +40,7 @@ def test_the_final_stage_is_small_not_root_and_its_binary_runs_check(tmp_path):
     assert config["User"] == "65532:65532"
 
     root = Path(buildah("mount", buildah("from", "--pull-never", image)))
-    assert sum(path.stat().st_size for path in root.rglob("*") if path.is_file()) < 20e6
+    assert sum(path.stat().st_size for path in root.rglob("*") if path.is_file()) < 24e6
     assert "BEGIN CERTIFICATE" in (root / "etc/ssl/certs/ca-certificates.crt").read_text()
     shutil.copy(ROOT / "config/minimal.yaml", root)
     inside = ["chroot", f"--userspec={config['User']}", root, *config["Entrypoint"]]

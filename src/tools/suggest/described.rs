@@ -5,8 +5,7 @@ use serde_json::Value;
 use super::keys::{
     ACTION_KEY_HINTS, is_parameter, is_state, last_key, neutral_number, sounds_like_candidates,
 };
-use super::offers::Offer;
-use super::posteriors::Posteriors;
+use super::posteriors::{Offer, Posteriors};
 use super::routes::Route;
 use super::shapes::{Shape, as_columns};
 use crate::codec::fold;

@@ -6,20 +6,11 @@ use indexmap::IndexMap;
 use jiter::JsonValue;
 
 use super::keys::{ACTION_KEY_HINTS, member, members, sounds_like_candidates};
-use super::posteriors::Posteriors;
+use super::posteriors::{Offer, Posteriors};
 use super::shapes::Shape;
 use super::survey::{Decision, Field, Survey, name, overlap};
 use crate::codec::fold;
 use crate::tools::traffic::grouped;
-
-/// The candidates of a route.
-#[derive(Debug, Clone)]
-pub(super) struct Offer {
-    pub(super) path: String,
-    /// What names one that is an object.
-    pub(super) key: Option<String>,
-    pub(super) evidence: String,
-}
 
 /// One way to read candidates, and in how many requests they fit the posteriors.
 struct Reading<'s> {

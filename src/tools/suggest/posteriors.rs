@@ -9,7 +9,6 @@ use serde_json::{Value, json};
 
 use super::Hints;
 use super::keys::{ACTION_KEY_HINTS, is_given, is_parameter, last_key, member};
-use super::offers::{Offer, Offers};
 use super::routes::Route;
 use super::schema::Declared;
 use super::shapes::{self, Shape};
@@ -20,6 +19,15 @@ use crate::tools::traffic::Error;
 
 const NAME_HINTS: [&str; 6] = ["prior", "belief", "arm", "bandit", "state", "stats"];
 const LEAST_SCORE: u32 = 70;
+
+/// The candidates of a route.
+#[derive(Debug, Clone)]
+pub(super) struct Offer {
+    pub(super) path: String,
+    /// What names one that is an object.
+    pub(super) key: Option<String>,
+    pub(super) evidence: String,
+}
 
 pub(super) struct Posteriors<'s> {
     pub(super) shape: Shape,
@@ -191,9 +199,9 @@ impl<'s> Posteriors<'s> {
     }
 
     /// Takes in how the posteriors fit the other arrays of their requests.
-    pub(super) fn settle(&mut self, survey: &'s Survey, offers: &Offers<'_>) {
-        self.offer = offers.best(self).or(self.offer.take());
-        self.is_unsteady = !offers.are_steady() && !self.has_own_actions();
+    pub(super) fn settle(&mut self, survey: &'s Survey, offer: Option<Offer>, are_steady: bool) {
+        self.offer = offer.or(self.offer.take());
+        self.is_unsteady = !are_steady && !self.has_own_actions();
         // A list whose items change is the candidates themselves, and no fill may add to those.
         if self.is_unsteady && self.shape == Shape::Entries && self.action_key.is_some() {
             self.read_inline(survey, &self.path.clone());
