@@ -4,8 +4,10 @@
 //! passed on as it came. JSON and protobuf differ only in that pass, and in how they write an edit.
 
 mod editor;
+mod edits;
 mod fields;
 mod findings;
+mod frames;
 pub mod json;
 mod layout;
 mod naming;

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use super::Envelope;
 use super::fields::{Leaf, NodeId, Place, Places, ROOT, Tree};
-use super::protobuf::{FrameId, Frames};
+use super::frames::{FrameId, Frames};
 use crate::policy::{Entries, Given, Reading, Unlisted};
 
 /// Some bytes of the body, or a position between two.

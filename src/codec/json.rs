@@ -17,7 +17,7 @@ pub(super) use scan::scan;
 pub use skip::oracle::check as check_skip;
 
 use super::Shape;
-use super::editor::{Content, Edits, Fill, Member};
+use super::edits::{Content, Edits, Fill, Member};
 use super::findings::Found;
 
 /// UTF-8's byte order mark, which may come before any JSON that sordino reads.

@@ -4,7 +4,6 @@ mod candidates;
 mod columns;
 mod encode;
 mod entries;
-mod frames;
 mod inline;
 mod scalar;
 mod scan;
@@ -12,13 +11,12 @@ mod values;
 mod wire;
 
 pub use encode::{element, message};
-pub(super) use frames::{FrameId, Frames};
 pub use scalar::Scalar;
 pub(super) use scan::scan;
 pub(super) use wire::{WireField, put_bytes};
 
 use super::Shape;
-use super::editor::{Edits, Fill};
+use super::edits::{Edits, Fill};
 
 /// There is at least one missing action.
 pub(super) fn fill<'f>(fill: &Fill<'f>, edits: &mut Edits<'f>) {

@@ -1,8 +1,8 @@
 //! HTTP/1.1 to the service, on httparse.
 //!
 //! hyper's client runs each connection in a task of its own, behind three channels and with two
-//! large buffers. Measured, that alone put CPU and memory past nginx's. Here an exchange runs in
-//! the task of the request that it serves, and an idle connection is little more than its socket.
+//! large buffers. Here an exchange runs in the task of the request that it serves, so that a close
+//! on one side is passed on to the other, and an idle connection is little more than its socket.
 
 mod connection;
 mod decoder;

@@ -4,7 +4,7 @@ use jiter::{JiterError, Peek};
 
 use super::scan::Scanner;
 use super::values;
-use crate::codec::editor::{Content, Edits, Fill, Member};
+use crate::codec::edits::{Content, Edits, Fill, Member};
 use crate::codec::findings::{Column, Found};
 use crate::policy::Reading;
 

@@ -6,7 +6,7 @@ use super::candidates::Named;
 use super::scan::Scanner;
 use super::values;
 use crate::codec::StateKey;
-use crate::codec::editor::{Edits, Fill};
+use crate::codec::edits::{Edits, Fill};
 use crate::codec::findings::{Findings, Found, Inline, Stateless};
 use crate::codec::values::ENTRY;
 

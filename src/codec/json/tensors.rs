@@ -6,7 +6,7 @@ use jiter::{JiterError, Peek};
 
 use super::columns;
 use super::scan::{Scanner, name};
-use crate::codec::editor::{Edits, Fill};
+use crate::codec::edits::{Edits, Fill};
 use crate::codec::fields::{NodeId, Role};
 use crate::codec::findings::{Column, Findings, Found};
 use crate::codec::{StateKey, Tensor};

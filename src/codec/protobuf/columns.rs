@@ -1,11 +1,12 @@
 //! Posteriors as repeated numbers for each key of the prior, in the order of the actions.
 
 use super::scan::Scanner;
+use super::values;
 use super::wire::{Invalid, Record, put_bytes};
-use super::{FrameId, values};
-use crate::codec::editor::{Content, Edits, Fill, Member};
+use crate::codec::edits::{Content, Edits, Fill, Member};
 use crate::codec::fields::NodeId;
 use crate::codec::findings::{Findings, Found, Site};
+use crate::codec::frames::FrameId;
 
 impl Scanner<'_, '_> {
     /// Adds the numbers of one record.

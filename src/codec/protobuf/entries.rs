@@ -4,11 +4,12 @@ use prost::encoding::encode_key;
 
 use super::candidates::Named;
 use super::scan::Scanner;
+use super::values;
 use super::wire::{Invalid, Record, put_bytes};
-use super::{FrameId, values};
-use crate::codec::editor::{Content, Edits, Fill, Member};
+use crate::codec::edits::{Content, Edits, Fill, Member};
 use crate::codec::fields::NodeId;
 use crate::codec::findings::{Findings, Found, Site};
+use crate::codec::frames::FrameId;
 use crate::codec::values::ENTRY;
 use crate::policy::Given;
 

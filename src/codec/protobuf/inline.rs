@@ -2,12 +2,13 @@
 
 use super::candidates::Named;
 use super::scan::{Scanner, container};
+use super::values;
 use super::wire::{Invalid, Record};
-use super::{FrameId, values};
 use crate::codec::StateKey;
-use crate::codec::editor::{Edits, Fill};
+use crate::codec::edits::{Edits, Fill};
 use crate::codec::fields::NodeId;
 use crate::codec::findings::{Findings, Found, Site, Stateless};
+use crate::codec::frames::FrameId;
 use crate::codec::values::ENTRY;
 
 impl Scanner<'_, '_> {

@@ -7,9 +7,9 @@
 use std::ops::Range;
 
 use super::wire::{Invalid, Record};
-use super::{FrameId, Frames};
 use crate::codec::fields::{NodeId, ROOT, Role};
 use crate::codec::findings::{Container, Findings, Found, Scanned, Site};
+use crate::codec::frames::{FrameId, Frames};
 use crate::codec::{Codec, Shape};
 use crate::policy::{Rules, Uninspected};
 

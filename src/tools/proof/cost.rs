@@ -6,7 +6,7 @@ use serde::Serialize;
 
 /// The pairs that are timed for each variant.
 pub(super) const PAIRS: u64 = 200;
-/// What a sidecar adds to each request of a busy service, from `docs/performance.md`.
+/// What a sidecar is taken to add to a request. `docs/performance.md` has it for one machine.
 const HOP_MS: f64 = 0.3;
 
 /// Sums over the pairs, in milliseconds.

@@ -1,15 +1,15 @@
-//! The lengths of the messages that a scan has entered, and their mending after an edit.
+//! The lengths of the protobuf messages that a scan has entered, and their mending after an edit.
 
 use std::num::NonZeroU32;
 use std::ops::Range;
 
 use prost::encoding::encode_varint;
 
-use crate::codec::{Splice, Splices};
+use super::{Splice, Splices};
 
 /// An index into [`Frames`], counted from 1.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(in crate::codec) struct FrameId(NonZeroU32);
+pub(super) struct FrameId(NonZeroU32);
 
 /// One occurrence of a message inside another. A body is under 4 GiB, so its offsets fit.
 struct Frame {
@@ -22,7 +22,7 @@ struct Frame {
 
 /// In the order of the body, so that each comes after the one that holds it.
 #[derive(Default)]
-pub(in crate::codec) struct Frames(Vec<Frame>);
+pub(super) struct Frames(Vec<Frame>);
 
 impl Frames {
     pub(super) fn enter(
@@ -37,12 +37,7 @@ impl Frames {
     }
 
     /// Notes an edit inside `frame`. The outermost message has no length, and so no frame.
-    pub(in crate::codec) fn resize(
-        &mut self,
-        frame: Option<FrameId>,
-        added: usize,
-        removed: usize,
-    ) {
+    pub(super) fn resize(&mut self, frame: Option<FrameId>, added: usize, removed: usize) {
         if let Some(FrameId(id)) = frame {
             let length = &mut self.0[id.get() as usize - 1].new_length;
             *length = *length + added as u32 - removed as u32;
@@ -50,7 +45,7 @@ impl Frames {
     }
 
     /// Adds a splice for each length that has changed, and puts all of them in order.
-    pub(in crate::codec) fn mend_lengths(&mut self, splices: &mut Splices) {
+    pub(super) fn mend_lengths(&mut self, splices: &mut Splices) {
         let edits = splices.len();
         while let Some(Frame { prefix, length, new_length, parent }) = self.0.pop() {
             if new_length != length {
