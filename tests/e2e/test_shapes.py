@@ -134,7 +134,7 @@ def assert_quiets(config, shape, port, send, directory, warnings):
     assert log_lines(directory / "sordino.log", "anomaly") == []
 
 
-@pytest.mark.parametrize("kind", ["fastapi", "grpcio"])
+@pytest.mark.parametrize("kind", [pytest.param("fastapi", marks=pytest.mark.release), "grpcio"])
 @pytest.mark.parametrize("shape", ["candidates", "inline", "columns"])
 def test_a_suggested_config_quiets_each_shape(shape, kind, shaped, warnings, tmp_path):
     port, send = shaped(kind), over_grpc(shape) if kind == "grpcio" else over_http(f"/{shape}")
