@@ -14,12 +14,12 @@ mod record;
 mod subject;
 
 use std::collections::VecDeque;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::mpsc::{self, Receiver};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
+use tokio_util::sync::CancellationToken;
 
 pub(super) use client::Client;
 pub(super) use context::Context;
@@ -44,8 +44,9 @@ struct Queue {
 
 pub struct Tracer {
     queue: Mutex<Queue>,
-    wake: Notify,
-    finishing: AtomicBool,
+    /// A batch is full. Only the exporter's wait for one may take this, or it would sleep on.
+    batch_is_full: Notify,
+    finishing: CancellationToken,
     /// Disconnects when the exporter has ended.
     finished: Mutex<Receiver<()>>,
     /// Whether the latest export was accepted.
@@ -60,8 +61,8 @@ impl Tracer {
         let exporter = Exporter::new(target, alive);
         let tracer = Self {
             queue: Mutex::default(),
-            wake: Notify::new(),
-            finishing: AtomicBool::new(false),
+            batch_is_full: Notify::new(),
+            finishing: CancellationToken::new(),
             finished: Mutex::new(finished),
             last_export: Mutex::default(),
         };
@@ -80,7 +81,7 @@ impl Tracer {
         }
         waiting.push_back(record);
         if waiting.len() == BATCH {
-            self.wake.notify_one();
+            self.batch_is_full.notify_one();
         }
         Ok(())
     }
@@ -91,8 +92,7 @@ impl Tracer {
     }
 
     pub(super) fn finish(&self, timeout: Duration) {
-        self.finishing.store(true, SeqCst);
-        self.wake.notify_one();
+        self.finishing.cancel();
         let _ = self.finished.lock().recv_timeout(timeout);
     }
 }

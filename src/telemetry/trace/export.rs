@@ -2,7 +2,6 @@
 
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
 use std::sync::mpsc::Sender;
 use std::time::Duration;
 
@@ -65,8 +64,8 @@ impl Exporter {
     async fn run(&mut self, tracer: &Tracer, telemetry: &Telemetry) {
         loop {
             // Spans wait in the queue, and not against their time-out.
-            let _ = timeout_at(self.quiet_until, shutdown(tracer)).await;
-            let finishing = tracer.finishing.load(SeqCst);
+            let _ = timeout_at(self.quiet_until, tracer.finishing.cancelled()).await;
+            let finishing = tracer.finishing.is_cancelled();
             let records = next_batch(tracer);
             let more = records.len() == BATCH;
             if !records.is_empty() {
@@ -75,8 +74,10 @@ impl Exporter {
             match (more, finishing) {
                 (true, _) => {}
                 (false, true) => return,
-                (false, false) if tracer.finishing.load(SeqCst) => {}
-                (false, false) => drop(timeout(INTERVAL, tracer.wake.notified()).await),
+                (false, false) => {
+                    let next = timeout(INTERVAL, tracer.batch_is_full.notified());
+                    tracer.finishing.run_until_cancelled(next).await;
+                }
             }
         }
     }
@@ -124,7 +125,7 @@ impl Exporter {
                 .map_err(|error| Undelivered::Failed(error.to_string()))?,
         };
         let last_chance = async {
-            shutdown(tracer).await;
+            tracer.finishing.cancelled().await;
             sleep(LAST_CHANCE).await;
         };
         // A connection on which an export has run out of time may be dead, so its client goes.
@@ -144,12 +145,6 @@ enum Undelivered {
     /// In the words of opentelemetry-otlp.
     Failed(String),
     GivenUp(&'static str),
-}
-
-async fn shutdown(tracer: &Tracer) {
-    while !tracer.finishing.load(SeqCst) {
-        tracer.wake.notified().await;
-    }
 }
 
 /// Logged requests go first.
