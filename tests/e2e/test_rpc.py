@@ -131,7 +131,13 @@ def assert_same_counts(service_port, sordino):
     assert sordino.metric("uninspected_total") == 0
 
 
-@pytest.mark.parametrize("protocol", CLIENTS)
+@pytest.mark.parametrize(
+    "protocol",
+    [
+        pytest.param(name, marks=[] if name in {"grpc", "connect"} else pytest.mark.release)
+        for name in CLIENTS
+    ],
+)
 def test_no_warning_no_other_answer_and_no_lost_count(rpc_service, stack, protocol):
     messages = list(map(message, BODIES))
     calls = [("Decide", request) for request in messages]
