@@ -9,6 +9,10 @@ from cluster import kubectl, restricted_namespace
 from harness import eventually
 from node import PATIENCE, ready_node
 
+EVENT_COLUMNS = (
+    "custom-columns=FIRST:.firstTimestamp,LAST:.lastTimestamp,COUNT:.count,"
+    "OBJECT:.involvedObject.name,MESSAGE:.message"
+)
 _numbers = itertools.count()
 
 
@@ -29,5 +33,5 @@ def app(node, request):
     failed_before = request.session.testsfailed
     yield app
     if request.session.testsfailed > failed_before:
-        print(app.kubectl("get", "events", "--sort-by=.lastTimestamp"))
+        print(app.kubectl("get", "events", "--sort-by=.lastTimestamp", f"--output={EVENT_COLUMNS}"))
     app.kubectl("delete", "deployments", "--all")

@@ -6,7 +6,8 @@ import threading
 import time
 from collections import Counter
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from http.client import HTTPConnection, HTTPException
 
 import traffic
@@ -22,6 +23,7 @@ class Call:
     connection: int
     # A status, or an error.
     outcome: int | str
+    ended: datetime = field(default_factory=lambda: datetime.now(UTC))
 
 
 class Load:
@@ -105,4 +107,12 @@ class Load:
         calls = self.calls[:]
         del self.calls[: len(calls)]
         print(f"{stage}: {dict(Counter(call.outcome for call in calls))}")
-        return [call for call in calls if call.outcome != 200]
+        failed = [call for call in calls if call.outcome != 200]
+        for call in failed[:5]:
+            # Beside the events' times, this tells which pod it was, and how far that had stopped.
+            first, *later = (it for it in calls if it.connection == call.connection)
+            print(
+                f"  {call.outcome} at {call.ended:%T.%f}, on a connection with {len(later)} "
+                f"other calls, from {first.ended:%T.%f}"
+            )
+        return failed
