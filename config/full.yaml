@@ -1,7 +1,7 @@
 # yaml-language-server: $schema=./schema.json
 # Every key. Outside `decision` and `upstream.url`, the values are the defaults.
 listen: 127.0.0.1:8080              # or :8080 for every address
-mode: enforce                       # `observe` judges and reports, but changes no request
+mode: enforce                       # `observe` changes no request; `verify` checks each edit first
 enforce_share: 1                    # the share of pods that enforces; the rest observe
 workers: 1
 
@@ -32,6 +32,7 @@ decision:
     request_id: request_id
     caller: header:user-agent
     # candidates: candidates        # the array that names this request's actions
+    # decision: result.action       # where the service's answer has its decision
   actions: [no_ad, pod_1, pod_2, pod_3]
   optional_actions: [pod_4]         # recognised, but never required or filled
   shape: map                        # or list, inline, columns, tensors
@@ -39,6 +40,7 @@ decision:
   # columns: {alpha: alphas, beta: betas}     # where each key of the prior has its array or tensor
   # tensor: {datatype: FP32, shape: [1, -1]}  # how a filled tensor is declared
   # defaults: {context.device: unknown}       # other fields to set where they are absent or null
+  overwrite_zeros: false            # true lets an edit replace proto3's zeros
   # default_variant: fixed_v1       # names an absent or null variant
   # default_action: no_ad           # names a list entry that gives no action
   prior: {alpha: 1, beta: 1}
@@ -63,8 +65,9 @@ decision:
 routes: {}                          # more routes by name, with the keys of `decision`: see routes.yaml
 
 safeguard:
-  resend: true                      # send the original after a refused edit
+  resend: auto                      # send the original if a refusal names the edit; or true, false
   suspend: true                     # stop editing a variant whose edits the service does not accept
+  sample: 400                       # the requests of each variant that `mode: verify` compares
 
 forwarded: {}                       # `trusted: [10.42.0.0/16]` lets only those peers' X-Forwarded-* pass
 

@@ -3,7 +3,7 @@
 upstream:
   url: http://127.0.0.1:8000
 decision:
-  paths: ["/v2/models/{model}/infer"]
+  paths: ["/v2/models/{model}/infer", "/v2/models/{model}/versions/{version}/infer"]
   shape: tensors
   actions: [no_ad, pod_1]
   columns: {alpha: alpha, beta: beta}

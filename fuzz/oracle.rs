@@ -7,7 +7,7 @@ use bytes::Bytes;
 use http::HeaderMap;
 use serde_json::{Value, json};
 use sordino::config::{Config, Overrides};
-use sordino::policy::{Policy, State, Treatment, Uninspected};
+use sordino::policy::{Policy, State, Treatment, Uninspected, fold};
 use sordino::route::{Head, Inspection, Match, Occasion};
 
 /// Short names, so that a fuzzer finds them.
@@ -89,7 +89,11 @@ impl Layout {
         };
         let Inspection { items, edit, .. } = inspection;
         let [Some(verdict)] = &items[..] else { panic!("one object has one verdict: {items:?}") };
-        let (state, given) = self.state(&tree)?;
+        let (mut state, mut given) = self.state(&tree)?;
+        let fills = matches!(tree["v"].as_str(), Some("f" | "l"));
+        if fills && state != State::Complete && self.has_other_spelling(&tree, &given) {
+            (state, given) = (State::Malformed, Vec::new());
+        }
         let missing: Vec<_> = match state {
             State::Malformed => Vec::new(),
             _ => ACTIONS
@@ -137,6 +141,20 @@ impl Layout {
             "a second edit changes nothing"
         );
         Some(edited)
+    }
+
+    /// Whether a key that `fill` would add or write into is there in another spelling.
+    fn has_other_spelling(&self, tree: &Value, given: &[String]) -> bool {
+        let is_respelled = |other: &String, key: &str| other != key && fold(other) == key;
+        let keys = self.winner(tree).unwrap_or(self.spellings[0]);
+        let on_the_way = keys.iter().enumerate().any(|(depth, key)| {
+            let parent = at(tree, &keys[..depth]).and_then(Value::as_object);
+            parent.is_some_and(|members| members.keys().any(|other| is_respelled(other, key)))
+        });
+        let mut missing = ACTIONS.iter().filter(|action| !given.iter().any(|name| name == *action));
+        on_the_way
+            || !self.is_list
+                && missing.any(|action| given.iter().any(|name| is_respelled(name, action)))
     }
 
     /// Whether a list names an unknown action by the other type than a missing one has.

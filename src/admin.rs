@@ -9,7 +9,7 @@ mod status;
 use std::convert::Infallible;
 use std::net::IpAddr;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use bytes::Bytes;
 use futures_util::FutureExt;
@@ -100,6 +100,7 @@ impl Admin {
     /// Call it once a second. It moves the window of recent traffic on, and logs what that reveals.
     pub fn tick(&self) {
         let (telemetry, config) = (&self.shared.telemetry, self.shared.config.load());
+        self.shared.safeguard.make_room(Instant::now());
         telemetry.tick(&config);
         let (mut incidents, has_routes) = (self.incidents.lock(), !config.judge.routes.is_empty());
         let (counts, paths) = (telemetry.snapshot(), telemetry.take_unmatched_paths());
@@ -229,7 +230,7 @@ impl Admin {
     fn gauges(&self) -> [(&'static str, &'static str, u64); 8] {
         let Shared { config, connections, requests, memory, liveness, .. } = &*self.shared;
         let reload = self.last_reload.lock();
-        let enforcing = config.load().proxy.mode == Mode::Enforce;
+        let enforcing = config.load().proxy.mode != Mode::Observe;
         let successful = reload.as_ref().is_none_or(|reload| reload.problems.is_empty());
         let waiting = reload.as_ref().is_some_and(|reload| !reload.restart_required.is_empty());
         [
@@ -245,7 +246,7 @@ impl Admin {
                 memory.in_use() as u64,
             ),
             ("upstream_up", "1 while the service accepts connections.", liveness.is_up().into()),
-            ("enforcing", "1 in enforce mode, 0 in observe mode.", enforcing.into()),
+            ("enforcing", "1 in enforce and verify mode, 0 in observe mode.", enforcing.into()),
             ("routes", "Routes in the config.", config.load().judge.routes.len() as u64),
             ("config_last_reload_successful", "0 while the file is not valid.", successful.into()),
             ("config_restart_required", "1 while a change waits for a restart.", waiting.into()),

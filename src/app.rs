@@ -7,7 +7,7 @@ use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::Path;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use arc_swap::ArcSwap;
 use tokio::signal::unix::{Signal, SignalKind, signal};
@@ -23,6 +23,7 @@ use crate::lifecycle::{Lifecycle, Phase};
 use crate::net::{Buffers, Heap, Memory, Permits, Port, probe_when_idle};
 use crate::proxy::Shared;
 use crate::record::Recorder;
+use crate::safeguard::Safeguard;
 use crate::server::{self, Workers};
 use crate::telemetry::{Event, Fault, Output, Telemetry, diagnostics, timestamp};
 
@@ -55,10 +56,12 @@ impl App {
             admin::MAX_CONNECTIONS,
         );
 
-        let telemetry = Telemetry::start(&config, output)?;
+        let safeguard = Arc::<Safeguard>::default();
+        let telemetry = Telemetry::start(&config, safeguard.clone(), output)?;
         let shared = Arc::new(Shared {
             config: ArcSwap::from_pointee(config),
             telemetry: telemetry.clone(),
+            safeguard,
             lifecycle: Lifecycle::new(settings.workers),
             memory: Arc::new(Memory::new(heap, settings.max_memory_bytes)),
             liveness: Arc::default(),
@@ -154,7 +157,7 @@ impl App {
 
     fn reload(&self, loaded: Result<Config, Invalid>) {
         let Admin { shared, last_reload, config_since, .. } = &*self.admin;
-        let Shared { config, telemetry, memory, .. } = &**shared;
+        let Shared { config, telemetry, safeguard, memory, .. } = &**shared;
         let waiting = last_reload.lock().take().map(|last| last.restart_required);
         let mut reload = Reload {
             timestamp: timestamp(SystemTime::now()),
@@ -168,7 +171,9 @@ impl App {
                 announce(&new, telemetry);
                 let new = Arc::new(new);
                 *config_since.lock() = SystemTime::now();
-                telemetry.reloaded(&config.swap(new.clone()), &new);
+                let old = config.swap(new.clone());
+                safeguard.routes_replaced(|route| !new.edits_as(&old, route), Instant::now());
+                telemetry.reloaded(&old, &new);
                 if !reload.restart_required.is_empty() {
                     telemetry
                         .emit(Event::RestartRequired { keys: reload.restart_required.clone() });

@@ -3,6 +3,7 @@
 //! A codec makes one pass over the bytes and builds no tree of them. Every byte outside a splice is
 //! passed on as it came. JSON and protobuf differ only in that pass, and in how they write an edit.
 
+mod answer;
 mod editor;
 mod edits;
 mod fields;
@@ -21,15 +22,18 @@ use std::ops::Range;
 use compact_str::CompactString;
 use smallvec::SmallVec;
 
+#[cfg(feature = "fuzzing")]
+pub use answer::check as check_answer;
+pub use answer::{AnswerPath, Decision, Decisions};
 pub use layout::{Field, INPUTS, Layout, Location, Step, dotted};
 pub use naming::{EnumNames, Naming};
 pub use shape::{Encoded, Prior, Priors, Shape, StateKey, Tensor};
 pub use values::{Leaf, Values, time};
 
+pub use crate::policy::fold;
 use crate::policy::{Defaults, Entries, Facts, MAX_ACTIONS, Plan, Rules, Uninspected, Unlisted};
 use fields::Fields;
-use findings::{Findings, Found, Scanned};
-use state::State;
+use findings::{Findings, Found, Row, Scanned};
 use values::Readings;
 
 /// Gives the value of a field that the request carries outside its body, by its index.
@@ -37,6 +41,19 @@ pub type Envelope<'e> = &'e dyn Fn(usize) -> Option<CompactString>;
 
 /// Looks up who sent a decision request. Few requests need that.
 pub type CallerLookup<'l> = &'l dyn Fn() -> Option<CompactString>;
+
+/// Takes the decision requests of one body, in their order.
+pub trait ItemJudge<'p> {
+    /// Says what is to be done to one request.
+    fn judge_item(&mut self, facts: Facts, caller: CallerLookup<'_>) -> (Plan<'p>, Defaults);
+
+    /// Takes the place of that call for an item of a batch that is no object.
+    fn skip_item(&mut self);
+
+    /// The latest requests were the rows of one set of tensors. They are edited only as far as all
+    /// their plans agree, which has come to this.
+    fn rows_joined(&mut self, rows: usize, plan: &Plan<'p>, defaults: Defaults);
+}
 
 /// Replaces a range of a body's bytes.
 #[derive(Debug)]
@@ -72,6 +89,8 @@ pub struct Form {
     pub naming: Naming,
     /// Present if the route has `fields.candidates`.
     pub candidates: Option<Naming>,
+    /// An inline item with no state may have proto3's zeros, and the route does not overwrite those.
+    pub may_hold_zeros: bool,
 }
 
 impl Form {
@@ -119,15 +138,14 @@ impl Codec {
         self.fields.batch.as_ref().is_some_and(|batch| batch.items == fields::ROOT)
     }
 
-    /// Gives `judge` the facts of each decision request in `body`, or `None` for an item that is no
-    /// object. Returns the splices that carry out its plans.
+    /// Has `judge` judge each decision request in `body`. Returns the splices that carry out its plans.
     pub fn read<'p>(
         &self,
         format: Format,
         body: &[u8],
         envelope: Envelope<'_>,
         rules: &Rules,
-        mut judge: impl FnMut(Option<(Facts, CallerLookup<'_>)>) -> (Plan<'p>, Defaults),
+        judge: &mut impl ItemJudge<'p>,
     ) -> Result<Splices, Uninspected> {
         // The scan fills it in place, because it is large to move.
         let mut scanned = Scanned::new(self.fields.body());
@@ -151,28 +169,46 @@ impl Codec {
         let (mut splices, mut room) = (Splices::new(), self.bounds.growth);
         for findings in requests {
             if !findings.is_object() {
-                judge(None);
+                judge.skip_item();
                 continue;
             }
-            let variant = findings.name(&self.fields.variant, batch, envelope);
-            let State { given, candidates, can_fill, target } =
-                self.state(findings, variant.as_deref(), rules);
-            let name = |field| findings.name(field, batch, envelope);
-            let defaults = self.fields.defaults.iter().enumerate();
-            let facts = Facts {
-                variant,
-                segment: name(&self.fields.segment),
-                request_id: name(&self.fields.request_id),
-                given,
-                candidates,
-                has_posteriors_field: !findings.copies.is_empty(),
-                can_fill,
-                unset: defaults
-                    .filter(|(_, path)| findings.has_room_at(path))
-                    .map(|(at, _)| at)
-                    .collect(),
+            let count = findings.rows(&self.fields.variant);
+            if count > self.bounds.items {
+                return Err(Uninspected::TooManyItems);
+            }
+            let mut judge_row = |index| {
+                let row = Row { index, count };
+                let variant = findings.name(&self.fields.variant, batch, envelope, row);
+                let state = self.state(findings, variant.as_deref(), rules, row);
+                let name = |field| findings.name(field, batch, envelope, row);
+                let defaults = self.fields.defaults.iter().enumerate();
+                let unset = defaults.filter(|(_, path)| findings.has_room_at(path));
+                let facts = Facts {
+                    variant,
+                    segment: name(&self.fields.segment),
+                    request_id: name(&self.fields.request_id),
+                    given: state.given,
+                    candidates: state.candidates,
+                    has_posteriors_field: !findings.copies.is_empty(),
+                    can_fill: state.can_fill,
+                    has_other_spelling: state.has_other_spelling,
+                    may_hold_zeros: self.form.may_hold_zeros,
+                    unset: unset.map(|(field, _)| field).collect(),
+                };
+                let (plan, defaults) = judge.judge_item(facts, &|| name(&self.fields.caller));
+                (plan, defaults, state.target)
             };
-            let (plan, defaults) = judge(Some((facts, &|| name(&self.fields.caller))));
+            let (mut plan, mut defaults, target) = judge_row(0);
+            for index in 1..count {
+                let (row_plan, row_defaults, _) = judge_row(index);
+                plan = plan.with_row(row_plan, index);
+                if row_defaults != defaults {
+                    defaults = Defaults::default();
+                }
+            }
+            if count > 1 {
+                judge.rows_joined(count, &plan, defaults);
+            }
             if !matches!(plan, Plan::Keep) || !defaults.is_empty() {
                 let (request, into) = ((&*findings, &target), (&mut splices, &mut *frames));
                 let added = self.edit((format, body), request, (&plan, defaults), into, room);
@@ -208,13 +244,13 @@ impl Codec {
 
     /// How many of a column's values are kept for the checks.
     fn column_room(&self) -> usize {
-        if self.values.is_some() { self.bounds.items.max(MAX_ACTIONS) } else { 0 }
+        let in_a_row = self.bounds.items.max(MAX_ACTIONS);
+        match (&self.values, &self.form.shape) {
+            (None, _) => 0,
+            (Some(_), Shape::Tensors(..)) => in_a_row.saturating_mul(self.bounds.items),
+            (Some(_), _) => in_a_row,
+        }
     }
-}
-
-/// A path without case and separators, so that `policy_variant` and `policyVariant` are one field.
-pub fn fold(path: &str) -> String {
-    path.chars().filter(|c| !matches!(c, '_' | '-')).map(|c| c.to_ascii_lowercase()).collect()
 }
 
 /// What is left of a folded, dotted path below `key`; nothing is left if the path ends there.

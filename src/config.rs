@@ -11,6 +11,7 @@ mod outline;
 mod overrides;
 mod problem;
 pub mod protobuf_schema;
+mod resend;
 mod restart;
 mod routes;
 pub mod settings;
@@ -120,14 +121,17 @@ impl Config {
         route.map_or(Some(&self.file.decision), |name| self.file.routes.get(name))
     }
 
-    /// Whether `other` makes the same edits on the route of this name, for the same service.
+    /// Whether `other` makes the same edits on the route of this name, for the same service, and
+    /// verifies them or not as this one does.
     pub fn edits_as(&self, other: &Self, route: Option<&str>) -> bool {
-        let edits = |config @ Self { file, judge, .. }: &Self| {
-            let keys = config.keys_of(route).cloned();
-            let method = judge.route(route).and_then(|route| route.method.as_ref());
-            (keys, method.map(|it| it.parent_pool().encode_to_vec()), file.upstream.url.clone())
+        let schema = |config: &Self| {
+            let method = config.judge.route(route)?.method.as_ref()?;
+            Some(method.parent_pool().encode_to_vec())
         };
-        edits(self) == edits(other)
+        self.keys_of(route) == other.keys_of(route)
+            && schema(self) == schema(other)
+            && self.file.upstream.url == other.file.upstream.url
+            && (self.file.mode == Mode::Verify) == (other.file.mode == Mode::Verify)
     }
 
     fn parse_in(directory: &Path, text: &[u8], overrides: &Overrides) -> Result<Self, Invalid> {
@@ -162,6 +166,9 @@ impl Config {
         let tracing = Tracing::of(&file.tracing, &mut problems);
         if let (Some(server), Some(upstream)) = (&server, &upstream) {
             refuse_loop(server.listen, &upstream.target, &mut problems);
+        }
+        if let Some(judge) = &judge {
+            check_verify_can_suspend(&file, judge, &mut problems);
         }
         match (judge, server, upstream, admin) {
             (Some(judge), Some(server), Some(upstream), Some(admin)) if problems.is_empty() => {
@@ -202,6 +209,14 @@ fn hash(file: &File, judge: &Judge) -> String {
 pub fn short_hash(contents: &[u8]) -> String {
     let digest = ring::digest::digest(&ring::digest::SHA256, contents);
     digest.as_ref()[..6].iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+fn check_verify_can_suspend(file: &File, judge: &Judge, problems: &mut Problems) {
+    let mut rules = judge.routes.iter().flat_map(|route| route.rules.iter());
+    if !file.safeguard.suspend && rules.any(|rule| rule.verifies) {
+        let advice = "must be true with `mode: verify`, which could otherwise stop no edit";
+        problems.add(&["safeguard", "suspend"], advice);
+    }
 }
 
 fn refuse_loop(listen: Listen, target: &Target, problems: &mut Problems) {

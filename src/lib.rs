@@ -26,6 +26,8 @@ mod incidents;
 
 mod telemetry;
 
+mod safeguard;
+
 #[doc(hidden)]
 pub mod config;
 
@@ -48,6 +50,7 @@ mod statistics;
 /// What the fuzz targets call.
 #[cfg(feature = "fuzzing")]
 pub mod fuzz {
+    pub use crate::codec::check_answer as answer;
     pub use crate::codec::json::check_skip as json_skip;
     pub use crate::net::frames::check as http2_frames;
     pub use crate::protocol::grpc::parse_timeout as grpc_timeout;

@@ -9,7 +9,7 @@ mod defaults;
 mod facts;
 mod required;
 mod rules;
-pub mod safeguard;
+mod spelling;
 mod verdict;
 mod words;
 
@@ -24,6 +24,7 @@ pub use defaults::{Defaults, FieldSet, MAX_DEFAULTS};
 pub use facts::{Candidates, Entries, Facts, Given, Unlisted};
 pub use required::Required;
 pub use rules::{Rule, Rules};
+pub use spelling::{are_spelled_alike, fold};
 pub use verdict::{Application, Plan, Verdict};
 pub use words::{Anomalies, Anomaly, Policy, State, Treatment, Uninspected};
 
@@ -39,6 +40,16 @@ impl Rules {
         let rule = self.find(variant.as_deref());
         let required = &*rule.required;
         let wanted = candidates.as_ref().map_or(required.indices(), |own| &own.all);
+        if rule.treatment == Treatment::Fill
+            && would_add_a_second_spelling(
+                &given,
+                candidates.as_deref(),
+                wanted,
+                facts.has_other_spelling,
+            )
+        {
+            given = Given::Malformed;
+        }
         // Where no action is wanted, none is missing, and the guard has nothing to warn of.
         let is_moot = wanted.is_empty() && !matches!(given, Given::Malformed);
         let (flaws, is_prior) = match &mut given {
@@ -51,7 +62,9 @@ impl Rules {
             (Given::Entries(entries), None) => required.lacking_in(entries).into(),
             (_, None) => required.indices().into(),
         };
-        let (mut may_overwrite, mut unknown_action) = (false, None);
+        // A prior in place of real values would replace a learned policy's state.
+        let mut may_overwrite = rule.policy != Policy::Fixed && facts.may_hold_zeros;
+        let mut unknown_action = None;
         let state = match given {
             _ if is_moot => State::Complete,
             Given::Absent => State::Absent,
@@ -59,7 +72,7 @@ impl Rules {
             Given::Malformed => State::Malformed,
             Given::Entries(entries) => {
                 if candidates.is_none() {
-                    // A prior for an action that is really there would replace a learned policy's state.
+                    // An action that seems to be missing may be there under its number or its name.
                     may_overwrite = rule.policy != Policy::Fixed
                         && missing
                             .iter()
@@ -154,5 +167,24 @@ impl Rules {
         of_states
             .fold(of_values.into_iter().flatten().collect(), Anomalies::with)
             .without(rule.ignore)
+    }
+}
+
+/// Whether a fill would put a key beside one that the service may take for the same, and so replace
+/// the caller's value. `has_other_spelling` is about the keys that lead to the posteriors.
+fn would_add_a_second_spelling(
+    given: &Given,
+    candidates: Option<&Candidates>,
+    wanted: &[usize],
+    has_other_spelling: bool,
+) -> bool {
+    let Given::Entries(entries) = given else { return has_other_spelling && !wanted.is_empty() };
+    if !has_other_spelling && entries.misspelled.is_unused() {
+        return false;
+    }
+    let is_affected = |&action: &usize| has_other_spelling || entries.misspelled.contains(action);
+    match candidates {
+        Some(own) => own.lacking.iter().any(is_affected),
+        None => wanted.iter().filter(|&&action| !entries.has(action)).any(is_affected),
     }
 }

@@ -7,6 +7,7 @@ pub mod grpc;
 mod header_list;
 mod http1;
 mod refusal;
+mod service_error;
 
 use std::time::Duration;
 
@@ -18,6 +19,7 @@ pub use framing::Framing;
 pub use header_list::{fold_lines, has_other_coding, header_list, lists, remove_where};
 pub use http1::{last_chunk, put_field};
 pub use refusal::Refusal;
+pub use service_error::{MAX_ERROR_BYTES, ServiceError};
 
 /// The protocol that a caller speaks on top of HTTP.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

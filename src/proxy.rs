@@ -14,12 +14,12 @@ mod forward;
 mod forwarded;
 mod headers;
 mod inspect;
+mod judged;
 mod keep_alive;
 mod last_chunk;
 mod layer;
 mod observe;
 mod record;
-mod refusals;
 mod request;
 mod rescue;
 mod resend;
@@ -43,6 +43,7 @@ use crate::config::Config;
 use crate::lifecycle::Lifecycle;
 use crate::net::{Memory, Permits};
 use crate::record::Recorder;
+use crate::safeguard::Safeguard;
 use crate::telemetry::Telemetry;
 use crate::upstream;
 use exchange::Exchange;
@@ -89,6 +90,7 @@ pub struct Shared {
     /// A request keeps the config that it started with.
     pub config: ArcSwap<Config>,
     pub telemetry: Arc<Telemetry>,
+    pub safeguard: Arc<Safeguard>,
     pub lifecycle: Lifecycle,
     pub memory: Arc<Memory>,
     /// Whether the service accepts connections, and so whether sordino does.

@@ -3,12 +3,15 @@
 //! The proxy, `explain`, `replay` and the fuzzers all call [`Route::inspect`], so they cannot
 //! disagree.
 
+mod answer;
+mod changes;
 mod edit;
 mod inspection;
 mod judgement;
 #[cfg(any(test, feature = "fuzzing"))]
 pub mod oracle;
 mod paths;
+mod verdicts;
 
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -19,21 +22,23 @@ use http::header::TRAILER;
 use http::{HeaderMap, HeaderName};
 use prost_reflect::MethodDescriptor;
 
+pub use answer::{DecisionField, MAX_ANSWER_BYTES};
+pub use changes::{Changes, EditedKeys};
 pub use edit::Edit;
 pub use inspection::Inspection;
 pub use judgement::Judgement;
 pub use paths::{Match, Paths, Unfit};
 
-use crate::codec::{CallerLookup, Codec, Shape};
-use crate::policy::{Application, Defaults, Facts, Plan, Rules, Uninspected};
+use crate::codec::{Codec, Shape};
+use crate::policy::{Rules, Uninspected};
 use crate::protocol::{Framing, header_list};
+use verdicts::Verdicts;
 
 /// Headers that always mean that the body is signed.
 pub const DIGEST_HEADERS: [&str; 4] = ["content-digest", "repr-digest", "digest", "content-md5"];
 
 /// Where the JSON ends and binary tensors begin, which an edit would make untrue.
 const BINARY_TENSORS: &str = "inference-header-content-length";
-const MAX_CALLER_BYTES: usize = 128;
 
 /// Everything that is needed to judge decision requests, already validated.
 #[derive(Debug, Default)]
@@ -63,6 +68,8 @@ pub struct Route {
     pub body_fields: Vec<String>,
     /// The dotted paths of the fields that it has defaults for, by their indices.
     pub defaults: Vec<Arc<str>>,
+    pub edited_keys: EditedKeys,
+    pub decision: Option<DecisionField>,
     pub rules: Rules,
     pub codec: Codec,
     /// Where the fields outside the body are, in the order of their indices in the codec.
@@ -155,39 +162,13 @@ impl Route {
         let message = framing.unwrap(head.headers, body, self.max_body_bytes)?;
         let signed = self.is_signed(head.headers);
         let envelope = |index: usize| head.value(&self.envelope[index]);
-        let mut items = inspection::Items::new();
         let checks_ages = self.rules.checks.has_ages() && !matches!(occasion, Occasion::Replay);
         let now = checks_ages.then(SystemTime::now);
-        let judge = |found: Option<(Facts, CallerLookup<'_>)>| {
-            let Some((facts, caller)) = found else {
-                items.push(None);
-                return (Plan::Keep, Defaults::default());
-            };
-            let (mut verdict, mut plan) = self.rules.judge(facts, signed, now);
-            let (mut needs_caller, mut defaults) = (true, verdict.defaults);
-            if let Occasion::Serving { enforces, is_traced, withheld } = occasion {
-                needs_caller = is_traced || !verdict.anomalies.is_empty();
-                if !enforces || verdict.rule.only_observes {
-                    verdict.application = Application::Observed;
-                } else if withheld.get(items.len()) == Some(&true) {
-                    verdict.application = Application::Withheld;
-                }
-                if verdict.rule.only_observes || verdict.application == Application::Withheld {
-                    (plan, defaults) = (Plan::Keep, Defaults::default());
-                }
-            }
-            // A batch may have one long header and a thousand items.
-            verdict.caller = needs_caller.then(caller).flatten().map(|mut caller| {
-                caller.truncate(caller.floor_char_boundary(MAX_CALLER_BYTES));
-                caller.shrink_to_fit();
-                caller
-            });
-            items.push(Some(verdict));
-            (plan, defaults)
-        };
-        let splices = self.codec.read(framing.format, &message, &envelope, &self.rules, judge)?;
+        let mut verdicts = Verdicts::new(&self.rules, occasion, signed, now);
+        let splices =
+            self.codec.read(framing.format, &message, &envelope, &self.rules, &mut verdicts)?;
         let edit = (!splices.is_empty()).then_some(Edit { message, splices, framing });
-        Ok(Inspection { route: self, items, edit })
+        Ok(Inspection { route: self, items: verdicts.into_items(), edit })
     }
 
     /// What its bodies are, for people.

@@ -23,21 +23,21 @@ use http::StatusCode;
 use parking_lot::Mutex;
 
 pub use fault::Fault;
-pub use items::Items;
-pub use log::{Event, SuspendedEdits, diagnostics};
+pub use log::{Event, diagnostics};
 pub use metrics::{
     Buckets, CallerFault, Closed, Commonest, Counted, Effects, Format, NONE, Named, VariantCounts,
 };
 pub use observation::Observation;
 pub use outages::Outage;
-pub use safeguard::SUSPENSION_ADVICE;
-pub use snapshot::{ServiceCounts, Snapshot, UninspectedCounts};
-pub use summary::{Origin, Outcome, Remedy, is_refusal};
+pub use safeguard::{SUSPENSION_ADVICE, SuspendedEdits};
+pub use snapshot::{RouteDecisions, ServiceCounts, Snapshot, UninspectedCounts};
+pub use summary::{Origin, Outcome, Summary};
 pub use text::{timestamp, with_causes};
 #[cfg(feature = "fuzzing")]
 pub use trace::propagation::check as check_trace_headers;
 
 use crate::config::Config;
+use crate::safeguard::Safeguard;
 use fault::Faults;
 use log::Log;
 use metrics::{Counters, Variants};
@@ -56,6 +56,9 @@ pub struct Telemetry {
     faults: Faults,
     outages: Mutex<Outages>,
     log: Log,
+    /// Telemetry only reads it.
+    safeguard: Arc<Safeguard>,
+    safeguard_logged: Mutex<safeguard::Logged>,
     tracer: Option<Tracer>,
     /// The paths of the latest second's POSTs that matched no route.
     unmatched_paths: Mutex<Commonest>,
@@ -70,7 +73,11 @@ pub struct Output {
 
 impl Telemetry {
     /// Starts the log and export threads.
-    pub fn start(config: &Config, output: Output) -> io::Result<Arc<Self>> {
+    pub fn start(
+        config: &Config,
+        safeguard: Arc<Safeguard>,
+        output: Output,
+    ) -> io::Result<Arc<Self>> {
         let (log, log_writer) = Log::new(&config.log, output);
         let (tracer, exporter) = Tracer::new(&config.tracing).unzip();
         let telemetry = Arc::new(Self {
@@ -79,6 +86,8 @@ impl Telemetry {
             faults: Faults::new(&config.log),
             outages: Outages::new(&config.log).into(),
             log,
+            safeguard,
+            safeguard_logged: Mutex::default(),
             tracer,
             unmatched_paths: Mutex::default(),
         });
@@ -96,14 +105,23 @@ impl Telemetry {
     pub fn tick(&self, config: &Config) {
         self.log_outages();
         self.variants.unlabelled.tick();
-        self.variants.all().iter().for_each(|variant| self.log_suspension(variant, config));
+        self.log_safeguard(config);
     }
 
     /// Call it when `new` has taken the place of `old`.
     pub fn reloaded(&self, old: &Config, new: &Config) {
         self.variants.expect(&new.judge);
         self.counters.expect(&new.judge);
-        self.routes_replaced(old, new);
+        for route in self.counters.routes() {
+            if !new.edits_as(old, route.name.as_deref()) {
+                route.decisions.route_changed();
+            }
+        }
+        for of_route in self.variants.all().chunk_by(|a, b| a.route == b.route) {
+            if !new.edits_as(old, of_route[0].route.as_deref()) {
+                of_route.iter().for_each(|variant| variant.restart_forecast());
+            }
+        }
         self.counters.reloads_applied.increment();
         self.emit(Event::Reloaded { mode: new.proxy.mode });
     }
@@ -111,6 +129,11 @@ impl Telemetry {
     pub fn reload_failed(&self, problems: Vec<String>) {
         self.counters.reloads_failed.increment();
         self.emit(Event::ReloadFailed { problems });
+    }
+
+    /// Counts a request that the safeguard has left unedited, to compare it with edited ones.
+    pub fn control_sent(&self) {
+        self.counters.controls.increment();
     }
 
     /// Counts a request that has failed through its caller.

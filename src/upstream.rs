@@ -17,6 +17,7 @@ mod listener;
 mod liveness;
 mod probe;
 mod request;
+mod response;
 mod sender;
 mod source;
 
@@ -38,15 +39,13 @@ pub use http1::Tunnel;
 pub use liveness::Liveness;
 pub use probe::Prober;
 pub use request::{Request, RequestBody, Unread};
+pub use response::{Response, ResponseBody};
 pub use sender::{Answer, Sender};
 pub use source::{Origin, is_localhost};
 
 use crate::config::file::UpstreamProtocol;
 use crate::config::{Address, settings};
 use crate::net::{Account, Permit, Socket};
-
-pub type ResponseBody = Either<http1::ResponseBody, http2::ResponseBody>;
-pub type Response = http::Response<ResponseBody>;
 
 /// One caller's connections to the service.
 #[derive(Clone)]
@@ -177,9 +176,12 @@ impl tower::Service<Box<Request>> for &Client {
             UpstreamProtocol::Http2 => !request.head.headers.contains_key(UPGRADE),
         };
         let client = Client::clone(self);
-        match over_http2 {
-            false => http1::send(client, request).map_ok(|it| it.map(Either::Left)).boxed(),
-            true => http2::send(client, request).map_ok(|it| it.map(Either::Right)).boxed(),
+        if over_http2 {
+            let wrap = |body| ResponseBody::new(Either::Right(body));
+            http2::send(client, request).map_ok(move |response| response.map(wrap)).boxed()
+        } else {
+            let wrap = |body| ResponseBody::new(Either::Left(body));
+            http1::send(client, request).map_ok(move |response| response.map(wrap)).boxed()
         }
     }
 }

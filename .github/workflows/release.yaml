@@ -1,4 +1,4 @@
-# On a tag such as v0.2.0, publishes the image and the chart to the registry that the repository's
+# On a tag such as v0.3.0, publishes the image and the chart to the registry that the repository's
 # settings name: the variables REGISTRY (HOST/PATH) and REGISTRY_USER, and the secret REGISTRY_TOKEN.
 # The binaries, the chart and their checksums become the tag's GitHub release.
 name: release

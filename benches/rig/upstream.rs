@@ -178,7 +178,8 @@ async fn serve(
             Some(response("text/plain", ""))
         } else {
             let is_accepted = stats.borrow_mut().count(&request);
-            (!is_accepted).then(|| response("text/plain", "retired").replace("200 OK", "422 No"))
+            (!is_accepted)
+                .then(|| response("text/plain", "pod_3 is retired").replace("200 OK", "422 No"))
         };
         stream.write_all(other.as_ref().unwrap_or(&decision).as_bytes()).await?;
     }

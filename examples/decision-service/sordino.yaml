@@ -4,6 +4,7 @@ upstream:
   url: http://127.0.0.1:8000
 decision:
   paths: [/v1/decide]
+  fields: {decision: action}
   actions: [no_ad, pod_1, pod_2, pod_3]
   prior: {alpha: 1, beta: 1}
   variants:

@@ -24,7 +24,7 @@ impl Admin {
         let mut held_back = None;
         loop {
             let earlier = held_back.take();
-            let enforces = self.shared.config.load().proxy.mode == Mode::Enforce;
+            let enforces = self.shared.config.load().proxy.mode != Mode::Observe;
             let mut error = None;
             if enforces && self.shared.liveness.is_up() {
                 match timeout(INTERVAL, counter.advance()).await {
@@ -45,9 +45,10 @@ impl Admin {
         }
     }
 
-    /// Warnings that were let through on purpose, by a rule that only observes.
+    /// Warnings that were let through on purpose: by a rule that only observes, or for a comparison.
     fn warnings_held_back(&self) -> u64 {
-        let variants = self.shared.telemetry.snapshot().variants;
-        variants.iter().map(|variant| variant.effects()[1].warnings_avoided).sum()
+        let counts = self.shared.telemetry.snapshot();
+        let observed = counts.variants.iter().map(|variant| variant.effects()[1].warnings_avoided);
+        observed.sum::<u64>() + counts.controls
     }
 }

@@ -39,18 +39,17 @@ impl Admin {
             line
         });
         let uninspected = Uninspected::VARIANTS.iter().zip(counts.all_uninspected());
-        let suspended: Vec<_> =
-            variants.iter().filter_map(|it| it.suspended_edits(&config)).collect();
+        let safeguard = self.shared.telemetry.safeguard_view(&config);
         let sidecar = Sidecar {
             now: SystemTime::now(),
             instant: Instant::now(),
             is_stalled: !self.is_alive(),
             is_draining: !self.shared.lifecycle.is_serving(),
-            is_enforcing: config.proxy.mode == Mode::Enforce,
+            is_enforcing: config.proxy.mode != Mode::Observe,
             reload: self.last_reload.lock().clone(),
             config_since: *self.config_since.lock(),
             config_warnings: config.warnings(),
-            suspended: &suspended,
+            suspended: &safeguard.suspended,
             guard: self.guard.lock().clone(),
             scraped: *self.scraped.lock(),
         };
@@ -74,7 +73,9 @@ impl Admin {
             "window_seconds": WINDOW.as_secs(),
             "always_firing": incidents.findings(),
             "judging_nothing": incidents.judging_nothing(),
-            "edits_suspended": suspended,
+            "edits_suspended": safeguard.suspended,
+            "edits_verifying": safeguard.verifying,
+            "edits_verified": safeguard.verified,
             "ended": incidents.ended(),
             "history": incidents.history(),
             "unmatched_posts": counts.unmatched_posts,

@@ -8,7 +8,7 @@ use super::{Error, print};
 use crate::codec::Shape;
 use crate::config::{Config, Mode, closest};
 use crate::policy::{Policy, Rule, Treatment};
-use crate::route::Route;
+use crate::route::{DecisionField, Route};
 use crate::tools::openapi::disagreements;
 
 /// Validate a config, and say when an unmodified guard would still warn
@@ -100,7 +100,7 @@ fn overview(config: &Config) -> String {
         let host = exporter.endpoint.authority().map_or("", |host| host.as_str());
         format!("{} to {host}, sample ratio {}", file.tracing.protocol, file.tracing.sample_ratio)
     });
-    let share = match file.mode == Mode::Enforce && file.enforce_share < 1.0 {
+    let share = match file.mode != Mode::Observe && file.enforce_share < 1.0 {
         true => format!(", in a share of {} of the pods; the rest observe", file.enforce_share),
         false => String::new(),
     };
@@ -129,7 +129,11 @@ fn describe(route: &Route, is_sound: bool) -> String {
             (true, _) => format!("actions\teach request's own candidates, or else {usual}"),
         },
     ];
-    let facts = table(facts.into_iter().chain(checks));
+    let decision = route.decision.as_ref().map(|field| match field {
+        DecisionField::Header(name) => format!("decision\tthe answer's header {name}"),
+        DecisionField::Body(path) => format!("decision\t{} in the answer", inert(&path.dotted())),
+    });
+    let facts = table(facts.into_iter().chain(checks).chain(decision));
     let row = |rule: &Rule| {
         let guard = match rule.treatment {
             _ if rule.only_observes => "warns as it does today: this rule only observes",
@@ -184,6 +188,16 @@ fn notes(config: &Config) -> Vec<String> {
         notes.push(
             "The mode is observe: no request is changed, so the guard warns as it does today.\n\
              The table says what `mode: enforce` would do."
+                .into(),
+        );
+    }
+    let verifies_failures_only = |route: &Route| {
+        route.decision.is_none() && route.rules.iter().any(|rule| rule.verifies && rule.edits())
+    };
+    if config.judge.routes.iter().any(verifies_failures_only) {
+        notes.push(
+            "On a route with no fields.decision, `mode: verify` compares only how often requests fail.\n\
+             Set that key to have it compare the service's decisions too."
                 .into(),
         );
     }

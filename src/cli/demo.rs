@@ -87,9 +87,10 @@ fn safeguard_report(Retirement { requests, failed, calls, suspension }: &Retirem
     ];
     let told = suspension.as_ref().map_or("sordino suspended no edit.".into(), |line| {
         format!(
-            "sordino resent each refused request as it came. After {} refusals with {} it suspended the\n\
-             edits of {}, and logged that. It tries one every 10 s, and resumes once they pass.",
-            line["edited_failed"], line["status"], line["variant"].as_str().unwrap_or_default(),
+            "Each refusal named the action, so sordino resent the request as it came. It then compared\n\
+             edited requests with unedited ones, suspended the edits of {}, and logged that. It tries\n\
+             one every 10 s, and resumes once they pass.",
+            line["variant"].as_str().unwrap_or_default(),
         )
     });
     format!(

@@ -136,7 +136,7 @@ fn as_json(
             let item = |item: &Option<Verdict<'_>>| {
                 verdict_as_json(routed.route, item.as_ref().ok_or(Uninspected::NotAnObject))
             };
-            match routed.route.codec.is_batch() {
+            match inspection.is_batch() {
                 true => batch_as_json(inspection, inspection.items.iter().map(item).collect()),
                 false => item(&inspection.items[0]),
             }
@@ -213,9 +213,7 @@ fn reported_flaws<'j>(verdict: &Verdict<'j>) -> impl Iterator<Item = Flaw<'j>> {
 fn as_text(inspection: &Inspection<'_>) -> String {
     let route = inspection.route.name.iter().map(|name| format!("Route {name}\n"));
     let items = inspection.items.iter().enumerate().map(|(index, item)| match item {
-        Some(verdict) if !inspection.route.codec.is_batch() => {
-            verdict_as_text(inspection.route, verdict)
-        }
+        Some(verdict) if !inspection.is_batch() => verdict_as_text(inspection.route, verdict),
         Some(verdict) => format!("Item {index}\n{}", verdict_as_text(inspection.route, verdict)),
         None => format!("Item {index} is no object, and is left alone.\n"),
     });

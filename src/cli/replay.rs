@@ -73,10 +73,11 @@ pub(super) struct Replay {
     #[arg(long, value_name = "REGEX", requires = "guard_log")]
     guard_pattern: Option<Regex>,
     /// For a random policy: the dotted path in the answers whose values' shares are compared
+    /// [default: the route's fields.decision]
     #[arg(long, value_name = "PATH", requires = "against")]
     compare_field: Option<String>,
     /// How far a share may move
-    #[arg(long, value_name = "SHARE", default_value_t = 0.05, requires = "compare_field")]
+    #[arg(long, value_name = "SHARE", default_value_t = 0.05, requires = "against")]
     #[arg(value_parser = tolerance)]
     tolerance: f64,
     /// The most calls in flight

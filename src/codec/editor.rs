@@ -24,7 +24,8 @@ impl Codec {
         if size > room.saturating_mul(2) {
             return None;
         }
-        let fill = Fill { codec: self, body, findings, target, missing, size };
+        let rows = findings.rows(&self.fields.variant);
+        let fill = Fill { codec: self, body, findings, target, missing, rows, size };
         let first = splices.len();
         let mut edits = Edits { splices, frames, members: SmallVec::new() };
         match (plan, format) {

@@ -17,8 +17,9 @@ pub(super) struct Fill<'f> {
     pub(super) body: &'f [u8],
     pub(super) findings: &'f Findings<'f>,
     pub(super) target: &'f Target<'f>,
-    /// The actions that lack posteriors.
+    /// The actions that lack posteriors. With several rows, those of each row in turn.
     pub(super) missing: &'f [usize],
+    pub(super) rows: usize,
     /// About the bytes of their priors.
     pub(super) size: usize,
 }

@@ -36,6 +36,8 @@ pub(super) struct Node {
     pub(super) label: String,
     /// A child with two spellings is here twice.
     pub(super) children: Vec<(String, NodeId)>,
+    /// Its children that an edit may add or write into, each under one spelling.
+    pub(super) edited_children: Vec<(String, NodeId)>,
     /// The other members of its `oneof`.
     pub(super) rivals: Vec<NodeId>,
     /// Present when the route has a schema.
@@ -110,7 +112,7 @@ impl Fields {
         };
         let [variant, segment, request_id, caller] =
             [&layout.variant, &layout.segment, &layout.request_id, &layout.caller].map(&mut places);
-        let mut all = |paths: &[Vec<Step>], role: fn(usize) -> Role| {
+        let mut all = |paths: &[Vec<Step>], role: fn(usize) -> Role| -> Vec<Vec<NodeId>> {
             paths
                 .iter()
                 .enumerate()
@@ -121,6 +123,15 @@ impl Fields {
         let columns = all(&layout.columns, Role::Column);
         let candidates = all(&layout.candidates, |_| Role::Candidates);
         let defaults = all(&layout.defaults, |_| Role::Rival);
+        let edited_steps = layout.posteriors.iter().chain(&layout.columns).chain(&layout.defaults);
+        for (steps, nodes) in edited_steps.zip(posteriors.iter().chain(&columns).chain(&defaults)) {
+            for (step, pair) in steps.iter().zip(nodes.windows(2)) {
+                let child = (step.key.clone(), pair[1]);
+                if !request[pair[0]].edited_children.contains(&child) {
+                    request[pair[0]].edited_children.push(child);
+                }
+            }
+        }
         if layout.has_tensors {
             insert(&mut request, &[Step::plain(INPUTS)], Role::Inputs);
         }
@@ -202,7 +213,6 @@ fn child(tree: &mut Tree, parent: NodeId, step: &Step) -> NodeId {
         }),
         ..Node::default()
     });
-    let spellings = [Some(step.key.as_str()), step.other_spelling()].into_iter().flatten();
-    tree[parent].children.extend(spellings.map(|key| (key.to_owned(), node)));
+    tree[parent].children.extend(step.spellings().map(|key| (key.to_owned(), node)));
     node
 }

@@ -33,6 +33,8 @@ pub(super) enum Found {
     Name(CompactString),
     /// An object, a message or the array of tensors.
     Object(Container),
+    /// The elements of a tensor that has several, one for each row. An element that is no name is absent.
+    Names(Vec<Option<CompactString>>),
     /// Of a map or a list. The site is what `fill` replaces: an empty value, or nothing behind the
     /// last entry.
     Posteriors(Given, Site),
@@ -72,6 +74,8 @@ pub(super) struct Inline {
     pub(super) entries: Entries,
     pub(super) stateless: Vec<Stateless>,
     pub(super) is_malformed: bool,
+    /// An item with no state has a key of the prior in another spelling.
+    pub(super) is_misspelled: bool,
 }
 
 #[derive(Debug)]
@@ -85,8 +89,8 @@ pub(super) struct Stateless {
 #[derive(Debug, Default)]
 pub(super) struct Column {
     pub(super) length: usize,
-    /// The position of its first `null`.
-    pub(super) null: Option<usize>,
+    /// The position of each `null`, in ascending order.
+    pub(super) nulls: Vec<usize>,
     /// Empty while no value is checked, and cut off where no request can have so many actions.
     pub(super) readings: Vec<Reading>,
     /// In JSON, the array or the `null`.
@@ -98,9 +102,26 @@ pub(super) struct Column {
 impl Column {
     /// `reading` is `Absent` for a `null`. `room` is how many are kept.
     pub(super) fn push(&mut self, reading: Reading, room: usize) {
-        self.null = self.null.or((reading == Reading::Absent).then_some(self.length));
+        if reading == Reading::Absent {
+            self.nulls.push(self.length);
+        }
         self.readings.extend((self.length < room).then_some(reading));
         self.length += 1;
+    }
+}
+
+/// One of a request's decisions. Only tensors can have several.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Row {
+    pub(super) index: usize,
+    pub(super) count: usize,
+}
+
+impl Row {
+    /// This row's part of a tensor's elements. Gives nothing if the rows cannot have equally many.
+    pub(super) fn part_of(self, elements: usize) -> Option<Range<usize>> {
+        let length = elements / self.count;
+        elements.is_multiple_of(self.count).then(|| self.index * length..(self.index + 1) * length)
     }
 }
 
@@ -134,6 +155,8 @@ pub(super) struct Findings<'c> {
     pub(super) copies: SmallVec<[Site; 1]>,
     /// Present once an action has been named, on a route with candidates.
     pub(super) unlisted: Option<Box<Unlisted>>,
+    /// The nodes whose keys the body has in a spelling that the config does not list.
+    pub(super) misspelled: Vec<NodeId>,
 }
 
 impl<'c> Findings<'c> {
@@ -143,6 +166,7 @@ impl<'c> Findings<'c> {
             found: tree.iter().map(|_| Found::Nothing).collect(),
             copies: SmallVec::new(),
             unlisted: None,
+            misspelled: Vec::new(),
         }
     }
 
@@ -168,17 +192,20 @@ impl<'c> Findings<'c> {
         }
         if let Found::Object(_) = std::mem::replace(&mut self.found[node], Found::Nothing) {
             for &(_, child) in &self.tree[node].children {
+                self.misspelled.retain(|&other| other != child);
                 self.forget(child);
             }
         }
     }
 
-    /// The name in the first place that is present. `batch` has a batch's root.
+    /// The name in the first place that is present. `batch` has a batch's root, and `row` says which
+    /// element of a tensor is meant.
     pub(super) fn name(
         &self,
         places: &Places,
         batch: Option<&Findings<'_>>,
         envelope: Envelope<'_>,
+        row: Row,
     ) -> Option<CompactString> {
         for place in &places.in_order {
             let (findings, leaf) = match place {
@@ -196,11 +223,27 @@ impl<'c> Findings<'c> {
                 Found::Name(name) => {
                     return Some(leaf.names.name(name).unwrap_or(name.as_str().into()).into());
                 }
+                Found::Names(names) if names.len() == row.count => return names[row.index].clone(),
+                Found::Names(names) => return names[0].clone(),
                 Found::Null(_) => break,
                 _ => return None,
             }
         }
         places.default.clone()
+    }
+
+    /// How many decisions the request has: one for each element of its variant's tensor.
+    pub(super) fn rows(&self, variant: &Places) -> usize {
+        for place in &variant.in_order {
+            if let Place::Request(leaf) = place {
+                match self.at(leaf) {
+                    Found::Nothing => {}
+                    Found::Names(names) => return names.len(),
+                    _ => break,
+                }
+            }
+        }
+        1
     }
 
     fn at(&self, leaf: &Leaf) -> &Found {
@@ -224,7 +267,15 @@ impl<'c> Findings<'c> {
 
     /// Whether the body lacks the field at the end of `path`, and has a place for it.
     pub(super) fn has_room_at(&self, path: &[NodeId]) -> bool {
-        !self.is_set(path[path.len() - 1]) && !self.is_blocked(path) && self.can_create(path)
+        !self.is_set(path[path.len() - 1])
+            && !self.is_blocked(path)
+            && self.can_create(path)
+            && !self.is_misspelled(path)
+    }
+
+    /// Whether a key of `path` is there in another spelling, which the service may read as the same.
+    pub(super) fn is_misspelled(&self, path: &[NodeId]) -> bool {
+        self.misspelled.iter().any(|node| path.contains(node))
     }
 
     /// Whether the parents that `path` lacks can be made with nothing else in them.

@@ -83,6 +83,10 @@ impl Step {
         Self { key: field.name().to_owned(), field: Some(field) }
     }
 
+    pub fn spellings(&self) -> impl Iterator<Item = &str> {
+        [Some(self.key.as_str()), self.other_spelling()].into_iter().flatten()
+    }
+
     /// ProtoJSON has two spellings of a field.
     pub(super) fn other_spelling(&self) -> Option<&str> {
         self.field.as_ref().map(FieldDescriptor::json_name).filter(|&name| name != self.key)

@@ -75,6 +75,20 @@ pub struct Tensor {
     pub shape: Vec<i64>,
 }
 
+impl Tensor {
+    /// Several rows take the place of a leading 1 in the shape, or else come before it.
+    pub(super) fn shape_for(&self, rows: usize, actions: usize) -> Vec<usize> {
+        let mut sizes: Vec<_> =
+            self.shape.iter().map(|&size| if size < 0 { actions } else { 1 }).collect();
+        if self.shape[0] == 1 {
+            sizes[0] = rows;
+        } else if rows > 1 {
+            sizes.insert(0, rows);
+        }
+        sizes
+    }
+}
+
 /// A value in each format. The second is empty without a schema.
 #[derive(Debug, Clone, Default)]
 pub struct Encoded {

@@ -1,17 +1,20 @@
 //! What the fields that a scan has found amount to, for each shape and whatever the format.
 
+use hashbrown::HashSet;
+
 use super::Codec;
-use super::fields::NodeId;
-use super::findings::{Candidate, Column, Findings, Found, Inline, Stateless};
-use super::shape::{Shape, StateKey};
+use super::fields::{NodeId, Role};
+use super::findings::{Candidate, Column, Findings, Found, Inline, Row, Stateless};
+use super::shape::Shape;
 use super::values::{ENTRY, Readings};
-use crate::policy::{ActionSet, Candidates, Entries, Given, Rules};
+use crate::policy::{ActionSet, Actions, Candidates, Entries, Given, Rules, Unlisted, fold};
 
 /// One request's posteriors.
 pub(super) struct State<'c> {
     pub(super) given: Given,
     pub(super) candidates: Option<Box<Candidates>>,
     pub(super) can_fill: bool,
+    pub(super) has_other_spelling: bool,
     pub(super) target: Target<'c>,
 }
 
@@ -26,7 +29,13 @@ pub(super) struct Target<'c> {
 
 impl From<Given> for State<'_> {
     fn from(given: Given) -> Self {
-        Self { given, candidates: None, can_fill: true, target: Target::default() }
+        Self {
+            given,
+            candidates: None,
+            can_fill: true,
+            has_other_spelling: false,
+            target: Target::default(),
+        }
     }
 }
 
@@ -36,42 +45,61 @@ impl Codec {
         findings: &mut Findings<'_>,
         variant: Option<&str>,
         rules: &Rules,
+        row: Row,
     ) -> State<'_> {
-        let Ok(own) = self.own_candidates(findings) else { return Given::Malformed.into() };
+        let Some(own) = self.own_candidates(findings, row) else { return Given::Malformed.into() };
         match &self.form.shape {
-            Shape::Map | Shape::List => self.of_entries(findings, own),
+            Shape::Map | Shape::List => self.of_entries(findings, own, rules),
             Shape::Inline(_) => self.of_items(findings),
-            Shape::Columns(keys) | Shape::Tensors(keys, _) => {
-                self.of_columns(findings, keys, own, rules.find(variant).required.indices(), rules)
+            Shape::Columns(_) | Shape::Tensors(..) => {
+                self.of_columns(findings, own, rules.find(variant).required.indices(), rules, row)
             }
             Shape::None => Given::Absent.into(),
         }
     }
 
-    /// Those of the first spelling that has any. It is an error if they are no array of names.
-    fn own_candidates(&self, findings: &mut Findings<'_>) -> Result<Vec<Candidate>, ()> {
+    /// Those of the first spelling that has any. Gives nothing if they are no array of names.
+    fn own_candidates(&self, findings: &mut Findings<'_>, row: Row) -> Option<Vec<Candidate>> {
         for path in &self.fields.candidates {
+            let is_a_tensor = findings.tree[path[1]].role == Role::Inputs;
             match &mut findings.found[path[path.len() - 1]] {
-                Found::Candidates(own) if !own.is_empty() => return Ok(std::mem::take(own)),
-                Found::Other => return Err(()),
+                Found::Candidates(own) if own.is_empty() => {}
+                Found::Candidates(own) if row.count == 1 => return Some(std::mem::take(own)),
+                Found::Candidates(own) if is_a_tensor => {
+                    return Some(own[row.part_of(own.len())?].to_vec());
+                }
+                // Candidates outside the tensors are those of every row.
+                Found::Candidates(own) => return Some(own.clone()),
+                Found::Other => return None,
                 _ => {}
             }
         }
-        Ok(Vec::new())
+        Some(Vec::new())
     }
 
-    fn of_entries(&self, findings: &mut Findings<'_>, mut own: Vec<Candidate>) -> State<'_> {
+    fn of_entries(
+        &self,
+        findings: &mut Findings<'_>,
+        mut own: Vec<Candidate>,
+        rules: &Rules,
+    ) -> State<'_> {
         let spellings = &self.fields.posteriors;
         let present =
             spellings.iter().find_map(|path| match &mut findings.found[path[path.len() - 1]] {
                 Found::Posteriors(given, _) => Some((std::mem::take(given), &path[..])),
                 _ => None,
             });
-        let (given, path) = present.unwrap_or_else(|| {
+        let (mut given, path) = present.unwrap_or_else(|| {
             let given =
                 if findings.is_blocked(&spellings[0]) { Given::Malformed } else { Given::Absent };
             (given, findings.best_spelling(spellings))
         });
+        if let (Given::Entries(entries), Some(unlisted)) = (&mut given, &findings.unlisted)
+            && matches!(self.form.shape, Shape::Map)
+            && !self.fields.has_schema
+        {
+            note_misspelled_candidates(entries, &own, unlisted, &rules.actions);
+        }
         let candidates = (!own.is_empty()).then(|| {
             let (all, mut seen) = (actions(&own), ActionSet::default());
             own.retain(|&Candidate { action, .. }| {
@@ -83,7 +111,14 @@ impl Codec {
             Candidates { all, lacking: actions(&own) }.into()
         });
         let can_fill = findings.can_create(path);
-        State { given, candidates, can_fill, target: Target { path, lacking: own } }
+        let has_other_spelling = findings.is_misspelled(path);
+        State {
+            given,
+            candidates,
+            can_fill,
+            has_other_spelling,
+            target: Target { path, lacking: own },
+        }
     }
 
     /// Adds an item of `inline`. `present` has a bit for each of the prior's keys that it has.
@@ -124,6 +159,7 @@ impl Codec {
             };
             candidates.all = std::mem::take(&mut items.actions);
             candidates.lacking = items.stateless.iter().map(|item| item.action).collect();
+            state.has_other_spelling = items.is_misspelled;
             state.target.path = path;
             break;
         }
@@ -133,10 +169,10 @@ impl Codec {
     fn of_columns(
         &self,
         findings: &Findings<'_>,
-        keys: &[StateKey],
         own: Vec<Candidate>,
         listed: &[usize],
         rules: &Rules,
+        row: Row,
     ) -> State<'_> {
         let (paths, all) = (&self.fields.columns, actions(&own));
         let wanted = if own.is_empty() { listed } else { &all };
@@ -166,9 +202,9 @@ impl Codec {
             _ if all_have(0) && (self.fields.has_schema || paths.iter().all(is_written)) => {
                 Given::Empty
             }
-            _ if has_all && all_have(wanted.len()) => {
-                Given::Entries(self.by_position(keys, &columns, wanted, rules).into())
-            }
+            _ if has_all && all_have(wanted.len() * row.count) => Given::Entries(
+                self.by_position(&columns, wanted, row.index * wanted.len(), rules).into(),
+            ),
             _ => Given::Malformed,
         };
         let lacking = if matches!(given, Given::Entries(_)) { Vec::new() } else { own };
@@ -177,32 +213,61 @@ impl Codec {
             candidates: (!all.is_empty())
                 .then(|| Candidates { all, lacking: actions(&lacking) }.into()),
             can_fill: paths.iter().all(|path| findings.can_create(path)),
+            has_other_spelling: paths.iter().any(|path| findings.is_misspelled(path)),
             target: Target { path: &[], lacking },
         }
     }
 
+    /// `start` is the position of the first wanted action in each column.
     fn by_position(
         &self,
-        keys: &[StateKey],
         columns: &[&Column],
         wanted: &[usize],
+        start: usize,
         rules: &Rules,
     ) -> Entries {
         let mut entries = Entries::default();
         wanted.iter().for_each(|&action| entries.add_index(action));
-        for position in columns.iter().filter_map(|column| column.null) {
-            entries.note_null(wanted[position], true);
+        for column in columns {
+            let first_null = column.nulls.get(column.nulls.partition_point(|&null| null < start));
+            if let Some(&action) = first_null.and_then(|null| wanted.get(null - start)) {
+                entries.note_null(action, true);
+            }
         }
+        let keys = self.form.shape.keys();
         let Some(values) = &self.values else { return entries };
         let nodes: Vec<_> = keys.iter().map(|key| values.child(ENTRY, &key.step.key)).collect();
         for (position, &action) in wanted.iter().enumerate() {
             let mut readings = values.unread();
             for (node, column) in nodes.iter().zip(columns) {
-                node.iter().for_each(|&node| readings[node] = column.readings[position]);
+                node.iter().for_each(|&node| readings[node] = column.readings[start + position]);
             }
             self.assess(Some(action), &readings, rules, &mut entries);
         }
         entries
+    }
+}
+
+/// Notes each action that a key of the map stands for in another spelling. A key that is itself a
+/// candidate is an action of its own.
+fn note_misspelled_candidates(
+    entries: &mut Entries,
+    own: &[Candidate],
+    unlisted: &Unlisted,
+    actions: &Actions,
+) {
+    let candidates: ActionSet = own.iter().map(|candidate| candidate.action).collect();
+    let strangers = unlisted.iter().filter(|&(_, action)| !candidates.contains(action));
+    let strangers: HashSet<String> = strangers.map(|(name, _)| fold(name)).collect();
+    for name in &strangers {
+        for &action in actions.spelled_like(name) {
+            entries.note_misspelled(action);
+        }
+    }
+    for (name, action) in unlisted.iter().filter(|_| !strangers.is_empty()) {
+        if candidates.contains(action) && strangers.contains(&fold(name)) {
+            entries.note_misspelled(action);
+        }
     }
 }
 

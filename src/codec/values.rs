@@ -112,8 +112,7 @@ impl Values {
             leaf: step.field.as_ref().and_then(Leaf::of),
             default: step.field.as_ref().and_then(default_number),
         });
-        let spellings = [Some(step.key.as_str()), step.other_spelling()].into_iter().flatten();
-        self.nodes[parent].children.extend(spellings.map(|key| (key.to_owned(), node)));
+        self.nodes[parent].children.extend(step.spellings().map(|key| (key.to_owned(), node)));
         node
     }
 

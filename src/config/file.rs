@@ -9,6 +9,7 @@ use serde_json::Value;
 use smart_default::SmartDefault;
 use strum::Display;
 
+pub use super::resend::Resend;
 use super::units::{Age, Delay, DelayOrAuto, Size, Timeout};
 use crate::policy::{Anomaly, Name, Treatment};
 
@@ -57,7 +58,7 @@ sections! {
         /// Where callers connect: `IP:PORT`, or `:PORT` for every address.
         #[default = "127.0.0.1:8080"]
         pub listen: String,
-        /// `observe` judges and reports, but changes no request.
+        /// `observe` judges and reports, but changes no request. `verify` is `enforce` that first checks each edit on live traffic.
         pub mode: Mode,
         /// The share of pods that enforces, chosen by a hash of the pod's name. The rest observe.
         #[default = 1.0]
@@ -121,12 +122,15 @@ sections! {
     /// What sordino does when the service does not accept an edited body.
     #[derive(Copy)]
     pub struct Safeguard {
-        /// Sends the request once more, as it came, if its edit got 400, 401, 403, 413 or 422.
-        #[default = true]
-        pub resend: bool,
+        /// When a refused edit is followed by the request as it came. `auto`: if the refusal is a 413 or names what was edited, and never for a batch. `true`: after any 400, 401, 403, 413 or 422.
+        pub resend: Resend,
         /// Stops editing a variant while the evidence is against its edit, and resumes by itself.
         #[default = true]
         pub suspend: bool,
+        /// The requests of each variant that `mode: verify` compares. About half of them go unedited.
+        #[default = 400]
+        #[schemars(range(min = 40, max = 1_000_000))]
+        pub sample: u32,
     }
 
     /// Whose forwarding headers, such as `X-Forwarded-For`, the service may believe.
@@ -178,6 +182,8 @@ sections! {
         /// The value of any other field that is absent or null, by its dotted path.
         #[schemars(extend("maxProperties" = 32))]
         pub defaults: IndexMap<String, Value>,
+        /// Lets `defaults` and an inline `fill` replace proto3 zeros, which cannot be told from absent fields.
+        pub overwrite_zeros: bool,
         /// A body sent with one of these headers, or a standard digest header, is never edited.
         pub signature_headers: Vec<String>,
         /// Rules by exact name or `prefix*`.
@@ -247,6 +253,9 @@ sections! {
         /// Who sent the request, for log lines, spans and the status page.
         #[default(Spellings::One("header:user-agent".into()))]
         pub caller: Spellings,
+        /// Where the service's answer has its decision: one dotted path, or `header:NAME`. An answer that lacks it counts as a failure, and `mode: verify` compares its values.
+        #[schemars(with = "String")]
+        pub decision: Option<String>,
     }
 
     /// The rule of a variant.
@@ -267,7 +276,7 @@ sections! {
         /// In place of the route's.
         #[schemars(with = "IndexMap<String, Value>", extend("maxProperties" = 32))]
         pub defaults: Option<IndexMap<String, Value>>,
-        /// `observe` holds this rule back while the others enforce.
+        /// This rule's own mode, unless the file's is `observe`.
         #[schemars(with = "Mode")]
         pub mode: Option<Mode>,
     }
@@ -282,7 +291,7 @@ sections! {
         /// In place of the route's.
         #[schemars(with = "IndexMap<String, Value>", extend("maxProperties" = 32))]
         pub defaults: Option<IndexMap<String, Value>>,
-        /// `observe` holds this rule back while the others enforce.
+        /// This rule's own mode, unless the file's is `observe`.
         #[schemars(with = "Mode")]
         pub mode: Option<Mode>,
     }
@@ -428,7 +437,7 @@ impl File {
 }
 
 choices! {
-    pub enum Mode { #[default] Enforce, Observe }
+    pub enum Mode { #[default] Enforce, Verify, Observe }
     pub enum UpstreamProtocol { #[default] Http1, Http2 }
     pub enum Shape { #[default] Map, List, Inline, Columns, Tensors }
     pub enum VariantPolicy { Fixed, #[default] Learned }

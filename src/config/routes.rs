@@ -2,6 +2,7 @@
 
 mod checks;
 mod combination;
+mod decision;
 mod defaults;
 mod fields;
 mod form;
@@ -17,10 +18,10 @@ use serde_json::Value;
 
 pub(super) use section::inherit;
 
-use super::file::File;
+use super::file::{Decision, File};
 use super::problem::Problems;
-use crate::codec::{Bounds, Codec, Shape, dotted};
-use crate::route::{DIGEST_HEADERS, Judge, Route, Unfit};
+use crate::codec::{Bounds, Codec, Layout, Shape, Step, dotted};
+use crate::route::{DIGEST_HEADERS, EditedKeys, Judge, Route, Unfit};
 use defaults::Tables;
 use fields::Places;
 use section::Section;
@@ -98,6 +99,7 @@ fn route(
     let (checks, values) = checks::checks(section, &rules, &form, posteriors);
     rules.checks = checks;
     let priors = priors::priors(section, &rules, &form, posteriors, entry_room);
+    let decision = decision::decision_field(section, method.as_ref());
     let max_body_bytes = file.limits.max_body_bytes.0;
     let bounds =
         Bounds { items: file.limits.max_batch_items, growth: max_body_bytes.max(LEAST_GROWTH) };
@@ -110,12 +112,31 @@ fn route(
         each: layout.each.iter().flatten().map(|step| step.key.clone()).collect(),
         body_fields: layout.body_fields(),
         defaults: layout.defaults.iter().map(|path| dotted(path).into()).collect(),
+        edited_keys: edited_keys(keys, &layout, &form.shape),
+        decision,
         rules,
         codec: Codec::new(&layout, form, priors, tables.values, values, bounds),
         envelope,
         signature_headers,
         max_body_bytes,
     })
+}
+
+fn edited_keys(keys: &Decision, layout: &Layout, shape: &Shape) -> EditedKeys {
+    let last_key = |path: &Vec<Step>| -> Vec<String> {
+        path.last().into_iter().flat_map(Step::spellings).map(str::to_owned).collect()
+    };
+    let mut posteriors = Vec::new();
+    // With `inline`, the field of the posteriors is the caller's own array.
+    if !matches!(shape, Shape::Inline(_)) {
+        posteriors.extend(layout.posteriors.iter().chain(&layout.columns).flat_map(last_key));
+    }
+    for prior in keys.prior.iter().chain(keys.priors.values()).filter_map(Value::as_object) {
+        posteriors.extend(prior.keys().cloned());
+    }
+    posteriors.sort_unstable();
+    posteriors.dedup();
+    EditedKeys { posteriors, defaults: layout.defaults.iter().map(last_key).collect() }
 }
 
 /// `route` is about to become the last of `judge`'s.

@@ -90,11 +90,15 @@ fn check_alone(value: &Value, schema: &Value) -> Result<(), String> {
     if let Some(result) = schema["title"].as_str().and_then(|title| units::check(title, value)) {
         return result;
     }
-    if schema["enum"].as_array().is_some_and(|choices| !choices.contains(value)) {
-        let choices = || strings(&schema["enum"]);
-        let hint = value.as_str().and_then(|typed| closest(typed, choices()));
+    if let Some(choices) = schema["enum"].as_array().filter(|choices| !choices.contains(value)) {
+        if value.as_str().and_then(|text| text.parse().ok()).is_some_and(|it| choices.contains(&it))
+        {
+            return Err(format!("{value} is text; remove the quotes"));
+        }
+        let hint = value.as_str().and_then(|typed| closest(typed, strings(&schema["enum"])));
         let hint = hint.map(|meant| format!("; did you mean `{meant}`?")).unwrap_or_default();
-        return Err(format!("{} is not one of {}{hint}", shown(value), quoted(choices())));
+        let choices: Vec<_> = choices.iter().map(shown).collect();
+        return Err(format!("{} is not one of {}{hint}", shown(value), choices.join(", ")));
     }
     let types: Vec<_> = strings(&schema["type"]).collect();
     if !types.is_empty() && !types.iter().any(|name| has_type(value, name)) {

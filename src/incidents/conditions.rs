@@ -43,6 +43,8 @@ pub enum Condition {
     EditsSuspended,
     EditsRefused,
     EditedRequestsFailing,
+    UnlistedDecision,
+    DecisionNotFound,
     ReloadFailed,
     UnknownVariant,
     UpstreamErrors,
@@ -116,8 +118,8 @@ impl Condition {
             ),
             Self::ServiceFailing => critical(
                 "The service is failing",
-                "Read its own log, and the upstream_error lines in sordino's. If nearly all edited \
-                 requests fail and no others do, the safeguard suspends the edits.",
+                "Read its own log, and the upstream_error lines in sordino's. If edited requests \
+                 fail more often than unedited ones, the safeguard suspends the edits.",
                 &[],
             ),
             Self::Overloaded => critical(
@@ -209,6 +211,18 @@ impl Condition {
                  too. If those do not, set mode to observe, which brings the guard's cost back, \
                  and test the prior and the actions with `sordino replay --against`.",
                 const { &[alert("SordinoEditedRequestsFailing", 1, 2)] },
+            ),
+            Self::UnlistedDecision => warning(
+                "The service decides an action that the config lacks",
+                "A release has probably added it. sordino does not fill it in, so the guard may \
+                 warn again although its warnings count as avoided. Add it to decision.actions.",
+                &[],
+            ),
+            Self::DecisionNotFound => warning(
+                "No answer has the field that fields.decision names",
+                "The safeguard counts each such answer as a failure, so it cannot see what an edit \
+                 does, and no edit is verified. Compare fields.decision with one real answer.",
+                &[],
             ),
             Self::ReloadFailed => warning(
                 "The new config was refused",

@@ -6,10 +6,10 @@ use std::time::{Duration, Instant, SystemTime};
 use serde::Serialize;
 
 use super::conditions::Condition;
-use super::problem::{Problem, clock, code, grouped};
+use super::problem::{Problem, clock, code, grouped, of_route};
 use super::samples::{LONG_WINDOW, WINDOW};
-use crate::policy::safeguard::Cause;
-use crate::telemetry::{Snapshot, SuspendedEdits, VariantCounts, timestamp};
+use crate::safeguard::{Cause, Evidence};
+use crate::telemetry::{RouteDecisions, Snapshot, SuspendedEdits, VariantCounts, timestamp};
 
 /// The latest attempt to reload.
 #[derive(Debug, Clone, Serialize)]
@@ -91,6 +91,8 @@ impl Sidecar<'_> {
             .flatten()
             .chain(self.suspended.iter().map(suspended))
             .chain(refused)
+            .chain(counts.decisions.iter().filter_map(|route| self.unlisted_action(route)))
+            .chain(counts.decisions.iter().filter_map(decision_not_found))
             .collect()
     }
 
@@ -121,6 +123,25 @@ impl Sidecar<'_> {
             .then(|| Problem::new(Condition::NotScraped, String::new()).since(latest))
     }
 
+    fn unlisted_action(
+        &self,
+        RouteDecisions { route, unlisted, .. }: &RouteDecisions,
+    ) -> Option<Problem> {
+        let (first, latest) = unlisted.first_and_latest?;
+        if self.now > latest + LONG_WINDOW {
+            return None;
+        }
+        let names: Vec<_> = unlisted.names.iter().map(|name| code(name)).collect();
+        let detail = format!(
+            "The answers{} have decided {}, the last time at {}.",
+            of_route(route.as_deref()),
+            names.join(", "),
+            clock(&timestamp(latest)),
+        );
+        let problem = Problem::new(Condition::UnlistedDecision, detail).since(first);
+        Some(Problem { route: route.as_deref().map(Into::into), ..problem })
+    }
+
     /// Refusals that are too few to suspend a variant, or that `safeguard.suspend` lets go on.
     fn refused_edits(&self, variant: &Arc<VariantCounts>) -> Option<Problem> {
         let (_, status) =
@@ -139,25 +160,52 @@ impl Sidecar<'_> {
     }
 }
 
+fn decision_not_found(
+    RouteDecisions { route, never_found_in, .. }: &RouteDecisions,
+) -> Option<Problem> {
+    /// Fewer may all be errors inside a 200.
+    const ENOUGH_ANSWERS: u64 = 20;
+    if *never_found_in < ENOUGH_ANSWERS {
+        return None;
+    }
+    let (answers, of_route) = (grouped(*never_found_in), of_route(route.as_deref()));
+    let detail = format!("None of the {answers} successful answers{of_route} had it.");
+    let problem = Problem::new(Condition::DecisionNotFound, detail);
+    Some(Problem { route: route.as_deref().map(Into::into), ..problem })
+}
+
 fn suspended(edits: &SuspendedEdits) -> Problem {
-    let it = edits.evidence;
-    let edited = format!("{} of {} edited requests", it.edited_failed, it.edited);
-    let evidence = match it.cause {
-        Cause::Refused => {
-            format!(
-                "The service refused {edited} with {}, and accepted each as it came.",
-                it.status
-            )
-        }
-        Cause::Failed => format!(
-            "In a trial, {edited} failed with {}, while {} of {} unedited ones succeeded.",
-            it.status, it.unedited_accepted, it.unedited
-        ),
-    };
-    let detail = format!("{evidence} The next edit is tried from {}.", clock(&edits.next_try));
+    let mut detail = describe(&edits.evidence);
+    if let Some(next_try) = &edits.next_try {
+        detail += &format!(" The next edit is tried from {}.", clock(next_try));
+    }
     let problem = Problem {
         began: Some(edits.since.clone()),
+        advice: edits.advice.into(),
         ..Problem::new(Condition::EditsSuspended, detail)
     };
     problem.of_variant(edits.route.as_deref(), &edits.variant)
+}
+
+fn describe(evidence: &Evidence) -> String {
+    let Evidence { cause, status, edited, edited_failed, unedited, unedited_accepted, .. } =
+        evidence;
+    if let Some(shift) = &evidence.decision {
+        return format!(
+            "The edit changes decisions. The service decided {} for {:.0}% of {edited} edited \
+             requests, and for {:.0}% of {unedited} unedited ones.",
+            shift.value.as_deref().map_or("nothing or a rare value".into(), code),
+            shift.edited_share * 100.0,
+            shift.unedited_share * 100.0,
+        );
+    }
+    let ending = match cause {
+        Cause::Refused => format!("were refused with {status}"),
+        _ if *status < 400 => "got an answer with no decision".into(),
+        _ => format!("failed with {status}"),
+    };
+    format!(
+        "In a comparison, {edited_failed} of {edited} edited requests {ending}, while \
+         {unedited_accepted} of {unedited} unedited ones succeeded."
+    )
 }

@@ -7,6 +7,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
+use super::spelling::fold;
+
 /// The most required actions that a rule may have.
 pub const MAX_ACTIONS: usize = 256;
 /// What the candidates are called that the config does not list.
@@ -48,12 +50,15 @@ impl fmt::Display for Name {
 pub struct Actions {
     names: Vec<Name>,
     indices: hashbrown::HashMap<String, usize>,
+    /// By the name without case and separators.
+    by_folded_name: hashbrown::HashMap<String, Vec<usize>>,
 }
 
 impl Actions {
     /// Adds the action unless it is there already, and gives its index.
     pub fn insert(&mut self, name: &Name) -> usize {
         *self.indices.entry(name.to_string()).or_insert_with(|| {
+            self.by_folded_name.entry(fold(&name.to_string())).or_default().push(self.names.len());
             self.names.push(name.clone());
             self.names.len() - 1
         })
@@ -61,6 +66,11 @@ impl Actions {
 
     pub fn index_of(&self, name: &str) -> Option<usize> {
         self.indices.get(name).copied()
+    }
+
+    /// The actions whose names differ from this one at most by case, `_` and `-`.
+    pub fn spelled_like(&self, name: &str) -> &[usize] {
+        self.by_folded_name.get(&fold(name)).map_or(&[], Vec::as_slice)
     }
 
     /// An action that only a request names is `_other`, since a caller's text is in no header or label.

@@ -18,6 +18,10 @@ pub struct Facts {
     pub has_posteriors_field: bool,
     /// Whether the service's schema allows the parents that `fill` would have to create.
     pub can_fill: bool,
+    /// A key on the way to the posteriors, or to an item's state, is also there in another spelling.
+    pub has_other_spelling: bool,
+    /// What looks like absent state may be proto3's zeros.
+    pub may_hold_zeros: bool,
     /// The route's fields with defaults that the request lacks, and has a place for.
     pub unset: FieldSet,
 }
@@ -39,6 +43,11 @@ impl Unlisted {
         let next = actions.names().len() + self.0.len();
         actions.index_of(name).unwrap_or_else(|| *self.0.entry_ref(name).or_insert(next))
     }
+
+    /// Each name with its index.
+    pub fn iter(&self) -> impl Iterator<Item = (&str, usize)> {
+        self.0.iter().map(|(name, &index)| (name.as_str(), index))
+    }
 }
 
 /// The posteriors that the service will read.
@@ -58,6 +67,8 @@ pub struct Entries {
     pub(super) named: ActionSet,
     /// Those whose whole entry is `null`.
     pub(super) null: ActionSet,
+    /// Those that a key of a JSON map stands for, in a spelling that nobody lists.
+    pub(super) misspelled: ActionSet,
     /// The first action that the route does not know.
     pub(super) unknown: Option<String>,
     /// Whether such an action is named by a string, and whether one is named by an integer.
@@ -87,6 +98,10 @@ impl Entries {
     /// Notes an entry whose action follows from its position.
     pub fn add_index(&mut self, action: usize) {
         self.named.insert(action);
+    }
+
+    pub fn note_misspelled(&mut self, action: usize) {
+        self.misspelled.insert(action);
     }
 
     pub fn has(&self, action: usize) -> bool {

@@ -16,6 +16,8 @@ pub struct Rule {
     pub detects_reset: bool,
     /// The rule has `mode: observe`.
     pub only_observes: bool,
+    /// The rule has `mode: verify`, or it has no mode and the file's is that.
+    pub verifies: bool,
 }
 
 impl Rule {

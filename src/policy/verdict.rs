@@ -76,3 +76,18 @@ pub enum Plan<'j> {
     /// Add the prior of each of these actions, given by their indices.
     Fill(Cow<'j, [usize]>),
 }
+
+impl Plan<'_> {
+    /// The plan for one more row of a tensor, where this one is for the `rows` before it. A tensor's
+    /// rows are equally long, so they are filled only if each gains equally many actions.
+    pub fn with_row(self, next: Self, rows: usize) -> Self {
+        match (self, next) {
+            (Self::Strip, Self::Strip) => Self::Strip,
+            (Self::Fill(mut all), Self::Fill(more)) if all.len() == more.len() * rows => {
+                all.to_mut().extend_from_slice(&more);
+                Self::Fill(all)
+            }
+            _ => Self::Keep,
+        }
+    }
+}

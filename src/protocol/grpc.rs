@@ -87,15 +87,14 @@ impl ResponseStatus {
 /// The mapping of `google.rpc.Code`.
 fn equivalent(failure: &GrpcFailureClass) -> u16 {
     let GrpcFailureClass::Status(status) = failure else { return 500 };
-    // gRPC has one code for "too many" and "too large". Its libraries word the latter in these ways.
-    let says = |words| status.message().is_some_and(|message| message.contains(words));
+    let is_too_large = status.message().is_some_and(says_too_large);
     match status.code().unwrap_or(GrpcCode::Unknown) {
         GrpcCode::InvalidArgument | GrpcCode::FailedPrecondition | GrpcCode::OutOfRange => 400,
         GrpcCode::Unauthenticated => 401,
         GrpcCode::PermissionDenied => 403,
         GrpcCode::NotFound => 404,
         GrpcCode::AlreadyExists | GrpcCode::Aborted => 409,
-        GrpcCode::ResourceExhausted if says("larger than") || says("exceeds maximum size") => 413,
+        GrpcCode::ResourceExhausted if is_too_large => 413,
         GrpcCode::ResourceExhausted => 429,
         GrpcCode::Cancelled => 499,
         GrpcCode::Unimplemented => 501,
@@ -103,6 +102,11 @@ fn equivalent(failure: &GrpcFailureClass) -> u16 {
         GrpcCode::DeadlineExceeded => 504,
         _ => 500,
     }
+}
+
+/// gRPC has one code for "too many" and "too large". Its libraries word the latter in these ways.
+pub(super) fn says_too_large(message: &str) -> bool {
+    message.contains("larger than") || message.contains("exceeds maximum size")
 }
 
 /// Reads a `grpc-timeout`: at most eight digits, and then a unit.

@@ -10,7 +10,6 @@ use compact_str::{CompactString, ToCompactString};
 use parking_lot::Mutex;
 use tokio::time::Sleep;
 
-use super::refusals::Refusals;
 use super::{LastChunk, Shared};
 use crate::net::Backlog;
 use crate::upstream::{Client, Tunnel};
@@ -39,7 +38,6 @@ pub struct Caller {
     tunnel: Mutex<Option<Box<Tunnel>>>,
     /// Held while one of its large bodies is judged or waits for that.
     pub(super) large_body: tokio::sync::Mutex<()>,
-    pub(super) refusals: Refusals,
     /// The timer of an earlier request. Moving one on costs far less than making one.
     pub(super) spare_timer: Mutex<Option<Pin<Box<Sleep>>>>,
 }
@@ -65,7 +63,6 @@ impl Caller {
             resetting: AtomicBool::new(false),
             tunnel: Mutex::default(),
             large_body: tokio::sync::Mutex::default(),
-            refusals: Refusals::default(),
             spare_timer: Mutex::default(),
         })
     }

@@ -6,6 +6,7 @@ use http::{HeaderMap, Version, request};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
+use super::judged::Judged;
 use super::{Caller, Shared};
 use crate::config::Config;
 use crate::net::{Account, Charge, Permit};
@@ -26,6 +27,8 @@ pub(super) struct Exchange {
     /// For a large head of an HTTP/2 stream, of which one connection can have thousands.
     _head: Option<Box<Charge>>,
     pub(super) observation: Mutex<Observation>,
+    /// Set once a decision request has been judged.
+    pub(super) judged: OnceLock<Judged>,
     /// Unset while the caller's body is still being read.
     pub(super) upload: OnceLock<Upload>,
 }
@@ -56,6 +59,7 @@ impl Exchange {
             rpc: OnceLock::new(),
             permit: requests.acquire(1, limit),
             observation: Observation::begin(telemetry, &config, head).into(),
+            judged: OnceLock::new(),
             upload: OnceLock::new(),
             config,
         })
@@ -87,6 +91,11 @@ impl Exchange {
 /// This also runs when the caller has gone away.
 impl Drop for Exchange {
     fn drop(&mut self) {
+        if self.observation.get_mut().summary().outcome.is_none()
+            && let Some(judged) = self.judged.get()
+        {
+            judged.finish(self, None);
+        }
         let Self { caller, config, observation, .. } = self;
         observation.get_mut().end(&caller.shared.telemetry, config, caller.address);
         caller.end_request();

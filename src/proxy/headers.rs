@@ -2,7 +2,6 @@
 
 use http::header::{CONNECTION, EXPECT, HOST, TE, UPGRADE};
 use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, Version};
-use http_body_util::Either;
 use smallvec::SmallVec;
 
 use super::layer::Inner;
@@ -32,10 +31,7 @@ pub(super) async fn headers(
     if response.status() == StatusCode::SWITCHING_PROTOCOLS
         && let Some(exchange) = upgrading
     {
-        let tunnel = match response.body_mut() {
-            Either::Left(body) => body.take_tunnel(),
-            Either::Right(_) => None,
-        };
+        let tunnel = response.body_mut().take_tunnel();
         let unusable = || ErrorKind::Protocol.because("a 101 in HTTP/2");
         exchange.caller.switch_to(tunnel.ok_or_else(|| Error::of_upstream(unusable(), &exchange))?);
     }

@@ -6,17 +6,21 @@ use std::sync::Arc;
 use bytes::Bytes;
 use http::HeaderMap;
 use http::header::TRAILER;
+use smallvec::{SmallVec, smallvec};
 
 use super::buffer::reserve;
+use super::judged::Judged;
 use super::layer::Inner;
 use super::request::{Buffered, Original, Treated, Whole};
 use super::{Error, Exchange, Request};
 use crate::config::Mode;
+use crate::config::file::Resend;
 use crate::net::SMALL_BYTES;
 use crate::policy::Uninspected;
 use crate::protocol::Framing;
-use crate::route::{Head, Inspection, Occasion};
-use crate::telemetry::{Items, Observation};
+use crate::route::{Changes, Head, Inspection, Occasion};
+use crate::safeguard::Assignment;
+use crate::telemetry::Observation;
 use crate::upstream::{self, RequestBody, Response};
 
 /// Judging this much takes as long as serving several small requests.
@@ -86,7 +90,7 @@ fn treat(
     let head = Head { headers: &head.headers, found: &found, query: head.uri.query() };
     let judged =
         unless_it_panics(|| judge(&head, framing, &original, body, exchange, &observation));
-    let (inspection, items) = match judged {
+    let (inspection, assignment) = match judged {
         Ok(judged) => judged,
         Err(reason) => {
             observation.uninspected(telemetry, reason);
@@ -94,20 +98,47 @@ fn treat(
             return Ok(None);
         }
     };
-    let original = if items.has_an_edit() {
-        let permit = body.permit.take_if(|_| exchange.config.proxy.safeguard.resend);
-        Some(Original { body: original, more_headers: more_headers.len(), permit })
-    } else {
+    let may_be_resent = may_be_resent(&inspection, exchange);
+    let mut kept = None;
+    if !assignment.edits().any(|edits| edits) {
         body.pieces.push(original);
-        None
-    };
+    } else if may_be_resent && let Some((_, verdict)) = inspection.verdicts().next() {
+        kept = Some(Original {
+            body: original,
+            more_headers: more_headers.len(),
+            permit: body.permit.take(),
+            changes: Changes::of(verdict),
+        });
+    }
+    if assignment.is_a_control() {
+        telemetry.control_sent();
+    }
+    let _ = exchange.judged.set(Judged::new(
+        found.route,
+        inspection.items.len(),
+        assignment,
+        may_be_resent,
+    ));
     let rejection = inspection.rejection().map(|(item, verdict)| Error::rejected(item, verdict));
     let judgement = inspection.annotate(|name, value| more_headers.push((name, value)));
-    observation.judged(telemetry, inspection, items, judgement);
-    rejection.map_or(Ok(original), Err)
+    observation.judged(telemetry, inspection, judgement);
+    match rejection {
+        Some(error) => Err(error),
+        None => Ok(kept),
+    }
 }
 
-/// Puts the edit into `body`, if there is one that the safeguard agrees to.
+/// A service may have done a batch's first items before it refuses a later one.
+fn may_be_resent(inspection: &Inspection<'_>, exchange: &Exchange) -> bool {
+    match exchange.config.proxy.safeguard.resend {
+        Resend::Auto => !inspection.is_batch(),
+        Resend::Always => true,
+        Resend::Never => false,
+    }
+}
+
+/// Puts the edit into `body`, if there is one that the safeguard agrees to. The assignment is empty
+/// if no rule asks for an edit.
 fn judge<'e>(
     head: &Head<'_>,
     framing: Framing,
@@ -115,33 +146,71 @@ fn judge<'e>(
     body: &mut RequestBody,
     exchange: &'e Exchange,
     observation: &Observation,
-) -> Result<(Inspection<'e>, Items), Uninspected> {
-    let (config, is_traced) = (&exchange.config, observation.is_sampled());
-    let (enforces, safeguard) = (config.proxy.mode == Mode::Enforce, config.proxy.safeguard);
+) -> Result<(Inspection<'e>, Assignment), Uninspected> {
+    let config = &exchange.config;
+    let enforces = config.proxy.mode != Mode::Observe;
     let inspect = |withheld: &[bool]| {
-        let occasion = Occasion::Serving { enforces, is_traced, withheld };
+        let occasion =
+            Occasion::Serving { enforces, is_traced: observation.is_sampled(), withheld };
         config.judge.routes[head.found.route].inspect_admitted(framing, occasion, head, original)
     };
     let mut inspection = inspect(&[])?;
-    let mut items = observation.items(exchange.telemetry(), &inspection);
     if !enforces || inspection.edit.is_none() || inspection.rejection().is_some() {
-        return Ok((inspection, items));
+        return Ok((inspection, Assignment::default()));
     }
     // The original has to be kept until the service answers.
-    if safeguard.resend && original.len() > SMALL_BYTES && !reserve(body, original.len(), exchange)
-    {
+    let needs_room = original.len() > SMALL_BYTES && may_be_resent(&inspection, exchange);
+    if needs_room && !reserve(body, original.len(), exchange) {
         return Err(Uninspected::BufferFull);
     }
-    items.assign_roles(safeguard.suspend, observation.started());
-    match items.withheld() {
-        _ if !items.has_an_edit() => inspection.withhold_edits(),
-        withheld if !withheld.is_empty() => inspection = inspect(&withheld)?,
-        _ => {}
+    let (mut assignment, variant_of_item) = edited_variants(&inspection, exchange);
+    if config.proxy.safeguard.suspend {
+        assignment.choose_roles(
+            inspection.is_edited_as_a_whole(),
+            observation.started(),
+            fastrand::bool,
+        );
+    }
+    if !assignment.edits().any(|edits| edits) {
+        inspection.withhold_edits();
+    } else if !assignment.edits().all(|edits| edits) {
+        let edits: Vec<bool> = assignment.edits().collect();
+        let is_withheld = |variant: &Option<usize>| variant.is_some_and(|variant| !edits[variant]);
+        inspection = inspect(&variant_of_item.iter().map(is_withheld).collect::<Vec<_>>())?;
     }
     if let Some(edit) = inspection.edit.take() {
         body.pieces = edit.into_pieces();
     }
-    Ok((inspection, items))
+    Ok((inspection, assignment))
+}
+
+/// Gives the distinct variants that have an edit, and for each edited item its variant's position
+/// among those.
+fn edited_variants(
+    inspection: &Inspection<'_>,
+    exchange: &Exchange,
+) -> (Assignment, SmallVec<[Option<usize>; 1]>) {
+    let mut assignment = Assignment::default();
+    let mut variant_of_item = smallvec![None; inspection.items.len()];
+    for (item, verdict) in inspection.items.iter().enumerate() {
+        let Some(verdict) = verdict.as_ref().filter(|verdict| verdict.is_edited()) else {
+            continue;
+        };
+        // A batch's items mostly have one variant, which then need not be looked up again.
+        let previous = item.checked_sub(1).filter(|&previous| {
+            inspection.items[previous].as_ref().is_some_and(|it| it.variant == verdict.variant)
+        });
+        variant_of_item[item] =
+            previous.and_then(|previous| variant_of_item[previous]).or_else(|| {
+                let name = verdict.variant.as_deref().unwrap_or_default();
+                let variant =
+                    exchange.shared().safeguard.variant(inspection.route.name.as_ref(), name);
+                let sample =
+                    verdict.rule.verifies.then_some(exchange.config.proxy.safeguard.sample);
+                Some(assignment.add(variant, item, sample))
+            });
+    }
+    (assignment, variant_of_item)
 }
 
 /// The body is replaced only once the whole edit is made, so a panic leaves the request intact.

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use super::Exchange;
 use crate::net::Permit;
 use crate::protocol::Framing;
-use crate::route::Match;
+use crate::route::{Changes, Match};
 use crate::upstream;
 
 /// It is small, because every layer moves it.
@@ -43,7 +43,7 @@ pub(super) struct Whole {
     pub(super) body: Bytes,
 }
 
-/// Its message has been judged. If that edited it, this is the way back.
+/// Its message has been judged. It has the original if it was edited and may be resent.
 pub(super) struct Treated(pub(super) Option<Original>);
 
 /// What the edit of a request has replaced.
@@ -53,6 +53,7 @@ pub(super) struct Original {
     pub(super) more_headers: usize,
     /// Its share of `limits.max_buffered_bytes`, if it is large.
     pub(super) permit: Option<Permit>,
+    pub(super) changes: Changes,
 }
 
 /// Its message is what the service is to get.

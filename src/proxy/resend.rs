@@ -1,82 +1,151 @@
 //! Sends a request once more, as it came, when the service has refused its edit.
+//!
+//! RFC 9110 forbids a proxy to repeat a POST, because the service may have done some of the work. So
+//! with `safeguard.resend: auto`, it is done only where the edit is evidently what was refused.
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use http::StatusCode;
-use http_body_util::{BodyExt, Limited};
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout, timeout_at};
 
 use super::layer::Inner;
 use super::request::{Original, Ready, Treated};
 use super::{Error, Exchange, Request};
-use crate::protocol::Protocol;
+use crate::config::file::Resend;
 use crate::protocol::grpc::ResponseStatus;
-use crate::telemetry::{Remedy, is_refusal};
+use crate::protocol::{MAX_ERROR_BYTES, Protocol, ServiceError};
+use crate::route::Changes;
 use crate::upstream::{self, RequestBody, Response};
 
-/// A refusal is read to its end within these bounds, so that its connection can take the original.
-const REFUSAL_BYTES: usize = 64 << 10;
-const REFUSAL_TIME: Duration = Duration::from_millis(50);
+/// How long the text of a refusal is waited for, where that decides whether to resend.
+const WAIT_FOR_TEXT: Duration = Duration::from_secs(1);
+/// Any other refusal is read only so that its connection can take the original.
+const WAIT_FOR_END: Duration = Duration::from_millis(50);
 
 pub(super) async fn resend(
     Request { message, exchange, stage: Treated(original) }: Request<Treated>,
     mut inner: impl Inner<Ready>,
 ) -> Result<Response, Error> {
-    let edited = original.map(|original| {
-        let again = exchange.config.proxy.safeguard.resend.then(|| restored(&message, original));
-        (again, exchange.clone())
-    });
-    let response = inner.call(Request { message, exchange, stage: Ready }).await?;
-    let Some((again, exchange)) = edited else { return Ok(response) };
-    let status = status_of(&response, &exchange);
-    if !is_refusal(status) {
-        exchange.caller.refusals.answered(status);
+    let Some(original) = original else {
+        return inner.call(Request { message, exchange, stage: Ready }).await;
+    };
+    let (again, changes) = restore(&message, original);
+    let mut response =
+        inner.call(Request { message, exchange: exchange.clone(), stage: Ready }).await?;
+    let is_grpc = exchange.protocol() == Protocol::Grpc;
+    if response.status().is_success() && !is_grpc {
         return Ok(response);
     }
-    let (remedy, again) = match again {
-        None => (Remedy::Off, None),
-        Some(_) if !exchange.caller.refusals.allow_a_resend() => (Remedy::Futile, None),
-        again => (Remedy::Resent, again),
+    // These are boxed because every request holds this future, and most need neither.
+    let error = if is_grpc {
+        Box::pin(read_grpc_error(&mut response, &exchange)).await
+    } else {
+        Box::pin(read_http_error(&mut response, &exchange)).await
     };
-    exchange.observation.lock().edit_refused(status, remedy);
-    match again {
-        // Boxed, because every request holds this future and few get here.
-        Some(message) => Box::pin(send_again(message, response, exchange, inner)).await,
-        None => Ok(response),
+    match error {
+        Some(error) if is_about_the_edit(&error, &changes, &exchange) => {
+            exchange.observation.lock().resending(error.status);
+            drop(response);
+            Box::pin(send_again(again, exchange, inner)).await
+        }
+        _ => Ok(response),
     }
 }
 
 async fn send_again(
     message: Box<upstream::Request>,
-    refusal: Response,
     exchange: Arc<Exchange>,
     mut inner: impl Inner<Ready>,
 ) -> Result<Response, Error> {
-    let _ = timeout(REFUSAL_TIME, Limited::new(refusal.into_body(), REFUSAL_BYTES).collect()).await;
-    let response =
-        inner.call(Request { message, exchange: exchange.clone(), stage: Ready }).await?;
-    match status_of(&response, &exchange) {
-        status if is_refusal(status) => exchange.caller.refusals.original_refused(),
-        status => exchange.caller.refusals.answered(status),
+    inner.call(Request { message, exchange, stage: Ready }).await
+}
+
+fn is_about_the_edit(error: &ServiceError, changes: &Changes, exchange: &Exchange) -> bool {
+    let setting = exchange.config.proxy.safeguard.resend;
+    let Some(judged) = exchange.judged.get().filter(|_| setting.covers(error.status)) else {
+        return false;
+    };
+    if setting == Resend::Always || judged.assignment().is_a_probe() {
+        return true;
     }
-    Ok(response)
+    if judged.assignment().refusals_are_doubted() {
+        return false;
+    }
+    error.status == StatusCode::PAYLOAD_TOO_LARGE
+        || changes.names(judged.route(exchange)).iter().any(|name| error.mentions(name))
 }
 
-/// A gRPC call has its status here only if it ended with its head.
-fn status_of(response: &Response, exchange: &Exchange) -> StatusCode {
-    ResponseStatus::of_head(response, exchange.protocol() == Protocol::Grpc).so_far()
+/// Gives nothing for a status that is never resent. The response can still be passed on whole.
+async fn read_http_error(response: &mut Response, exchange: &Exchange) -> Option<ServiceError> {
+    let setting = exchange.config.proxy.safeguard.resend;
+    let status = response.status();
+    let wait = if ServiceError::may_hide_a_refusal(status) {
+        WAIT_FOR_TEXT
+    } else if !setting.covers(status) {
+        return None;
+    } else if setting == Resend::Always || status == StatusCode::PAYLOAD_TOO_LARGE {
+        WAIT_FOR_END
+    } else {
+        WAIT_FOR_TEXT
+    };
+    let mut body = Vec::new();
+    let read = async {
+        while body.len() < MAX_ERROR_BYTES
+            && let Some(frame) = response.body_mut().read_ahead().await
+        {
+            body.extend_from_slice(frame.data_ref().map_or(&[], |data| data));
+        }
+    };
+    // Without its end, a refusal is judged by the part that has come.
+    let _ = timeout(wait, read).await;
+    body.truncate(MAX_ERROR_BYTES);
+    Some(ServiceError::of_http(status, response.headers(), &body.into()))
 }
 
-/// `edited` as it would be had sordino not judged it.
-fn restored(edited: &upstream::Request, original: Original) -> Box<upstream::Request> {
-    let Original { body, more_headers, permit } = original;
+/// Some servers send an error's status in trailers, behind headers that look like a success. So the
+/// headers of a unary call are held until its message or its trailers have come.
+async fn read_grpc_error(response: &mut Response, exchange: &Exchange) -> Option<ServiceError> {
+    let mut status = ResponseStatus::of_head(response, true);
+    if !status.so_far().is_success() {
+        return Some(ServiceError::of_grpc(status.so_far(), response.headers()));
+    }
+    let method = exchange.judged.get()?.route(exchange).method.as_ref()?;
+    if method.is_server_streaming() {
+        return None;
+    }
+    let body = response.body_mut();
+    let first = match body.read_ahead().now_or_never() {
+        Some(frame) => frame?.trailers_ref().cloned(),
+        None => {
+            let limit = Instant::now() + exchange.config.proxy.stream_timeout;
+            let limit = exchange.deadline().map_or(limit, |deadline| deadline.min(limit));
+            timeout_at(limit, body.read_ahead()).await.ok()??.trailers_ref().cloned()
+        }
+    };
+    // Trailers that have come together with a message count too, but are not waited for.
+    let trailers = match &first {
+        Some(trailers) => trailers,
+        None => body.read_ahead().now_or_never()??.trailers_ref()?,
+    };
+    status.read_trailers(trailers);
+    if status.so_far().is_success() {
+        return None;
+    }
+    Some(ServiceError::of_grpc(status.so_far(), trailers))
+}
+
+/// Gives `edited` as it would be had sordino not judged it, and what the edit has changed.
+fn restore(edited: &upstream::Request, original: Original) -> (Box<upstream::Request>, Changes) {
+    let Original { body, more_headers, permit, changes } = original;
     let trailers = edited.body.trailers.clone();
-    Box::new(upstream::Request {
+    let request = upstream::Request {
         head: edited.head.clone(),
         more_headers: edited.more_headers[..more_headers].into(),
         body: RequestBody { trailers, permit, ..RequestBody::whole(body) },
         settings: edited.settings.clone(),
         ..*edited
-    })
+    };
+    (Box::new(request), changes)
 }

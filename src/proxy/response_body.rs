@@ -9,9 +9,10 @@ use bytes::Bytes;
 use http::header::{CONTENT_LENGTH, TRAILER};
 use http::{StatusCode, Version};
 use http_body::{Body, Frame, SizeHint};
-use http_body_util::{Either, Full};
+use http_body_util::Full;
 use tokio::sync::oneshot;
 
+use super::judged::AnswerCopy;
 use super::{Error, Exchange, Response, headers};
 use crate::net::{Need, Stall};
 use crate::protocol::Protocol;
@@ -45,6 +46,10 @@ struct Relay {
     hides_length: bool,
     /// Closes when hyper has written the previous frame. It is set only while memory is short.
     written: Option<oneshot::Receiver<()>>,
+    /// Present while the answer is read for `fields.decision`.
+    copy: Option<Box<AnswerCopy>>,
+    /// All of the service's data has passed.
+    has_ended: bool,
 }
 
 impl ResponseBody {
@@ -53,7 +58,8 @@ impl ResponseBody {
         exchange: Arc<Exchange>,
     ) -> Response {
         // HTTP/2 can have both a length and trailers, and HTTP/1.1 cannot.
-        if matches!(response.body(), Either::Right(body) if !body.is_end_stream())
+        if response.body().is_http2()
+            && !response.body().is_end_stream()
             && exchange.version == Version::HTTP_11
             && response.headers().contains_key(TRAILER)
         {
@@ -63,8 +69,10 @@ impl ResponseBody {
             && response.headers().contains_key(CONTENT_LENGTH);
         let stall = Stall::after(exchange.config.proxy.stream_timeout).or_at(exchange.deadline());
         let status = ResponseStatus::of_head(&response, exchange.protocol() == Protocol::Grpc);
+        let copy = AnswerCopy::begin(response.headers(), &exchange).map(Box::new);
         response.map(|body| {
-            let relay = Relay { body, status, stall, hides_length, written: None };
+            let relay =
+                Relay { body, status, stall, hides_length, written: None, copy, has_ended: false };
             Self { source: Source::Service(relay), exchange }
         })
     }
@@ -97,6 +105,13 @@ impl Drop for ResponseBody {
     fn drop(&mut self) {
         let exchange = &self.exchange;
         exchange.observation.lock().settled(exchange.telemetry(), &exchange.config, self.outcome());
+        if let Some(judged) = exchange.judged.get() {
+            let answer = match &mut self.source {
+                Source::Service(relay) => relay.take_whole_copy(),
+                Source::Refusal { .. } | Source::Broken(_) => None,
+            };
+            judged.finish(exchange, answer);
+        }
     }
 }
 
@@ -111,13 +126,14 @@ impl Relay {
             let _ = ready!(Pin::new(written).poll(cx));
             self.written = None;
         }
-        let frame = match &mut self.body {
-            Either::Left(body) => Pin::new(body).poll_frame(cx),
-            Either::Right(body) => Pin::new(body).poll_frame(cx),
-        };
+        let frame = Pin::new(&mut self.body).poll_frame(cx);
         let silent = || Error::timeout("the response was silent until its time was up");
         let frame = ready!(self.stall.watch(cx, frame)).ok_or_else(silent)?.transpose();
         let frame = frame.map_err(|error| Error::of_upstream(error, exchange))?;
+        match frame.as_ref().and_then(Frame::data_ref) {
+            Some(data) => self.copy(data, exchange),
+            None => self.has_ended = true,
+        }
         Poll::Ready(Ok(match frame.map(Frame::into_data) {
             Some(Ok(data)) => Some(Frame::data(self.charged(data, exchange))),
             Some(Err(frame)) => {
@@ -126,6 +142,20 @@ impl Relay {
             }
             None => None,
         }))
+    }
+
+    fn copy(&mut self, data: &Bytes, exchange: &Exchange) {
+        if let Some(copy) = &mut self.copy
+            && !(exchange.shared().memory.allows(Need::Inspection) && copy.add(data))
+        {
+            self.copy = None;
+        }
+    }
+
+    /// Gives nothing if the caller has left before the end of a body that had to be read.
+    fn take_whole_copy(&mut self) -> Option<AnswerCopy> {
+        let copy = *self.copy.take()?;
+        (self.has_ended || self.body.is_end_stream() || !copy.needs_body()).then_some(copy)
     }
 
     /// Charges the caller for data until hyper has written it.

@@ -4,6 +4,7 @@ use compact_str::CompactString;
 use smallvec::SmallVec;
 
 use super::{Edit, Judgement, Route};
+use crate::codec::Shape;
 use crate::policy::{Application, Treatment, Verdict};
 
 /// A single request is a batch of one. An item that is no object has no verdict.
@@ -23,9 +24,19 @@ impl<'r> Inspection<'r> {
         Judgement::of(self.items.iter().flatten())
     }
 
-    /// Each with its index, if the route has batches.
+    /// A route with `each` has batches, and tensors with several rows are one too.
+    pub fn is_batch(&self) -> bool {
+        self.route.codec.is_batch() || self.items.len() > 1
+    }
+
+    /// The rows of a tensor are filled together or not at all.
+    pub fn is_edited_as_a_whole(&self) -> bool {
+        matches!(self.route.codec.form.shape, Shape::Tensors(..))
+    }
+
+    /// Each with its index, if the request is a batch.
     pub fn verdicts(&self) -> impl Iterator<Item = (Option<usize>, &Verdict<'r>)> {
-        let is_batch = self.route.codec.is_batch();
+        let is_batch = self.is_batch();
         let items = self.items.iter().enumerate();
         items.filter_map(move |(index, item)| Some((is_batch.then_some(index), item.as_ref()?)))
     }

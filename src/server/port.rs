@@ -45,6 +45,7 @@ pub(super) async fn follow_the_service(
                     continue;
                 }
             };
+            shared.safeguard.service_replaced(std::time::Instant::now());
             liveness.publish(true);
             telemetry.upstream_up();
             first_look = None;

@@ -17,7 +17,7 @@ use parking_lot::Mutex;
 use strum::EnumCount;
 
 pub(super) use event::RefusedLine;
-pub use event::{AnomalyLine, Event, SuspendedEdits};
+pub use event::{AnomalyLine, Event};
 pub(super) use limiter::{Limiter, Tally};
 
 use super::text::with_causes;
@@ -49,9 +49,10 @@ pub struct Log {
     queue: SyncSender<Message>,
     /// Caps each kind over all its variants, so that a flood of one kind cannot hide another.
     kinds: [Limiter; Anomaly::COUNT],
-    /// These two cap the safeguard's lines over all variants.
+    /// These three cap the safeguard's lines over all variants.
     pub(super) refused_edits: Limiter,
     pub(super) suspensions: Limiter,
+    pub(super) verifications: Limiter,
     diagnostics: (Limiter, Permits),
     recent: Mutex<VecDeque<Arc<AnomalyLine>>>,
     finishing: AtomicBool,
@@ -70,6 +71,7 @@ impl Log {
             kinds: std::array::from_fn(|_| kind_limiter()),
             refused_edits: kind_limiter(),
             suspensions: kind_limiter(),
+            verifications: kind_limiter(),
             diagnostics: (
                 Limiter::new(
                     DIAGNOSTICS_PER_SECOND,

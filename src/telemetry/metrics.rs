@@ -3,6 +3,7 @@
 mod commonest;
 mod count;
 mod counters;
+mod decisions;
 mod edits;
 mod exposition;
 mod histogram;
@@ -17,7 +18,7 @@ pub use commonest::{Commonest, Counted};
 pub(super) use count::Count;
 pub use counters::{CallerFault, Closed};
 pub(super) use counters::{Counters, RouteCounters};
-pub(super) use edits::Edits;
+pub use decisions::UnlistedActions;
 pub use exposition::Format;
 pub use histogram::Buckets;
 pub use labels::NONE;

@@ -11,15 +11,17 @@ use compact_str::CompactString;
 use http::request::Parts;
 use http::{HeaderMap, Method, StatusCode, Version};
 
+use super::items::Items;
 use super::log::AnomalyLine;
 use super::metrics::{NONE, RouteCounters};
-use super::summary::{Outcome, RefusedEdit, Remedy, Summary, is_refusal};
+use super::summary::{Outcome, RefusedEdit, Summary};
 use super::trace::{Client, Context, Record, Subject};
-use super::{CallerFault, Fault, Items, Origin, Telemetry, clipped, timestamp};
+use super::{CallerFault, Fault, Origin, Telemetry, clipped, timestamp};
+use crate::codec::Decision;
+use crate::config::file::Resend;
 use crate::config::{Config, Mode};
-use crate::policy::safeguard::Report;
 use crate::policy::{Anomaly, Uninspected, Verdict};
-use crate::route::{Inspection, Judgement};
+use crate::route::{Inspection, Judgement, Route};
 
 pub struct Observation {
     started: Instant,
@@ -50,7 +52,7 @@ impl Observation {
             route: None,
             items: Items::default(),
             summary: Summary {
-                pod_enforces: config.proxy.mode == Mode::Enforce,
+                pod_enforces: config.proxy.mode != Mode::Observe,
                 ..Summary::default()
             },
             subject: None,
@@ -85,10 +87,8 @@ impl Observation {
         self.started
     }
 
-    /// Finds each item's variant, and counts nothing yet.
-    pub fn items(&self, telemetry: &Telemetry, inspection: &Inspection<'_>) -> Items {
-        let route = self.route.as_ref().and_then(|counters| counters.name.as_ref());
-        Items::of(inspection, route, &telemetry.variants)
+    pub fn summary(&self) -> &Summary {
+        &self.summary
     }
 
     /// Counts each item, and logs its anomalies as far as the limits allow.
@@ -96,10 +96,10 @@ impl Observation {
         &mut self,
         telemetry: &Telemetry,
         inspection: Inspection<'_>,
-        items: Items,
         judgement: Option<Judgement>,
     ) {
         let route = self.route.as_ref().and_then(|counters| counters.name.as_ref());
+        let items = Items::of(&inspection, route, &telemetry.variants);
         let is_edited = items.has_an_edit();
         for ((item, verdict), variant) in inspection.verdicts().zip(items.variants()) {
             telemetry.variants.count(variant, verdict);
@@ -119,7 +119,7 @@ impl Observation {
         }
         self.summary.judgement = judgement;
         self.summary.is_edited = is_edited;
-        self.summary.is_withheld = items.roles().any(|(_, role)| !role.edits());
+        self.summary.is_withheld = items.has_a_withheld_edit();
         self.items = items;
         if telemetry.tracer.is_some() {
             self.subject = Subject::of(inspection);
@@ -128,7 +128,7 @@ impl Observation {
 
     /// The request is about to go to the service with these headers.
     pub fn forwarding(&mut self, telemetry: &Telemetry, config: &Config, headers: &mut HeaderMap) {
-        self.context.propagate(headers, &config.tracing, self.summary.refusal.is_some());
+        self.context.propagate(headers, &config.tracing, self.summary.resent.is_some());
         if self.summary.forwarded.is_none() {
             telemetry.counters.posts.forwarded.add((self.method == Method::POST).into());
             // Only a span needs the moment, and reading the clock is not free.
@@ -137,42 +137,54 @@ impl Observation {
         }
     }
 
-    pub fn edit_refused(&mut self, status: StatusCode, remedy: Remedy) {
-        self.summary.refusal = Some(RefusedEdit { status, at: Instant::now(), remedy });
+    /// The service has refused the edit with this status, and the original is about to follow.
+    pub fn resending(&mut self, status: StatusCode) {
+        self.summary.resent = Some(RefusedEdit { status, at: Instant::now() });
+    }
+
+    /// Counts what a successful answer has at `fields.decision`.
+    pub fn decided(&self, telemetry: &Telemetry, route: &Route, decisions: &[Decision]) {
+        for decision in decisions {
+            self.counters(telemetry).decisions.count(route, decision);
+        }
     }
 
     /// The head of the response is ready, and this is how it stands.
-    pub fn answered(&mut self, telemetry: &Telemetry, Outcome { status, origin }: Outcome) {
+    pub fn answered(&mut self, telemetry: &Telemetry, Outcome { origin, .. }: Outcome) {
         if self.is_a_forwarded_post() {
             let posts = &telemetry.counters.posts;
             if origin == Origin::Service { &posts.answered } else { &posts.failed }.increment();
         }
-        self.summary.is_refused_at_once = is_refusal(status);
         let latency = *self.summary.answered.insert(Instant::now()) - self.started;
         self.items.variants().for_each(|variant| variant.latency.observe(latency));
-        self.items.count_edits(self.summary.resent().is_some());
+        self.items.count_edits(self.summary.resent.is_some());
     }
 
     /// The response has ended, or nobody wants the rest of it.
     pub fn settled(&mut self, telemetry: &Telemetry, config: &Config, outcome: Outcome) {
         self.counters(telemetry).responses.count(outcome, self.summary.treatment_label());
         self.summary.outcome = Some(outcome);
-        self.tell_the_safeguard(telemetry, config);
+        self.summary.is_refused = self.summary.is_edited
+            && config.proxy.safeguard.resend == Resend::Never
+            && outcome.origin == Origin::Service
+            && Resend::Always.covers(outcome.status);
+        if self.summary.is_refused {
+            for variant in self.items.edited_variants() {
+                telemetry.edit_refused(variant, outcome.status, false, || self.context.keep());
+            }
+        }
+        self.count_resend(telemetry);
     }
 
-    fn tell_the_safeguard(&mut self, telemetry: &Telemetry, config: &Config) {
-        let Self { items, summary, context, .. } = self;
-        let is_shared = items.roles().nth(1).is_some();
-        for (variant, role) in items.roles() {
-            if let Some(refusal) = summary.refusal.filter(|_| role.edits()) {
-                let is_accepted = summary.outcome.is_some_and(Outcome::is_accepted);
-                telemetry.edit_refused(variant, refusal, is_accepted, || context.keep());
-            }
-            let settings = config.proxy.safeguard;
-            let report = Report { role, fate: summary.fate(settings.resend), is_shared };
-            let now = summary.answered.unwrap_or_else(Instant::now);
-            if settings.suspend && variant.edits.safeguard.report(report, now) {
-                telemetry.log_suspension(variant, config);
+    /// A refusal whose original did no better is its caller's fault, and gets no line.
+    fn count_resend(&mut self, telemetry: &Telemetry) {
+        let Some(refusal) = self.summary.resent else { return };
+        for variant in self.items.edited_variants() {
+            if self.summary.outcome.is_some_and(Outcome::is_accepted) {
+                variant.edits.resent_accepted.increment();
+                telemetry.edit_refused(variant, refusal.status, true, || self.context.keep());
+            } else {
+                variant.edits.resent_refused.increment();
             }
         }
     }
@@ -192,8 +204,8 @@ impl Observation {
         if self.summary.answered.is_none() {
             telemetry.caller_failed(CallerFault::Left);
             telemetry.counters.posts.abandoned.add(self.is_a_forwarded_post().into());
-            self.items.count_edits(self.summary.resent().is_some());
-            self.tell_the_safeguard(telemetry, config);
+            self.items.count_edits(self.summary.resent.is_some());
+            self.count_resend(telemetry);
         }
         let Some(tracer) = &telemetry.tracer else { return };
         let Some(identity) = self.context.take_recorded() else { return };

@@ -79,7 +79,6 @@ impl Telemetry {
         }
         drop(outages);
         self.log_outages();
-        self.service_replaced();
     }
 
     /// Call it after the log's first line. A service that is there by then needs no line.

@@ -1,14 +1,19 @@
-//! Tells what the safeguard does, and tells the safeguard when a route or the service is new.
+//! Tells what the safeguard does, in the log, the metrics and the status page.
 
-use std::time::{Duration, Instant, SystemTime};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Instant, SystemTime};
 
-use super::log::{RefusedLine, SuspendedEdits};
-use super::metrics::Edits;
-use super::summary::{RefusedEdit, Remedy};
+use compact_str::CompactString;
+use http::StatusCode;
+use serde::Serialize;
+
+use super::log::RefusedLine;
+use super::metrics::{NONE, OTHER};
 use super::{Event, Telemetry, VariantCounts, timestamp};
 use crate::config::{Config, Mode};
-use crate::policy::Rules;
-use crate::policy::safeguard::Suspension;
+use crate::policy::Rule;
+use crate::safeguard::{Cause, Evidence, Standing, Status, Verified};
 
 pub const SUSPENSION_ADVICE: &str = "The guard's cost is back, since these requests now reach the \
     service as they came. The service has probably changed: an action is retired, its schema is \
@@ -16,116 +21,224 @@ pub const SUSPENSION_ADVICE: &str = "The guard's cost is back, since these reque
     --against` shows the service's own answer to the edit. Then mend the actions, the prior or \
     signature_headers. Edits resume by themselves.";
 
-impl SuspendedEdits {
-    fn of(variant: &VariantCounts, suspension: &Suspension) -> Self {
-        let (instant, time) = (Instant::now(), SystemTime::now());
-        Self {
-            route: variant.route.clone(),
-            variant: variant.label.clone(),
-            evidence: suspension.evidence,
-            since: timestamp(time - instant.duration_since(suspension.since)),
-            next_try: timestamp(time + suspension.next_probe.duration_since(instant)),
-            advice: SUSPENSION_ADVICE,
+const CHANGE_ADVICE: &str = "The service treats edited requests differently, so these requests now \
+    reach it as they came, and the guard's cost is back. Take a sample with `sordino record`, and \
+    `sordino replay --against` shows both answers. Then mend the prior or the actions, or roll the \
+    service back. The edit is verified again when its route or the service is replaced.";
+
+/// The fields of an `edits_suspended` line, and an item of that list in `/status.json`.
+#[derive(Debug, Serialize)]
+pub struct SuspendedEdits {
+    pub route: Option<Arc<str>>,
+    pub variant: String,
+    #[serde(flatten)]
+    pub evidence: Evidence,
+    pub since: String,
+    /// Absent for the cause `changed`.
+    pub next_try: Option<String>,
+    pub advice: &'static str,
+}
+
+/// The same for `edits_verified`.
+#[derive(Debug, Serialize)]
+pub struct VerifiedEdits {
+    pub route: Option<Arc<str>>,
+    pub variant: String,
+    #[serde(flatten)]
+    pub result: Verified,
+    pub since: String,
+}
+
+#[derive(Debug, Serialize)]
+pub struct VerifyingEdits {
+    pub route: Option<Arc<str>>,
+    pub variant: String,
+    /// How many have been compared so far.
+    pub requests: u32,
+    pub sample: u32,
+}
+
+#[derive(Debug, Clone, Copy, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ResumeReason {
+    /// The service has accepted three edits in a row.
+    Accepted,
+    /// The config no longer edits the variant, or no longer suspends edits.
+    Config,
+    /// Its route or the service is new, so an edit that `verify` had suspended gets another chance.
+    Replaced,
+}
+
+/// What the safeguard is doing now, for the variants that the config edits.
+#[derive(Debug, Default)]
+pub struct SafeguardView {
+    pub suspended: Vec<SuspendedEdits>,
+    pub verifying: Vec<VerifyingEdits>,
+    pub verified: Vec<VerifiedEdits>,
+}
+
+/// What the log has last said of each variant, by its route and its name in the safeguard's table.
+#[derive(Debug, Default)]
+pub(super) struct Logged {
+    suspended: BTreeMap<Key, (Instant, Cause)>,
+    verified: BTreeMap<Key, Instant>,
+}
+
+type Key = (Option<Arc<str>>, Option<CompactString>);
+
+impl SafeguardView {
+    fn add(&mut self, Status { route, variant, standing }: Status) {
+        let variant = shown_name(variant.as_deref());
+        match standing {
+            Standing::Verifying { requests, sample } => {
+                self.verifying.push(VerifyingEdits { route, variant, requests, sample });
+            }
+            Standing::Verified(result) => {
+                let since = wall_time(result.at);
+                self.verified.push(VerifiedEdits { route, variant, result, since });
+            }
+            Standing::Suspended { evidence, since, next_probe } => {
+                let is_changed = evidence.cause == Cause::Changed;
+                self.suspended.push(SuspendedEdits {
+                    route,
+                    variant,
+                    evidence,
+                    since: wall_time(since),
+                    next_try: next_probe.map(wall_time),
+                    advice: if is_changed { CHANGE_ADVICE } else { SUSPENSION_ADVICE },
+                });
+            }
         }
     }
 }
 
-impl VariantCounts {
-    /// Whether `config` has any of its requests edited.
-    pub fn is_edited_under(&self, config: &Config) -> bool {
-        let edits = |rules: &Rules| match self.stands_for_one() {
-            true => rules.find(self.name()).edits(),
-            false => rules.iter().any(|rule| rule.edits()),
-        };
-        config.proxy.mode == Mode::Enforce
-            && config.judge.route(self.route.as_deref()).is_some_and(|route| edits(&route.rules))
+fn shown_name(variant: Option<&str>) -> String {
+    match variant {
+        None => OTHER.to_owned(),
+        Some("") => NONE.to_owned(),
+        Some(name) => name.to_owned(),
     }
+}
 
-    /// A suspension is kept while the config makes no edits, but it then holds nothing back.
-    fn suspension(&self, config: &Config) -> Option<Suspension> {
-        let is_in_force = |_: &_| config.proxy.safeguard.suspend && self.is_edited_under(config);
-        self.edits.safeguard.suspension().filter(is_in_force)
-    }
+fn wall_time(instant: Instant) -> String {
+    let now = Instant::now();
+    timestamp(SystemTime::now() + instant.duration_since(now) - now.duration_since(instant))
+}
 
-    pub fn suspended_edits(&self, config: &Config) -> Option<SuspendedEdits> {
-        Some(SuspendedEdits::of(self, &self.suspension(config)?))
+/// Whether the config edits any request of this variant. No name stands for all of a route's.
+pub(super) fn is_edited(config: &Config, route: Option<&str>, variant: Option<&str>) -> bool {
+    let Some(route) = config.judge.route(route).filter(|_| config.proxy.mode != Mode::Observe)
+    else {
+        return false;
+    };
+    match variant {
+        Some("") => route.rules.find(None).edits(),
+        Some(name) => route.rules.find(Some(name)).edits(),
+        None => route.rules.iter().any(Rule::edits),
     }
+}
+
+/// A suspension is kept while the config makes no edits, but it then holds nothing back.
+fn is_in_force(status: &Status, config: &Config) -> bool {
+    config.proxy.safeguard.suspend
+        && is_edited(config, status.route.as_deref(), status.variant.as_deref())
 }
 
 impl Telemetry {
-    /// Counts a refused edit. One whose original did no better is its caller's fault, and gets no line.
+    pub fn safeguard_view(&self, config: &Config) -> SafeguardView {
+        let mut view = SafeguardView::default();
+        for status in self.safeguard.statuses() {
+            if is_in_force(&status, config) {
+                view.add(status);
+            }
+        }
+        view
+    }
+
+    /// Writes a line for each change that the log has not told yet. A line that the limit holds
+    /// back is written by a later call.
+    pub fn log_safeguard(&self, config: &Config) {
+        // The lock also keeps the lines in order.
+        let mut logged = self.safeguard_logged.lock();
+        let statuses = self.safeguard.statuses().into_iter();
+        let statuses: BTreeMap<Key, _> =
+            statuses.map(|it| ((it.route.clone(), it.variant.clone()), it)).collect();
+
+        logged.suspended.retain(|key, &mut (began, cause)| {
+            let reason = match statuses.get(key) {
+                Some(status @ Status { standing: Standing::Suspended { since, .. }, .. })
+                    if *since == began =>
+                {
+                    if is_in_force(status, config) {
+                        return true;
+                    }
+                    ResumeReason::Config
+                }
+                _ if cause == Cause::Changed => ResumeReason::Replaced,
+                _ => ResumeReason::Accepted,
+            };
+            if !self.log.suspensions.allows() {
+                return true;
+            }
+            let variant = shown_name(key.1.as_deref());
+            self.emit(Event::EditsResumed {
+                route: key.0.clone(),
+                variant,
+                reason,
+                suspended_for: began.elapsed(),
+            });
+            false
+        });
+        logged.verified.retain(|key, _| statuses.contains_key(key));
+
+        let mut news = SafeguardView::default();
+        for (key, status) in statuses.into_iter().filter(|(_, status)| is_in_force(status, config))
+        {
+            match &status.standing {
+                Standing::Suspended { evidence, since, .. }
+                    if !logged.suspended.contains_key(&key) && self.log.suspensions.allows() =>
+                {
+                    logged.suspended.insert(key, (*since, evidence.cause));
+                }
+                Standing::Verified(result)
+                    if logged.verified.get(&key) != Some(&result.at)
+                        && self.log.verifications.allows() =>
+                {
+                    logged.verified.insert(key, result.at);
+                }
+                _ => continue,
+            }
+            news.add(status);
+        }
+        for line in news.suspended {
+            self.emit(Event::EditsSuspended(line.into()));
+        }
+        for line in news.verified {
+            self.emit(Event::EditsVerified(line.into()));
+        }
+    }
+
+    /// Logs a refusal of an edit: one whose original was then accepted, or any if none is resent.
     pub(super) fn edit_refused(
         &self,
         variant: &VariantCounts,
-        RefusedEdit { status, at, remedy }: RefusedEdit,
-        is_accepted: bool,
+        status: StatusCode,
+        was_resent: bool,
         trace_id: impl FnOnce() -> Option<String>,
     ) {
-        let Edits { resent_accepted, resent_refused, lines, .. } = &variant.edits;
-        if remedy == Remedy::Resent {
-            if is_accepted { resent_accepted } else { resent_refused }.increment();
-        }
-        if !is_accepted && remedy != Remedy::Off {
-            return;
-        }
-        let mut lines = lines.lock();
-        lines.latest_refusal = Some((at, status.as_u16()));
+        let mut lines = variant.edits.lines.lock();
+        lines.latest_refusal = Some((Instant::now(), status.as_u16()));
         if lines.limiter.allows() && self.log.refused_edits.allows() {
             self.emit(Event::EditRefused(Box::new(RefusedLine {
                 route: variant.route.clone(),
                 variant: variant.label.clone(),
                 status: status.as_u16(),
-                resent: remedy == Remedy::Resent,
+                resent: was_resent,
                 suppressed: std::mem::take(&mut lines.suppressed),
                 trace_id: trace_id(),
             })));
         } else {
             lines.suppressed += 1;
-        }
-    }
-
-    /// Writes the line that is due, if the log and the safeguard disagree. A line that the limit
-    /// holds back is written by a later call.
-    pub(super) fn log_suspension(&self, variant: &VariantCounts, config: &Config) {
-        // The lock keeps the lines in order.
-        let mut lines = variant.edits.lines.lock();
-        let suspension = variant.suspension(config);
-        if suspension.is_some() == lines.suspended_since.is_some() || !self.log.suspensions.allows()
-        {
-            return;
-        }
-        let earlier =
-            std::mem::replace(&mut lines.suspended_since, suspension.as_ref().map(|it| it.since));
-        self.emit(match suspension {
-            Some(suspension) => {
-                Event::EditsSuspended(SuspendedEdits::of(variant, &suspension).into())
-            }
-            None => Event::EditsResumed {
-                route: variant.route.clone(),
-                variant: variant.label.clone(),
-                suspended_for: earlier.map_or(Duration::ZERO, |since| since.elapsed()),
-                by_config: variant.edits.safeguard.suspension().is_some(),
-            },
-        });
-    }
-
-    /// Has an edit tried at once for each suspended variant of a route that `new` changes, and
-    /// begins their forecasts anew.
-    pub(super) fn routes_replaced(&self, old: &Config, new: &Config) {
-        let variants = self.variants.all();
-        for of_route in variants.chunk_by(|a, b| a.route == b.route) {
-            if !new.edits_as(old, of_route[0].route.as_deref()) {
-                for variant in of_route {
-                    variant.edits.safeguard.route_replaced(Instant::now());
-                    variant.restart_forecast();
-                }
-            }
-        }
-    }
-
-    pub(super) fn service_replaced(&self) {
-        for variant in self.variants.all() {
-            variant.edits.safeguard.service_replaced(Instant::now());
         }
     }
 }

@@ -7,6 +7,7 @@ use std::time::SystemTime;
 use strum::EnumCount;
 
 use super::log::AnomalyLine;
+use super::metrics::UnlistedActions;
 use super::outages::Outage;
 use super::summary::TreatmentLabel;
 use super::{Fault, Origin, Telemetry, VariantCounts};
@@ -25,6 +26,10 @@ pub struct Snapshot {
     /// For each route, by its name.
     pub uninspected: Vec<(Option<Arc<str>>, UninspectedCounts)>,
     pub unmatched_posts: u64,
+    /// For each route.
+    pub decisions: Vec<RouteDecisions>,
+    /// Requests that the safeguard has left unedited for a comparison.
+    pub controls: u64,
     pub service: ServiceCounts,
     /// From the service and from sordino.
     pub responses: u64,
@@ -41,6 +46,15 @@ pub struct Snapshot {
     pub export: Option<ExportCounts>,
     /// Newest first.
     pub recent_anomalies: Vec<Arc<AnomalyLine>>,
+}
+
+/// What is amiss with one route's `fields.decision`.
+#[derive(Debug)]
+pub struct RouteDecisions {
+    pub route: Option<Arc<str>>,
+    pub unlisted: UnlistedActions,
+    /// The number of answers that were read, if not one of them had the field.
+    pub never_found_in: u64,
 }
 
 #[derive(Debug, Clone, Copy, Default)]
@@ -107,6 +121,15 @@ impl Telemetry {
                 .map(|it| (it.name.clone(), it.uninspected.each_ref().map(|count| count.get())))
                 .collect(),
             unmatched_posts: counters.unmatched_posts.get(),
+            decisions: routes
+                .iter()
+                .map(|it| RouteDecisions {
+                    route: it.name.clone(),
+                    unlisted: it.decisions.unlisted_actions(),
+                    never_found_in: it.decisions.never_found_in(),
+                })
+                .collect(),
+            controls: counters.controls.get(),
             service: self.service_counts(),
             outage: self.outage(),
             last_upstream_error: self.faults.latest(&Fault::UPSTREAM),

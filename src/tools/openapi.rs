@@ -83,12 +83,26 @@ impl Description {
 impl Operation<'_> {
     /// The actions that it may answer with, for a request that takes any name for one.
     pub(super) fn answered_actions(&self) -> Vec<Name> {
-        let Some(answer) = &self.answer else { return Vec::new() };
-        let fields = answer.items().unwrap_or_else(|| answer.clone()).fields();
-        let is_action =
-            |path: &str| ["action", "arm"].iter().any(|word| path.to_lowercase().ends_with(word));
-        let mut choices =
-            fields.iter().filter(|(path, _)| is_action(path)).map(|(_, it)| it.choices());
+        let mut choices = self.action_fields().into_iter().map(|(_, field)| field.choices());
         choices.find(|names| !names.is_empty()).unwrap_or_default()
+    }
+
+    /// The dotted path of its answer's decision. One that lists its values is preferred.
+    pub(super) fn decision_field(&self) -> Option<String> {
+        let fields = self.action_fields().into_iter();
+        fields.min_by_key(|(_, field)| field.choices().is_empty()).map(|(path, _)| path)
+    }
+
+    /// The fields of its answer that are named like an action, with their dotted paths.
+    fn action_fields(&self) -> Vec<(String, Schema<'_>)> {
+        let Some(answer) = &self.answer else { return Vec::new() };
+        let mut fields = answer.items().unwrap_or_else(|| answer.clone()).fields();
+        fields.retain(|(path, field)| {
+            let is_named = ["action", "arm", "decision"]
+                .iter()
+                .any(|word| path.to_lowercase().ends_with(word));
+            is_named && field.properties().is_empty()
+        });
+        fields
     }
 }

@@ -60,13 +60,14 @@ impl Against {
             }
         };
         let url = self.url.clone();
+        let compare_field = self.compare_field.take();
         let (pairs, waiting) = mpsc::channel(self.concurrency);
         let thread = std::thread::spawn(move || {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
             runtime
                 .block_on(async { turn::compare(Calls::new(self, settings), meter, waiting).await })
         });
-        Ok(Comparer { url, path, pairs, thread })
+        Ok(Comparer { url, path, compare_field, pairs, thread })
     }
 }
 
@@ -75,6 +76,7 @@ pub struct Comparer {
     pub(super) url: String,
     /// The URL's own path, which beats every other.
     pub(super) path: Option<String>,
+    pub(super) compare_field: Option<String>,
     pairs: mpsc::Sender<Pair>,
     thread: JoinHandle<io::Result<Findings>>,
 }

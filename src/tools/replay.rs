@@ -175,6 +175,10 @@ impl Usual<'_> {
             original: (headers, request.body.clone()),
             treated: (!is_rejected).then_some((annotated, treated)),
             answer: inspection.route.method.as_ref().map(|method| method.output()),
+            compare_field: comparer
+                .compare_field
+                .clone()
+                .or_else(|| inspection.route.decision.as_ref()?.body_path()),
         })
     }
 }

@@ -1,6 +1,7 @@
 """A decision service that refuses the action that RETIRED names. Usage: retiring.py KIND PORT
 
-KIND is `fastapi` or `grpcio`. For each request it prints the variant and the number of posteriors.
+KIND is `fastapi`, or how grpcio refuses: `abort` or `set_code`. For each request it prints the
+variant and the number of posteriors.
 """
 
 import os
@@ -41,20 +42,23 @@ def over_fastapi(port):
     uvicorn.run(app, port=port, log_level="error")
 
 
-def over_grpcio(port):
+def over_grpcio(port, kind):
     import grpc
 
     adload = grpc.protos("adload.proto")
 
-    def decide_batch(batch, context):
-        entries = [entry for request in batch.requests for entry in request.posteriors]
-        tell(batch.requests[0].policy_variant, entries)
-        if any(adload.Action.Name(entry.action).lower() not in ACTIONS for entry in entries):
-            context.abort(grpc.StatusCode.INVALID_ARGUMENT, "unknown action")
-        return b""
+    def decide(request, context):
+        tell(request.policy_variant, request.posteriors)
+        names = [adload.Action.Name(entry.action) for entry in request.posteriors]
+        for name in (name for name in names if name.lower() not in ACTIONS):
+            if kind == "abort":
+                context.abort(grpc.StatusCode.INVALID_ARGUMENT, f"unknown action {name}")
+            context.set_code(grpc.StatusCode.INVALID_ARGUMENT)
+            context.set_details(f"unknown action {name}")
+        return adload.Decision(request_id="r").SerializeToString()
 
-    method = grpc.unary_unary_rpc_method_handler(decide_batch, adload.DecideBatchRequest.FromString)
-    handler = grpc.method_handlers_generic_handler("ads.v1.AdLoad", {"DecideBatch": method})
+    method = grpc.unary_unary_rpc_method_handler(decide, adload.DecideRequest.FromString)
+    handler = grpc.method_handlers_generic_handler("ads.v1.AdLoad", {"Decide": method})
     server = grpc.server(ThreadPoolExecutor(4), [handler])
     server.add_insecure_port(f"127.0.0.1:{port}")
     server.start()
@@ -62,4 +66,7 @@ def over_grpcio(port):
 
 
 if __name__ == "__main__":
-    {"fastapi": over_fastapi, "grpcio": over_grpcio}[sys.argv[1]](int(sys.argv[2]))
+    if sys.argv[1] == "fastapi":
+        over_fastapi(int(sys.argv[2]))
+    else:
+        over_grpcio(int(sys.argv[2]), sys.argv[1])

@@ -58,6 +58,7 @@ def test_the_example_services_description_leaves_nothing_to_assume(service, traf
     origin = f"http://127.0.0.1:{service().port}"
     text = output([SORDINO, "suggest", f"--openapi={origin}/openapi.json", traffic])
     config = yaml.safe_load(text)
+    assert config["decision"]["fields"]["decision"] == "action"
     assert "ASSUMED" not in text and config["upstream"]["url"] == origin
     assert config["decision"]["paths"] == ["/v1/decide"]
     assert config["decision"]["actions"] == ACTIONS

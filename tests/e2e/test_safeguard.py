@@ -14,12 +14,24 @@ import grpc
 import httpx
 import pytest
 
-from harness import EXAMPLE, GO_PEERS, eventually, free_port, log_lines, refuses, running, sidecar
+from harness import (
+    EXAMPLE,
+    GO_PEERS,
+    HTTP,
+    eventually,
+    free_port,
+    log_lines,
+    refuses,
+    running,
+    sidecar,
+    uvicorn,
+)
 from peers import HERE
 from test_rpc import CLIENTS, Refused, adload
 
 CALLERS = 4
 GO = GO_PEERS / "retiring"
+RETIRING = [sys.executable, HERE / "retiring.py"]
 ACTIONS = ["no_ad", "pod_1", "pod_2", "pod_3"]
 
 
@@ -42,10 +54,6 @@ def single(variant):
     return adload.DecideRequest(policy_variant=variant)
 
 
-def batch(variant):
-    return adload.DecideBatchRequest(requests=[single(variant)] * 3)
-
-
 def over_connect(port, stack):
     call = CLIENTS["connect"](port, stack)
     return lambda variant: call("Decide", single(variant))
@@ -65,16 +73,14 @@ def over_twirp(port, stack):
 
 # Each is a server, its client, and the status that its refusal counts as.
 PEERS = {
-    "fastapi": ([sys.executable, HERE / "retiring.py", "fastapi"], over_http, 422),
+    "fastapi": ([*RETIRING, "fastapi"], over_http, 422),
     "fastify": (["node", HERE / "retiring.mjs"], over_http, 400),
-    "grpcio": (
-        [sys.executable, HERE / "retiring.py", "grpcio"],
-        over_grpc("DecideBatch", batch),
-        400,
-    ),
+    "grpcio-abort": ([*RETIRING, "abort"], over_grpc("Decide", single), 400),
+    "grpcio-set-code": ([*RETIRING, "set_code"], over_grpc("Decide", single), 400),
     "grpc-go": ([GO, "grpc"], over_grpc("Decide", single), 400),
     "twirp": ([GO, "twirp"], over_twirp, 400),
     "connect-go": ([GO, "connect"], over_connect, 400),
+    "connect-go-grpc": ([GO, "connect"], over_grpc("Decide", single), 400),
 }
 
 
@@ -93,7 +99,6 @@ def config(upstream):
     routes = {
         "json": route(ACTIONS, paths=["/v1/decide"]),
         "rpc": rpc("Decide"),
-        "batch": rpc("DecideBatch", each="requests"),
     }
     return json.dumps({"upstream": {"url": f"http://127.0.0.1:{upstream}"}, "routes": routes})
 
@@ -175,3 +180,80 @@ def test_a_release_that_retires_an_action_fails_no_caller(peer, stack, tmp_path)
     assert "holdout 0" not in arrived and "fixed_v1 0" not in arrived[-50:]
     [line] = log_lines(log, "edits_suspended")
     assert (line["variant"], line["status"]) == ("fixed_v1", status)
+
+
+def before_go(kind, env, text, stack, tmp_path):
+    """A sidecar before the Go service. `text` gives the config for the service's port."""
+    port, path = free_port(), tmp_path / "config.yaml"
+    stack.enter_context(running([GO, kind, str(port)], port, env=env))
+    path.write_text(text(port))
+    return port, stack.enter_context(sidecar(path, port))
+
+
+@pytest.mark.parametrize(
+    ("env", "most"), [({"RETIRED": "pod_3", "SILENT": "1"}, 25), ({"MAX_BYTES": "40"}, 0)]
+)
+def test_a_refusal_that_names_nothing_fails_few_callers_and_one_of_size_none(
+    env, most, stack, tmp_path
+):
+    _, sordino = before_go("connect", env, config, stack, tmp_path)
+    call, failed = over_connect(sordino.port, stack), 0
+    for _ in range(200):
+        try:
+            call("fixed_v1")
+        except Refused:
+            failed += 1
+    print(f"{env}: {failed} failed")
+    assert min(most, 1) <= failed <= most
+    assert sordino.metric("edits_suspended", variant="fixed_v1") == 1
+
+
+def test_a_go_service_that_reads_keys_without_case_gets_the_callers_value(stack, tmp_path):
+    def with_a_default(port):
+        document = json.loads(config(port))
+        document["routes"]["json"]["defaults"] = {"context.device": "unknown"}
+        return json.dumps(document)
+
+    port, sordino = before_go("json", {}, with_a_default, stack, tmp_path)
+
+    def read(port, **members):
+        body = {"policy_variant": "fixed_v1"} | members
+        return HTTP.post(f"http://127.0.0.1:{port}/v1/decide", json=body).json()
+
+    own = {"context": {"Device": "ios"}, "Posteriors": {"no_ad": {"alpha": 7}}}
+    assert read(sordino.port, **own) == read(port, **own)
+    assert read(port, **own)["context"]["device"] == "ios"
+    filled = read(sordino.port)
+    assert (filled["context"]["device"], len(filled["posteriors"])) == ("unknown", 4)
+
+
+def test_verify_passes_the_example_service_and_stops_a_release_that_decides_by_the_fill(
+    stack, tmp_path
+):
+    port, path, log = free_port(), tmp_path / "config.yaml", tmp_path / "service.log"
+    path.write_text((EXAMPLE / "sordino.yaml").read_text() + "mode: verify\n")
+    stdout = stack.enter_context(log.open("ab"))
+    client = stack.enter_context(httpx.Client(trust_env=False, timeout=30))
+    sordino_log = stack.enter_context((tmp_path / "sordino.log").open("wb"))
+
+    def decide(count):
+        url, body = f"http://127.0.0.1:{sordino.port}/v1/decide", {"policy_variant": "fixed_v1"}
+        bodies = (body | {"request_id": f"r{it}", "segment_id": "de"} for it in range(count))
+        return [client.post(url, json=it).json()["action"] for it in bodies]
+
+    with running(uvicorn(port), port, stdout):
+        sordino = stack.enter_context(sidecar(path, port, stdout=sordino_log))
+        assert decide(400) == ["pod_1"] * 400
+        [line] = eventually("a line", lambda: log_lines(tmp_path / "sordino.log", "edits_verified"))
+        assert line["compared_decisions"]
+        assert len(log_lines(log, "posteriors missing")) == line["unedited"]
+        decide(200)
+        assert len(log_lines(log, "posteriors missing")) == line["unedited"]
+
+    eventually("the port closes", lambda: refuses(sordino.port))
+    with running(uvicorn(port, module="deciding"), port, stdout, {"PYTHONPATH": str(HERE)}):
+        eventually("the port opens", lambda: not refuses(sordino.port))
+        changed = sum(action != "pod_1" for action in decide(300))
+    print(f"{changed} decisions changed")
+    [line] = log_lines(tmp_path / "sordino.log", "edits_suspended")
+    assert line["cause"] == "changed" and 0 < changed <= 30

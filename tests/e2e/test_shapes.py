@@ -172,3 +172,12 @@ def test_a_suggested_config_quiets_a_model_in_mlserver(stack, warnings, tmp_path
     send = over_http("/v2/models/bandit/infer", lambda body: body["outputs"])
     config = suggested("tensors", port, send, tmp_path)
     assert_quiets(config, "tensors", port, send, tmp_path, warnings)
+
+    variants = ["fixed_v1", "fixed_v2", "fixed_v1"]
+    tensor = {"name": "policy_variant", "shape": [3, 1], "datatype": "BYTES", "data": variants}
+    rows = {"id": "r", "inputs": [tensor]}
+    with serving(config, port, tmp_path) as sordino:
+        before = warnings()
+        through = send(sordino.port, [rows])
+        assert warnings() == before
+    assert through == send(port, [rows]) and warnings() == before + 3

@@ -130,7 +130,7 @@ need_node() {
 
 # The latest release, as its source and a static binary in $TOOLS/released.
 need_released() {
-  local commit=c92c95c root=$TOOLS/released host
+  local commit=393a96a root=$TOOLS/released host
   [[ $(cat "$root/commit" 2>/dev/null) == "$commit" ]] && return 0
   host=$(rustc --print host-tuple)
   rm -rf "$root"

@@ -20,8 +20,8 @@ fn the_demo_quiets_the_service_changes_no_decision_and_loses_no_anomaly() {
     assert!(sent > 0 && row("anomalies counted") == [sent] && row("anomalies logged") == [sent]);
     let (sent, calls) =
         (row("requests that callers sent")[0], row("calls that the service got")[0]);
-    assert!(row("requests that failed") == [0] && (sent + 16..sent + 50).contains(&calls));
-    ran.says("suspended the\nedits of fixed_v1");
+    assert!(row("requests that failed") == [0] && (sent + 2..sent + 50).contains(&calls));
+    ran.says("suspended the edits of fixed_v1");
 }
 
 #[test]

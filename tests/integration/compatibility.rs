@@ -1,4 +1,4 @@
-//! What release 0.1.0 (c92c95c) offered is still there.
+//! What release 0.2.0 (393a96a) offered is still there.
 //!
 //! `tests/released` has its configs, Helm values, traffic and recordings, and in `surface.json` what its binary
 //! made of them. Additions are allowed, and nothing there may go or change. To record a release,
@@ -12,9 +12,13 @@ use crate::support::*;
 
 const CONFIGS: [&str; 9] =
     ["cases", "every-key", "example", "full", "minimal", "protojson", "routes", "rpc", "values"];
+const SHAPES: [&str; 5] = ["candidates", "columns", "defaults", "inline", "tensors"];
 const TRAFFIC: &str = "tests/released/traffic.jsonl";
 /// As the release's `record` wrote it: JSON, a batch, gzip, Twirp and gRPC, with its stand-ins.
 const RECORDING: &str = "tests/released/recording.jsonl";
+
+/// The changelog has an upgrade step for each.
+const CHANGED_DEFAULTS: [&str; 1] = ["/running/status/config/safeguard/resend"];
 
 fn config_path(name: &str) -> String {
     format!("tests/released/{name}.yaml")
@@ -46,6 +50,7 @@ fn flags() -> Value {
         "replay",
         "inject",
         "drain",
+        "status",
         "schema",
         "completions",
     ];
@@ -63,13 +68,21 @@ fn outputs(name: &str) -> Value {
     cli(&["check", "--config", &config], "").exits(0);
     let explain = |body| cli(&["explain", "--json", "--config", &config], body).exits(0).json();
     let explained = (name == "cases").then(|| bodies().into_iter().map(explain).collect::<Value>());
-    let replay = |file| {
-        serde_json::from_str::<Value>(
-            &cli(&["replay", "--json", "--config", &config, file], "").stdout,
-        )
-        .ok()
+    let replay = |traffic: String| {
+        let report = cli(&["replay", "--json", "--config", &config, "-"], traffic).stdout;
+        serde_json::from_str::<Value>(&report).ok()
     };
-    json!({"explain": explained, "replay": replay(TRAFFIC), "recording": replay(RECORDING)})
+    // The changelog has this change: under a rule that fills, `pod3` beside a missing `pod_3` is malformed.
+    let traffic: Vec<_> = bodies().into_iter().filter(|body| !body.contains("pod3")).collect();
+    let recording = std::fs::read_to_string(RECORDING).unwrap();
+    json!({"explain": explained, "replay": replay(traffic.join("\n")), "recording": replay(recording)})
+}
+
+fn shape_outputs(name: &str) -> Value {
+    let bodies = std::fs::read_to_string("tests/released/shapes.jsonl").unwrap();
+    let explain =
+        |body| cli(&["explain", "--json", "--config", &config_path(name)], body).exits(0).json();
+    bodies.lines().map(explain).collect()
 }
 
 /// The values that each stored config sets, as a running proxy shows them.
@@ -77,7 +90,7 @@ fn settings(name: &str) -> Value {
     let text = std::fs::read_to_string(config_path(name)).unwrap();
     let mut stored = serde_saphyr::from_str::<Value>(&text).unwrap();
     stored["upstream"].as_object_mut().unwrap().remove("url");
-    let sections = ["upstream", "forwarded", "limits", "shutdown"];
+    let sections = ["upstream", "safeguard", "forwarded", "limits", "shutdown"];
     let changes: Value = sections.map(|key| (key, stored[key].take())).into_iter().collect();
     let upstream = Upstream::start();
     let shown = Sordino::with(upstream.address, changes.clone()).get("/status.json").json();
@@ -116,14 +129,15 @@ fn running() -> Value {
     (0..2).for_each(|_| assert_eq!(sordino.call(post("x-hang-up: 1\r\n", FIXED)).status(), 502));
 
     let page = sordino.get("/metrics");
-    let samples = page.text().lines().filter(|line| !line.starts_with('#'));
+    // The config's hash differs with its ports.
+    let samples =
+        page.text().lines().filter(|line| !line.starts_with('#') && !line.contains("config_info"));
     let varies =
         ["_seconds_bucket", "_seconds_sum", "connections", "reloads", "build_info", "memory"];
     let series: Value = (samples.filter_map(|line| line.rsplit_once(' ')))
-        .map(|(series, value)| (with_bound_first(series), value))
         .map(|(series, value)| match varies.iter().any(|name| series.contains(name)) {
-            true => (series.replace(env!("CARGO_PKG_VERSION"), "VERSION"), "number"),
-            false => (series, value),
+            true => (series.split("{version=").next().unwrap().to_owned(), "number"),
+            false => (series.to_owned(), value),
         })
         .collect();
     let routes = ["/", "/status.json", "/metrics", "/healthz", "/readyz"];
@@ -138,14 +152,6 @@ fn running() -> Value {
         "exchanges": exchanges, "series": series, "routes": routes, "status": status,
         "events": events, "comparison": compared,
     })
-}
-
-/// A bucket as the release spelled it. The order of labels means nothing, and the changelog has `1` for `1.0`.
-fn with_bound_first(series: &str) -> String {
-    let Some((rest, bound)) = series.split_once(",le=\"") else { return series.into() };
-    let bound = bound.trim_end_matches("\"}");
-    let fraction = if bound.parse::<u64>().is_ok() { ".0" } else { "" };
-    rest.replacen('{', &format!("{{le=\"{bound}{fraction}\","), 1) + "}"
 }
 
 /// Lists what `released` has and `now` has not.
@@ -164,7 +170,7 @@ fn differences(path: &str, released: &Value, now: &Value, found: &mut Vec<String
                 differences(&format!("{path}/{index}"), released, now, found);
             }
         }
-        _ if released == now => {}
+        _ if released == now || CHANGED_DEFAULTS.contains(&path) => {}
         // Whether the page has seen the last two errors yet depends on its clock.
         (Value::Null, _) if path.starts_with("/running/status/upstream/") => {}
         _ => found.push(format!("{path} was {released}, and is {now}")),
@@ -176,8 +182,8 @@ fn the_released_flags_outputs_headers_series_and_log_fields_are_all_still_there(
     let outputs: Value = CONFIGS.map(|name| (name, outputs(name))).into_iter().collect();
     let settings: Value =
         ["every-key", "full"].map(|name| (name, settings(name))).into_iter().collect();
-    let now =
-        json!({"flags": flags(), "outputs": outputs, "settings": settings, "running": running()});
+    let shapes: Value = SHAPES.map(|name| (name, shape_outputs(name))).into_iter().collect();
+    let now = json!({"flags": flags(), "outputs": outputs, "shapes": shapes, "settings": settings, "running": running()});
     if let Ok(path) = std::env::var("RECORD_SURFACE") {
         std::fs::write(path, format!("{now:#}\n")).unwrap();
     }

@@ -52,7 +52,7 @@ fn value() -> BoxedStrategy<String> {
         r#"{"y":{"p":[{"k":1}]}}"#,
     ]);
     let nest = |inner: BoxedStrategy<String>| {
-        let key = one_of(&["a", "1", "o", "k", "p", "y", "\\u0061", "z"]);
+        let key = one_of(&["a", "1", "o", "k", "p", "y", "\\u0061", "z", "A", "Y"]);
         prop_oneof![enclosed(['{', '}'], member(key, inner.clone())), enclosed(['[', ']'], inner)]
     };
     scalar.prop_recursive(3, 16, 4, nest).boxed()
@@ -69,7 +69,7 @@ proptest! {
     #[test]
     fn the_scan_and_splice_agree_with_a_tree(
         bom in one_of(&["", "\u{feff}"]),
-        members in vec(member(one_of(&["p", "\\u0070", "q", "x", "z"]), value()), 0..5),
+        members in vec(member(one_of(&["p", "\\u0070", "q", "x", "z", "p", "q", "x", "_P", "X"]), value()), 0..5),
         variant in variant(&["f", "s", "l", "t", "r", "?"]),
         position in 0..5_usize,
         gap in space(),
@@ -84,7 +84,7 @@ proptest! {
 
     #[test]
     fn every_byte_outside_the_posteriors_member_is_kept(
-        before in member(one_of(&["z", "P"]), value()),
+        before in member(one_of(&["z", "Q"]), value()),
         after in member(one_of(&["z", "pp"]), value()),
         posteriors in member(one_of(&["p", "\\u0070"]), one_of(&["null", "{ }", "[]", r#"{"a":1.10 }"#, r#"{"o":[]}"#])),
         variant in variant(&["f", "s"]),

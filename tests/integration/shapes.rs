@@ -10,20 +10,20 @@ fn example(name: &str) -> Value {
 }
 
 /// An example's route at the usual path, with `changes` laid over it.
-fn route(name: &str, changes: Value) -> Value {
+pub fn route(name: &str, changes: Value) -> Value {
     merged(merged(example(name)["decision"].take(), json!({"paths": [PATH]})), changes)
 }
 
-fn proxy(upstream: &Upstream, route: Value) -> Sordino {
+pub fn proxy(upstream: &Upstream, route: Value) -> Sordino {
     Sordino::with(upstream.address, json!({"decision": null, "routes": {"r": route}}))
 }
 
-fn config_of(route: Value) -> impl std::ops::Deref<Target = str> {
+pub fn config_of(route: Value) -> impl std::ops::Deref<Target = str> {
     file(json!({"upstream": {"url": "http://127.0.0.1:1"}, "decision": route}).to_string())
 }
 
 #[track_caller]
-fn explained(route: &Value, body: &str) -> Value {
+pub fn explained(route: &Value, body: &str) -> Value {
     cli(&["explain", "--json", "-c", &config_of(route.clone())], body).exits(0).json()
 }
 
@@ -209,7 +209,7 @@ fn too_many_candidates_or_too_large_an_edit_go_uninspected() {
 #[test]
 fn defaults_are_set_whatever_the_treatment_and_are_counted_and_safeguarded() {
     let upstream = Upstream::answering(|request, wire| {
-        wire.respond(if request.text().contains("refused") { 422 } else { 200 }, "")
+        wire.respond(if request.text().contains("refused") { 422 } else { 200 }, "no `b`")
     });
     let rules = json!({"own": {"policy": "fixed", "defaults": {"b": "refused"}}, "none": {"policy": "fixed", "defaults": {}}});
     let sordino = Sordino::with(
@@ -226,7 +226,7 @@ fn defaults_are_set_whatever_the_treatment_and_are_counted_and_safeguarded() {
     assert_eq!(sordino.metric("defaults_total", &["field=a"]), 1);
 
     let own = json!({"policy_variant": "own"});
-    (0..30).for_each(|_| assert_eq!(sent(post("", own.to_string())), (200, own.clone())));
+    (0..60).for_each(|_| assert_eq!(sent(post("", own.to_string())), (200, own.clone())));
     assert_eq!(sordino.metric("edits_suspended", &["variant=own"]), 1);
     sordino.reload(json!({"mode": "observe"}));
     assert_eq!(sent(post("", "{}")).1, json!({}));

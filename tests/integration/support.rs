@@ -4,6 +4,7 @@ mod collector;
 mod frames;
 mod http2;
 mod process;
+mod strict;
 mod upstream;
 mod wire;
 
@@ -13,6 +14,7 @@ pub use collector::{Collector, Reply, attribute, hex};
 pub use frames::{GoingAway, RawCaller};
 pub use http2::{Called, Http2Client, Http2Server, RUNTIME, StreamBody, grpc_request, stream_body};
 pub use process::{Ran, Sordino, accounted, cli, cli_with, config, events, file, merged};
+pub use strict::{REFUSAL, answer, is_filled, strict};
 pub use upstream::{OK, Upstream, unused_address};
 pub use wire::{Message, Wire, gunzip, gzip, post, post_to};
 

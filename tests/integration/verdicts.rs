@@ -270,3 +270,15 @@ fn fill_leaves_a_learned_list_alone_if_an_entry_may_be_a_missing_action_in_anoth
         assert_eq!(found["body"].as_str() == Some(&*body.to_string()), treatment == "annotate");
     }
 }
+
+#[test]
+fn a_null_entry_is_invalid_with_no_check_configured() {
+    let config = file(config(json!({})).to_string());
+    let anomalies = |entries: &str| {
+        let body = format!(r#"{{"policy_variant":"thompson_v1","posteriors":{{{entries}}}}}"#);
+        cli(&["explain", "-c", &config, "--json"], body).json()["anomalies"].clone()
+    };
+    let nulls = r#""no_ad":null,"pod_1":null,"pod_2":null,"pod_3": null"#;
+    assert_eq!(anomalies(nulls), json!(["invalid_posteriors"]));
+    assert_eq!(anomalies(&format!("{nulls},{}", nulls.replace("null", "{}"))), json!([]));
+}

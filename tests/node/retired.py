@@ -10,7 +10,7 @@ decide = service.guard_and_decide
 
 def refuse_or_decide(body, annotated):
     if "pod_3" in (body.posteriors or {}):
-        raise HTTPException(422, "unknown action")
+        raise HTTPException(422, "unknown action pod_3")
     return decide(body, annotated)
 
 

@@ -1,10 +1,10 @@
-# In your chart, these go under `sordino:`.
+# In your chart, these go under `sordino:`. `sordino inject --values` takes them bare or that way.
 
 # The `condition` of the dependency.
 enabled: true
 
 # The config file, verbatim. It is empty here because Helm would merge any example into yours.
-# `listen` and `admin.listen` are overridden by `ports`.
+# `listen` and `admin.listen` are overridden by `ports`, and `tracing.headers` is moved to a Secret.
 config: {}
 
 # false: the config is an annotation of the pod, so it rolls out and back with the app, and a bad
@@ -19,6 +19,8 @@ nativeSidecar: true
 drainSeconds: 10
 
 image:
+  # global.imageRegistry wins over this. Neither applies to a repository that names its own.
+  registry: ""
   repository: sordino
   # The chart's appVersion if empty.
   tag: ""
@@ -26,9 +28,14 @@ image:
   digest: ""
   pullPolicy: IfNotPresent
 
+# Secrets, each as a name or as {name: NAME}. global.imagePullSecrets is added. In a chart of your
+# own, include `sordino.imagePullSecrets`.
+imagePullSecrets: []
+
 ports:
-  # The port that your Service targets. sordino takes it over, and the app moves.
+  # Where sordino takes calls. It must differ from the app's port, the one in config.upstream.url.
   proxy: 8080
+  # The sidecar declares that port under this name. Make it empty if the app's container does.
   proxyName: sordino
   # Probes, metrics and the status page.
   admin: 9464
@@ -41,10 +48,10 @@ resources:
   limits:
     memory: 256Mi
 
+# The user is the image's, 65532, or the one that the pod or OpenShift gives. In a pod with
+# `runAsUser: 0`, set runAsUser here.
 securityContext:
   runAsNonRoot: true
-  runAsUser: 65532
-  runAsGroup: 65532
   allowPrivilegeEscalation: false
   readOnlyRootFilesystem: true
   capabilities:
@@ -52,21 +59,25 @@ securityContext:
   seccompProfile:
     type: RuntimeDefault
 
-# The timing of the probes. None of them depends on the app.
+# The timing of the probes. Only readiness depends on the app: it fails while the app's port is closed.
 startupProbe:
   periodSeconds: 1
   failureThreshold: 30
 livenessProbe:
-  periodSeconds: 10
+  periodSeconds: 3
   timeoutSeconds: 3
   failureThreshold: 3
+  # A sidecar that hangs does not react to SIGTERM, and would get the pod's whole grace period.
+  terminationGracePeriodSeconds: 2
 readinessProbe:
-  periodSeconds: 5
+  periodSeconds: 3
   timeoutSeconds: 3
   failureThreshold: 2
 
+# A variable replaces the chart's own of that name, but OTEL_RESOURCE_ATTRIBUTES is added to it.
 extraEnv: []
-# For a Unix socket or certificates. Add the volumes to your pod yourself.
+# For a protobuf schema, certificates or a Unix socket. A mount may also name a volume of your pod.
+extraVolumes: []
 extraVolumeMounts: []
 
 # Each that is set beats `config.tracing`.
@@ -90,14 +101,40 @@ podMonitor:
 prometheusRule:
   enabled: false
   labels: {}
+  # Added to each alert, for routing.
+  alertLabels: {}
   # The label matchers that pick these pods' series. If empty: the PodMonitor's job, or without
   # one, the namespace.
   selector: ""
+  # The counter of the service's own guard, such as posteriors_missing_total, with any label
+  # matchers. It adds an alert for a pod in which that moves while sordino enforces. sordino reads
+  # the counter too, every 15 s, so that its status page agrees with that alert.
+  guardMetric: ""
+  # Where it reads it, such as http://127.0.0.1:9090/metrics; the app's /metrics if empty.
+  guardUrl: ""
 
 # A ConfigMap for Grafana's dashboard sidecar.
 dashboard:
   enabled: false
   labels:
     grafana_dashboard: "1"
+  # Derived from the namespace and the name if empty, so that each release has its own.
+  uid: ""
+
+# Says who may reach the admin port.
+networkPolicy:
+  enabled: false
+  labels: {}
+  # The labels of your pods; app.kubernetes.io/instance: RELEASE if empty.
+  selector: {}
+  # Its peers, such as Prometheus's namespace; everyone if empty.
+  from: []
+  # A pod that any policy selects takes only what some policy admits, so this has no safe default.
+  # allow: no other policy selects these pods, and this one admits everyone to every other port.
+  # leave: other policies decide about those ports.
+  otherPorts: ""
+
+# Added to each object of this chart, and not to your pods.
+commonLabels: {}
 
 fullnameOverride: ""

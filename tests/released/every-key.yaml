@@ -8,13 +8,15 @@ workers: 1
 admin:
   listen: 127.0.0.1:9464
   stall_timeout: 5s                 # a worker that is silent this long fails the health checks
+  status_from: []                   # networks that may read the status page, beside localhost
 
 upstream:
   url: http://127.0.0.1:8000        # or unix:/path/to/socket
   protocol: http1                   # or http2, without TLS
   connect_timeout: 5s
-  timeout: 60s                      # from the request's end to the response's head
-  idle_timeout: 900ms               # keep it below the service's keep-alive time-out
+  # timeout: 1h                     # until the response's head; the default is limits.stream_timeout
+  idle_timeout: auto                # learned from the service; a time must be below its keep-alive
+  source: auto                      # the address that dials a service on loopback
   share_connections: false          # true suits callers that connect for each request
 
 decision:
@@ -29,10 +31,14 @@ decision:
     segment: segment_id
     request_id: request_id
     caller: header:user-agent
+    # candidates: candidates        # the array that names this request's actions
   actions: [no_ad, pod_1, pod_2, pod_3]
   optional_actions: [pod_4]         # recognised, but never required or filled
-  shape: map                        # or list
-  action_key: action                # for a list
+  shape: map                        # or list, inline, columns, tensors
+  action_key: action                # names the action of an item
+  # columns: {alpha: alphas, beta: betas}     # where each key of the prior has its array or tensor
+  # tensor: {datatype: FP32, shape: [1, -1]}  # how a filled tensor is declared
+  # defaults: {context.device: unknown}       # other fields to set where they are absent or null
   # default_variant: fixed_v1       # names an absent or null variant
   # default_action: no_ad           # names a list entry that gives no action
   prior: {alpha: 1, beta: 1}
@@ -56,18 +62,23 @@ decision:
 
 routes: {}                          # more routes by name, with the keys of `decision`: see routes.yaml
 
-forwarded: {}                       # `trusted: [10.0.0.0/8]` lets those peers' X-Forwarded-* pass
+safeguard:
+  resend: true                      # send the original after a refused edit
+  suspend: true                     # stop editing a variant whose edits the service does not accept
+
+forwarded: {}                       # `trusted: [10.42.0.0/16]` lets only those peers' X-Forwarded-* pass
 
 limits:
   max_body_bytes: 1MiB              # a larger body is forwarded uninspected
   max_buffered_bytes: 32MiB         # past this total, so is every body over 16KiB
   max_batch_items: 1000
-  max_connections: 4096
+  max_connections: 4096             # a further one replaces the one that has been idle longest
   # max_requests: 8192              # these two defaults grow with the two limits above
   # max_memory_bytes: 192MiB
+  max_streams: 2048                 # on one HTTP/2 connection
   max_header_bytes: 128KiB
   max_headers: 1000
-  idle_timeout: 75s                 # longer than a load balancer's 60 s
+  idle_timeout: 1h                  # longer than a load balancer's
   caller_timeout: 60s
   stream_timeout: 1h
 

@@ -74,7 +74,8 @@ groups:
             Callers get their answers, but the guard's cost is back. The edits_suspended log line
             and the status page have the evidence. Take a sample with sordino record, and sordino
             replay --against shows the service's own answer to the edit. Mend the config or roll the
-            service back, and edits resume by themselves.
+            service back, and edits resume by themselves. If the cause is changed, mode verify found that the
+            edit changes the service's answers, and it tries again only in a new pod or with a new config.
 
       - alert: SordinoUninspectedShare
         expr: |

@@ -3,6 +3,7 @@
           sum by (namespace, pod) (rate(GUARD_METRIC[5m])) > 0
             and on (namespace, pod) min_over_time(sordino_enforcing{SELECTOR}[10m]) == 1
             unless on (namespace, pod) rate(sordino_guard_warnings_total{SELECTOR, outcome="would_avoid"}[10m]) > 0
+            unless on (namespace, pod) rate(sordino_control_requests_total{SELECTOR}[10m]) > 0
         for: 10m
         labels:
           severity: warning

@@ -21,9 +21,9 @@ function effects({ enforced, observed, mode }) {
     figure(it.warnings_avoided, avoided, "good"), figure(it.warnings_remaining, remaining, "warn"),
     figure(it.bodies_edited, edited), figure(it.requests_rejected, rejected, "bad"));
   return [
-    (mode === "enforce" || enforced.requests > 0) && figures(
+    (mode !== "observe" || enforced.requests > 0) && figures(
       `What enforcing did to ${count(enforced.requests)} requests`, enforced,
-      ["warnings avoided", "warnings remain", "bodies edited", "requests rejected"]),
+      ["warnings avoided, as predicted", "warnings remain, as predicted", "bodies edited", "requests rejected"]),
     (mode === "observe" || observed.requests > 0) && figures(
       `What enforcing would do to ${count(observed.requests)} observed requests`, observed,
       ["warnings would be avoided", "warnings would remain", "bodies would be edited", "requests would be rejected"]),
@@ -75,6 +75,7 @@ function draw(status) {
   show("chart", chart(status));
   show("effects", effects(status));
   show("health", health(status));
+  show("verification", tables.verification(status));
   show("variants", tables.variants(status));
   show("legend", `Rate and p99 cover the last ${status.window_seconds} s; counts run from the start, and what enforcing would do from the last change of the route.`);
   show("anomalies", tables.anomalies(status));

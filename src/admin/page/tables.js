@@ -98,3 +98,28 @@ export function routes({ routes: rows }) {
     ["Uninspected", "", (row) => tally(row.uninspected, "warn")],
   ]);
 }
+
+function verificationResult(row) {
+  if (row.sample) return [element("span", "warn", "verifying"), dim(`${count(row.requests)} of ${count(row.sample)} requests`)];
+  const compared = row.compared_decisions ? "failures or decisions" : "failures";
+  return [
+    element("span", "good", "verified"),
+    dim(`No difference in ${compared}. One of up to ${Math.ceil(row.max_difference * 100)} points could have been missed.`),
+    !row.compared_decisions && dim("Decisions were not compared; see fields.decision."),
+  ];
+}
+
+/** Gives nothing unless `mode: verify` has had a request. */
+export function verification({ edits_verifying, edits_verified }) {
+  const rows = [...edits_verifying, ...edits_verified];
+  const group = (requests, mean) => requests !== undefined && [count(requests), dim(`mean ${decimal(mean)} ms`)];
+  return rows.length > 0 && [
+    element("h2", "", "Verification of edits"),
+    table(rows, (row) => [row.route, row.variant], "", [
+      ["Variant", "text", variantCell],
+      ["Result", "text", verificationResult],
+      ["Edited", "number", (row) => group(row.edited, row.edited_mean_ms)],
+      ["Unedited", "number", (row) => group(row.unedited, row.unedited_mean_ms)],
+    ]),
+  ];
+}

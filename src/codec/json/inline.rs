@@ -9,6 +9,7 @@ use crate::codec::StateKey;
 use crate::codec::edits::{Edits, Fill};
 use crate::codec::findings::{Findings, Found, Inline, Stateless};
 use crate::codec::values::ENTRY;
+use crate::policy::are_spelled_alike;
 
 impl Scanner<'_, '_> {
     pub(super) fn inline(
@@ -46,11 +47,15 @@ impl Scanner<'_, '_> {
         let (mut named, mut readings) = (Named::Not, codec.unread());
         // One bit for each key that has a value.
         let (mut present, mut nulls) = (0_u64, Vec::new());
+        let mut is_misspelled = false;
         let mut members = self.enter();
         let mut key = self.json.known_object()?;
         while let Some(text) = key {
             let (is_name, state) =
                 (codec.form.naming.is_key(text), keys.iter().position(|it| it.is(text)));
+            if !is_name && state.is_none() {
+                is_misspelled |= keys.iter().any(|it| are_spelled_alike(&it.step.key, text));
+            }
             let checked = codec.values.as_ref().and_then(|it| Some((it, it.child(ENTRY, text)?)));
             let (peek, start) = (self.json.peek()?, self.position());
             match checked {
@@ -67,6 +72,7 @@ impl Scanner<'_, '_> {
             self.passed(&mut members, state.is_some(), findings);
             key = self.json.next_key()?;
         }
+        items.is_misspelled |= is_misspelled && present == 0;
         let stateless = |action| Stateless { action, item: members.into_container(), nulls };
         codec.add_item(
             items,

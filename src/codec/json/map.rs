@@ -20,8 +20,17 @@ impl Scanner<'_, '_> {
         while let Some(name) = key {
             let name = codec.form.naming.names.name(name);
             is_malformed |= name.is_none();
-            let action =
-                name.and_then(|it| entries.add(&it, &self.rules.actions, codec.unlisted(findings)));
+            let actions = &self.rules.actions;
+            let mut action = None;
+            if let Some(name) = name {
+                action = entries.add(&name, actions, codec.unlisted(findings));
+                // A schema's map keeps its keys apart. In plain JSON they may be a struct's fields.
+                if action.is_none() && !codec.fields.has_schema {
+                    for &meant in actions.spelled_like(&name) {
+                        entries.note_misspelled(meant);
+                    }
+                }
+            }
             if let Some(action) = action {
                 entries.note_null(action, self.json.peek()? == Peek::Null);
             }

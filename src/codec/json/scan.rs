@@ -11,7 +11,7 @@ use super::{BOM, skip};
 use crate::codec::fields::{NodeId, ROOT, Role};
 use crate::codec::findings::{Container, Findings, Found, Scanned};
 use crate::codec::{Codec, Shape};
-use crate::policy::{Given, Rules, Uninspected};
+use crate::policy::{Given, Rules, Uninspected, are_spelled_alike};
 
 /// A batch starts with room for this many.
 const USUAL_ITEMS: usize = 32;
@@ -117,12 +117,17 @@ impl<'c> Scanner<'c, '_> {
 
     fn object(&mut self, findings: &mut Findings<'c>, node: NodeId) -> Result<Found, JiterError> {
         let nodes = findings.tree;
-        let child = |key: &str| {
-            nodes[node].children.iter().find(|(name, _)| name == key).map(|(_, child)| *child)
-        };
         let mut members = self.enter();
-        let mut member = self.json.known_object()?.map(child);
-        while let Some(known) = member {
+        let mut key = self.json.known_object()?;
+        while let Some(text) = key {
+            let known = nodes[node].children.iter().find(|(name, _)| name == text).map(|it| it.1);
+            if known.is_none() {
+                for (name, child) in &nodes[node].edited_children {
+                    if are_spelled_alike(name, text) && !findings.misspelled.contains(child) {
+                        findings.misspelled.push(*child);
+                    }
+                }
+            }
             match known {
                 Some(child) => self.value(findings, child)?,
                 None => self.skip()?,
@@ -132,7 +137,7 @@ impl<'c> Scanner<'c, '_> {
                 role => matches!(role, Role::Column(_)),
             });
             self.passed(&mut members, is_state, findings);
-            member = self.json.next_key()?.map(child);
+            key = self.json.next_key()?;
         }
         Ok(Found::Object(members.into_container()))
     }

@@ -77,7 +77,7 @@ impl Scanner<'_, '_> {
                 Found::Column(Column { value, dimensions, ..Column::default() }.into())
             }
             Role::Candidates => Found::Candidates(Vec::new()),
-            _ => Found::Nothing,
+            _ => Found::Names(Vec::new()),
         };
         // Data may be nested as its shape is, and stands for its elements in their order.
         let (mut next, mut depth) =
@@ -93,14 +93,25 @@ impl Scanner<'_, '_> {
                     self.element(index, peek, column)?
                 }
                 (Some(peek), Role::Candidates, _) => self.candidate(findings, peek, &mut found)?,
-                (Some(peek), ..) => {
-                    return Ok(name(&mut self.json, peek)?
-                        .map_or(Found::Other, |it| Found::Name(it.into())));
+                (Some(peek), _, Found::Names(names)) => {
+                    let name = name(&mut self.json, peek)?;
+                    // One more than a batch may have is enough to tell that there are too many.
+                    if names.len() <= self.codec.bounds.items {
+                        names.push(name.map(Into::into));
+                    }
                 }
+                (Some(_), ..) => self.skip()?,
             }
             next = if depth > 0 { self.json.array_step()? } else { None };
         }
-        Ok(found)
+        Ok(match found {
+            Found::Names(mut names) if names.len() < 2 => match names.pop() {
+                None => Found::Nothing,
+                Some(None) => Found::Other,
+                Some(Some(name)) => Found::Name(name),
+            },
+            found => found,
+        })
     }
 }
 
@@ -108,9 +119,9 @@ impl Scanner<'_, '_> {
 pub(super) fn fill(fill: &Fill<'_>, keys: &[StateKey], tensor: &Tensor, edits: &mut Edits<'_>) {
     let paths = &fill.codec.fields.columns;
     let Found::Object(inputs) = &fill.findings.found[paths[0][1]] else { return };
-    let sizes =
-        tensor.shape.iter().map(|&size| if size < 0 { fill.missing.len() as i64 } else { size });
-    let (shape, datatype) = (serde_json::Value::from_iter(sizes).to_string(), &tensor.datatype);
+    let sizes = tensor.shape_for(fill.rows, fill.missing.len() / fill.rows);
+    let shape = serde_json::Value::from(sizes).to_string();
+    let datatype = &tensor.datatype;
     let mut insert = Vec::new();
     for (index, (key, path)) in keys.iter().zip(paths).enumerate() {
         if let Found::Column(empty) = fill.findings.at_end(path) {

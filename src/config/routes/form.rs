@@ -8,7 +8,7 @@ use super::paths::{check_is_a_name, field_of};
 use super::section::Section;
 use crate::codec::{Form, Layout, Naming, Shape, StateKey, Step, Tensor};
 use crate::config::file;
-use crate::policy::Name;
+use crate::policy::{Name, Treatment};
 
 /// With a schema, the field of the posteriors, for the shapes that have them in one.
 pub(super) fn posteriors_field(layout: &Layout) -> Option<&FieldDescriptor> {
@@ -64,8 +64,22 @@ pub(super) fn form(section: &mut Section<'_>, layout: &Layout) -> Option<Form> {
         return None;
     }
     let naming = naming(section, key, names_actions);
+    let may_hold_zeros = match &shape {
+        Shape::Inline(state) => state.iter().all(|key| key.is_implicit) && !keys.overwrite_zeros,
+        _ => false,
+    };
+    let fills_learned = keys.variants.values().any(|rule| {
+        rule.policy == file::VariantPolicy::Learned && rule.treatment == Treatment::Fill
+    });
+    if may_hold_zeros && fills_learned {
+        let advice = "a learned variant's items are not filled, because in proto3 their state cannot \
+            be told from zeros; make one of the prior's fields `optional` in the service's schema, \
+            or set `overwrite_zeros: true` if callers never send zeros";
+        section.warn(&["shape"], advice);
+    }
     Some(Form {
         shape,
+        may_hold_zeros,
         naming,
         candidates: of_candidates.map(|key| self::naming(section, key, true)),
     })

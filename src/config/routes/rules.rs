@@ -79,6 +79,7 @@ pub(super) fn rules(
             ignore: ignore(&rule.ignore),
             detects_reset: rule.detect_reset && judges,
             only_observes: only_observes(section, &["variants", pattern, "mode"], rule.mode, mode),
+            verifies: rule.mode.unwrap_or(mode) == Mode::Verify,
         });
     }
     let own_mode = keys.unknown_variant.mode;
@@ -91,13 +92,14 @@ pub(super) fn rules(
         ignore: ignore(&keys.unknown_variant.ignore),
         detects_reset: false,
         only_observes: only_observes(section, &["unknown_variant", "mode"], own_mode, mode),
+        verifies: own_mode.unwrap_or(mode) == Mode::Verify,
     };
     Rules::new(actions, rules, unknown)
 }
 
 /// The file's `mode: observe` is the switch that stops every edit, so no rule overrides it.
 fn only_observes(section: &mut Section<'_>, path: &[&str], own: Option<Mode>, mode: Mode) -> bool {
-    if own == Some(Mode::Enforce) && mode == Mode::Observe {
+    if matches!(own, Some(Mode::Enforce | Mode::Verify)) && mode == Mode::Observe {
         let advice = "has no effect while the file's `mode` is observe; to enforce this rule \
                       alone, set that to enforce and give the other rules `mode: observe`";
         section.warn(path, advice);

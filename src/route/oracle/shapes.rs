@@ -9,7 +9,7 @@ use prost_reflect::{DynamicMessage, MessageDescriptor};
 use serde_json::{Value, json};
 
 use crate::config::{Config, Overrides};
-use crate::policy::{State, Treatment};
+use crate::policy::{State, Treatment, fold};
 use crate::route::{Edit, Head, Inspection, Match, Route};
 
 const SCHEMA: &str = r#"syntax = "proto3";
@@ -142,7 +142,7 @@ impl Layout {
             "a second edit changes nothing"
         );
 
-        let Some(mut expected) = tree else { return done };
+        let Some(mut expected) = tree.filter(|it| !has_other_spelling(it)) else { return done };
         let requests = match self.is_batch {
             true => expected["q"].as_array_mut().expect("it has items").iter_mut().collect(),
             false => vec![&mut expected],
@@ -333,6 +333,19 @@ impl Layout {
         let state = state_of([x, y], wanted.len());
         (request["x"], request["s"]["y"]) = (column(wanted, "a"), column(wanted, "b"));
         state
+    }
+}
+
+/// Whether any key or candidate is not in its folded form. The model does not know what a second
+/// spelling of a key prevents, so `fuzz/oracle.rs` and the integration tests cover that.
+fn has_other_spelling(value: &Value) -> bool {
+    match value {
+        Value::String(name) => fold(name) != *name,
+        Value::Array(items) => items.iter().any(has_other_spelling),
+        Value::Object(members) => {
+            members.iter().any(|(key, it)| fold(key) != *key || has_other_spelling(it))
+        }
+        _ => false,
     }
 }
 

@@ -11,8 +11,8 @@ use tracing::Level;
 use super::format::Line;
 use crate::config::Mode;
 use crate::net::Permit;
-use crate::policy::safeguard::Evidence;
 use crate::policy::{Anomaly, State, Treatment};
+use crate::telemetry::safeguard::{ResumeReason, SuspendedEdits, VerifiedEdits};
 use crate::telemetry::{Fault, VariantCounts};
 
 /// One anomaly of one request. The caller's text in it is clipped.
@@ -49,17 +49,6 @@ pub struct RefusedLine {
     /// The refusals since the previous line.
     pub suppressed: u64,
     pub trace_id: Option<String>,
-}
-
-#[derive(Debug, Serialize)]
-pub struct SuspendedEdits {
-    pub route: Option<Arc<str>>,
-    pub variant: String,
-    #[serde(flatten)]
-    pub evidence: Evidence,
-    pub since: String,
-    pub next_try: String,
-    pub advice: &'static str,
 }
 
 pub enum Event {
@@ -105,12 +94,12 @@ pub enum Event {
     },
     EditRefused(Box<RefusedLine>),
     EditsSuspended(Box<SuspendedEdits>),
+    EditsVerified(Box<VerifiedEdits>),
     EditsResumed {
         route: Option<Arc<str>>,
         variant: String,
         suspended_for: Duration,
-        /// No edit was accepted: the config has ceased to edit, or to suspend.
-        by_config: bool,
+        reason: ResumeReason,
     },
     Reloaded {
         mode: Mode,
@@ -190,13 +179,14 @@ impl Event {
             ),
             Self::EditRefused(line) => (Level::WARN, "edit_refused", json!(line)),
             Self::EditsSuspended(line) => (Level::WARN, "edits_suspended", json!(line)),
-            Self::EditsResumed { route, variant, suspended_for, by_config } => (
+            Self::EditsVerified(line) => (Level::INFO, "edits_verified", json!(line)),
+            Self::EditsResumed { route, variant, suspended_for, reason } => (
                 Level::INFO,
                 "edits_resumed",
                 json!({
                     "route": route,
                     "variant": variant,
-                    "reason": if *by_config { "config" } else { "accepted" },
+                    "reason": reason,
                     "suspended_ms": suspended_for.as_millis() as u64,
                 }),
             ),

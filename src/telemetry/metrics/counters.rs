@@ -7,6 +7,7 @@ use parking_lot::RwLock;
 use strum::{EnumCount, IntoStaticStr, VariantArray};
 
 use super::Count;
+use super::decisions::DecisionCounts;
 use super::labels::OTHER;
 use crate::policy::Uninspected;
 use crate::route::Judge;
@@ -49,6 +50,7 @@ pub struct RouteCounters {
     pub name: Option<Arc<str>>,
     pub uninspected: [Count; Uninspected::COUNT],
     pub responses: Responses,
+    pub decisions: DecisionCounts,
     /// By the dotted path of the field.
     defaults: RwLock<BTreeMap<Arc<str>, Count>>,
 }
@@ -83,6 +85,8 @@ pub struct Counters {
     pub(in crate::telemetry) connections_closed: [Count; Closed::COUNT],
     pub unmatched_posts: Count,
     pub(in crate::telemetry) posts: Posts,
+    /// Requests that the safeguard has left unedited for a comparison.
+    pub controls: Count,
     pub reloads_applied: Count,
     pub reloads_failed: Count,
     pub log_lines_dropped: Count,

@@ -6,12 +6,10 @@ use parking_lot::Mutex;
 
 use super::Count;
 use crate::config::settings;
-use crate::policy::safeguard::Safeguard;
 use crate::telemetry::log::Limiter;
 
 #[derive(Debug)]
 pub struct Edits {
-    pub safeguard: Safeguard,
     /// Items whose edit stood.
     pub(in crate::telemetry) filled: Count,
     pub(in crate::telemetry) stripped: Count,
@@ -32,8 +30,6 @@ pub(in crate::telemetry) struct Lines {
     /// The refusals since the last line that the edit may be to blame for.
     pub suppressed: u64,
     pub latest_refusal: Option<(Instant, u16)>,
-    /// When the suspension began that the log last told of, until it has told of its end.
-    pub suspended_since: Option<Instant>,
 }
 
 impl Edits {
@@ -42,10 +38,8 @@ impl Edits {
             limiter: Limiter::new(log.burst, log.interval),
             suppressed: 0,
             latest_refusal: None,
-            suspended_since: None,
         };
         Self {
-            safeguard: Safeguard::default(),
             filled: Count::default(),
             stripped: Count::default(),
             defaulted: Count::default(),

@@ -1,6 +1,7 @@
 //! Renders the metrics. Their names and labels are public.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
@@ -13,11 +14,13 @@ use prometheus_client::registry::Registry;
 use strum::VariantArray;
 
 use super::histogram::Buckets;
+use super::labels::{OTHER, fits_a_label};
 use super::{CallerFault, Closed, VariantCounts};
 use crate::config::Config;
 use crate::policy::{Anomalies, Anomaly, Uninspected};
 use crate::protocol::header_list;
 use crate::route::Judge;
+use crate::telemetry::safeguard::is_edited;
 use crate::telemetry::{Fault, Telemetry};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -148,7 +151,7 @@ impl Telemetry {
         variants.retain(|variant| {
             let [enforced, _] = variant.effects();
             enforced.bodies_edited + variant.edits.resent_accepted.get() > 0
-                || variant.is_edited_under(config)
+                || is_edited(config, variant.route.as_deref(), variant.name_in_safeguard())
                     && (variant.name().is_some() || enforced.requests > 0)
         });
         let each = || variants.iter().map(|v| (v, ("variant", Cow::from(v.label.clone()))));
@@ -160,11 +163,53 @@ impl Telemetry {
             family.count([label.clone(), word("outcome", "accepted")], edits.resent_accepted.get());
             family.count([label, word("outcome", "refused")], edits.resent_refused.get());
         }
-        let help = "Whether the safeguard has stopped editing the variant's requests.";
-        let family = scrape.family_of(MetricType::Gauge, "edits_suspended", help);
-        for (variant, label) in each() {
-            family.of_route(&variant.route);
-            family.add([label], Sample::Gauge(variant.suspended_edits(config).is_some().into()));
+
+        let view = self.safeguard_view(config);
+        let zeros: VariantGauges =
+            variants.iter().map(|it| ((it.route.clone(), it.label.clone()), 0)).collect();
+        // A suspended variant is named even if it is past the cap on labels.
+        let mut suspended = zeros.clone();
+        for edits in view.suspended {
+            let label = if fits_a_label(&edits.variant) { edits.variant } else { OTHER.into() };
+            suspended.insert((edits.route, label), 1);
+        }
+        // Any caller can have a new name verified, so here the cap holds.
+        let mut verifying = zeros.clone();
+        for edits in view.verifying {
+            let mut key = (edits.route, edits.variant);
+            if !zeros.contains_key(&key) {
+                key.1 = OTHER.into();
+            }
+            verifying.insert(key, 1);
+        }
+        for (name, help, gauges) in [
+            (
+                "edits_suspended",
+                "Whether the safeguard has stopped editing the variant's requests.",
+                suspended,
+            ),
+            (
+                "edits_verifying",
+                "Whether mode: verify is still comparing the variant's requests.",
+                verifying,
+            ),
+        ] {
+            let family = scrape.family_of(MetricType::Gauge, name, help);
+            for ((route, label), value) in gauges {
+                family.of_route(&route);
+                family.add([("variant", label.into())], Sample::Gauge(value));
+            }
+        }
+        let help = "Requests that the safeguard left unedited, to compare them with edited ones.";
+        scrape.family("control_requests", help).count([], self.counters.controls.get());
+        let family = scrape.family("decisions", "What successful answers had at fields.decision.");
+        for route in self.counters.routes() {
+            if config.judge.route(route.name.as_deref()).is_some_and(|it| it.decision.is_some()) {
+                family.of_route(&route.name);
+                for (outcome, count) in route.decisions.totals() {
+                    family.count([word("outcome", outcome)], count);
+                }
+            }
         }
     }
 
@@ -252,6 +297,9 @@ fn possible_anomalies(variant: &VariantCounts, judge: &Judge) -> Anomalies {
     let possible = route.map(|(it, name)| it.rules.possible_anomalies(it.rules.find(Some(name))));
     possible.unwrap_or_default()
 }
+
+/// By route and label.
+type VariantGauges = BTreeMap<(Option<Arc<str>>, String), u64>;
 
 type Label = (&'static str, Cow<'static, str>);
 

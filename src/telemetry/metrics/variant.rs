@@ -54,6 +54,11 @@ impl VariantCounts {
         Some(self.label.as_str()).filter(|label| ![NONE, OTHER].contains(label))
     }
 
+    /// The safeguard has an empty name for `_none`, and no name for `_other`.
+    pub(in crate::telemetry) fn name_in_safeguard(&self) -> Option<&str> {
+        self.stands_for_one().then(|| self.name().unwrap_or_default())
+    }
+
     /// Whether all its requests fall under one rule, which those of `_other` need not.
     pub fn stands_for_one(&self) -> bool {
         self.label != OTHER

@@ -71,7 +71,7 @@ impl Batch {
 
 impl Record {
     pub(super) fn span_count(&self) -> u64 {
-        1 + u64::from(self.summary.forwarded.is_some()) + u64::from(self.summary.resent().is_some())
+        1 + u64::from(self.summary.forwarded.is_some()) + u64::from(self.summary.resent.is_some())
     }
 
     /// The parts that all its spans have. A status is an error from `failing` up.
@@ -117,7 +117,7 @@ impl Record {
         let answer = self.summary.outcome.filter(|it| it.origin == Origin::Service);
         let ending = (answer.map(|it| it.status), self.summary.fault);
         let [first, second] = self.identity.clients;
-        let Some(refusal) = self.summary.resent() else {
+        let Some(refusal) = self.summary.resent else {
             return vec![self.client_span(batch, first, forwarded, ending)];
         };
         let mut edit = self.client_span(batch, first, forwarded, (Some(refusal.status), None));

@@ -25,7 +25,7 @@ impl Subject {
         let anomalies =
             inspection.verdicts().map(|(_, it)| it.anomalies).reduce(Anomalies::with)?;
         let missing = if anomalies.is_empty() { "".into() } else { inspection.missing() };
-        let is_batch = inspection.route.codec.is_batch();
+        let is_batch = inspection.is_batch();
         let mut items = inspection.items;
         let count = items.len();
         let first = items.iter_mut().flatten().min_by_key(|it| it.anomalies.is_empty())?;

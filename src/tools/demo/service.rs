@@ -80,7 +80,8 @@ async fn answer(
     log.calls += 1;
     let (status, answer) = match request.filter(Value::is_object) {
         Some(request) if retired.is_some_and(|it| request["posteriors"].get(it).is_some()) => {
-            (StatusCode::UNPROCESSABLE_ENTITY, json!({"error": "unknown action"}))
+            let error = format!("unknown action {}", retired.unwrap_or_default());
+            (StatusCode::UNPROCESSABLE_ENTITY, json!({"error": error}))
         }
         Some(request) => {
             guard(&request, log);

@@ -63,9 +63,7 @@ impl Calls {
         self.refusals.set(if is_refused { self.refusals.get() + 1 } else { 0 });
         match answer {
             Err(error) if self.refusals.get() >= REFUSALS_TO_STOP => Err(error),
-            answer => {
-                Ok(Some(answer.map(|it| Seen::of(&it, took, pair.answer.clone(), &self.against))))
-            }
+            answer => Ok(Some(answer.map(|it| Seen::of(&it, took, pair, &self.against)))),
         }
     }
 }

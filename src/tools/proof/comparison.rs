@@ -42,6 +42,8 @@ pub struct Comparison {
     #[serde(skip)]
     pub(super) memory: Memory,
     #[serde(skip)]
+    pub(super) compare_field: Option<String>,
+    #[serde(skip)]
     tally: Tally,
 }
 
@@ -152,8 +154,8 @@ impl Comparison {
     }
 
     pub(super) fn conclude(&mut self, against: &Against, meter: Option<&Meter>) {
-        let field = against.compare_field.as_deref();
-        let (result, reason, telling) = self.by_answers(field, against.tolerance);
+        let field = self.compare_field.take();
+        let (result, reason, telling) = self.by_answers(field.as_deref(), against.tolerance);
         (self.result, self.reason) = (result, reason);
         self.examples.retain(|example| telling.contains(&example.kind));
         self.examples.truncate(EXAMPLES);

@@ -18,6 +18,8 @@ pub struct Pair {
     pub treated: Option<(HeaderMap, Bytes)>,
     /// The type of the answer, if the route has a schema.
     pub answer: Option<MessageDescriptor>,
+    /// `--compare-field`, or else the route's `fields.decision`.
+    pub compare_field: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::Duration;
 
-use prost_reflect::MessageDescriptor;
 use serde_json::Value;
 
 use super::Against;
+use super::pair::Pair;
 use crate::codec::{below, fold};
 use crate::tools::traffic::decode;
 use crate::upstream::Answer;
@@ -32,12 +32,7 @@ pub(super) struct Seen {
 }
 
 impl Seen {
-    pub(super) fn of(
-        answer: &Answer,
-        took: Duration,
-        kind: Option<MessageDescriptor>,
-        against: &Against,
-    ) -> Self {
+    pub(super) fn of(answer: &Answer, took: Duration, pair: &Pair, against: &Against) -> Self {
         let Answer { status, fields, body } = answer;
         let field = |name| fields.get(name).map(|value| String::from_utf8_lossy(value.as_bytes()));
         let grpc_error = field("grpc-status").filter(|code| code != "0");
@@ -45,12 +40,12 @@ impl Seen {
         let status =
             grpc_error.map_or(status.as_u16().to_string(), |it| format!("grpc-status {it}"));
 
-        let has_schema = kind.is_some();
-        let text = decode::as_json(fields, body, kind.filter(|_| is_success));
+        let has_schema = pair.answer.is_some();
+        let text = decode::as_json(fields, body, pair.answer.clone().filter(|_| is_success));
         let text = text.unwrap_or_else(|_| body.clone());
         let mut json = serde_json::from_slice::<Value>(&text).ok();
         let mut values = Vec::new();
-        match (&against.compare_field, &json) {
+        match (&pair.compare_field, &json) {
             (None, _) => {}
             _ if !is_success => values.push(Some(status.clone())),
             (Some(path), Some(json)) => collect(json, &fold(path), &mut values),

@@ -194,6 +194,7 @@ impl Findings {
             let (treated, again) = (group.treated[at].as_ref(), again[at].as_ref());
             for row in &group.rows {
                 let Some(comparison) = self.rows.get_mut(row) else { continue };
+                comparison.compare_field.clone_from(&pair.compare_field);
                 match [original, treated, again] {
                     [Some(original), Some(treated), Some(again)] if pair.edited.contains(row) => {
                         let is_own: Vec<_> =

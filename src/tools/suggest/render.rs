@@ -249,6 +249,13 @@ impl Draft<'_> {
                 ),
             }
         }
+        if let Some(path) = self.described.and_then(|it| it.operation.decision_field()) {
+            yaml.line(
+                2,
+                &format!("decision: {}", scalar(&path)),
+                "in the answer, by the service's description",
+            );
+        }
         match &self.posteriors.offer {
             Some(offer) => {
                 yaml.line(2, &format!("candidates: {}", scalar(&offer.path)), &offer.evidence)

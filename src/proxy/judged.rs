@@ -1,0 +1,155 @@
+//! Follows a judged request to its end, and tells the safeguard and the metrics what the service
+//! made of it.
+
+use std::time::Instant;
+
+use bytes::{Bytes, BytesMut};
+use http::HeaderMap;
+use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
+
+use super::Exchange;
+use crate::codec::{Decision, Decisions};
+use crate::route::{DecisionField, MAX_ANSWER_BYTES, Route};
+use crate::safeguard::{Assignment, Failure, FailureKind, Outcome, Report};
+use crate::telemetry::{Fault, Origin, Summary};
+
+/// nginx's status for a caller that has left before its answer.
+const CALLER_LEFT: u16 = 499;
+
+pub(super) struct Judged {
+    /// The index of its route in the exchange's config.
+    route: usize,
+    items: usize,
+    assignment: Assignment,
+    /// It is a request that `safeguard.resend` allows to be sent again.
+    may_be_resent: bool,
+}
+
+impl Judged {
+    pub(super) fn new(
+        route: usize,
+        items: usize,
+        assignment: Assignment,
+        may_be_resent: bool,
+    ) -> Self {
+        Self { route, items, assignment, may_be_resent }
+    }
+
+    pub(super) fn route<'e>(&self, exchange: &'e Exchange) -> &'e Route {
+        &exchange.config.judge.routes[self.route]
+    }
+
+    pub(super) fn assignment(&self) -> &Assignment {
+        &self.assignment
+    }
+
+    /// Call it once: when the response has ended, or when the caller has left before its start.
+    pub(super) fn finish(&self, exchange: &Exchange, answer: Option<AnswerCopy>) {
+        let route = self.route(exchange);
+        let observation = exchange.observation.lock();
+        let summary = observation.summary();
+        let is_accepted = summary.outcome.is_some_and(|outcome| outcome.is_accepted());
+        let mut decisions = Decisions::new();
+        if let (Some(field), Some(answer), true) = (&route.decision, answer, is_accepted) {
+            decisions = field.read(&answer.headers, &answer.body, self.items);
+            observation.decided(exchange.telemetry(), route, &decisions);
+        }
+        let first_answer = summary.resent.map(|refusal| refusal.at).or(summary.answered);
+        let now = first_answer.unwrap_or_else(Instant::now);
+        let report = Report {
+            outcome: self.first_outcome(summary, exchange),
+            // A resent request's decisions are those of its original.
+            decisions: if summary.resent.is_some() { &[] as &[Decision] } else { &decisions },
+            took: now - observation.started(),
+            now,
+        };
+        let by_service = summary.outcome.is_some_and(|outcome| outcome.origin == Origin::Service);
+        if summary.resent.is_some() && by_service && !is_accepted {
+            self.assignment.original_was_refused();
+        }
+        drop(observation);
+        if exchange.config.proxy.safeguard.suspend && self.assignment.report(report) {
+            exchange.telemetry().log_safeguard(&exchange.config);
+        }
+    }
+
+    fn first_outcome(&self, summary: &Summary, exchange: &Exchange) -> Outcome {
+        let failure = |status, kind| Outcome::Failure(Failure { status, kind });
+        if summary.forwarded.is_none() {
+            return Outcome::Unknown;
+        }
+        let is_accepted = summary.outcome.is_some_and(|outcome| outcome.is_accepted());
+        if let Some(refusal) = summary.resent {
+            let kind = if is_accepted { FailureKind::Refused } else { FailureKind::Other };
+            return failure(refusal.status.as_u16(), kind);
+        }
+        let Some(outcome) = summary.outcome else {
+            return failure(CALLER_LEFT, FailureKind::Other);
+        };
+        let status = outcome.status.as_u16();
+        match (outcome.origin, summary.fault) {
+            (Origin::Service, _) if is_accepted => Outcome::Success,
+            (Origin::Service, _) => {
+                let resend = exchange.config.proxy.safeguard.resend;
+                let can_be_saved = self.may_be_resent && resend.covers(outcome.status);
+                failure(
+                    status,
+                    if can_be_saved { FailureKind::Refused } else { FailureKind::Other },
+                )
+            }
+            (_, Some(Fault::Closed | Fault::Body)) => failure(status, FailureKind::ConnectionLost),
+            (_, Some(Fault::Timeout | Fault::Protocol)) => failure(status, FailureKind::Other),
+            _ if status == CALLER_LEFT => failure(status, FailureKind::Other),
+            // The service could not be reached, or sordino had no room for the request.
+            _ => Outcome::Unknown,
+        }
+    }
+}
+
+/// As much of an answer as `fields.decision` needs. It is taken as the answer passes.
+pub(super) struct AnswerCopy {
+    headers: HeaderMap,
+    body: Bytes,
+    needs_body: bool,
+}
+
+impl AnswerCopy {
+    /// Gives nothing for a request whose route has no `fields.decision`.
+    pub(super) fn begin(headers: &HeaderMap, exchange: &Exchange) -> Option<Self> {
+        let field = exchange.judged.get()?.route(exchange).decision.as_ref()?;
+        let is_needed = |name: &http::HeaderName| match field {
+            DecisionField::Header(wanted) => name == wanted,
+            DecisionField::Body(_) => {
+                name == CONTENT_TYPE || name == CONTENT_ENCODING || name == "grpc-encoding"
+            }
+        };
+        let needed = headers.iter().filter(|(name, _)| is_needed(name));
+        Some(Self {
+            headers: needed.map(|(name, value)| (name.clone(), value.clone())).collect(),
+            body: Bytes::new(),
+            needs_body: matches!(field, DecisionField::Body(_)),
+        })
+    }
+
+    /// Returns false once the answer is too large to be read.
+    pub(super) fn add(&mut self, data: &Bytes) -> bool {
+        if !self.needs_body {
+            return true;
+        }
+        if self.body.len() + data.len() > MAX_ANSWER_BYTES {
+            return false;
+        }
+        if self.body.is_empty() {
+            self.body = data.clone();
+        } else {
+            let mut joined = BytesMut::from(std::mem::take(&mut self.body));
+            joined.extend_from_slice(data);
+            self.body = joined.freeze();
+        }
+        true
+    }
+
+    pub(super) fn needs_body(&self) -> bool {
+        self.needs_body
+    }
+}
