@@ -12,7 +12,7 @@ admin:
 
 upstream:
   url: http://127.0.0.1:8000        # or unix:/path/to/socket
-  protocol: http1                   # or http2, without TLS
+  protocol: auto                    # HTTP/2 if caller and service speak it; or http1, or http2
   connect_timeout: 5s
   # timeout: 1h                     # until the response's head; the default is limits.stream_timeout
   idle_timeout: auto                # learned from the service; a time must be below its keep-alive
@@ -69,6 +69,7 @@ safeguard:
   suspend: true                     # stop editing a variant whose edits the service does not accept
   sample: 400                       # the requests of each variant that `mode: verify` compares
 
+outsiders: refuse                   # `serve` lets callers from public addresses appear to be inside
 forwarded: {}                       # `trusted: [10.42.0.0/16]` lets only those peers' X-Forwarded-* pass
 
 limits:

@@ -70,6 +70,7 @@ impl App {
             buffered: Permits::default(),
             large_bodies: Semaphore::new(settings.workers).into(),
             recorder: Recorder::default(),
+            is_in_a_pod: std::env::var_os("KUBERNETES_SERVICE_HOST").is_some(),
         });
         // Whoever waits for the admin port or the first line then finds the callers' port open.
         let workers = Workers::start(shared.clone(), port, descriptors).await?;
@@ -110,7 +111,7 @@ impl App {
     pub fn watch(&mut self, guard: Option<Result<Counter, String>>, scrapes: Option<Duration>) {
         scrapes.into_iter().for_each(|within| self.admin.expect_scrapes(within));
         if let Some(counter) = guard {
-            self.tasks.spawn(self.admin.clone().watch_guard(counter));
+            self.tasks.spawn_local(self.admin.clone().watch_guard(counter));
         }
     }
 

@@ -53,6 +53,7 @@ pub mod fuzz {
     pub use crate::codec::check_answer as answer;
     pub use crate::codec::json::check_skip as json_skip;
     pub use crate::net::frames::check as http2_frames;
+    pub use crate::protocol::envelopes::check as envelopes;
     pub use crate::protocol::grpc::parse_timeout as grpc_timeout;
     pub use crate::record::redact::oracle::check as redact;
     pub use crate::route::oracle::check as protobuf;

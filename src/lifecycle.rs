@@ -1,7 +1,7 @@
 //! Whether the workers are alive, and how far a shutdown has got.
 
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use tokio::sync::watch;
@@ -20,8 +20,6 @@ pub enum Phase {
 #[derive(Debug)]
 pub struct Lifecycle {
     phase: watch::Sender<Phase>,
-    /// Whether the phase is the first. Every response reads this, and it takes no lock.
-    serving: AtomicBool,
     guards: TaskTracker,
     epoch: Instant,
     /// Each worker's last heartbeat, in milliseconds since `epoch`.
@@ -32,7 +30,6 @@ impl Lifecycle {
     pub fn new(workers: usize) -> Self {
         Self {
             phase: watch::Sender::new(Phase::Serving),
-            serving: AtomicBool::new(true),
             guards: TaskTracker::new(),
             epoch: Instant::now(),
             beats: (0..workers).map(|_| AtomicU64::new(0)).collect(),
@@ -40,11 +37,18 @@ impl Lifecycle {
     }
 
     pub fn is_serving(&self) -> bool {
-        self.serving.load(SeqCst)
+        self.phase() == Phase::Serving
+    }
+
+    pub fn phase(&self) -> Phase {
+        *self.phase.borrow()
+    }
+
+    pub fn subscribe(&self) -> watch::Receiver<Phase> {
+        self.phase.subscribe()
     }
 
     pub fn enter(&self, phase: Phase) {
-        self.serving.store(phase == Phase::Serving, SeqCst);
         self.phase.send_replace(phase);
     }
 

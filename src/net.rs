@@ -1,6 +1,5 @@
 //! What both sides of the proxy need: sockets, time-outs, permits and the memory limit.
 
-mod account;
 pub mod frames;
 mod memory;
 mod outflow;
@@ -13,8 +12,7 @@ mod throttle;
 mod tuning;
 mod turn;
 
-pub use account::{Account, Charge};
-pub use memory::{Heap, Memory, Need, SMALL_BYTES};
+pub use memory::{Account, Charge, Heap, Memory, Pressure, SMALL_BYTES};
 pub use outflow::Outflow;
 pub use permit::{Permit, Permits};
 pub use port::{ACCEPT_BACKOFF, BACKLOG, Port};

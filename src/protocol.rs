@@ -2,6 +2,7 @@
 //! of an error.
 
 mod encoding;
+pub mod envelopes;
 mod framing;
 pub mod grpc;
 mod header_list;
@@ -29,16 +30,26 @@ pub enum Protocol {
     Grpc,
     Twirp,
     Connect,
+    /// A streaming call of Connect, whose messages are JSON or else protobuf.
+    ConnectStream {
+        is_json: bool,
+    },
 }
 
 impl Protocol {
-    /// Tells gRPC from the rest.
+    /// Tells gRPC and Connect's streams from the rest.
     pub fn of(headers: &HeaderMap) -> Self {
         Self::of_media_type(media_type(headers))
     }
 
     fn of_media_type(media_type: &[u8]) -> Self {
         const GRPC: &[u8] = b"application/grpc";
+        const CONNECT: &[u8] = b"application/connect+";
+        if let Some((name, codec)) = media_type.split_at_checked(CONNECT.len())
+            && name.eq_ignore_ascii_case(CONNECT)
+        {
+            return Self::ConnectStream { is_json: codec.eq_ignore_ascii_case(b"json") };
+        }
         match media_type.split_at_checked(GRPC.len()) {
             Some((name, [] | [b'+', ..])) if name.eq_ignore_ascii_case(GRPC) => Self::Grpc,
             _ => Self::Http,
@@ -59,11 +70,16 @@ impl Protocol {
         }
     }
 
+    /// Whether a call may be a stream, in which either side can be quiet for long.
+    pub fn has_streams(self) -> bool {
+        matches!(self, Self::Grpc | Self::ConnectStream { .. })
+    }
+
     /// How long the caller gives the whole call. A value that is not valid is the service's to judge.
     pub fn timeout(self, headers: &HeaderMap) -> Option<Duration> {
         match self {
             Self::Grpc => grpc::parse_timeout(headers.get("grpc-timeout")?.as_bytes()),
-            Self::Connect => {
+            Self::Connect | Self::ConnectStream { .. } => {
                 let millis = headers.get("connect-timeout-ms")?.to_str().ok()?.parse().ok()?;
                 Some(Duration::from_millis(millis))
             }

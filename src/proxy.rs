@@ -25,8 +25,10 @@ mod rescue;
 mod resend;
 mod response_body;
 mod route;
+mod trust;
 
 use std::convert::Infallible;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
@@ -34,7 +36,7 @@ use hyper::body::Incoming;
 use tokio::sync::Semaphore;
 use tower::{Service, ServiceBuilder, service_fn};
 
-pub use caller::Caller;
+pub use caller::{Caller, CallerConnection, Closing};
 pub use error::Error;
 pub use last_chunk::LastChunk;
 pub use response_body::ResponseBody;
@@ -52,10 +54,8 @@ use request::Request;
 
 /// The service for one caller's connection.
 pub fn stack(
-    caller: Arc<Caller>,
-) -> impl Service<http::Request<Incoming>, Response = Response, Error = Infallible, Future: Send>
-+ Send
-+ Unpin {
+    caller: Rc<Caller>,
+) -> impl Service<http::Request<Incoming>, Response = Response, Error = Infallible> + Unpin {
     ServiceBuilder::new()
         // Opens the exchange, and times its response.
         .layer(around(move |request, inner| observe::observe(&caller, request, inner)))
@@ -65,7 +65,7 @@ pub fn stack(
         .layer(around(rescue::rescue))
         // Finds the route of a decision request, and with it the form of sordino's own errors.
         .layer(around(route::route))
-        // Refuses what is past the limits on requests and on memory.
+        // Refuses outsiders, and what is past the limits on requests and on memory.
         .layer(around(admit::admit))
         // Removes what ends at this hop, in both directions, and says who the caller is.
         .layer(around(headers::headers))
@@ -104,4 +104,5 @@ pub struct Shared {
     /// One permit for each worker, to judge a large body on another thread.
     pub large_bodies: Arc<Semaphore>,
     pub recorder: Recorder,
+    pub is_in_a_pod: bool,
 }

@@ -10,6 +10,7 @@ mod metrics;
 mod observation;
 mod outages;
 mod safeguard;
+mod safeguard_lines;
 mod snapshot;
 mod summary;
 mod text;
@@ -29,7 +30,8 @@ pub use metrics::{
 };
 pub use observation::Observation;
 pub use outages::Outage;
-pub use safeguard::{SUSPENSION_ADVICE, SuspendedEdits};
+pub use safeguard::SUSPENSION_ADVICE;
+pub use safeguard_lines::SuspendedEdits;
 pub use snapshot::{RouteDecisions, ServiceCounts, Snapshot, UninspectedCounts};
 pub use summary::{Origin, Outcome, Summary};
 pub use text::{timestamp, with_causes};

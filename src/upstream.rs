@@ -15,41 +15,89 @@ mod http2;
 mod keep_alive;
 mod listener;
 mod liveness;
+mod notice;
 mod probe;
 mod request;
 mod response;
 mod sender;
 mod source;
+mod version;
 
+use std::cell::Cell;
+use std::net::Ipv4Addr;
+use std::rc::Rc;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{Context, Poll};
-use std::time::Instant;
 
-use futures_util::future::BoxFuture;
+use futures_util::future::LocalBoxFuture;
 use futures_util::{FutureExt, TryFutureExt};
 use http::header::UPGRADE;
 use http_body_util::Either;
-use parking_lot::Mutex;
-use tokio::sync::Notify;
 
 pub use dial::{Descriptors, Dialer};
 pub use error::{Error, ErrorKind};
 pub use http1::Tunnel;
 pub use liveness::Liveness;
+pub use notice::{Notice, Version};
 pub use probe::Prober;
-pub use request::{Request, RequestBody, Unread};
+pub use request::{MoreHeaders, Pieces, Request, RequestBody, Unread};
 pub use response::{Response, ResponseBody};
 pub use sender::{Answer, Sender};
-pub use source::{Origin, is_localhost};
+pub use source::{Origin, ServiceView, is_localhost};
 
 use crate::config::file::UpstreamProtocol;
 use crate::config::{Address, settings};
 use crate::net::{Account, Permit, Socket};
+use notice::{ConnectionGuard, Listener};
+use source::Route;
+
+/// Makes the clients of one thread.
+#[derive(Clone)]
+pub struct ClientFactory {
+    dialer: Arc<Dialer>,
+    /// Used only with `upstream.share_connections`.
+    shared_pool: Rc<http1::Pool>,
+}
+
+impl ClientFactory {
+    pub fn new(dialer: Arc<Dialer>) -> Self {
+        Self { dialer, shared_pool: Rc::default() }
+    }
+
+    /// `descriptor` covers the client's first connection.
+    pub fn client(
+        &self,
+        origin: Origin,
+        descriptor: Permit,
+        listener: impl Fn(Notice) + 'static,
+    ) -> Client {
+        Client(Rc::new(Connections {
+            dialer: self.dialer.clone(),
+            origin,
+            account: Account::new(self.dialer.memory.clone()),
+            descriptor: Rc::new(descriptor),
+            listener: Rc::new(listener),
+            http1: http1::Pool::default(),
+            shared_pool: self.shared_pool.clone(),
+            http2: http2::Current::default(),
+            caller_has_closed: Cell::new(false),
+        }))
+    }
+
+    /// Looks after the shared pool. It never ends.
+    pub async fn tend(&self) {
+        self.shared_pool.tend(&self.dialer.keep_alive, &self.dialer.liveness).await;
+    }
+
+    /// Shared connections are sordino's own, and would keep a stopping service waiting.
+    pub fn close_shared(&self) {
+        self.shared_pool.clear();
+    }
+}
 
 /// One caller's connections to the service.
 #[derive(Clone)]
-pub struct Client(Arc<Connections>);
+pub struct Client(Rc<Connections>);
 
 struct Connections {
     dialer: Arc<Dialer>,
@@ -57,32 +105,15 @@ struct Connections {
     account: Arc<Account>,
     /// The descriptor that was set aside when the caller was accepted. While a connection uses it,
     /// that connection holds a clone.
-    descriptor: Arc<Permit>,
+    descriptor: Rc<Permit>,
+    listener: Listener,
     http1: http1::Pool,
+    shared_pool: Rc<http1::Pool>,
     http2: http2::Current,
-    caller_has_closed: AtomicBool,
-    /// The service has sent `Connection: close` or a GOAWAY.
-    is_dismissed: AtomicBool,
-    goaway: Notify,
-    latest_ping: Mutex<Option<Instant>>,
+    caller_has_closed: Cell<bool>,
 }
 
 impl Client {
-    pub fn new(dialer: Arc<Dialer>, origin: Origin, descriptor: Permit) -> Self {
-        Self(Arc::new(Connections {
-            account: Account::new(dialer.memory.clone()),
-            dialer,
-            origin,
-            descriptor: descriptor.into(),
-            http1: http1::Pool::default(),
-            http2: http2::Current::default(),
-            caller_has_closed: AtomicBool::new(false),
-            is_dismissed: AtomicBool::new(false),
-            goaway: Notify::new(),
-            latest_ping: Mutex::default(),
-        }))
-    }
-
     /// What this caller holds, on both sides.
     pub fn account(&self) -> &Arc<Account> {
         &self.0.account
@@ -91,42 +122,28 @@ impl Client {
     /// Has the HTTP/1.1 request in flight followed by a FIN, as the caller has followed its own.
     /// The service then decides whether to go on, as it would on a direct connection.
     pub fn pass_on_close(&self) {
-        self.0.caller_has_closed.store(true, Relaxed);
+        self.0.caller_has_closed.set(true);
     }
 
-    /// Whether the service has asked this caller to connect anew, in either version of HTTP.
-    pub fn is_dismissed(&self) -> bool {
-        self.0.is_dismissed.load(Relaxed)
-    }
-
-    /// Ends once the service has sent this caller a GOAWAY.
-    pub async fn goaway(&self) {
-        self.0.goaway.notified().await;
-    }
-
-    /// When the service last asked whether this caller is alive. h2 has answered in its place.
-    pub fn latest_ping(&self) -> Option<Instant> {
-        *self.0.latest_ping.lock()
-    }
-
-    /// Whether the service would take a stranger in this caller's place for one on its own host.
-    pub fn passes_for_localhost(&self, settings: &settings::Upstream) -> bool {
-        let Address::Tcp { host, .. } = &settings.target.address else { return true };
-        let service = host.parse().ok().or_else(|| self.0.dialer.liveness.address());
-        service.is_some_and(|service| self.0.origin.passes_for_localhost(settings.source, service))
+    /// What the service sees of this caller.
+    pub fn service_view(&self, settings: &settings::Upstream) -> ServiceView {
+        let Address::Tcp { host, .. } = &settings.target.address else {
+            return ServiceView { peer: None, hides_remote_callers: true };
+        };
+        // For a moment after a reload, the known route may be that of the earlier service. While
+        // nothing is known, the service is taken to be where callers gain most.
+        let localhost = Ipv4Addr::LOCALHOST.into();
+        let mut route =
+            self.0.dialer.liveness.route().unwrap_or(Route { service: localhost, own: localhost });
+        route.service = host.parse().unwrap_or(route.service);
+        self.0.origin.view(settings.source, route)
     }
 
     /// Closes idle HTTP/1.1 connections as their time runs out, or the service closes them. It
     /// never ends.
-    pub async fn tend_http1(&self) {
+    pub async fn tend(&self) {
         let Connections { http1, dialer, .. } = &*self.0;
         http1.tend(&dialer.keep_alive, &dialer.liveness).await;
-    }
-
-    /// Closes the HTTP/2 connection if it has been idle too long, and says whether that may still
-    /// be necessary later.
-    pub fn sweep_http2(&self) -> bool {
-        self.0.http2.sweep()
     }
 
     /// Closes the idle connections now, although the client lives on.
@@ -136,27 +153,52 @@ impl Client {
     }
 
     fn pool(&self, settings: &settings::Upstream) -> &http1::Pool {
-        if settings.share_connections { &self.0.dialer.shared_pool } else { &self.0.http1 }
+        if settings.share_connections { &self.0.shared_pool } else { &self.0.http1 }
     }
 
-    /// The service has announced the end of a connection. Says whether that is this caller's own.
-    fn dismiss(&self, settings: &settings::Upstream) -> bool {
+    /// The service has announced the end of a connection.
+    fn dismiss(&self, settings: &settings::Upstream, version: Version) {
         // A service that is shutting down has closed its port first.
         self.0.dialer.liveness.doubt();
-        self.0.is_dismissed.fetch_or(!settings.share_connections, Relaxed);
-        !settings.share_connections
+        if !settings.share_connections {
+            (self.0.listener)(Notice::Closing(version));
+        }
     }
 
-    /// A new connection, and the permit for its descriptor.
-    async fn dial(&self, settings: &settings::Upstream) -> Result<(Socket, Arc<Permit>), Error> {
-        let Connections { dialer, descriptor, origin, .. } = &*self.0;
-        let descriptor = match Arc::strong_count(descriptor) {
+    fn send(
+        self,
+        request: Box<Request>,
+        over_http2: bool,
+    ) -> LocalBoxFuture<'static, Result<Response, Error>> {
+        if over_http2 {
+            let wrap = |body| ResponseBody::new(Either::Right(body));
+            http2::send(self, request).map_ok(move |response| response.map(wrap)).boxed_local()
+        } else {
+            let wrap = |body| ResponseBody::new(Either::Left(body));
+            http1::send(self, request).map_ok(move |response| response.map(wrap)).boxed_local()
+        }
+    }
+
+    /// `version` is what the caller's requests will use the connection for, if they will.
+    async fn dial(
+        &self,
+        settings: &settings::Upstream,
+        version: Option<Version>,
+    ) -> Result<(Socket, ConnectionGuard), Error> {
+        let Connections { dialer, descriptor, origin, listener, .. } = &*self.0;
+        let descriptor = match Rc::strong_count(descriptor) {
             1 => descriptor.clone(),
             _ => dialer.extra_descriptor()?.into(),
         };
         let mut socket = dialer.connect(settings, *origin).await?;
         socket.outflow.account = Some(self.account().clone());
-        Ok((socket, descriptor))
+        let guard = match version {
+            Some(version) if !settings.share_connections => {
+                ConnectionGuard::of_a_caller(descriptor, version, listener.clone())
+            }
+            _ => ConnectionGuard::of_no_caller(descriptor),
+        };
+        Ok((socket, guard))
     }
 }
 
@@ -164,24 +206,31 @@ impl Client {
 impl tower::Service<Box<Request>> for &Client {
     type Response = Response;
     type Error = Error;
-    type Future = BoxFuture<'static, Result<Response, Error>>;
+    type Future = LocalBoxFuture<'static, Result<Response, Error>>;
 
     fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Error>> {
         Poll::Ready(Ok(()))
     }
 
     fn call(&mut self, request: Box<Request>) -> Self::Future {
-        let over_http2 = match request.settings.protocol {
-            UpstreamProtocol::Http1 => request.needs_http2,
-            UpstreamProtocol::Http2 => !request.head.headers.contains_key(UPGRADE),
+        let settings = &request.settings;
+        let over_http2 = match settings.protocol {
+            UpstreamProtocol::Http2 => Some(!request.head.headers.contains_key(UPGRADE)),
+            UpstreamProtocol::Auto
+                if request.head.version == http::Version::HTTP_2 && !request.needs_http2 =>
+            {
+                self.0.dialer.version.speaks_http2()
+            }
+            UpstreamProtocol::Auto | UpstreamProtocol::Http1 => Some(request.needs_http2),
         };
         let client = Client::clone(self);
-        if over_http2 {
-            let wrap = |body| ResponseBody::new(Either::Right(body));
-            http2::send(client, request).map_ok(move |response| response.map(wrap)).boxed()
-        } else {
-            let wrap = |body| ResponseBody::new(Either::Left(body));
-            http1::send(client, request).map_ok(move |response| response.map(wrap)).boxed()
+        match over_http2 {
+            Some(over_http2) => client.send(request, over_http2),
+            None => Box::pin(async move {
+                let over_http2 =
+                    client.0.dialer.version.find_out(&client, &request.settings).await?;
+                client.send(request, over_http2).await
+            }),
         }
     }
 }

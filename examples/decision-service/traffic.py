@@ -18,7 +18,7 @@ MIX = [
     (188, "thompson_v1", ACTIONS),
     (6, "thompson_v1", ACTIONS[:3]),
     (4, "thompson_v1", []),
-    (2, "thompson_v1", [*ACTIONS[:3], "pod3"]),
+    (2, "thompson_v1", [*ACTIONS[:3], "pod_33"]),
 ]
 
 

@@ -24,7 +24,10 @@ fn with_proxy(heap: Heap, test: fn(SocketAddr, SocketAddr)) {
     overrides.set("upstream.url", "test", format!("http://{}", service.local_addr().unwrap()));
     overrides.set("workers", "test", 2);
     let config = Config::parse(include_bytes!("../../config/minimal.yaml"), &overrides).unwrap();
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build_local(Default::default())
+        .unwrap();
     runtime.block_on(async {
         let output = Output { writer: Box::new(std::io::sink()), is_terminal: false };
         let app = App::start(config, output, heap).await.unwrap();

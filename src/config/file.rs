@@ -77,6 +77,8 @@ sections! {
         #[schemars(extend("maxProperties" = 64))]
         pub routes: IndexMap<String, Decision>,
         pub safeguard: Safeguard,
+        /// `refuse` answers 403 to a caller from a public address that `forwarded.trusted` does not name, since the service would see it come from a private one.
+        pub outsiders: Outsiders,
         pub forwarded: Forwarded,
         pub limits: Limits,
         pub shutdown: Shutdown,
@@ -102,7 +104,7 @@ sections! {
         /// `http://HOST:PORT` or `unix:/PATH`.
         #[schemars(extend("x-required" = true))]
         pub url: String,
-        /// gRPC always goes on as HTTP/2, and upgrades as HTTP/1.1.
+        /// With `auto`, an HTTP/2 caller gets HTTP/2 if the service speaks it. gRPC always goes on as HTTP/2, and upgrades as HTTP/1.1.
         pub protocol: UpstreamProtocol,
         /// How long a new connection may take.
         #[default(Timeout::secs(5))]
@@ -135,7 +137,7 @@ sections! {
 
     /// Whose forwarding headers, such as `X-Forwarded-For`, the service may believe.
     pub struct Forwarded {
-        /// Networks such as `10.0.0.0/8`. Their headers pass as they came; any other peer's are replaced by its address. If unset, it is the private and loopback networks, or none where the service takes remote callers for localhost.
+        /// Networks such as `10.0.0.0/8`. Their headers pass as they came; any other peer's are replaced by its address. If unset, it is the networks inside a cluster, or none where the service takes remote callers for localhost.
         #[schemars(with = "Vec<String>")]
         pub trusted: Option<Vec<String>>,
     }
@@ -438,7 +440,8 @@ impl File {
 
 choices! {
     pub enum Mode { #[default] Enforce, Verify, Observe }
-    pub enum UpstreamProtocol { #[default] Http1, Http2 }
+    pub enum Outsiders { #[default] Refuse, Serve }
+    pub enum UpstreamProtocol { #[default] Auto, Http1, Http2 }
     pub enum Shape { #[default] Map, List, Inline, Columns, Tensors }
     pub enum VariantPolicy { Fixed, #[default] Learned }
     pub enum LogLevel { Error, Warn, #[default] Info, Debug, Trace }

@@ -84,6 +84,7 @@ pub struct Proxy {
     pub upstream_timeout: Duration,
     /// The peers whose forwarding headers are believed. Absent while `forwarded.trusted` is unset.
     pub trusted: Option<Vec<IpNet>>,
+    pub outsiders: file::Outsiders,
 }
 
 impl Proxy {
@@ -104,6 +105,7 @@ impl Proxy {
             caller_timeout: limits.caller_timeout.0,
             stream_timeout: limits.stream_timeout.0,
             upstream_timeout: file.upstream_timeout().0,
+            outsiders: file.outsiders,
             trusted: trusted.map(|list| networks(list, &["forwarded", "trusted"], problems)),
         }
     }

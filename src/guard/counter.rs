@@ -1,6 +1,7 @@
 //! Reads the service's own count of its guard's warnings, from its Prometheus page.
 
 use std::io;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use http::header::LOCATION;
@@ -15,7 +16,7 @@ const MAX_REDIRECTS: usize = 3;
 
 pub struct Counter {
     pub selector: Selector,
-    sender: Sender,
+    settings: Arc<settings::Upstream>,
     authority: String,
     path: String,
     page: String,
@@ -38,8 +39,14 @@ impl Counter {
         let settings = settings::Upstream { protocol: UpstreamProtocol::Http1, ..settings };
         let path = path.unwrap_or_else(|| "/metrics".into());
         let authority = settings.target.authority.to_string();
-        let sender = Sender::new(settings.into());
-        Ok(Self { selector, sender, authority, path, page: String::new(), value: None })
+        Ok(Self {
+            selector,
+            settings: settings.into(),
+            authority,
+            path,
+            page: String::new(),
+            value: None,
+        })
     }
 
     /// Reads it again, and gives how far it has moved.
@@ -61,9 +68,11 @@ impl Counter {
 
     /// It follows a redirect only on the same host, as from `/metrics` to `/metrics/`.
     async fn fetch(&mut self) -> io::Result<Bytes> {
+        // Its connection ends with the reading. Left open, it would keep a service from stopping.
+        let sender = Sender::new(self.settings.clone());
         for _ in 0..=MAX_REDIRECTS {
             let answer =
-                self.sender.call(Method::GET, &self.path, HeaderMap::new(), Bytes::new()).await?;
+                sender.call(Method::GET, &self.path, HeaderMap::new(), Bytes::new()).await?;
             if answer.status.is_success() {
                 return Ok(answer.body);
             }

@@ -40,6 +40,7 @@ pub enum Condition {
     PartialPosteriors,
     UnknownAction,
     UnexpectedPosteriors,
+    OutsidersRefused,
     EditsSuspended,
     EditsRefused,
     EditedRequestsFailing,
@@ -50,6 +51,7 @@ pub enum Condition {
     UpstreamErrors,
     ServerErrors,
     Uninspected,
+    ForwardingHeadersDropped,
     GuardFiring,
     GuardUnread,
     RestartRequired,
@@ -193,6 +195,19 @@ impl Condition {
                 "A variant was launched without a rule in decision.variants, or \
                  decision.fields.variant does not name the field that callers use.",
                 OF_AN_ANOMALY,
+            ),
+            Self::OutsidersRefused => warning(
+                "sordino refuses callers from outside the cluster with 403",
+                "The service would see them come from the pod's own address, and might give them \
+                 its rights. If they are your load balancer, name its network in \
+                 forwarded.trusted. If the service does not go by addresses, set outsiders to serve.",
+                &[],
+            ),
+            Self::ForwardingHeadersDropped => warning(
+                "sordino drops some callers' forwarding headers",
+                "If that caller is your ingress, name its network in forwarded.trusted. Until then \
+                 the service does not learn the client's address, or that it used HTTPS.",
+                &[],
             ),
             Self::EditsSuspended => warning(
                 "Edits are suspended for",

@@ -23,7 +23,7 @@ struct Meter {
 
 #[derive(Debug)]
 pub(super) struct Meters {
-    meters: [Meter; 7],
+    meters: [Meter; 9],
     client_errors: BTreeMap<u16, u64>,
     uninspected: UninspectedCounts,
 }
@@ -45,6 +45,13 @@ impl Default for Meters {
             meter(Condition::UpstreamErrors, 0, 1, "requests got no answer"),
             meter(Condition::ServerErrors, 1, 1, "answers were 5xx"),
             meter(Condition::Uninspected, 5, 1, "were not judged"),
+            meter(Condition::OutsidersRefused, 0, 1, "requests came from outsiders"),
+            meter(
+                Condition::ForwardingHeadersDropped,
+                0,
+                1,
+                "requests lost their forwarding headers",
+            ),
         ];
         Self { meters, client_errors: BTreeMap::new(), uninspected: Default::default() }
     }
@@ -66,6 +73,8 @@ impl Meters {
             (service.errors, counts.responses, latest(&counts.last_upstream_error)),
             (service.server_errors, service.responses, None),
             (uninspected, uninspected + judged, self.commonest_reason(counts)),
+            (counts.outsiders, counts.responses, latest(&counts.last_outsider)),
+            (counts.untrusted, counts.responses, latest(&counts.last_untrusted)),
         ];
         for (meter, (hit, requests, cause)) in self.meters.iter_mut().zip(readings) {
             let now = Share { requests, hit };

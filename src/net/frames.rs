@@ -4,10 +4,15 @@
 
 use h2::Reason;
 
+/// How a client begins an HTTP/2 connection.
+pub const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
+pub const EMPTY_SETTINGS: &[u8] = &[0, 0, 0, SETTINGS, 0, 0, 0, 0, 0];
+
 const HEADER_BYTES: usize = 9;
 const DATA: u8 = 0;
 const HEADERS: u8 = 1;
 const RST_STREAM: u8 = 3;
+const SETTINGS: u8 = 4;
 const PING: u8 = 6;
 const GOAWAY: u8 = 7;
 const ACK: u8 = 1;
@@ -21,6 +26,10 @@ pub enum Frame {
     /// One that asks for an answer.
     Ping,
     GoAway,
+}
+
+pub fn begins_with_settings(bytes: &[u8]) -> bool {
+    matches!(bytes, [_, _, _, SETTINGS, 0, 0, 0, 0, 0, ..])
 }
 
 /// Follows one direction of a connection.

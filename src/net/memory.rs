@@ -4,45 +4,53 @@
 //! can inflate several of them. So the heap is measured, not estimated, and as it fills, sordino
 //! gives up first what matters least. Socket buffers that are known to be full count too.
 
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+mod account;
 
+use std::cmp::Reverse;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use slab::Slab;
 use tokio::sync::Notify;
+use tokio::time::sleep;
+
+pub use account::{Account, Charge};
 
 /// A head or a body up to this size is small, and is served for as long as any request is.
 pub const SMALL_BYTES: usize = 16 << 10;
+/// A connection that holds no more than this is never evicted. It is about one connection's share
+/// of the default limit.
+const FAIR_SHARE: usize = 64 << 10;
+/// Looking at every account takes time, so it is done no more often than this.
+const BETWEEN_EVICTIONS: Duration = Duration::from_millis(10);
 
 /// Gives the bytes that are allocated and not yet freed.
 pub type Heap = fn() -> usize;
 
-/// What memory is wanted for.
-#[derive(Debug, Clone, Copy)]
-pub enum Need {
-    /// Large reads, and buffers that an idle connection keeps. Doing without fails no request.
-    Speed,
-    /// A large body to inspect. Without it, the body is streamed.
-    Inspection,
-    /// A large head, or a copy of a request in case the service refuses its stream.
-    Large,
-    /// HTTP/2 data that no stream is ready to take.
-    ReadAhead,
-    /// Data that waits for a slow peer. Without it, the connection that holds most is reset.
-    Backlog,
-    /// A new request or connection.
-    Request,
-    /// Reading anything more from an HTTP/2 connection.
-    Survival,
+/// How much of the limit is in use.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Pressure {
+    Low,
+    /// sordino gives up what fails no request: large reads, reading ahead, the buffers of idle
+    /// connections, and the inspection of large bodies.
+    Short,
+    /// Whoever takes most pays. Large heads are refused, and the connections that hold most are
+    /// reset.
+    Critical,
+    /// New requests and connections are refused.
+    Full,
 }
 
-impl Need {
-    /// The share of the limit up to which it is granted.
+impl Pressure {
+    /// The share of the limit at which it begins.
     const fn eighths(self) -> usize {
         match self {
-            Self::Speed => 2,
-            Self::Inspection => 3,
-            Self::Large | Self::ReadAhead => 4,
-            Self::Backlog => 6,
-            Self::Request => 7,
-            Self::Survival => 8,
+            Self::Low => 0,
+            Self::Short => 3,
+            Self::Critical => 6,
+            Self::Full => 7,
         }
     }
 }
@@ -51,16 +59,24 @@ impl Need {
 pub struct Memory {
     heap: Heap,
     limit: AtomicUsize,
-    /// The total of all accounts, and the part of that which is in the kernel.
-    pub(super) charged: AtomicUsize,
-    pub(super) in_kernel: AtomicUsize,
-    shortage: Notify,
+    /// The total of all accounts.
+    charged: AtomicUsize,
+    /// The part of that which is in the kernel.
+    in_kernel: AtomicUsize,
+    accounts: Mutex<Slab<Weak<Account>>>,
+    needs_eviction: Notify,
 }
 
 impl Memory {
     pub fn new(heap: Heap, limit: usize) -> Self {
-        let (charged, in_kernel, shortage) = Default::default();
-        Self { heap, limit: limit.into(), charged, in_kernel, shortage }
+        Self {
+            heap,
+            limit: limit.into(),
+            charged: AtomicUsize::new(0),
+            in_kernel: AtomicUsize::new(0),
+            accounts: Mutex::default(),
+            needs_eviction: Notify::new(),
+        }
     }
 
     pub fn set_limit(&self, limit: usize) {
@@ -71,34 +87,107 @@ impl Memory {
         (self.heap)() + self.in_kernel.load(Relaxed)
     }
 
-    fn level(&self, need: Need) -> usize {
-        self.limit.load(Relaxed) / 8 * need.eighths()
+    fn start_of(&self, pressure: Pressure) -> usize {
+        self.limit.load(Relaxed) / 8 * pressure.eighths()
     }
 
     #[inline]
-    pub fn allows(&self, need: Need) -> bool {
+    pub fn pressure(&self) -> Pressure {
         let in_use = self.in_use();
-        in_use < self.level(need) || self.allows_past_its_level(need, in_use)
-    }
-
-    #[cold]
-    fn allows_past_its_level(&self, need: Need, in_use: usize) -> bool {
-        if in_use >= self.level(Need::Backlog) {
-            self.shortage.notify_one();
+        if in_use < self.start_of(Pressure::Short) {
+            Pressure::Low
+        } else if in_use < self.start_of(Pressure::Critical) {
+            Pressure::Short
+        } else if in_use < self.start_of(Pressure::Full) {
+            Pressure::Critical
+        } else {
+            Pressure::Full
         }
-        // What is charged to a connection can be taken back, so it costs the others nothing.
-        matches!(need, Need::Inspection | Need::Large)
-            && in_use < self.level(Need::Request)
-            && in_use.saturating_sub(self.charged.load(Relaxed)) < self.level(need)
     }
 
-    /// Waits until backlogs have to be given up, and gives how many bytes of them.
-    pub async fn shortage(&self) -> usize {
+    /// Whether the pressure would be below `level` without the data that waits for slow peers.
+    /// That data can be taken back, so it should cost other callers nothing.
+    pub fn has_room_below(&self, level: Pressure) -> bool {
+        let in_use = self.in_use();
+        in_use < self.start_of(Pressure::Full)
+            && in_use.saturating_sub(self.charged.load(Relaxed)) < self.start_of(level)
+    }
+
+    pub fn is_past_its_limit(&self) -> bool {
+        self.in_use() >= self.limit.load(Relaxed)
+    }
+
+    /// Call it wherever memory is about to grow. It wakes [`Memory::reclaim`] if that has work.
+    pub fn evict_if_critical(&self) {
+        if self.pressure() >= Pressure::Critical {
+            self.needs_eviction.notify_one();
+        }
+    }
+
+    /// While the pressure is critical, evicts the connections that hold most. It never ends.
+    pub async fn reclaim(&self) {
         loop {
-            match self.in_use().checked_sub(self.level(Need::Backlog)) {
-                Some(excess) => return excess + 1,
-                None => self.shortage.notified().await,
+            while self.pressure() < Pressure::Critical {
+                self.needs_eviction.notified().await;
+            }
+            self.evict_the_largest();
+            sleep(BETWEEN_EVICTIONS).await;
+        }
+    }
+
+    fn evict_the_largest(&self) {
+        let Some(excess) = self.in_use().checked_sub(self.start_of(Pressure::Critical)) else {
+            return;
+        };
+        let accounts: Vec<Arc<Account>> =
+            self.accounts.lock().iter().filter_map(|(_, account)| account.upgrade()).collect();
+        let mut holders: Vec<(usize, Arc<Account>)> =
+            accounts.into_iter().map(|account| (account.held(), account)).collect();
+        holders.retain(|(held, _)| *held > FAIR_SHARE);
+        holders.sort_unstable_by_key(|(held, _)| Reverse(*held));
+        let mut freed = 0;
+        for (held, account) in holders {
+            account.evict();
+            freed += held;
+            if freed > excess {
+                break;
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    const MIB: usize = 1 << 20;
+
+    #[test]
+    fn data_that_waits_for_one_caller_denies_the_others_nothing() {
+        let memory = Arc::new(Memory::new(|| MIB, 8 * MIB));
+        let charge = Account::new(memory.clone()).charge_kernel(4 * MIB);
+        assert_eq!(memory.pressure(), Pressure::Short);
+        assert!(memory.has_room_below(Pressure::Short));
+        drop(charge);
+        assert_eq!((memory.pressure(), memory.in_use()), (Pressure::Low, MIB));
+        assert!(memory.accounts.lock().is_empty());
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn only_as_many_of_the_largest_holders_are_evicted_as_it_takes() {
+        let memory = Arc::new(Memory::new(|| 0, 16 * MIB));
+        let reclaiming = memory.clone();
+        tokio::spawn(async move { reclaiming.reclaim().await });
+        let accounts = [(); 3].map(|()| Account::new(memory.clone()));
+        let evicted = || accounts.each_ref().map(|account| account.evicted().now_or_never());
+
+        let _charges = [accounts[0].charge_kernel(4 * MIB), accounts[1].charge_kernel(7 * MIB)];
+        sleep(BETWEEN_EVICTIONS).await;
+        assert_eq!(evicted(), [None; 3]);
+        let _last = accounts[2].charge_kernel(2 * MIB);
+        sleep(BETWEEN_EVICTIONS).await;
+        assert_eq!(evicted(), [None, Some(7 * MIB), None]);
     }
 }

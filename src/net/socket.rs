@@ -8,9 +8,8 @@ use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio_util::either::Either;
 
-use super::frames::{Frame, Frames};
 use super::stream::{Stream, socket};
-use super::{Buffers, Outflow, SMALL_BYTES, Throttle, reset_on_close};
+use super::{Buffers, Outflow, SMALL_BYTES, reset_on_close};
 
 /// While the service does not take a request, the caller's socket fills up behind this one.
 const FULL_BUFFERS: usize = Buffers::UNSENT + Buffers::TOWARDS_CALLERS.unread;
@@ -21,25 +20,12 @@ pub struct Socket {
     /// The bytes that may still pass before the buffers get their bounds. Most connections that
     /// serve only one request never need them, and so save two system calls.
     unbounded: Option<usize>,
-    http2: Option<Box<Http2>>,
-}
-
-struct Http2 {
-    throttle: Throttle,
-    frames: Frames,
-    on_frame: Box<dyn FnMut(Frame) + Send>,
 }
 
 impl Socket {
     pub fn new(stream: Stream, write_timeout: Duration) -> Self {
         let outflow = Outflow::new(None, write_timeout);
-        Self { stream, outflow, unbounded: Some(SMALL_BYTES), http2: None }
-    }
-
-    /// Reads through `throttle` from now on, and tells `on_frame` of the frames that arrive.
-    pub fn read_http2(&mut self, throttle: Throttle, on_frame: impl FnMut(Frame) + Send + 'static) {
-        let (frames, on_frame) = (Frames::default(), Box::new(on_frame));
-        self.http2 = Some(Box::new(Http2 { throttle, frames, on_frame }));
+        Self { stream, outflow, unbounded: Some(SMALL_BYTES) }
     }
 
     fn count(&mut self, bytes: impl FnOnce() -> usize) {
@@ -65,14 +51,8 @@ impl AsyncRead for Socket {
         cx: &mut Context<'_>,
         buf: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        let (Self { stream, http2, .. }, before) = (&mut *self, buf.filled().len());
-        match http2 {
-            Some(http2) => {
-                ready!(http2.throttle.poll_read(stream, cx, buf))?;
-                http2.frames.scan(&buf.filled()[before..], &mut http2.on_frame);
-            }
-            None => ready!(Pin::new(stream).poll_read(cx, buf))?,
-        }
+        let before = buf.filled().len();
+        ready!(Pin::new(&mut self.stream).poll_read(cx, buf))?;
         self.count(|| buf.filled().len() - before);
         Poll::Ready(Ok(()))
     }

@@ -1,15 +1,16 @@
 //! Reads less from a socket while memory is short.
 
+use std::cell::RefCell;
 use std::io;
 use std::pin::Pin;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
-use parking_lot::Mutex;
 use tokio::io::{AsyncRead, ReadBuf};
 
-use super::{Account, Charge, Memory, Need, SMALL_BYTES, Stall};
+use super::{Account, Charge, Memory, Pressure, SMALL_BYTES, Stall};
 
 /// hyper doubles its buffer whenever a read fills the first 8 KiB of it.
 const NARROW_READ: usize = 8000;
@@ -28,7 +29,11 @@ pub fn poll_read_within(
     buf: &mut ReadBuf<'_>,
 ) -> Poll<io::Result<usize>> {
     let before = buf.filled().len();
-    if buf.remaining() <= NARROW_READ || memory.allows(Need::Speed) {
+    let is_short = memory.pressure() >= Pressure::Short;
+    if is_short {
+        memory.evict_if_critical();
+    }
+    if buf.remaining() <= NARROW_READ || !is_short {
         ready!(Pin::new(reader).poll_read(cx, buf))?;
     } else {
         let mut narrow = ReadBuf::new(buf.initialize_unfilled_to(NARROW_READ));
@@ -41,7 +46,7 @@ pub fn poll_read_within(
 
 /// The data that an HTTP/2 connection has read and its streams have not taken. It is charged.
 #[derive(Debug)]
-pub struct Backlog(Mutex<State>);
+pub struct Backlog(RefCell<State>);
 
 #[derive(Debug)]
 struct State {
@@ -55,23 +60,25 @@ struct State {
 impl State {
     fn lower_to(&mut self, bytes: usize) {
         self.unread.set(bytes);
-        self.reader.take().into_iter().for_each(Waker::wake);
+        if let Some(reader) = self.reader.take() {
+            reader.wake();
+        }
     }
 }
 
 impl Backlog {
-    pub fn new(account: &Arc<Account>) -> Arc<Self> {
+    pub fn new(account: &Arc<Account>) -> Rc<Self> {
         let unread = account.charge_heap(0);
-        Arc::new(Self(Mutex::new(State { unread, behind: 0, read_this_turn: 0, reader: None })))
+        Rc::new(Self(RefCell::new(State { unread, behind: 0, read_this_turn: 0, reader: None })))
     }
 
     pub fn add(&self, bytes: usize) {
-        let unread = &mut self.0.lock().unread;
+        let unread = &mut self.0.borrow_mut().unread;
         unread.set(unread.bytes() + bytes);
     }
 
     pub fn remove(&self, bytes: usize) {
-        let mut state = self.0.lock();
+        let mut state = self.0.borrow_mut();
         let left = state.unread.bytes().saturating_sub(bytes);
         state.lower_to(left);
     }
@@ -79,7 +86,7 @@ impl Backlog {
     /// A stream may have data waiting, or no longer has. h2 does not say what it discards, so this
     /// is what corrects the count: it is zero whenever no stream is behind.
     pub fn set_behind(&self, is_behind: bool) {
-        let mut state = self.0.lock();
+        let mut state = self.0.borrow_mut();
         state.behind = if is_behind { state.behind + 1 } else { state.behind - 1 };
         if state.behind == 0 {
             state.lower_to(0);
@@ -88,7 +95,7 @@ impl Backlog {
 
     /// Call it each time before the connection is polled.
     pub fn begin_turn(&self) {
-        self.0.lock().read_this_turn = 0;
+        self.0.borrow_mut().read_this_turn = 0;
     }
 }
 
@@ -96,7 +103,7 @@ impl Backlog {
 /// While memory is short, this reads only as fast as the connection's own streams take the data.
 pub struct Throttle {
     memory: Arc<Memory>,
-    backlog: Arc<Backlog>,
+    backlog: Rc<Backlog>,
     /// While memory is short, the backlog at which reading pauses.
     ceiling: usize,
     trickle: Stall,
@@ -106,7 +113,7 @@ impl Throttle {
     /// No more streams than this fit into one turn's bytes, with a head and a reset for each.
     pub const MAX_STREAMS_PER_TURN: usize = 2 * BYTES_PER_TURN / 20;
 
-    pub fn new(memory: Arc<Memory>, backlog: Arc<Backlog>) -> Self {
+    pub fn new(memory: Arc<Memory>, backlog: Rc<Backlog>) -> Self {
         Self { memory, backlog, ceiling: usize::MAX, trickle: Stall::after(TRICKLE) }
     }
 
@@ -117,8 +124,8 @@ impl Throttle {
         cx: &mut Context<'_>,
         buf: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        let is_short = !self.memory.allows(Need::ReadAhead);
-        let mut state = self.backlog.0.lock();
+        let is_short = self.memory.pressure() >= Pressure::Short;
+        let mut state = self.backlog.0.borrow_mut();
         if state.read_this_turn >= if is_short { SMALL_BYTES } else { BYTES_PER_TURN } {
             cx.waker().wake_by_ref();
             return Poll::Pending;
@@ -131,7 +138,7 @@ impl Throttle {
             return Poll::Pending;
         }
         state.read_this_turn += ready!(poll_read_within(&self.memory, reader, cx, buf))?;
-        if is_short && !self.memory.allows(Need::Survival) {
+        if is_short && self.memory.is_past_its_limit() {
             return Poll::Ready(Err(io::ErrorKind::OutOfMemory.into()));
         }
         Poll::Ready(Ok(()))

@@ -100,7 +100,9 @@ impl Uninspected {
             Self::TooDeep => "the body is nested more than about 200 deep",
             Self::TooLarge => "the body or its edit is larger than limits.max_body_bytes",
             Self::Encoding => "the Content-Encoding is unknown, or the gzip data is damaged",
-            Self::Grpc => "the request is gRPC, and its route has no schema or it is not protobuf",
+            Self::Grpc => {
+                "the request is a Connect stream, or gRPC with no schema or in another codec"
+            }
             Self::BufferFull => "limits.max_buffered_bytes is used up",
             Self::Panic => "sordino has a bug",
             Self::InvalidProtobuf => "the body is not one valid protobuf message",

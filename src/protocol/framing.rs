@@ -26,7 +26,11 @@ impl Framing {
     pub fn of(headers: &HeaderMap, has_schema: bool) -> Result<Self, Uninspected> {
         let media_type = media_type(headers);
         let is = |name: &&str| media_type.eq_ignore_ascii_case(name.as_bytes());
-        let is_grpc = Protocol::of_media_type(media_type) == Protocol::Grpc;
+        let protocol = Protocol::of_media_type(media_type);
+        if let Protocol::ConnectStream { .. } = protocol {
+            return Err(Uninspected::Grpc);
+        }
+        let is_grpc = protocol == Protocol::Grpc;
         let is_protobuf = has_schema
             && (BARE_PROTOBUF.iter().chain(&["application/grpc", "application/grpc+proto"]))
                 .any(is);

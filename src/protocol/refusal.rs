@@ -8,6 +8,7 @@ use http::{HeaderMap, HeaderValue, Response, StatusCode};
 use serde_json::{Map, Value, json};
 
 use super::Protocol;
+use super::envelopes::end_of_stream;
 use super::grpc::{self, Code};
 
 const PROBLEM_JSON: &str = "application/problem+json";
@@ -30,17 +31,21 @@ impl Refusal {
 
     pub fn to_response(&self, protocol: Protocol) -> Response<Bytes> {
         let (status, content_type, body) = match protocol {
-            Protocol::Http => (self.status, PROBLEM_JSON, self.problem().to_string()),
-            Protocol::Grpc => (StatusCode::OK, "application/grpc", String::new()),
+            Protocol::Http => (self.status, PROBLEM_JSON, self.problem().to_string().into()),
+            Protocol::Grpc => (StatusCode::OK, "application/grpc", Bytes::new()),
+            Protocol::ConnectStream { is_json } => {
+                let content_type =
+                    if is_json { "application/connect+json" } else { "application/connect+proto" };
+                (StatusCode::OK, content_type, self.to_end_of_stream())
+            }
             Protocol::Twirp => {
-                (self.rpc_status(protocol), "application/json", self.twirp().to_string())
+                (self.rpc_status(protocol), "application/json", self.twirp().to_string().into())
             }
             Protocol::Connect => {
-                let error = json!({"code": <&str>::from(self.code), "message": self.message()});
-                (self.rpc_status(protocol), "application/json", error.to_string())
+                (self.rpc_status(protocol), "application/json", self.connect().to_string().into())
             }
         };
-        let mut response = Response::new(body.into());
+        let mut response = Response::new(body);
         *response.status_mut() = status;
         let headers = response.headers_mut();
         headers.insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
@@ -54,6 +59,15 @@ impl Refusal {
 
     pub fn to_grpc_trailers(&self) -> HeaderMap {
         grpc::status(self.code, &self.message())
+    }
+
+    /// The last message of a Connect stream.
+    pub fn to_end_of_stream(&self) -> Bytes {
+        end_of_stream(&json!({"error": self.connect()}).to_string())
+    }
+
+    fn connect(&self) -> Value {
+        json!({"code": <&str>::from(self.code), "message": self.message()})
     }
 
     fn message(&self) -> String {

@@ -6,12 +6,13 @@ use bytes::Bytes;
 
 use super::layer::Inner;
 use super::request::{Buffered, Cleaned, Whole};
-use super::{Error, Exchange, Request};
-use crate::net::{Need, SMALL_BYTES};
+use super::{Error, Exchange, Request, Shared};
+use crate::config::Config;
+use crate::net::{Permit, Pressure, SMALL_BYTES};
 use crate::policy::Uninspected;
 use crate::protocol::Framing;
 use crate::route::Route;
-use crate::upstream::{self, RequestBody, Response};
+use crate::upstream::{self, Response};
 
 /// Larger bodies leave a quarter of `limits.max_buffered_bytes` to those up to this size.
 const MEDIUM_BYTES: usize = 128 << 10;
@@ -25,7 +26,9 @@ pub(super) async fn buffer(
         let read = read(message, &exchange.config.judge.routes[found.route], exchange).await;
         match read.map_err(|error| Error::of_upstream(error, exchange))? {
             Ok(read) => whole = Some(read),
-            Err(reason) => exchange.observation.lock().uninspected(exchange.telemetry(), reason),
+            Err(reason) => {
+                exchange.observation.borrow_mut().uninspected(exchange.telemetry(), reason)
+            }
         }
     }
     let with_match = |(found, (framing, body))| Whole { found, framing, body };
@@ -60,7 +63,8 @@ async fn read(
         };
         let refusal = match length > route.max_body_bytes {
             true => Some(Uninspected::TooLarge),
-            false => (!reserve(body, capacity, exchange)).then_some(Uninspected::BufferFull),
+            false => (!reserve(&mut body.permit, capacity, exchange.shared(), &exchange.config))
+                .then_some(Uninspected::BufferFull),
         };
         if let Some(reason) = refusal {
             body.pieces.extend([gathered.into(), chunk]);
@@ -74,13 +78,17 @@ async fn read(
 
 /// Says whether the body may take `capacity` bytes. A small one may for as long as any request is
 /// admitted, so that large or slow bodies cannot keep it from being judged.
-pub(super) fn reserve(body: &mut RequestBody, capacity: usize, exchange: &Exchange) -> bool {
-    let (shared, config) = (exchange.shared(), &exchange.config);
+pub(super) fn reserve(
+    permit: &mut Option<Permit>,
+    capacity: usize,
+    shared: &Shared,
+    config: &Config,
+) -> bool {
     if capacity <= SMALL_BYTES {
-        return shared.memory.allows(Need::Request);
+        return shared.memory.pressure() < Pressure::Full;
     }
     let total = config.proxy.max_buffered_bytes;
     let limit = if capacity <= MEDIUM_BYTES { total } else { (total / 4 * 3).max(capacity) };
-    let permit = body.permit.get_or_insert_with(|| shared.buffered.empty());
-    shared.memory.allows(Need::Inspection) && permit.grow_to(capacity, limit)
+    let permit = permit.get_or_insert_with(|| shared.buffered.empty());
+    shared.memory.has_room_below(Pressure::Short) && permit.grow_to(capacity, limit)
 }

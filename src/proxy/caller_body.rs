@@ -1,19 +1,26 @@
 //! The body that a caller sends, with a limit on its pauses and without the trailers that end at this hop.
 
 use std::pin::Pin;
-use std::sync::Arc;
+use std::rc::Rc;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use bytes::Bytes;
+use http::header::EXPECT;
+use http::{Version, request};
 use http_body::{Body, Frame, SizeHint};
 use hyper::body::Incoming;
 
 use super::exchange::{Exchange, Upload};
 use super::headers;
 use crate::net::{Account, Stall};
-use crate::protocol::Protocol;
+use crate::protocol::lists;
 use crate::telemetry::CallerFault;
 use crate::upstream::{self, ErrorKind, RequestBody};
+
+/// hyper cannot send a `100 Continue` in HTTP/2. Most callers that expect one send their body after
+/// a second or three in any case. The others would wait for ever, so they get a 417 after this.
+const WAIT_FOR_CONTINUE: Duration = Duration::from_secs(5);
 
 /// It tells its exchange how it ended.
 pub(super) struct CallerBody {
@@ -22,22 +29,36 @@ pub(super) struct CallerBody {
     stall: Option<Stall>,
     /// In HTTP/2, whether data may be waiting for it.
     is_behind: bool,
-    exchange: Arc<Exchange>,
+    /// An HTTP/2 caller has sent `Expect: 100-continue`, and nothing of its body yet.
+    may_wait_for_continue: bool,
+    exchange: Rc<Exchange>,
 }
 
 impl CallerBody {
-    pub(super) fn wrap(incoming: Incoming, exchange: &Arc<Exchange>) -> RequestBody {
+    pub(super) fn wrap(
+        incoming: Incoming,
+        head: &request::Parts,
+        exchange: &Rc<Exchange>,
+    ) -> RequestBody {
         if incoming.is_end_stream() {
             let _ = exchange.upload.set(Upload::Whole);
             return RequestBody::default();
         }
-        let mut body = Self { incoming, stall: None, is_behind: false, exchange: exchange.clone() };
+        let may_wait_for_continue =
+            head.version == Version::HTTP_2 && lists(&head.headers, &EXPECT, "100-continue");
+        let mut body = Self {
+            incoming,
+            stall: None,
+            is_behind: false,
+            may_wait_for_continue,
+            exchange: exchange.clone(),
+        };
         body.set_behind(true);
         RequestBody { unread: Some(Box::pin(body)), ..RequestBody::default() }
     }
 
     fn set_behind(&mut self, is_behind: bool) {
-        if let Some(backlog) = self.exchange.caller.backlog.get()
+        if let Some(backlog) = self.exchange.caller.backlog()
             && std::mem::replace(&mut self.is_behind, is_behind) != is_behind
         {
             backlog.set_behind(is_behind);
@@ -47,7 +68,7 @@ impl CallerBody {
     /// In HTTP/2, moves the charge from the connection's backlog to the data itself.
     fn take(&self, data: Bytes) -> Bytes {
         let caller = &self.exchange.caller;
-        let Some(backlog) = caller.backlog.get() else { return data };
+        let Some(backlog) = caller.backlog() else { return data };
         backlog.remove(data.len() + Account::FRAME_OVERHEAD);
         caller.client.account().hold_if_large(data)
     }
@@ -55,9 +76,12 @@ impl CallerBody {
     fn stall(&mut self) -> &mut Stall {
         self.stall.get_or_insert_with(|| {
             let settings = &self.exchange.config.proxy;
-            let longest_pause = match self.exchange.protocol() {
-                Protocol::Grpc => settings.stream_timeout,
-                _ => settings.caller_timeout,
+            let longest_pause = if self.may_wait_for_continue {
+                settings.caller_timeout.min(WAIT_FOR_CONTINUE)
+            } else if self.exchange.protocol().has_streams() {
+                settings.stream_timeout
+            } else {
+                settings.caller_timeout
             };
             Stall::after(longest_pause).or_at(self.exchange.deadline())
         })
@@ -80,6 +104,9 @@ impl Body for CallerBody {
         self.set_behind(frame.is_ready());
         let fault = match ready!(self.stall().watch(cx, frame)) {
             Some(Some(Ok(mut frame))) => {
+                if std::mem::take(&mut self.may_wait_for_continue) {
+                    self.stall = None;
+                }
                 if let Some(trailers) = frame.trailers_mut() {
                     headers::remove_own(trailers);
                     headers::remove_hop_by_hop(trailers);
@@ -95,6 +122,7 @@ impl Body for CallerBody {
                 return Poll::Ready(None);
             }
             Some(Some(Err(_))) => CallerFault::BodyBroken,
+            None if self.may_wait_for_continue => CallerFault::ExpectContinue,
             None => CallerFault::BodyTimeout,
         };
         self.end(Upload::Failed(fault));

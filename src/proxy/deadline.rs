@@ -60,7 +60,7 @@ impl Wait<'_> {
     }
 
     fn set(&mut self, end: Instant) {
-        let timer = self.timer.take().or_else(|| self.exchange.caller.spare_timer.lock().take());
+        let timer = self.timer.take().or_else(|| self.exchange.caller.take_spare_timer());
         let timer = self.timer.insert(timer.unwrap_or_else(|| Box::pin(sleep_until(end))));
         timer.as_mut().reset(end);
     }
@@ -68,8 +68,8 @@ impl Wait<'_> {
 
 impl Drop for Wait<'_> {
     fn drop(&mut self) {
-        if self.timer.is_some() {
-            *self.exchange.caller.spare_timer.lock() = self.timer.take();
+        if let Some(timer) = self.timer.take() {
+            self.exchange.caller.keep_timer(timer);
         }
     }
 }

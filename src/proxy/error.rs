@@ -26,8 +26,9 @@ pub(super) enum Blame {
     Caller(CallerFault),
     /// It is counted, and logged with its cause at a limited rate.
     Service(Fault, io::Error),
-    /// sordino is at one of its limits. It is reported like a fault of the service.
-    Overload(Fault, io::Error),
+    /// sordino is at one of its limits, or the caller is an outsider. It is reported like a fault
+    /// of the service.
+    Refused(Fault, io::Error),
     /// The panic hook has already reported it.
     Bug,
     /// A rule rejects the request, and its verdict has already been counted.
@@ -53,6 +54,11 @@ impl Error {
             CallerFault::BodyTimeout => {
                 (408, Code::DeadlineExceeded, "The request's body did not arrive in time.")
             }
+            CallerFault::ExpectContinue => (
+                417,
+                Code::Unimplemented,
+                "sordino cannot send 100 Continue in HTTP/2. Send the request without Expect.",
+            ),
             // nginx's status for this. Only a caller that has merely half-closed can read it.
             CallerFault::Left => (499, Code::Canceled, "The service took the close for leaving."),
             _ => (400, Code::Internal, "The request's body is cut short or badly framed."),
@@ -71,8 +77,13 @@ impl Error {
             Fault::ConnectionLimit => "Too many connections are open.",
             _ => "sordino is overloaded. The service did not get the request.",
         };
-        let blame = Blame::Overload(fault, io::Error::other(cause.into()));
+        let blame = Blame::Refused(fault, io::Error::other(cause.into()));
         Self::new(blame, 503, Code::Unavailable, detail)
+    }
+
+    pub(super) fn outsider(reason: String) -> Self {
+        let blame = Blame::Refused(Fault::Outsider, io::Error::other(reason.clone()));
+        Self::new(blame, 403, Code::PermissionDenied, reason)
     }
 
     pub fn out_of_memory() -> Self {
@@ -107,6 +118,9 @@ impl Error {
             ErrorKind::RequestBody => return Self::of_caller(CallerFault::BodyBroken),
             ErrorKind::CallerLeft => return Self::of_caller(CallerFault::Left),
             ErrorKind::InvalidRequest => return Self::bad_request("The Host header is not valid."),
+            ErrorKind::Reset(h2::Reason::CANCEL) if exchange.is_at_its_deadline() => {
+                return Self::timeout("the service cancelled the call at its deadline");
+            }
             ErrorKind::NotReading => return Self::timeout(error),
             ErrorKind::NoDescriptor => {
                 return Self::overloaded(Fault::DescriptorLimit, error.to_string());
@@ -137,17 +151,18 @@ impl Error {
 
     /// Counts and logs an error that ends a connection before it has a request.
     pub fn report_alone(&self, telemetry: &Telemetry) {
-        if let Blame::Service(fault, cause) | Blame::Overload(fault, cause) = &self.blame {
+        if let Blame::Service(fault, cause) | Blame::Refused(fault, cause) = &self.blame {
             telemetry.fault(*fault, cause);
         }
         telemetry.refused_unread(self.refusal.status);
     }
 
     pub(super) fn report(&self, exchange: &Exchange) {
-        let (telemetry, mut observation) = (exchange.telemetry(), exchange.observation.lock());
+        let (telemetry, mut observation) =
+            (exchange.telemetry(), exchange.observation.borrow_mut());
         match &self.blame {
             Blame::Caller(fault) => telemetry.caller_failed(*fault),
-            Blame::Service(fault, cause) | Blame::Overload(fault, cause) => {
+            Blame::Service(fault, cause) | Blame::Refused(fault, cause) => {
                 observation.failed(telemetry, *fault, cause);
             }
             Blame::Bug | Blame::Rule => {}

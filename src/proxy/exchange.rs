@@ -1,9 +1,11 @@
 //! One request and its response, from the request's head until both bodies have ended.
 
-use std::sync::{Arc, OnceLock};
+use std::cell::{OnceCell, RefCell};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
 
 use http::{HeaderMap, Version, request};
-use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::judged::Judged;
@@ -17,20 +19,20 @@ use crate::telemetry::{CallerFault, Observation, Telemetry};
 const MANY_STREAMS_DIVISOR: usize = 128;
 
 pub(super) struct Exchange {
-    pub(super) caller: Arc<Caller>,
+    pub(super) caller: Rc<Caller>,
     pub(super) config: Arc<Config>,
     pub(super) version: Version,
     /// Unset for plain HTTP. The instant is when the caller stops waiting, if it has said.
-    rpc: OnceLock<(Protocol, Option<Instant>)>,
+    rpc: OnceCell<(Protocol, Option<Instant>)>,
     /// Absent if the request is past the limit on requests in flight.
     pub(super) permit: Option<Permit>,
     /// For a large head of an HTTP/2 stream, of which one connection can have thousands.
     _head: Option<Box<Charge>>,
-    pub(super) observation: Mutex<Observation>,
+    pub(super) observation: RefCell<Observation>,
     /// Set once a decision request has been judged.
-    pub(super) judged: OnceLock<Judged>,
+    pub(super) judged: OnceCell<Judged>,
     /// Unset while the caller's body is still being read.
-    pub(super) upload: OnceLock<Upload>,
+    pub(super) upload: OnceCell<Upload>,
 }
 
 /// How the caller's body ended.
@@ -43,24 +45,24 @@ pub(super) enum Upload {
 }
 
 impl Exchange {
-    pub(super) fn begin(caller: &Arc<Caller>, head: &request::Parts) -> Arc<Self> {
+    pub(super) fn begin(caller: &Rc<Caller>, head: &request::Parts) -> Rc<Self> {
         let Shared { config, telemetry, requests, .. } = &*caller.shared;
         let config = config.load_full();
         // A connection with many streams gets only half, so that a few cannot shut out the others.
         let limit = config.proxy.max_requests;
-        let has_many = caller.begin_request() > limit / MANY_STREAMS_DIVISOR;
+        let has_many = caller.connection().begin_request() > limit / MANY_STREAMS_DIVISOR;
         let limit = if has_many { limit.div_ceil(2) } else { limit };
         let size = (head.version == Version::HTTP_2).then(|| head_bytes(head));
         let large = size.filter(|&size| size >= Account::LEAST_CHARGE);
-        Arc::new(Self {
+        Rc::new(Self {
             _head: large.map(|size| caller.client.account().charge_heap(size).into()),
             caller: caller.clone(),
             version: head.version,
-            rpc: OnceLock::new(),
+            rpc: OnceCell::new(),
             permit: requests.acquire(1, limit),
             observation: Observation::begin(telemetry, &config, head).into(),
-            judged: OnceLock::new(),
-            upload: OnceLock::new(),
+            judged: OnceCell::new(),
+            upload: OnceCell::new(),
             config,
         })
     }
@@ -79,6 +81,12 @@ impl Exchange {
         self.rpc.get()?.1
     }
 
+    /// The service has the same deadline, and its timer may fire just before sordino's does.
+    pub(super) fn is_at_its_deadline(&self) -> bool {
+        const TIMER_RESOLUTION: Duration = Duration::from_millis(2);
+        self.deadline().is_some_and(|deadline| Instant::now() + TIMER_RESOLUTION >= deadline)
+    }
+
     pub(super) fn shared(&self) -> &Shared {
         &self.caller.shared
     }
@@ -94,11 +102,16 @@ impl Drop for Exchange {
         if self.observation.get_mut().summary().outcome.is_none()
             && let Some(judged) = self.judged.get()
         {
-            judged.finish(self, None);
+            judged.finish(
+                self.observation.get_mut(),
+                None,
+                &self.config,
+                &self.caller.shared.telemetry,
+            );
         }
         let Self { caller, config, observation, .. } = self;
-        observation.get_mut().end(&caller.shared.telemetry, config, caller.address);
-        caller.end_request();
+        observation.get_mut().end(&caller.shared.telemetry, config, caller.address());
+        caller.connection().end_request();
     }
 }
 

@@ -13,7 +13,7 @@ pub(super) async fn forward(
     Request { mut message, exchange, .. }: Request<Ready>,
 ) -> Result<Response, Error> {
     message.needs_http2 = exchange.protocol() == Protocol::Grpc;
-    exchange.observation.lock().forwarding(
+    exchange.observation.borrow_mut().forwarding(
         exchange.telemetry(),
         &exchange.config,
         &mut message.head.headers,

@@ -7,55 +7,40 @@ use std::net::IpAddr;
 
 use http::header::FORWARDED;
 use http::{HeaderName, HeaderValue};
-use ipnet::IpNet;
 
-use super::Caller;
+use super::Exchange;
+use super::trust::Trust;
 use crate::protocol::remove_where;
+use crate::telemetry::Fault;
 use crate::upstream::Request;
 
 static X_FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 static X_REAL_IP: HeaderName = HeaderName::from_static("x-real-ip");
 
-/// `trusted` is `forwarded.trusted`, if that is set. Gives whether the request has forwarding
-/// headers that are believed.
-pub(super) fn name_the_peer(
-    message: &mut Request,
-    caller: &Caller,
-    trusted: Option<&[IpNet]>,
-) -> bool {
-    let Request { head, more_headers, settings, .. } = message;
-    let headers = &mut head.headers;
+/// Gives whether the request has forwarding headers that are believed.
+pub(super) fn name_the_peer(message: &mut Request, exchange: &Exchange) -> bool {
+    let Request { head, more_headers, .. } = message;
+    let (headers, caller) = (&mut head.headers, &exchange.caller);
     let has_claims = headers.keys().any(is_claim);
-    let is_believed = has_claims
-        && match trusted {
-            Some(networks) => networks.iter().any(|network| network.contains(&caller.address)),
-            // A service believes localhost, so there it would believe the whole cluster.
-            None => is_private(caller.address) && !caller.client.passes_for_localhost(settings),
-        };
+    let is_believed = has_claims && caller.trust(&exchange.config) == Trust::Trusted;
     if has_claims && !is_believed {
+        exchange.telemetry().fault(Fault::UntrustedHeaders, &Untrusted(caller.address()));
         let sent = [&FORWARDED, &X_REAL_IP].map(|name| headers.contains_key(name));
         remove_where(headers, is_claim);
         if sent[0] {
-            headers.insert(FORWARDED, forwarded_for(caller.address));
+            headers.insert(FORWARDED, forwarded_for(caller.address()));
         }
-        more_headers.extend(sent[1].then(|| ("x-real-ip", caller.address_text.clone())));
+        more_headers.extend(sent[1].then(|| ("x-real-ip", caller.address_text().clone())));
     }
     if !(is_believed && headers.contains_key(&X_FORWARDED_FOR)) {
-        more_headers.push(("x-forwarded-for", caller.address_text.clone()));
+        more_headers.push(("x-forwarded-for", caller.address_text().clone()));
     }
     is_believed
 }
 
-/// Many clusters take their pods' addresses from the shared range, 100.64.0.0/10.
-fn is_private(address: IpAddr) -> bool {
-    match address {
-        IpAddr::V4(address) => {
-            let is_shared = matches!(address.octets(), [100, 64..128, ..]);
-            address.is_private() || address.is_loopback() || is_shared
-        }
-        IpAddr::V6(address) => address.is_unique_local() || address.is_loopback(),
-    }
-}
+#[derive(Debug, thiserror::Error)]
+#[error("{0} sent forwarding headers, and forwarded.trusted does not name it")]
+struct Untrusted(IpAddr);
 
 /// The headers that servers believe of a trusted proxy. WSGI servers read `_` as `-`.
 fn is_claim(name: &HeaderName) -> bool {

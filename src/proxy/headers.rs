@@ -17,9 +17,11 @@ pub(super) async fn headers(
     let Request { message, exchange, stage: Routed(found) } = &mut request;
     // Inside a tunnel, further decision requests would pass uninspected.
     let upgrade = take_from_caller(message)?.filter(|_| found.is_none());
-    if forwarded::name_the_peer(message, &exchange.caller, exchange.config.proxy.trusted.as_deref())
-    {
-        exchange.observation.lock().came_by_proxy(exchange.telemetry(), &message.head.headers);
+    if forwarded::name_the_peer(message, exchange) {
+        exchange
+            .observation
+            .borrow_mut()
+            .came_by_proxy(exchange.telemetry(), &message.head.headers);
     }
     let upgrading = upgrade.map(|protocols| {
         message.is_last = false;

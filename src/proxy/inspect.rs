@@ -1,27 +1,30 @@
 //! Has a decision request's body judged, and applies the verdict.
 
+use std::cell::OnceCell;
+use std::mem::take;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
-use std::sync::Arc;
+use std::rc::Rc;
 
 use bytes::Bytes;
 use http::HeaderMap;
 use http::header::TRAILER;
 use smallvec::{SmallVec, smallvec};
+use tokio::task::{spawn_blocking, spawn_local};
 
 use super::buffer::reserve;
 use super::judged::Judged;
 use super::layer::Inner;
 use super::request::{Buffered, Original, Treated, Whole};
-use super::{Error, Exchange, Request};
-use crate::config::Mode;
+use super::{Error, Exchange, Request, Shared};
 use crate::config::file::Resend;
-use crate::net::SMALL_BYTES;
+use crate::config::{Config, Mode};
+use crate::net::{Permit, SMALL_BYTES};
 use crate::policy::Uninspected;
 use crate::protocol::Framing;
 use crate::route::{Changes, Head, Inspection, Occasion};
-use crate::safeguard::Assignment;
+use crate::safeguard::{Assignment, Safeguard};
 use crate::telemetry::Observation;
-use crate::upstream::{self, RequestBody, Response};
+use crate::upstream::{self, MoreHeaders, Pieces, Response};
 
 /// Judging this much takes as long as serving several small requests.
 const LARGE_BYTES: usize = 128 << 10;
@@ -33,162 +36,240 @@ pub(super) async fn inspect(
     let original = match stage {
         Buffered(None) => None,
         Buffered(Some(whole)) if is_quick_to_judge(&message.head.headers, &whole.body) => {
-            treat(&mut message, whole, &exchange)?
+            treat_here(&mut message, whole, &exchange)?
         }
         // Boxed, because every request holds this future and few get here.
         Buffered(Some(whole)) => {
-            let (treated, original) =
-                Box::pin(treat_beside_the_worker(message, whole, exchange.clone())).await?;
-            message = treated;
-            original
+            Box::pin(treat_beside_the_worker(&mut message, whole, exchange.clone())).await?
         }
     };
     inner.call(Request { message, exchange, stage: Treated(original) }).await
 }
 
+/// Unless the trailers are announced, a digest among them would go unseen.
+fn announce_trailers(message: &mut upstream::Request) {
+    if let Some(trailers) = &message.body.trailers
+        && !message.head.headers.contains_key(TRAILER)
+    {
+        for name in trailers.keys() {
+            message.head.headers.append(TRAILER, name.clone().into());
+        }
+    }
+}
+
 /// Inflating and compressing again take far longer than judging, and a few bytes can inflate to
 /// any size, whatever they claim. So only a compressed body that is really small counts as quick.
 fn is_quick_to_judge(headers: &HeaderMap, body: &Bytes) -> bool {
-    match Framing::may_be_compressed(body) {
-        true => Framing::is_at_most(headers, body, SMALL_BYTES),
-        false => body.len() < LARGE_BYTES,
+    if Framing::may_be_compressed(body) {
+        Framing::is_at_most(headers, body, SMALL_BYTES)
+    } else {
+        body.len() < LARGE_BYTES
     }
+}
+
+fn treat_here(
+    message: &mut upstream::Request,
+    whole: Whole,
+    exchange: &Exchange,
+) -> Result<Option<Original>, Error> {
+    announce_trailers(message);
+    let treatment = Treatment {
+        shared: exchange.shared(),
+        config: &exchange.config,
+        observation: &mut exchange.observation.borrow_mut(),
+        judged: &exchange.judged,
+        more_headers: &mut message.more_headers,
+        pieces: &mut message.body.pieces,
+        permit: &mut message.body.permit,
+    };
+    treatment.apply(&message.head.headers, message.head.uri.query(), whole)
 }
 
 /// The worker goes on with other callers' requests meanwhile.
 async fn treat_beside_the_worker(
-    mut message: Box<upstream::Request>,
+    message: &mut upstream::Request,
     whole: Whole,
-    exchange: Arc<Exchange>,
-) -> Result<(Box<upstream::Request>, Option<Original>), Error> {
-    // Connections take turns, however many streams one of them has.
+    exchange: Rc<Exchange>,
+) -> Result<Option<Original>, Error> {
+    announce_trailers(message);
     let caller = exchange.caller.clone();
-    let _own_turn = caller.large_body.lock().await;
-    let turns = caller.shared.large_bodies.clone();
-    let turn = turns.acquire_owned().await.expect("it is never closed");
-    let treated = tokio::task::spawn_blocking(move || {
+    let _own_turn = caller.turn_for_a_large_body().await;
+    let turn =
+        caller.shared.large_bodies.clone().acquire_owned().await.expect("it is never closed");
+
+    // The exchange cannot leave this thread, so the other one gets the parts that it needs.
+    let stand_in = Observation::begin(exchange.telemetry(), &exchange.config, &message.head);
+    let mut observation = exchange.observation.replace(stand_in);
+    let (shared, config) = (caller.shared.clone(), exchange.config.clone());
+    let (headers, uri) = (message.head.headers.clone(), message.head.uri.clone());
+    let mut more_headers = take(&mut message.more_headers);
+    let mut permit = message.body.permit.take();
+    let work = spawn_blocking(move || {
         let _turn = turn;
-        treat(&mut message, whole, &exchange).map(|original| (message, original))
+        let (judged, mut pieces) = (OnceCell::new(), Pieces::new());
+        let treatment = Treatment {
+            shared: &shared,
+            config: &config,
+            observation: &mut observation,
+            judged: &judged,
+            more_headers: &mut more_headers,
+            pieces: &mut pieces,
+            permit: &mut permit,
+        };
+        let result = treatment.apply(&headers, uri.query(), whole);
+        (observation, judged, Finished { result, more_headers, pieces, permit })
     });
-    treated.await.unwrap_or_else(|error| resume_unwind(error.into_panic()))
+    // In a task of its own, the exchange gets its parts back even if the caller leaves.
+    let restored = spawn_local(async move {
+        let (observation, judged, finished) =
+            work.await.unwrap_or_else(|error| resume_unwind(error.into_panic()));
+        exchange.observation.replace(observation);
+        if let Some(judged) = judged.into_inner() {
+            let _ = exchange.judged.set(judged);
+        }
+        finished
+    });
+    let finished = restored.await.unwrap_or_else(|error| resume_unwind(error.into_panic()));
+    message.more_headers = finished.more_headers;
+    message.body.pieces = finished.pieces;
+    message.body.permit = finished.permit;
+    finished.result
 }
 
-/// Puts the body into the message, edited or as it came.
-fn treat(
-    message: &mut upstream::Request,
-    Whole { found, framing, body: original }: Whole,
-    exchange: &Exchange,
-) -> Result<Option<Original>, Error> {
-    let upstream::Request { head, body, more_headers, .. } = message;
-    // Unless the trailers are announced, a digest among them would go unseen.
-    if let Some(trailers) = body.trailers.as_ref().filter(|_| !head.headers.contains_key(TRAILER)) {
-        for name in trailers.keys() {
-            head.headers.append(TRAILER, name.clone().into());
+/// What a treatment on another thread has made of a message.
+struct Finished {
+    result: Result<Option<Original>, Error>,
+    more_headers: MoreHeaders,
+    pieces: Pieces,
+    permit: Option<Permit>,
+}
+
+/// The parts of an exchange and of its message that judging reads and changes.
+struct Treatment<'a> {
+    shared: &'a Shared,
+    config: &'a Config,
+    observation: &'a mut Observation,
+    judged: &'a OnceCell<Judged>,
+    more_headers: &'a mut MoreHeaders,
+    pieces: &'a mut Pieces,
+    permit: &'a mut Option<Permit>,
+}
+
+impl<'a> Treatment<'a> {
+    /// Puts the body into the message, edited or as it came.
+    fn apply(
+        mut self,
+        headers: &HeaderMap,
+        query: Option<&str>,
+        whole: Whole,
+    ) -> Result<Option<Original>, Error> {
+        let Whole { found, framing, body: original } = whole;
+        let telemetry = &*self.shared.telemetry;
+        let head = Head { headers, found: &found, query };
+        let (inspection, assignment) =
+            match unless_it_panics(|| self.judge(&head, framing, &original)) {
+                Ok(judged) => judged,
+                Err(reason) => {
+                    self.observation.uninspected(telemetry, reason);
+                    self.pieces.push(original);
+                    return Ok(None);
+                }
+            };
+        let may_be_resent = may_be_resent(&inspection, self.config);
+        let mut kept = None;
+        if !assignment.edits().any(|edits| edits) {
+            self.pieces.push(original);
+        } else if may_be_resent && let Some((_, verdict)) = inspection.verdicts().next() {
+            kept = Some(Original {
+                body: original,
+                more_headers: self.more_headers.len(),
+                permit: self.permit.take(),
+                changes: Changes::of(verdict),
+            });
+        }
+        if assignment.is_a_control() {
+            telemetry.control_sent();
+        }
+        let _ = self.judged.set(Judged::new(
+            found.route,
+            inspection.items.len(),
+            assignment,
+            may_be_resent,
+        ));
+        let rejection =
+            inspection.rejection().map(|(item, verdict)| Error::rejected(item, verdict));
+        let judgement = inspection.annotate(|name, value| self.more_headers.push((name, value)));
+        self.observation.judged(telemetry, inspection, judgement);
+        match rejection {
+            Some(error) => Err(error),
+            None => Ok(kept),
         }
     }
-    let (telemetry, mut observation) = (exchange.telemetry(), exchange.observation.lock());
-    let head = Head { headers: &head.headers, found: &found, query: head.uri.query() };
-    let judged =
-        unless_it_panics(|| judge(&head, framing, &original, body, exchange, &observation));
-    let (inspection, assignment) = match judged {
-        Ok(judged) => judged,
-        Err(reason) => {
-            observation.uninspected(telemetry, reason);
-            body.pieces.push(original);
-            return Ok(None);
+
+    /// Puts the edit into the message, if there is one that the safeguard agrees to. The assignment
+    /// is empty if no rule asks for an edit.
+    fn judge(
+        &mut self,
+        head: &Head<'_>,
+        framing: Framing,
+        original: &Bytes,
+    ) -> Result<(Inspection<'a>, Assignment), Uninspected> {
+        let config = self.config;
+        let enforces = config.proxy.mode != Mode::Observe;
+        let is_traced = self.observation.is_sampled();
+        let inspect = |withheld: &[bool]| {
+            let occasion = Occasion::Serving { enforces, is_traced, withheld };
+            config.judge.routes[head.found.route]
+                .inspect_admitted(framing, occasion, head, original)
+        };
+        let mut inspection = inspect(&[])?;
+        if !enforces || inspection.edit.is_none() || inspection.rejection().is_some() {
+            return Ok((inspection, Assignment::default()));
         }
-    };
-    let may_be_resent = may_be_resent(&inspection, exchange);
-    let mut kept = None;
-    if !assignment.edits().any(|edits| edits) {
-        body.pieces.push(original);
-    } else if may_be_resent && let Some((_, verdict)) = inspection.verdicts().next() {
-        kept = Some(Original {
-            body: original,
-            more_headers: more_headers.len(),
-            permit: body.permit.take(),
-            changes: Changes::of(verdict),
-        });
-    }
-    if assignment.is_a_control() {
-        telemetry.control_sent();
-    }
-    let _ = exchange.judged.set(Judged::new(
-        found.route,
-        inspection.items.len(),
-        assignment,
-        may_be_resent,
-    ));
-    let rejection = inspection.rejection().map(|(item, verdict)| Error::rejected(item, verdict));
-    let judgement = inspection.annotate(|name, value| more_headers.push((name, value)));
-    observation.judged(telemetry, inspection, judgement);
-    match rejection {
-        Some(error) => Err(error),
-        None => Ok(kept),
+        // The original has to be kept until the service answers.
+        let needs_room = original.len() > SMALL_BYTES && may_be_resent(&inspection, config);
+        if needs_room && !reserve(self.permit, original.len(), self.shared, config) {
+            return Err(Uninspected::BufferFull);
+        }
+        let (mut assignment, variant_of_item) =
+            edited_variants(&inspection, &self.shared.safeguard, config);
+        if config.proxy.safeguard.suspend {
+            assignment.choose_roles(
+                inspection.is_edited_as_a_whole(),
+                self.observation.started(),
+                fastrand::bool,
+            );
+        }
+        if !assignment.edits().any(|edits| edits) {
+            inspection.withhold_edits();
+        } else if !assignment.edits().all(|edits| edits) {
+            let edits: Vec<bool> = assignment.edits().collect();
+            let is_withheld =
+                |variant: &Option<usize>| variant.is_some_and(|variant| !edits[variant]);
+            inspection = inspect(&variant_of_item.iter().map(is_withheld).collect::<Vec<_>>())?;
+        }
+        if let Some(edit) = inspection.edit.take() {
+            *self.pieces = edit.into_pieces();
+        }
+        Ok((inspection, assignment))
     }
 }
 
 /// A service may have done a batch's first items before it refuses a later one.
-fn may_be_resent(inspection: &Inspection<'_>, exchange: &Exchange) -> bool {
-    match exchange.config.proxy.safeguard.resend {
+fn may_be_resent(inspection: &Inspection<'_>, config: &Config) -> bool {
+    match config.proxy.safeguard.resend {
         Resend::Auto => !inspection.is_batch(),
         Resend::Always => true,
         Resend::Never => false,
     }
 }
 
-/// Puts the edit into `body`, if there is one that the safeguard agrees to. The assignment is empty
-/// if no rule asks for an edit.
-fn judge<'e>(
-    head: &Head<'_>,
-    framing: Framing,
-    original: &Bytes,
-    body: &mut RequestBody,
-    exchange: &'e Exchange,
-    observation: &Observation,
-) -> Result<(Inspection<'e>, Assignment), Uninspected> {
-    let config = &exchange.config;
-    let enforces = config.proxy.mode != Mode::Observe;
-    let inspect = |withheld: &[bool]| {
-        let occasion =
-            Occasion::Serving { enforces, is_traced: observation.is_sampled(), withheld };
-        config.judge.routes[head.found.route].inspect_admitted(framing, occasion, head, original)
-    };
-    let mut inspection = inspect(&[])?;
-    if !enforces || inspection.edit.is_none() || inspection.rejection().is_some() {
-        return Ok((inspection, Assignment::default()));
-    }
-    // The original has to be kept until the service answers.
-    let needs_room = original.len() > SMALL_BYTES && may_be_resent(&inspection, exchange);
-    if needs_room && !reserve(body, original.len(), exchange) {
-        return Err(Uninspected::BufferFull);
-    }
-    let (mut assignment, variant_of_item) = edited_variants(&inspection, exchange);
-    if config.proxy.safeguard.suspend {
-        assignment.choose_roles(
-            inspection.is_edited_as_a_whole(),
-            observation.started(),
-            fastrand::bool,
-        );
-    }
-    if !assignment.edits().any(|edits| edits) {
-        inspection.withhold_edits();
-    } else if !assignment.edits().all(|edits| edits) {
-        let edits: Vec<bool> = assignment.edits().collect();
-        let is_withheld = |variant: &Option<usize>| variant.is_some_and(|variant| !edits[variant]);
-        inspection = inspect(&variant_of_item.iter().map(is_withheld).collect::<Vec<_>>())?;
-    }
-    if let Some(edit) = inspection.edit.take() {
-        body.pieces = edit.into_pieces();
-    }
-    Ok((inspection, assignment))
-}
-
 /// Gives the distinct variants that have an edit, and for each edited item its variant's position
 /// among those.
 fn edited_variants(
     inspection: &Inspection<'_>,
-    exchange: &Exchange,
+    safeguard: &Safeguard,
+    config: &Config,
 ) -> (Assignment, SmallVec<[Option<usize>; 1]>) {
     let mut assignment = Assignment::default();
     let mut variant_of_item = smallvec![None; inspection.items.len()];
@@ -203,10 +284,8 @@ fn edited_variants(
         variant_of_item[item] =
             previous.and_then(|previous| variant_of_item[previous]).or_else(|| {
                 let name = verdict.variant.as_deref().unwrap_or_default();
-                let variant =
-                    exchange.shared().safeguard.variant(inspection.route.name.as_ref(), name);
-                let sample =
-                    verdict.rule.verifies.then_some(exchange.config.proxy.safeguard.sample);
+                let variant = safeguard.variant(inspection.route.name.as_ref(), name);
+                let sample = verdict.rule.verifies.then_some(config.proxy.safeguard.sample);
                 Some(assignment.add(variant, item, sample))
             });
     }

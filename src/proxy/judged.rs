@@ -7,11 +7,11 @@ use bytes::{Bytes, BytesMut};
 use http::HeaderMap;
 use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
 
-use super::Exchange;
 use crate::codec::{Decision, Decisions};
+use crate::config::Config;
 use crate::route::{DecisionField, MAX_ANSWER_BYTES, Route};
 use crate::safeguard::{Assignment, Failure, FailureKind, Outcome, Report};
-use crate::telemetry::{Fault, Origin, Summary};
+use crate::telemetry::{Fault, Observation, Origin, Summary, Telemetry};
 
 /// nginx's status for a caller that has left before its answer.
 const CALLER_LEFT: u16 = 499;
@@ -35,8 +35,8 @@ impl Judged {
         Self { route, items, assignment, may_be_resent }
     }
 
-    pub(super) fn route<'e>(&self, exchange: &'e Exchange) -> &'e Route {
-        &exchange.config.judge.routes[self.route]
+    pub(super) fn route<'c>(&self, config: &'c Config) -> &'c Route {
+        &config.judge.routes[self.route]
     }
 
     pub(super) fn assignment(&self) -> &Assignment {
@@ -44,20 +44,25 @@ impl Judged {
     }
 
     /// Call it once: when the response has ended, or when the caller has left before its start.
-    pub(super) fn finish(&self, exchange: &Exchange, answer: Option<AnswerCopy>) {
-        let route = self.route(exchange);
-        let observation = exchange.observation.lock();
+    pub(super) fn finish(
+        &self,
+        observation: &Observation,
+        answer: Option<AnswerCopy>,
+        config: &Config,
+        telemetry: &Telemetry,
+    ) {
+        let route = self.route(config);
         let summary = observation.summary();
         let is_accepted = summary.outcome.is_some_and(|outcome| outcome.is_accepted());
         let mut decisions = Decisions::new();
         if let (Some(field), Some(answer), true) = (&route.decision, answer, is_accepted) {
             decisions = field.read(&answer.headers, &answer.body, self.items);
-            observation.decided(exchange.telemetry(), route, &decisions);
+            observation.decided(telemetry, route, &decisions);
         }
         let first_answer = summary.resent.map(|refusal| refusal.at).or(summary.answered);
         let now = first_answer.unwrap_or_else(Instant::now);
         let report = Report {
-            outcome: self.first_outcome(summary, exchange),
+            outcome: self.first_outcome(summary, config),
             // A resent request's decisions are those of its original.
             decisions: if summary.resent.is_some() { &[] as &[Decision] } else { &decisions },
             took: now - observation.started(),
@@ -67,13 +72,12 @@ impl Judged {
         if summary.resent.is_some() && by_service && !is_accepted {
             self.assignment.original_was_refused();
         }
-        drop(observation);
-        if exchange.config.proxy.safeguard.suspend && self.assignment.report(report) {
-            exchange.telemetry().log_safeguard(&exchange.config);
+        if config.proxy.safeguard.suspend && self.assignment.report(report) {
+            telemetry.log_safeguard(config);
         }
     }
 
-    fn first_outcome(&self, summary: &Summary, exchange: &Exchange) -> Outcome {
+    fn first_outcome(&self, summary: &Summary, config: &Config) -> Outcome {
         let failure = |status, kind| Outcome::Failure(Failure { status, kind });
         if summary.forwarded.is_none() {
             return Outcome::Unknown;
@@ -90,7 +94,7 @@ impl Judged {
         match (outcome.origin, summary.fault) {
             (Origin::Service, _) if is_accepted => Outcome::Success,
             (Origin::Service, _) => {
-                let resend = exchange.config.proxy.safeguard.resend;
+                let resend = config.proxy.safeguard.resend;
                 let can_be_saved = self.may_be_resent && resend.covers(outcome.status);
                 failure(
                     status,
@@ -114,9 +118,9 @@ pub(super) struct AnswerCopy {
 }
 
 impl AnswerCopy {
-    /// Gives nothing for a request whose route has no `fields.decision`.
-    pub(super) fn begin(headers: &HeaderMap, exchange: &Exchange) -> Option<Self> {
-        let field = exchange.judged.get()?.route(exchange).decision.as_ref()?;
+    /// Gives nothing if the route has no `fields.decision`.
+    pub(super) fn begin(headers: &HeaderMap, route: &Route) -> Option<Self> {
+        let field = route.decision.as_ref()?;
         let is_needed = |name: &http::HeaderName| match field {
             DecisionField::Header(wanted) => name == wanted,
             DecisionField::Body(_) => {

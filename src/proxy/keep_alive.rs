@@ -8,7 +8,7 @@ use http::{HeaderValue, Version};
 use super::exchange::Upload;
 use super::layer::Inner;
 use super::request::Received;
-use super::{Exchange, Request, Response};
+use super::{Closing, Exchange, Request, Response};
 
 pub(super) async fn keep_alive(
     request: Request<Received>,
@@ -17,8 +17,11 @@ pub(super) async fn keep_alive(
     let Ok(mut response) = inner.call(request).await;
     let exchange = &response.body().exchange;
     let version = exchange.version;
-    if version != Version::HTTP_2 && must_close(exchange) && !response.status().is_informational() {
-        exchange.caller.close_after_response();
+    if version != Version::HTTP_2
+        && !response.status().is_informational()
+        && let Some(how) = closing(exchange)
+    {
+        exchange.caller.connection().close_after_response(how);
         let offers_upgrade = response.headers().contains_key(UPGRADE);
         let options = if offers_upgrade { "upgrade, close" } else { "close" };
         response.headers_mut().insert(CONNECTION, HeaderValue::from_static(options));
@@ -28,12 +31,13 @@ pub(super) async fn keep_alive(
     Ok(response)
 }
 
-fn must_close(exchange: &Exchange) -> bool {
-    let caller = &exchange.caller;
+fn closing(exchange: &Exchange) -> Option<Closing> {
     // With part of the request unread, nothing can follow it on the connection.
     if exchange.upload.get() != Some(&Upload::Whole) {
-        caller.cut_request_short();
-        return true;
+        Some(Closing::WithRequestUnread)
+    } else if exchange.caller.connection().wants_to_close() {
+        Some(Closing::Normally)
+    } else {
+        None
     }
-    caller.is_closing() || caller.client.is_dismissed() || !caller.shared.lifecycle.is_serving()
 }

@@ -13,12 +13,12 @@ use crate::upstream;
 
 /// The rest of the stack, as a layer sees it. It is always ready, so it may be called at once.
 pub(super) trait Inner<Stage, R = upstream::Response, E = Error>:
-    Service<Request<Stage>, Response = R, Error = E, Future: Send> + Send
+    Service<Request<Stage>, Response = R, Error = E>
 {
 }
 
 impl<S, Stage, R, E> Inner<Stage, R, E> for S where
-    S: Service<Request<Stage>, Response = R, Error = E, Future: Send> + Send
+    S: Service<Request<Stage>, Response = R, Error = E>
 {
 }
 

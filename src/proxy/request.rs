@@ -1,7 +1,7 @@
 //! A request inside the stack. Its type says how far it has come, so that the layers compile only
 //! in an order that works.
 
-use std::sync::Arc;
+use std::rc::Rc;
 
 use bytes::Bytes;
 
@@ -14,7 +14,7 @@ use crate::upstream;
 /// It is small, because every layer moves it.
 pub(super) struct Request<Stage> {
     pub(super) message: Box<upstream::Request>,
-    pub(super) exchange: Arc<Exchange>,
+    pub(super) exchange: Rc<Exchange>,
     pub(super) stage: Stage,
 }
 

@@ -9,7 +9,7 @@ use tracing::debug;
 use super::error::Blame;
 use super::layer::Inner;
 use super::request::Received;
-use super::{Error, Request, Response, ResponseBody};
+use super::{Closing, Error, Request, Response, ResponseBody};
 use crate::telemetry::Fault;
 
 pub(super) async fn rescue(
@@ -22,11 +22,11 @@ pub(super) async fn rescue(
         Ok(response) => return Ok(ResponseBody::of_service(response, exchange)),
         Err(error) => error,
     };
-    debug!(caller = %exchange.caller.address, blame = ?error.blame, "a request has failed");
+    debug!(caller = %exchange.caller.address(), blame = ?error.blame, "a request has failed");
     error.report(&exchange);
     // Directly, this caller would have lost its connection. It may reconnect to a healthy pod.
     if let Blame::Service(Fault::Connect | Fault::Closed, _) = error.blame {
-        exchange.caller.close_after_response();
+        exchange.caller.connection().close_after_response(Closing::Normally);
     }
     let response = error.refusal.to_response(exchange.protocol());
     Ok(response.map(|body| ResponseBody::of_refusal(&error, body, exchange)))

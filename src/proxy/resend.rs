@@ -3,7 +3,7 @@
 //! RFC 9110 forbids a proxy to repeat a POST, because the service may have done some of the work. So
 //! with `safeguard.resend: auto`, it is done only where the edit is evidently what was refused.
 
-use std::sync::Arc;
+use std::rc::Rc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -46,7 +46,7 @@ pub(super) async fn resend(
     };
     match error {
         Some(error) if is_about_the_edit(&error, &changes, &exchange) => {
-            exchange.observation.lock().resending(error.status);
+            exchange.observation.borrow_mut().resending(error.status);
             drop(response);
             Box::pin(send_again(again, exchange, inner)).await
         }
@@ -56,7 +56,7 @@ pub(super) async fn resend(
 
 async fn send_again(
     message: Box<upstream::Request>,
-    exchange: Arc<Exchange>,
+    exchange: Rc<Exchange>,
     mut inner: impl Inner<Ready>,
 ) -> Result<Response, Error> {
     inner.call(Request { message, exchange, stage: Ready }).await
@@ -74,7 +74,7 @@ fn is_about_the_edit(error: &ServiceError, changes: &Changes, exchange: &Exchang
         return false;
     }
     error.status == StatusCode::PAYLOAD_TOO_LARGE
-        || changes.names(judged.route(exchange)).iter().any(|name| error.mentions(name))
+        || changes.names(judged.route(&exchange.config)).iter().any(|name| error.mentions(name))
 }
 
 /// Gives nothing for a status that is never resent. The response can still be passed on whole.
@@ -111,7 +111,7 @@ async fn read_grpc_error(response: &mut Response, exchange: &Exchange) -> Option
     if !status.so_far().is_success() {
         return Some(ServiceError::of_grpc(status.so_far(), response.headers()));
     }
-    let method = exchange.judged.get()?.route(exchange).method.as_ref()?;
+    let method = exchange.judged.get()?.route(&exchange.config).method.as_ref()?;
     if method.is_server_streaming() {
         return None;
     }

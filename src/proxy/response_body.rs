@@ -2,7 +2,7 @@
 
 use std::io;
 use std::pin::Pin;
-use std::sync::Arc;
+use std::rc::Rc;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
@@ -13,16 +13,17 @@ use http_body_util::Full;
 use tokio::sync::oneshot;
 
 use super::judged::AnswerCopy;
-use super::{Error, Exchange, Response, headers};
-use crate::net::{Need, Stall};
+use super::{Closing, Error, Exchange, Response, headers};
+use crate::net::{Pressure, Stall};
 use crate::protocol::Protocol;
+use crate::protocol::envelopes::Envelopes;
 use crate::protocol::grpc::ResponseStatus;
 use crate::telemetry::{Origin, Outcome};
 use crate::upstream;
 
 pub struct ResponseBody {
     source: Source,
-    pub(super) exchange: Arc<Exchange>,
+    pub(super) exchange: Rc<Exchange>,
 }
 
 enum Source {
@@ -48,15 +49,14 @@ struct Relay {
     written: Option<oneshot::Receiver<()>>,
     /// Present while the answer is read for `fields.decision`.
     copy: Option<Box<AnswerCopy>>,
+    /// Present for a Connect stream.
+    envelopes: Option<Box<Envelopes>>,
     /// All of the service's data has passed.
     has_ended: bool,
 }
 
 impl ResponseBody {
-    pub(super) fn of_service(
-        mut response: upstream::Response,
-        exchange: Arc<Exchange>,
-    ) -> Response {
+    pub(super) fn of_service(mut response: upstream::Response, exchange: Rc<Exchange>) -> Response {
         // HTTP/2 can have both a length and trailers, and HTTP/1.1 cannot.
         if response.body().is_http2()
             && !response.body().is_end_stream()
@@ -69,15 +69,29 @@ impl ResponseBody {
             && response.headers().contains_key(CONTENT_LENGTH);
         let stall = Stall::after(exchange.config.proxy.stream_timeout).or_at(exchange.deadline());
         let status = ResponseStatus::of_head(&response, exchange.protocol() == Protocol::Grpc);
-        let copy = AnswerCopy::begin(response.headers(), &exchange).map(Box::new);
+        let route = exchange.judged.get().map(|judged| judged.route(&exchange.config));
+        let copy =
+            route.and_then(|route| AnswerCopy::begin(response.headers(), route)).map(Box::new);
+        let is_connect_stream = matches!(exchange.protocol(), Protocol::ConnectStream { .. })
+            && Protocol::of(response.headers()) == exchange.protocol()
+            && !response.headers().contains_key(CONTENT_LENGTH);
+        let envelopes = is_connect_stream.then(Box::default);
         response.map(|body| {
-            let relay =
-                Relay { body, status, stall, hides_length, written: None, copy, has_ended: false };
+            let relay = Relay {
+                body,
+                status,
+                stall,
+                hides_length,
+                written: None,
+                copy,
+                envelopes,
+                has_ended: false,
+            };
             Self { source: Source::Service(relay), exchange }
         })
     }
 
-    pub(super) fn of_refusal(error: &Error, body: Bytes, exchange: Arc<Exchange>) -> Self {
+    pub(super) fn of_refusal(error: &Error, body: Bytes, exchange: Rc<Exchange>) -> Self {
         let (status, hangs_up) = (error.refusal.status, error.hangs_up);
         Self { source: Source::Refusal { status, body: Full::new(body), hangs_up }, exchange }
     }
@@ -104,13 +118,22 @@ impl ResponseBody {
 impl Drop for ResponseBody {
     fn drop(&mut self) {
         let exchange = &self.exchange;
-        exchange.observation.lock().settled(exchange.telemetry(), &exchange.config, self.outcome());
+        exchange.observation.borrow_mut().settled(
+            exchange.telemetry(),
+            &exchange.config,
+            self.outcome(),
+        );
         if let Some(judged) = exchange.judged.get() {
             let answer = match &mut self.source {
                 Source::Service(relay) => relay.take_whole_copy(),
                 Source::Refusal { .. } | Source::Broken(_) => None,
             };
-            judged.finish(exchange, answer);
+            judged.finish(
+                &exchange.observation.borrow_mut(),
+                answer,
+                &exchange.config,
+                exchange.telemetry(),
+            );
         }
     }
 }
@@ -131,7 +154,7 @@ impl Relay {
         let frame = ready!(self.stall.watch(cx, frame)).ok_or_else(silent)?.transpose();
         let frame = frame.map_err(|error| Error::of_upstream(error, exchange))?;
         match frame.as_ref().and_then(Frame::data_ref) {
-            Some(data) => self.copy(data, exchange),
+            Some(data) => self.look_at(data, exchange),
             None => self.has_ended = true,
         }
         Poll::Ready(Ok(match frame.map(Frame::into_data) {
@@ -144,9 +167,12 @@ impl Relay {
         }))
     }
 
-    fn copy(&mut self, data: &Bytes, exchange: &Exchange) {
+    fn look_at(&mut self, data: &Bytes, exchange: &Exchange) {
+        if let Some(envelopes) = &mut self.envelopes {
+            envelopes.pass(data);
+        }
         if let Some(copy) = &mut self.copy
-            && !(exchange.shared().memory.allows(Need::Inspection) && copy.add(data))
+            && !(exchange.shared().memory.has_room_below(Pressure::Short) && copy.add(data))
         {
             self.copy = None;
         }
@@ -161,7 +187,7 @@ impl Relay {
     /// Charges the caller for data until hyper has written it.
     fn charged(&mut self, data: Bytes, exchange: &Exchange) -> Bytes {
         let account = exchange.caller.client.account();
-        if !self.body.is_end_stream() && !account.memory.allows(Need::Speed) {
+        if !self.body.is_end_stream() && exchange.shared().memory.pressure() >= Pressure::Short {
             let (until_dropped, written) = oneshot::channel::<()>();
             self.written = Some(written);
             return account.hold(data, until_dropped);
@@ -201,13 +227,22 @@ impl Body for ResponseBody {
             Source::Broken(_) => return Poll::Ready(Some(Err(io::Error::other("it broke off")))),
         };
         error.report(exchange);
-        *source = Source::Broken(error.refusal.status);
+        let status = error.refusal.status;
+        if let Source::Service(Relay { envelopes: Some(envelopes), .. }) = source
+            && envelopes.may_be_ended()
+        {
+            *source = Source::Refusal { status, body: Full::default(), hangs_up: false };
+            return Poll::Ready(Some(Ok(Frame::data(error.refusal.to_end_of_stream()))));
+        }
+        *source = Source::Broken(status);
         match exchange.version {
             Version::HTTP_2 if exchange.protocol() == Protocol::Grpc => {
                 return Poll::Ready(Some(Ok(Frame::trailers(error.refusal.to_grpc_trailers()))));
             }
             // This caller knows no chunks, so a plain close would look like the response's end.
-            Version::HTTP_10 => exchange.caller.reset_on_close(),
+            Version::HTTP_10 => {
+                exchange.caller.connection().close_after_response(Closing::WithReset)
+            }
             _ => {}
         }
         // One more turn lets hyper write out what came before the break.

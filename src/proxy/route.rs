@@ -13,7 +13,7 @@ pub(super) fn route<S: Inner<Routed>>(request: Request<Received>, mut inner: S) 
     let found = (head.method == Method::POST).then(|| judge.paths.find(head.uri.path())).flatten();
     let route = found.as_ref().map(|(found, _)| &judge.routes[found.route]);
     if let Some(name) = route.and_then(|route| route.name.as_ref()) {
-        exchange.observation.lock().routed(exchange.telemetry(), name);
+        exchange.observation.borrow_mut().routed(exchange.telemetry(), name);
     }
 
     if head.method == Method::POST && route.is_none() {

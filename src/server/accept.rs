@@ -5,27 +5,25 @@ use std::convert::Infallible;
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Duration;
 
+use futures_util::future::join_all;
 use socket2::SockRef;
 use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpStream};
-use tokio::runtime::Handle;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::callers::{Callers, IdleCallers};
-use super::connection::{self, Accepted};
-use super::link::{Linger, linger};
-use crate::net::{ACCEPT_BACKOFF, Need, Permit, Permits};
-use crate::proxy::{Caller, Error, Shared};
-use crate::telemetry::{Closed, Fault};
-use crate::upstream::{Client, Descriptors, Dialer, Origin};
+use super::connection::Accepted;
+use super::linger::linger;
+use super::times::{LEAST_IDLE, LINGER_QUIET};
+use super::worker::WorkerHandle;
+use crate::net::{ACCEPT_BACKOFF, Permit, Permits, Pressure};
+use crate::proxy::{Error, Shared};
+use crate::telemetry::Fault;
+use crate::upstream::Descriptors;
 
 /// Refused connections that are read to their end at one time, so that they see their 503.
 const MAX_REFUSALS: usize = 16;
-/// A connection that has been idle for less than this is in use, and makes no room for another.
-const LEAST_IDLE: Duration = Duration::from_millis(100);
-/// New connections that wait that long at one time, to see whether one stays idle.
+/// New connections that wait at one time, to see whether an open one stays idle.
 const MAX_WAITING: usize = 16;
 
 /// How many of `open_files` descriptors connections may use, on both sides together. The rest is
@@ -36,31 +34,34 @@ pub fn descriptors_for_connections(open_files: u64, workers: usize, admin: usize
     open_files.saturating_sub(kept).max(open_files / 4)
 }
 
-pub(super) struct Acceptor {
-    pub(super) shared: Arc<Shared>,
+pub struct Acceptor {
+    shared: Arc<Shared>,
     /// The first runs the acceptor itself.
-    workers: Vec<(Handle, Arc<Dialer>)>,
+    workers: Vec<WorkerHandle>,
     next_worker: usize,
     descriptors: Descriptors,
-    callers: Arc<Callers>,
-    idle: IdleCallers,
     /// Each with the end of its wait, oldest first.
     waiting: VecDeque<(TcpStream, SocketAddr, Instant)>,
     refusals: Permits,
 }
 
 impl Acceptor {
-    pub(super) fn new(
-        shared: Arc<Shared>,
-        workers: Vec<(Handle, Arc<Dialer>)>,
-        descriptors: Descriptors,
-        callers: Arc<Callers>,
-    ) -> Self {
-        let (next_worker, idle, waiting, refusals) = Default::default();
-        Self { shared, workers, next_worker, descriptors, callers, idle, waiting, refusals }
+    pub fn new(shared: Arc<Shared>, workers: Vec<WorkerHandle>, descriptors: Descriptors) -> Self {
+        Self {
+            shared,
+            workers,
+            next_worker: 0,
+            descriptors,
+            waiting: VecDeque::new(),
+            refusals: Permits::default(),
+        }
     }
 
-    pub(super) async fn accept_from(&mut self, listener: &TcpListener) -> Infallible {
+    pub fn shared(&self) -> &Arc<Shared> {
+        &self.shared
+    }
+
+    pub async fn accept_from(&mut self, listener: &TcpListener) -> Infallible {
         loop {
             let accepted = match self.waiting.front() {
                 None => Some(listener.accept().await),
@@ -71,7 +72,10 @@ impl Acceptor {
                 },
             };
             match accepted {
-                Some(Ok((stream, peer))) => self.admit_or_make_room(stream, peer, true).await,
+                Some(Ok((stream, peer))) => {
+                    self.shared.liveness.caller_arrived();
+                    self.admit_or_make_room(stream, peer, true).await;
+                }
                 Some(Err(error)) if error.kind() == io::ErrorKind::ConnectionAborted => {}
                 Some(Err(error)) => {
                     self.shared.telemetry.fault(Fault::Accept, &error);
@@ -89,20 +93,27 @@ impl Acceptor {
         if let Some(permits) = self.permits() {
             return self.admit(stream, peer, permits);
         }
-        match self.idle.longest(&self.callers).map(Instant::from_std) {
-            Some(since) if since.elapsed() >= LEAST_IDLE => {
-                self.shared.telemetry.closed(Closed::ConnectionLimit);
-                self.idle.close_longest().await;
-            }
-            Some(_) if may_wait && self.waiting.len() < MAX_WAITING => {
+        if let Some((since, worker)) = self.longest_idle().await {
+            if since.elapsed() >= LEAST_IDLE {
+                worker.close_longest_idle().await;
+            } else if may_wait && self.waiting.len() < MAX_WAITING {
                 return self.waiting.push_back((stream, peer, Instant::now() + LEAST_IDLE));
             }
-            _ => {}
         }
         self.admit_or_refuse(stream, peer);
     }
 
-    pub(super) fn admit_or_refuse(&mut self, stream: TcpStream, peer: SocketAddr) {
+    /// Since when the connection that has been idle longest has been, and who has it.
+    async fn longest_idle(&self) -> Option<(Instant, &WorkerHandle)> {
+        let answers = join_all(self.workers.iter().map(WorkerHandle::longest_idle_since)).await;
+        let idle = answers
+            .into_iter()
+            .zip(&self.workers)
+            .filter_map(|(since, worker)| Some((since?, worker)));
+        idle.min_by_key(|(since, _)| *since)
+    }
+
+    pub fn admit_or_refuse(&mut self, stream: TcpStream, peer: SocketAddr) {
         match self.permits() {
             Some(permits) => self.admit(stream, peer, permits),
             None => {
@@ -112,7 +123,7 @@ impl Acceptor {
         }
     }
 
-    pub(super) fn stop_waiting(mut self) {
+    pub fn stop_waiting(mut self) {
         while let Some((stream, peer, _)) = self.waiting.pop_front() {
             self.admit_or_refuse(stream, peer);
         }
@@ -126,31 +137,17 @@ impl Acceptor {
     }
 
     fn admit(&mut self, stream: TcpStream, peer: SocketAddr, permits: (Permit, Permit)) {
-        if !self.shared.memory.allows(Need::Request) {
+        self.shared.memory.evict_if_critical();
+        if self.shared.memory.pressure() == Pressure::Full {
             return self.refuse(stream, &Error::out_of_memory());
         }
-        let (turn, (permit, descriptors)) = (self.next_worker, permits);
-        self.next_worker = (turn + 1) % self.workers.len();
-        let (worker, dialer) = &self.workers[turn];
-        let origin = Origin::of(peer.ip(), || stream.local_addr().ok().map(|own| own.ip()));
-        let client = Client::new(dialer.clone(), origin, descriptors);
-        let caller = Caller::new(self.shared.clone(), client, peer.ip());
-        let accepted = Accepted {
-            registration: self.callers.register(&caller),
-            caller,
-            permit,
-            guard: self.shared.lifecycle.guard(),
-        };
-        if turn == 0 {
-            worker.spawn(connection::serve(stream, accepted));
-        } else if let Ok(stream) = stream.into_std() {
-            // The socket has to move to the other worker's reactor.
-            worker.spawn(async move {
-                if let Ok(stream) = TcpStream::from_std(stream) {
-                    connection::serve(stream, accepted).await;
-                }
-            });
+        let (permit, descriptors) = permits;
+        let accepted = Accepted { peer, permit, descriptors, guard: self.shared.lifecycle.guard() };
+        match self.next_worker {
+            0 => self.workers[0].serve(stream, accepted),
+            other => self.workers[other].take_over(stream, accepted),
         }
+        self.next_worker = (self.next_worker + 1) % self.workers.len();
     }
 
     fn refuse(&self, mut stream: TcpStream, error: &Error) {
@@ -160,7 +157,7 @@ impl Acceptor {
         if let Some(permit) = self.refusals.acquire(1, MAX_REFUSALS) {
             tokio::spawn(async move {
                 let _ = stream.shutdown().await;
-                linger(&stream, Linger::Briefly).await;
+                linger(&stream, LINGER_QUIET).await;
                 drop(permit);
             });
         }

@@ -26,7 +26,7 @@ pub(super) async fn follow_the_service(
     first_look: oneshot::Sender<()>,
     _guard: DrainGuard,
 ) {
-    let shared = acceptor.shared.clone();
+    let shared = acceptor.shared().clone();
     let Shared { config, telemetry, liveness, lifecycle, .. } = &*shared;
     let mut prober = Prober::new(dialer, || config.load().upstream.clone());
     let mut first_look = Some(first_look);

@@ -2,10 +2,10 @@
 
 use std::cell::RefCell;
 use std::convert::Infallible;
-use std::sync::Arc;
+use std::rc::Rc;
 
 use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
+use futures_util::future::LocalBoxFuture;
 use hyper::body::Incoming;
 use hyper::service::{Service, service_fn};
 
@@ -14,23 +14,24 @@ use crate::proxy::{self, Caller, Response};
 /// On an error, hyper closes an HTTP/1 connection without a response, and resets an HTTP/2 stream
 /// for the error's reason. `REFUSED_STREAM` tells a client that it may send the request elsewhere.
 pub(super) fn service(
-    caller: &Arc<Caller>,
+    caller: &Rc<Caller>,
 ) -> impl Service<
     http::Request<Incoming>,
     Response = Response,
     Error = h2::Error,
-    Future = BoxFuture<'static, Result<Response, h2::Error>>,
-> + Send
-+ Unpin
+    Future = LocalBoxFuture<'static, Result<Response, h2::Error>>,
+> + Unpin
 + use<> {
     let stack = RefCell::new(proxy::stack(caller.clone()));
     service_fn(move |request| {
         let response = tower::Service::call(&mut *stack.borrow_mut(), request);
-        let unless_it_hangs_up =
-            |Ok(response): Result<Response, Infallible>| match response.body().hangs_up() {
-                true => Err(h2::Reason::REFUSED_STREAM.into()),
-                false => Ok(response),
-            };
-        response.map(unless_it_hangs_up).boxed()
+        let unless_it_hangs_up = |Ok(response): Result<Response, Infallible>| {
+            if response.body().hangs_up() {
+                Err(h2::Reason::REFUSED_STREAM.into())
+            } else {
+                Ok(response)
+            }
+        };
+        response.map(unless_it_hangs_up).boxed_local()
     })
 }

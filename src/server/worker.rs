@@ -1,89 +1,204 @@
-//! The threads that serve requests, each with a runtime of its own.
+//! One thread that serves connections, with a runtime of its own.
+//!
+//! Other threads cannot touch its connections. They send it a job, which it runs between its tasks.
 
 use std::io;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::runtime;
-use tokio::sync::{mpsc, oneshot, watch};
-use tokio::time::{sleep, timeout};
+use tokio::net::TcpStream;
+use tokio::runtime::{Builder, LocalOptions};
+use tokio::sync::{mpsc, oneshot};
+use tokio::task::spawn_local;
+use tokio::time::{Instant, sleep, timeout};
 
-use super::accept::Acceptor;
-use super::callers::Callers;
-use super::port::follow_the_service;
-use crate::net::{Permits, Port, begin_turn};
+use super::connection::{self, Accepted};
+use super::registry::Registry;
+use crate::net::begin_turn;
 use crate::proxy::Shared;
-use crate::upstream::{Descriptors, Dialer};
+use crate::telemetry::Closed;
+use crate::upstream::{ClientFactory, Dialer};
 
-/// How often a worker shows that it is alive.
-const HEARTBEAT: Duration = Duration::from_millis(200);
+/// A worker shows that it is alive this many times in `admin.stall_timeout`, and once a second at
+/// least.
+const BEATS_PER_STALL: u32 = 5;
+const LONGEST_BEAT: Duration = Duration::from_secs(1);
 /// Memory goes back to the system once the heap has shrunk by this much.
 const WORTH_RETURNING: usize = 8 << 20;
 /// How long a worker has to drop what it holds. A stalled one is left behind.
-const STOP_TIMEOUT: Duration = Duration::from_secs(1);
-/// How long the start waits to learn whether the service is there.
-const FIRST_LOOK: Duration = Duration::from_secs(1);
+pub const STOP_TIMEOUT: Duration = Duration::from_secs(1);
+/// A worker answers, and an idle connection closes, at once unless the worker is stalled.
+const ANSWER_TIMEOUT: Duration = Duration::from_millis(50);
 /// Beside a worker that is always busy, its helpers still get a quarter of the core.
 const HELPER_NICENESS: i32 = 5;
 
-pub struct Workers {
-    shared: Arc<Shared>,
-    /// Dropping it stops the workers.
-    running: watch::Sender<()>,
-    /// Closes when every worker has ended.
-    ended: mpsc::Receiver<()>,
+enum Job {
+    Run(Box<dyn FnOnce(&Worker) + Send>),
+    Stop,
 }
 
-impl Workers {
-    /// Connections on both sides use at most `descriptors` file descriptors. If the service is
-    /// there, the port is open when this returns.
-    pub async fn start(shared: Arc<Shared>, port: Port, descriptors: usize) -> io::Result<Self> {
-        let (running, stopped) = watch::channel(());
-        let (alive, ended) = mpsc::channel(1);
-        let descriptors = Descriptors { permits: Permits::default(), limit: descriptors };
-        let (memory, liveness) = (shared.memory.clone(), shared.liveness.clone());
-        let first_dialer = Dialer::new(memory, liveness, descriptors.clone(), Some(port.address));
-        let mut workers = Vec::new();
-        for index in 0..shared.config.load().server.workers {
-            let runtime = runtime::Builder::new_current_thread()
+/// What the connections of one thread share.
+struct Worker {
+    shared: Arc<Shared>,
+    clients: ClientFactory,
+    registry: Rc<Registry>,
+}
+
+impl Worker {
+    fn serve(&self, stream: TcpStream, accepted: Accepted) {
+        // The acceptor may have seen a change that this thread has yet to be woken for.
+        self.catch_up();
+        spawn_local(connection::serve(
+            stream,
+            accepted,
+            self.shared.clone(),
+            self.clients.clone(),
+            self.registry.clone(),
+        ));
+    }
+
+    fn catch_up(&self) {
+        self.registry.set_phase(self.shared.lifecycle.phase());
+        self.registry.set_service_is_up(!self.shared.liveness.has_stopped());
+    }
+
+    async fn run(&self, index: usize, mut jobs: mpsc::UnboundedReceiver<Job>) {
+        let work = async {
+            while let Some(Job::Run(job)) = jobs.recv().await {
+                job(self);
+            }
+        };
+        tokio::select! {
+            () = work => {}
+            () = self.follow_changes() => {}
+            () = self.keep_house(index) => {}
+            () = self.clients.tend() => {}
+        }
+    }
+
+    /// It never ends.
+    async fn follow_changes(&self) {
+        let (mut phases, mut outages) =
+            (self.shared.lifecycle.subscribe(), self.shared.liveness.subscribe());
+        loop {
+            self.catch_up();
+            if self.shared.liveness.has_stopped() {
+                self.clients.close_shared();
+            }
+            tokio::select! {
+                _ = phases.changed() => {}
+                _ = outages.changed() => {}
+            }
+        }
+    }
+
+    /// It never ends.
+    async fn keep_house(&self, index: usize) {
+        let mut peak = 0;
+        loop {
+            self.shared.lifecycle.beat(index);
+            let stall_timeout = self.shared.config.load().admin.stall_timeout;
+            sleep(LONGEST_BEAT.min(stall_timeout / BEATS_PER_STALL)).await;
+            // mimalloc returns freed pages only in the course of later work, which may never come.
+            let in_use = self.shared.memory.in_use();
+            peak = peak.max(in_use);
+            if peak - in_use > WORTH_RETURNING {
+                mimalloc::collect(true);
+                peak = in_use;
+            }
+        }
+    }
+}
+
+/// How other threads reach a worker. The jobs that wait are bounded by the limit on connections.
+#[derive(Clone)]
+pub struct WorkerHandle(mpsc::UnboundedSender<Job>);
+
+impl WorkerHandle {
+    /// `alive` is dropped when the thread has ended.
+    pub async fn start(
+        index: usize,
+        shared: Arc<Shared>,
+        dialer: Arc<Dialer>,
+        alive: mpsc::Sender<()>,
+    ) -> io::Result<Self> {
+        let (sender, jobs) = mpsc::unbounded_channel();
+        let (failure, failed) = oneshot::channel();
+        std::thread::Builder::new().name(format!("worker-{index}")).spawn(move || {
+            let built = Builder::new_current_thread()
                 .enable_all()
                 .on_thread_start(give_way)
                 .on_thread_unpark(begin_turn)
-                .build()?;
-            let dialer = first_dialer.with_own_pool();
-            workers.push((runtime.handle().clone(), dialer.clone()));
-            let (shared, mut stopped, alive) = (shared.clone(), stopped.clone(), alive.clone());
-            std::thread::Builder::new().name(format!("worker-{index}")).spawn(move || {
-                runtime.block_on(async {
-                    tokio::select! {
-                        _ = stopped.changed() => {}
-                        () = keep_house(index, &shared) => {}
-                        () = dialer.tend() => {}
-                    }
-                });
-                // A large body that is still being judged has to be counted before the last summary.
-                runtime.shutdown_timeout(STOP_TIMEOUT);
-                drop(alive);
-            })?;
+                .build_local(LocalOptions::default());
+            let runtime = match built {
+                Ok(runtime) => runtime,
+                Err(error) => return drop(failure.send(error)),
+            };
+            drop(failure);
+            runtime.block_on(async {
+                let worker = Worker {
+                    shared,
+                    clients: ClientFactory::new(dialer),
+                    registry: Registry::new(),
+                };
+                let _ = spawn_local(async move { worker.run(index, jobs).await }).await;
+            });
+            // A large body that is still being judged has to be counted before the last summary.
+            runtime.shutdown_timeout(STOP_TIMEOUT);
+            drop(alive);
+        })?;
+        match failed.await {
+            Ok(error) => Err(error),
+            Err(_) => Ok(Self(sender)),
         }
-        let (first, callers) = (workers[0].0.clone(), Arc::<Callers>::default());
-        let acceptor = Acceptor::new(shared.clone(), workers, descriptors, callers.clone());
-        let ((first_look, looked), guard) = (oneshot::channel(), shared.lifecycle.guard());
-        first.spawn(follow_the_service(port, acceptor, first_dialer, first_look, guard));
-        let for_task = shared.clone();
-        first.spawn(async move { callers.reclaim_memory(&for_task).await });
-        let _ = timeout(FIRST_LOOK, looked).await;
-        Ok(Self { shared, running, ended })
     }
 
-    /// Waits up to `limit` for the connections to end, then stops the workers. The phase must be
-    /// closing. Returns how many connections were cut.
-    pub async fn stop(mut self, limit: Duration) -> usize {
-        let _ = timeout(limit, self.shared.lifecycle.drained()).await;
-        let cut = self.shared.connections.in_use();
-        drop(self.running);
-        let _ = timeout(STOP_TIMEOUT, self.ended.recv()).await;
-        cut
+    pub fn stop(&self) {
+        let _ = self.0.send(Job::Stop);
+    }
+
+    fn run(&self, job: impl FnOnce(&Worker) + Send + 'static) {
+        let _ = self.0.send(Job::Run(Box::new(job)));
+    }
+
+    pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        self.run(|_| drop(spawn_local(task)));
+    }
+
+    /// For a socket that this worker's own reactor has accepted.
+    pub fn serve(&self, stream: TcpStream, accepted: Accepted) {
+        self.run(move |worker| worker.serve(stream, accepted));
+    }
+
+    /// For a socket of another worker's reactor, from which it has to move.
+    pub fn take_over(&self, stream: TcpStream, accepted: Accepted) {
+        let Ok(stream) = stream.into_std() else { return };
+        self.run(move |worker| {
+            if let Ok(stream) = TcpStream::from_std(stream) {
+                worker.serve(stream, accepted);
+            }
+        });
+    }
+
+    /// Gives nothing if no connection is idle, or if the worker is stalled.
+    pub async fn longest_idle_since(&self) -> Option<Instant> {
+        let (answer, answered) = oneshot::channel();
+        self.run(|worker| {
+            let _ = answer.send(worker.registry.longest_idle_since());
+        });
+        timeout(ANSWER_TIMEOUT, answered).await.ok()?.ok()?
+    }
+
+    /// Returns once that connection has closed.
+    pub async fn close_longest_idle(&self) {
+        let (closed, has_closed) = oneshot::channel();
+        self.run(|worker| {
+            if worker.registry.close_longest_idle(closed) {
+                worker.shared.telemetry.closed(Closed::ConnectionLimit);
+            }
+        });
+        let _ = timeout(ANSWER_TIMEOUT, has_closed).await;
     }
 }
 
@@ -91,20 +206,4 @@ impl Workers {
 /// On Linux a priority belongs to the thread that sets it.
 fn give_way() {
     let _ = rustix::process::nice(HELPER_NICENESS);
-}
-
-/// It never ends.
-async fn keep_house(worker: usize, shared: &Shared) {
-    let mut peak = 0;
-    loop {
-        sleep(HEARTBEAT).await;
-        shared.lifecycle.beat(worker);
-        // mimalloc returns freed pages only in the course of later work, which may never come.
-        let in_use = shared.memory.in_use();
-        peak = peak.max(in_use);
-        if peak - in_use > WORTH_RETURNING {
-            mimalloc::collect(true);
-            peak = in_use;
-        }
-    }
 }

@@ -35,6 +35,10 @@ pub enum Fault {
     /// h2 reset a caller's stream.
     Malformed,
     Panic,
+    /// A caller was refused, because the service would have taken it for one inside.
+    Outsider,
+    /// A caller that is not trusted sent forwarding headers.
+    UntrustedHeaders,
 }
 
 impl Fault {
@@ -53,6 +57,8 @@ impl Fault {
             Self::Backlog => "connection_reset",
             Self::Malformed => "stream_reset",
             Self::Panic => "panic",
+            Self::Outsider => "outsider_refused",
+            Self::UntrustedHeaders => "forwarding_headers_dropped",
             _ => "upstream_error",
         }
     }

@@ -6,14 +6,14 @@ use std::time::{Instant, SystemTime};
 
 use compact_str::CompactString;
 use http::StatusCode;
-use serde::Serialize;
 
 use super::log::RefusedLine;
 use super::metrics::{NONE, OTHER};
+use super::safeguard_lines::{ResumeReason, SuspendedEdits, VerifiedEdits, VerifyingEdits};
 use super::{Event, Telemetry, VariantCounts, timestamp};
 use crate::config::{Config, Mode};
 use crate::policy::Rule;
-use crate::safeguard::{Cause, Evidence, Standing, Status, Verified};
+use crate::safeguard::{Cause, Standing, Status};
 
 pub const SUSPENSION_ADVICE: &str = "The guard's cost is back, since these requests now reach the \
     service as they came. The service has probably changed: an action is retired, its schema is \
@@ -25,49 +25,6 @@ const CHANGE_ADVICE: &str = "The service treats edited requests differently, so 
     reach it as they came, and the guard's cost is back. Take a sample with `sordino record`, and \
     `sordino replay --against` shows both answers. Then mend the prior or the actions, or roll the \
     service back. The edit is verified again when its route or the service is replaced.";
-
-/// The fields of an `edits_suspended` line, and an item of that list in `/status.json`.
-#[derive(Debug, Serialize)]
-pub struct SuspendedEdits {
-    pub route: Option<Arc<str>>,
-    pub variant: String,
-    #[serde(flatten)]
-    pub evidence: Evidence,
-    pub since: String,
-    /// Absent for the cause `changed`.
-    pub next_try: Option<String>,
-    pub advice: &'static str,
-}
-
-/// The same for `edits_verified`.
-#[derive(Debug, Serialize)]
-pub struct VerifiedEdits {
-    pub route: Option<Arc<str>>,
-    pub variant: String,
-    #[serde(flatten)]
-    pub result: Verified,
-    pub since: String,
-}
-
-#[derive(Debug, Serialize)]
-pub struct VerifyingEdits {
-    pub route: Option<Arc<str>>,
-    pub variant: String,
-    /// How many have been compared so far.
-    pub requests: u32,
-    pub sample: u32,
-}
-
-#[derive(Debug, Clone, Copy, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum ResumeReason {
-    /// The service has accepted three edits in a row.
-    Accepted,
-    /// The config no longer edits the variant, or no longer suspends edits.
-    Config,
-    /// Its route or the service is new, so an edit that `verify` had suspended gets another chance.
-    Replaced,
-}
 
 /// What the safeguard is doing now, for the variants that the config edits.
 #[derive(Debug, Default)]

@@ -40,6 +40,11 @@ pub struct Snapshot {
     /// Requests and connections that sordino had no room for.
     pub overloads: u64,
     pub last_overload: Option<(SystemTime, String)>,
+    pub outsiders: u64,
+    pub last_outsider: Option<(SystemTime, String)>,
+    /// Requests whose forwarding headers were dropped.
+    pub untrusted: u64,
+    pub last_untrusted: Option<(SystemTime, String)>,
     pub outage: Option<Outage>,
     pub last_upstream_error: Option<(SystemTime, String)>,
     /// Absent while tracing is off.
@@ -131,6 +136,10 @@ impl Telemetry {
                 .collect(),
             controls: counters.controls.get(),
             service: self.service_counts(),
+            outsiders: self.faults.total(&[Fault::Outsider]),
+            last_outsider: self.faults.latest(&[Fault::Outsider]),
+            untrusted: self.faults.total(&[Fault::UntrustedHeaders]),
+            last_untrusted: self.faults.latest(&[Fault::UntrustedHeaders]),
             outage: self.outage(),
             last_upstream_error: self.faults.latest(&Fault::UPSTREAM),
             export: self.tracer.as_ref().map(|tracer| ExportCounts {

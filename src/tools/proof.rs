@@ -60,10 +60,12 @@ impl Against {
             }
         };
         let url = self.url.clone();
-        let compare_field = self.compare_field.take();
+        let compare_field = self.compare_field.clone();
         let (pairs, waiting) = mpsc::channel(self.concurrency);
         let thread = std::thread::spawn(move || {
-            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+            let runtime = tokio::runtime::Builder::new_current_thread()
+                .enable_all()
+                .build_local(Default::default())?;
             runtime
                 .block_on(async { turn::compare(Calls::new(self, settings), meter, waiting).await })
         });

@@ -15,7 +15,8 @@ use tracing::debug;
 
 use super::keep_alive::KeepAlive;
 use super::source::is_on_loopback;
-use super::{Error, ErrorKind, Liveness, Origin, http1};
+use super::version::ServiceVersion;
+use super::{Error, ErrorKind, Liveness, Origin};
 use crate::config::{Address, settings};
 use crate::net::stream::Stream;
 use crate::net::{Memory, Permit, Permits, Socket, probe_when_idle, reset_on_close};
@@ -31,17 +32,16 @@ pub struct Descriptors {
     pub limit: usize,
 }
 
-/// What the clients on one worker share.
+/// What the clients on all workers share.
 pub struct Dialer {
     pub(super) memory: Arc<Memory>,
     pub(super) liveness: Arc<Liveness>,
     pub(super) keep_alive: Arc<KeepAlive>,
+    pub(super) version: ServiceVersion,
     descriptors: Descriptors,
-    gentle_closes: Arc<DefaultDirectRateLimiter>,
+    gentle_closes: DefaultDirectRateLimiter,
     /// Where sordino itself listens.
     own_address: Option<SocketAddr>,
-    /// Used only with `upstream.share_connections`.
-    pub(super) shared_pool: http1::Pool,
 }
 
 impl Dialer {
@@ -51,35 +51,16 @@ impl Dialer {
         descriptors: Descriptors,
         own_address: Option<SocketAddr>,
     ) -> Arc<Self> {
-        let gentle_closes = RateLimiter::direct(Quota::per_minute(GENTLE_CLOSES_PER_MINUTE)).into();
-        let (keep_alive, shared_pool) = Default::default();
+        let gentle_closes = RateLimiter::direct(Quota::per_minute(GENTLE_CLOSES_PER_MINUTE));
         Arc::new(Self {
             memory,
             liveness,
-            keep_alive,
+            keep_alive: Arc::default(),
+            version: ServiceVersion::default(),
             descriptors,
             gentle_closes,
             own_address,
-            shared_pool,
         })
-    }
-
-    /// One for a worker, which shares everything else with this one.
-    pub fn with_own_pool(&self) -> Arc<Self> {
-        Arc::new(Self {
-            memory: self.memory.clone(),
-            liveness: self.liveness.clone(),
-            keep_alive: self.keep_alive.clone(),
-            descriptors: self.descriptors.clone(),
-            gentle_closes: self.gentle_closes.clone(),
-            own_address: self.own_address,
-            shared_pool: http1::Pool::default(),
-        })
-    }
-
-    /// Looks after the shared pool. It never ends.
-    pub async fn tend(&self) {
-        self.shared_pool.tend(&self.keep_alive, &self.liveness).await;
     }
 
     /// For a caller's second or later connection. A quarter is left for callers that are new.

@@ -1,5 +1,7 @@
 //! Why a request has no response, or only part of one.
 
+use crate::config::settings;
+
 type Cause = Box<dyn std::error::Error + Send + Sync>;
 
 #[derive(Debug, thiserror::Error)]
@@ -37,6 +39,11 @@ pub enum ErrorKind {
 impl ErrorKind {
     pub fn because(self, cause: impl Into<Cause>) -> Error {
         Error { kind: self, cause: cause.into() }
+    }
+
+    /// For a request whose time ran out while it waited for another request's attempt to connect.
+    pub(super) fn connect_timeout(settings: &settings::Upstream) -> Error {
+        Self::Connect.because(format!("cannot connect to {}: timed out", settings.url))
     }
 }
 

@@ -19,7 +19,6 @@ use std::future::poll_fn;
 use std::mem::take;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -34,10 +33,11 @@ use tracing::debug;
 pub(super) use pool::Pool;
 
 use super::keep_alive::KeepAlive;
-use super::{Client, Error, ErrorKind, Origin, Request};
+use super::notice::ConnectionGuard;
+use super::{Client, Error, ErrorKind, Origin, Request, Version};
 use crate::config::settings;
 use crate::net::stream::{Stream, poll_ended, socket};
-use crate::net::{Buffers, Charge, Need, Permit, Socket, reset_on_close, wait_to_write};
+use crate::net::{Buffers, Charge, Pressure, Socket, reset_on_close, wait_to_write};
 use connection::{Conditions, Connection};
 use head::Ending;
 use writer::Writer;
@@ -53,7 +53,7 @@ struct Open {
     /// A reload may change where and how to connect.
     settings: Arc<settings::Upstream>,
     origin: Origin,
-    descriptor: Arc<Permit>,
+    guard: ConnectionGuard,
 }
 
 impl Open {
@@ -74,8 +74,8 @@ impl Open {
 impl Client {
     fn conditions(&self) -> Conditions {
         Conditions {
-            caller_has_closed: self.0.caller_has_closed.load(Relaxed),
-            may_grow: self.0.dialer.memory.allows(Need::Speed),
+            caller_has_closed: self.0.caller_has_closed.get(),
+            may_grow: self.0.dialer.memory.pressure() == Pressure::Low,
         }
     }
 
@@ -87,12 +87,12 @@ impl Client {
     }
 
     async fn open(&self, settings: &Arc<settings::Upstream>) -> Result<Box<Open>, Error> {
-        let (socket, descriptor) = self.dial(settings).await?;
+        let (socket, guard) = self.dial(settings, Some(Version::Http1)).await?;
         Ok(Box::new(Open {
             connection: Connection::over(socket, settings.head),
             settings: settings.clone(),
             origin: self.0.origin,
-            descriptor,
+            guard,
         }))
     }
 }
@@ -150,7 +150,7 @@ pub(super) fn send(
                     if is_last {
                         open.connection.ending = Ending::Announced;
                     } else if open.connection.ending == Ending::Announced {
-                        client.dismiss(&settings);
+                        client.dismiss(&settings, Version::Http1);
                     }
                     // The server writes the response as soon as it has it.
                     wait_to_write().await;
@@ -181,7 +181,7 @@ pub struct Tunnel {
     pub socket: Socket,
     /// What the service sent right behind its 101.
     pub greeting: Bytes,
-    _descriptor: Arc<Permit>,
+    _guard: ConnectionGuard,
 }
 
 /// A response's body. Dropping it frees its connection: for reuse if the exchange is over, and
@@ -199,9 +199,9 @@ impl ResponseBody {
         let open = self.open.take()?;
         // A reset would lose the last bytes.
         reset_on_close(socket(open.stream()), false);
-        let Open { connection, descriptor, .. } = *open;
+        let Open { connection, guard, .. } = *open;
         let (socket, greeting) = connection.into_parts();
-        Some(Tunnel { socket, greeting, _descriptor: descriptor })
+        Some(Tunnel { socket, greeting, _guard: guard })
     }
 }
 
@@ -243,7 +243,9 @@ impl Drop for ResponseBody {
             reset_on_close(socket(open.stream()), false);
             spawn(poll_fn(move |cx| open.connection.poll_upload(cx).map(drop)));
         } else if open.connection.make_idle() {
-            self.client.pool(&open.settings).put(open);
+            if !(open.settings.share_connections && self.client.0.dialer.liveness.has_stopped()) {
+                self.client.pool(&open.settings).put(open);
+            }
         } else if open.connection.ending == Ending::Announced {
             let closed = poll_fn(move |cx| poll_ended(open.stream(), cx));
             spawn(async { drop(timeout(CLOSE_WAIT, closed).await) });
@@ -252,6 +254,8 @@ impl Drop for ResponseBody {
 }
 
 /// A body may also be dropped because its runtime is, and then there is nothing to finish.
-fn spawn(task: impl Future<Output = ()> + Send + 'static) {
-    drop(Handle::try_current().map(|runtime| runtime.spawn(task)));
+fn spawn(task: impl Future<Output = ()> + 'static) {
+    if Handle::try_current().is_ok() {
+        tokio::task::spawn_local(task);
+    }
 }

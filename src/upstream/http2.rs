@@ -2,6 +2,7 @@
 
 mod connection;
 mod inbox;
+mod socket;
 mod upload;
 
 use std::future::poll_fn;

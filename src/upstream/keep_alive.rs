@@ -2,7 +2,8 @@
 //!
 //! A POST that is written just as the service closes is lost, and cannot safely be sent again. So
 //! a connection is retired well before that moment. Most servers do not say when it is. To find
-//! out, one retired connection at a time is left open as a witness, and never used again.
+//! out, one retired connection at a time is left open as a trial, and never used again. It is closed
+//! when its caller leaves, or the service's port closes, so that it keeps no service from stopping.
 
 use std::future::poll_fn;
 use std::sync::Arc;
@@ -13,6 +14,7 @@ use http::HeaderMap;
 use parking_lot::Mutex;
 use tokio::task::AbortHandle;
 use tokio::time::timeout;
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::net::Socket;
 use crate::net::stream::{is_quiet_now, poll_ended};
@@ -24,10 +26,10 @@ const AT_FIRST: Duration = Duration::from_millis(900);
 const LONGEST: Duration = Duration::from_hours(2);
 /// A connection that is closed sooner than this was not closed for being idle.
 const SHORTEST: Duration = Duration::from_millis(100);
-/// A server that serves one connection at a time is blocked by a witness. So if a new connection
-/// has no answer after the first time, the witness is closed, and there is none for the second.
+/// A server that serves one connection at a time is blocked by a trial. So if a new connection
+/// has no answer after the first time, the trial is ended, and there is none for the second.
 const SUSPICIOUS_WAIT: Duration = Duration::from_millis(250);
-const WITHOUT_WITNESS: Duration = Duration::from_mins(10);
+const WITHOUT_TRIAL: Duration = Duration::from_mins(10);
 
 /// How long a connection is reused if the service closes it after `lifetime`. Some servers look
 /// for idle connections only once a second, so the next may be closed that much sooner.
@@ -47,30 +49,35 @@ pub(super) fn stated(headers: &HeaderMap) -> Option<Duration> {
     })
 }
 
+/// Dropping it closes the connection.
+pub(super) type Trial = AbortOnDropHandle<()>;
+
 pub(super) struct KeepAlive {
     reuse_millis: AtomicU64,
-    witness: Mutex<Witness>,
+    trials: Mutex<Trials>,
 }
 
 #[derive(Default)]
-struct Witness {
+struct Trials {
     task: Option<AbortHandle>,
     not_before: Option<Instant>,
 }
 
-impl Witness {
+impl Trials {
     fn is_open(&self) -> bool {
         self.task.as_ref().is_some_and(|task| !task.is_finished())
     }
 
     fn close(&mut self) {
-        self.task.take().iter().for_each(AbortHandle::abort);
+        if let Some(task) = self.task.take() {
+            task.abort();
+        }
     }
 }
 
 impl Default for KeepAlive {
     fn default() -> Self {
-        Self { reuse_millis: (AT_FIRST.as_millis() as u64).into(), witness: Mutex::default() }
+        Self { reuse_millis: (AT_FIRST.as_millis() as u64).into(), trials: Mutex::default() }
     }
 }
 
@@ -86,26 +93,36 @@ impl KeepAlive {
 
     /// The service has been replaced.
     pub(super) fn forget(&self) {
-        self.witness.lock().close();
+        self.end_trial();
         self.set(AT_FIRST);
     }
 
     /// The service has closed a connection that was still to be reused. If that had another cause
-    /// than its idle time, the next witness corrects this.
+    /// than its idle time, the next trial corrects this.
     pub(super) fn closed_after(&self, idle: Duration) {
         if idle >= SHORTEST {
-            self.witness.lock().close();
+            self.end_trial();
             self.set(with_margin(idle).min(self.reuse_for()));
         }
     }
 
-    /// Closes a connection, or leaves it open as the witness.
-    pub(super) fn retire(self: &Arc<Self>, socket: Socket, idle_since: Instant) {
-        let mut witness = self.witness.lock();
-        if !witness.is_open() && witness.not_before.is_none_or(|time| time < Instant::now()) {
-            witness.task =
-                Some(tokio::spawn(self.clone().watch(socket, idle_since)).abort_handle());
+    /// Leaves a retired connection open, unless there is a trial already. Then it closes it.
+    pub(super) fn begin_trial(
+        self: &Arc<Self>,
+        socket: Socket,
+        idle_since: Instant,
+    ) -> Option<Trial> {
+        let mut trials = self.trials.lock();
+        if trials.is_open() || trials.not_before.is_some_and(|time| Instant::now() < time) {
+            return None;
         }
+        let task = tokio::spawn(self.clone().watch(socket, idle_since));
+        trials.task = Some(task.abort_handle());
+        Some(AbortOnDropHandle::new(task))
+    }
+
+    pub(super) fn end_trial(&self) {
+        self.trials.lock().close();
     }
 
     /// It goes by when the stream was last seen open, since a close may be noticed late.
@@ -124,11 +141,11 @@ impl KeepAlive {
 
     /// For the time that a new connection waits for its first answer. It never ends.
     pub(super) async fn make_way(&self) {
-        if self.witness.lock().is_open() {
+        if self.trials.lock().is_open() {
             tokio::time::sleep(SUSPICIOUS_WAIT).await;
-            let mut witness = self.witness.lock();
-            witness.close();
-            witness.not_before = Some(Instant::now() + WITHOUT_WITNESS);
+            let mut trials = self.trials.lock();
+            trials.close();
+            trials.not_before = Some(Instant::now() + WITHOUT_TRIAL);
         }
         std::future::pending().await
     }

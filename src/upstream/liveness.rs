@@ -1,11 +1,13 @@
 //! Whether the service accepts connections, and what callers' connections have seen of that.
 
-use std::net::IpAddr;
-use std::time::Duration;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use tokio::time::timeout;
+
+use super::source::Route;
 
 /// How long a refused request waits for the prober to find the same.
 const CONFIRMATION: Duration = Duration::from_millis(100);
@@ -19,14 +21,24 @@ pub(super) enum Evidence {
     Refused,
 }
 
+#[derive(Debug, Clone, Copy)]
+struct Arrivals {
+    latest: Instant,
+    /// The time between the latest caller and the one before it.
+    gap: Duration,
+}
+
 /// It begins down.
 #[derive(Debug, Default)]
 pub struct Liveness {
     is_up: watch::Sender<bool>,
+    /// It has been up, and is no longer.
+    has_stopped: AtomicBool,
+    arrivals: Mutex<Option<Arrivals>>,
     evidence: Mutex<Evidence>,
     doubts: Notify,
-    /// Where the service's name last led.
-    address: Mutex<Option<IpAddr>>,
+    /// Where the service's name last led, unless it is on a Unix socket.
+    route: Mutex<Option<Route>>,
 }
 
 impl Liveness {
@@ -36,10 +48,35 @@ impl Liveness {
 
     /// Call it once sordino's own port has followed the service's.
     pub fn publish(&self, is_up: bool) {
+        self.has_stopped.store(!is_up, SeqCst);
         self.is_up.send_if_modified(|was_up| std::mem::replace(was_up, is_up) != is_up);
     }
 
-    pub async fn down(&self) {
+    pub fn has_stopped(&self) -> bool {
+        self.has_stopped.load(SeqCst)
+    }
+
+    pub fn subscribe(&self) -> watch::Receiver<bool> {
+        self.is_up.subscribe()
+    }
+
+    /// A caller has opened a connection.
+    pub fn caller_arrived(&self) {
+        let now = Instant::now();
+        let mut arrivals = self.arrivals.lock();
+        let gap = arrivals.map_or(Duration::MAX, |before| now - before.latest);
+        *arrivals = Some(Arrivals { latest: now, gap });
+    }
+
+    /// About how long it is from one new caller to the next.
+    pub(super) fn time_between_callers(&self) -> Duration {
+        match *self.arrivals.lock() {
+            Some(arrivals) => arrivals.gap.max(arrivals.latest.elapsed()),
+            None => Duration::MAX,
+        }
+    }
+
+    async fn down(&self) {
         let _ = self.is_up.subscribe().wait_for(|is_up| !is_up).await;
     }
 
@@ -71,11 +108,11 @@ impl Liveness {
         std::mem::take(&mut self.evidence.lock())
     }
 
-    pub(super) fn address(&self) -> Option<IpAddr> {
-        *self.address.lock()
+    pub(super) fn route(&self) -> Option<Route> {
+        *self.route.lock()
     }
 
-    pub(super) fn set_address(&self, address: Option<IpAddr>) {
-        *self.address.lock() = address;
+    pub(super) fn set_route(&self, route: Option<Route>) {
+        *self.route.lock() = route;
     }
 }

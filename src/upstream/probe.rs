@@ -9,14 +9,21 @@ use tokio::time::{sleep, timeout};
 use super::dial::is_refusal;
 use super::listener::Listener;
 use super::liveness::Evidence;
+use super::source::Route;
 use super::{Dialer, Origin};
 use crate::config::settings;
-use crate::net::stream::socket;
 
-/// The pauses between looks: after a doubt the first, doubling up to the second. A dying process
+/// After a doubt the pause between two looks is the shortest, and it then doubles. A dying process
 /// closes its connections and its port in any order, so one look is not enough.
-const WHEN_ASKING_THE_KERNEL: [Duration; 2] = [Duration::from_millis(1), Duration::from_millis(10)];
-const WHEN_CONNECTING: [Duration; 2] = [Duration::from_millis(50), Duration::from_secs(1)];
+const SHORTEST_WHEN_ASKING: Duration = Duration::from_millis(1);
+/// Only a new caller can be let in by mistake, so the kernel is asked this many times between two of
+/// them. The times are the pauses while many come, and while none does.
+const LOOKS_PER_CALLER: u32 = 5;
+const WHILE_BUSY: Duration = Duration::from_millis(10);
+const WHILE_IDLE: Duration = Duration::from_millis(90);
+/// Connecting costs the service something, so it is done less often.
+const SHORTEST_WHEN_CONNECTING: Duration = Duration::from_millis(50);
+const LONGEST_WHEN_CONNECTING: Duration = Duration::from_secs(1);
 
 /// `F` gives the settings that are in force.
 pub struct Prober<F> {
@@ -36,7 +43,7 @@ impl<F: Fn() -> Arc<settings::Upstream>> Prober<F> {
     pub async fn until_up(&mut self, mut on_failure: impl FnMut(&io::Error)) {
         while let Err(error) = self.connect().await {
             on_failure(&error);
-            sleep(WHEN_CONNECTING[0]).await;
+            sleep(SHORTEST_WHEN_CONNECTING).await;
         }
     }
 
@@ -44,8 +51,12 @@ impl<F: Fn() -> Arc<settings::Upstream>> Prober<F> {
     pub async fn until_down(&mut self) -> io::Error {
         let mut pause = Duration::MAX;
         loop {
-            let [least, most] =
-                if self.listener.is_some() { WHEN_ASKING_THE_KERNEL } else { WHEN_CONNECTING };
+            let (least, most) = if self.listener.is_some() {
+                let usual = self.dialer.liveness.time_between_callers() / LOOKS_PER_CALLER;
+                (SHORTEST_WHEN_ASKING, usual.clamp(WHILE_BUSY, WHILE_IDLE))
+            } else {
+                (SHORTEST_WHEN_CONNECTING, LONGEST_WHEN_CONNECTING)
+            };
             pause = pause.clamp(least, most);
             let is_doubted = timeout(pause, self.dialer.liveness.doubted()).await.is_ok();
             if !self.seems_up()
@@ -53,6 +64,7 @@ impl<F: Fn() -> Arc<settings::Upstream>> Prober<F> {
                 && is_refusal(&error)
             {
                 self.accepted = None;
+                self.dialer.keep_alive.end_trial();
                 return error;
             }
             if is_doubted {
@@ -78,15 +90,16 @@ impl<F: Fn() -> Arc<settings::Upstream>> Prober<F> {
     }
 
     async fn connect(&mut self) -> io::Result<()> {
-        let (settings, Dialer { liveness, keep_alive, .. }) = ((self.settings)(), &*self.dialer);
+        let (settings, Dialer { liveness, keep_alive, version, .. }) =
+            ((self.settings)(), &*self.dialer);
         self.listener = None;
         let stream = self.dialer.open(&settings, Origin::LOCALHOST).await?;
         liveness.take_evidence();
-        let service = socket(&stream).peer_addr().ok().and_then(|address| address.as_socket());
-        liveness.set_address(service.map(|address| address.ip()));
+        liveness.set_route(Route::of(&stream));
         self.listener = Listener::behind(&stream, &settings.target.address);
         if !self.has_accepted_under(&settings) {
             keep_alive.forget();
+            version.forget();
         }
         self.accepted = Some(settings);
         Ok(())

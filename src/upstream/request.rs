@@ -14,12 +14,15 @@ use super::Error;
 use crate::config::settings;
 use crate::net::Permit;
 
+pub type MoreHeaders = SmallVec<[(&'static str, CompactString); 5]>;
+pub type Pieces = SmallVec<[Bytes; 3]>;
+
 pub struct Request {
     /// It has no hop-by-hop header, but for those that ask for an upgrade.
     pub head: request::Parts,
     /// Headers that follow those in the head. HTTP/1.1 writes them without hashing them into the
     /// map. They have no control characters.
-    pub more_headers: SmallVec<[(&'static str, CompactString); 5]>,
+    pub more_headers: MoreHeaders,
     pub body: RequestBody,
     pub settings: Arc<settings::Upstream>,
     /// It goes as HTTP/2, whatever `upstream.protocol` says.
@@ -52,12 +55,12 @@ impl Request {
     }
 }
 
-pub type Unread = std::pin::Pin<Box<dyn Body<Data = Bytes, Error = Error> + Send>>;
+pub type Unread = std::pin::Pin<Box<dyn Body<Data = Bytes, Error = Error>>>;
 
 /// What has been read of a body, and then what the caller has yet to send.
 #[derive(Default)]
 pub struct RequestBody {
-    pub pieces: SmallVec<[Bytes; 3]>,
+    pub pieces: Pieces,
     pub trailers: Option<Box<HeaderMap>>,
     /// Absent once the caller's body has ended.
     pub unread: Option<Unread>,

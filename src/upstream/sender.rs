@@ -9,7 +9,7 @@ use http::{HeaderMap, HeaderValue, Method, StatusCode};
 use http_body_util::{BodyExt, Limited};
 use tower::ServiceExt;
 
-use super::{Client, Descriptors, Dialer, ErrorKind, Origin, Request, RequestBody};
+use super::{Client, ClientFactory, Descriptors, Dialer, ErrorKind, Origin, Request, RequestBody};
 use crate::config::settings;
 use crate::net::{Memory, Permits};
 use crate::protocol::Protocol;
@@ -36,7 +36,10 @@ impl Sender {
         let descriptors = Descriptors { permits: Permits::default(), limit: usize::MAX };
         let first = descriptors.permits.empty();
         let dialer = Dialer::new(memory, Arc::default(), descriptors, None);
-        Self { client: Client::new(dialer, Origin::LOCALHOST, first), settings }
+        Self {
+            client: ClientFactory::new(dialer).client(Origin::LOCALHOST, first, |_| {}),
+            settings,
+        }
     }
 
     /// The error is `ConnectionRefused` if no connection could be made, for whatever reason.

@@ -5,6 +5,8 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
+use crate::net::stream::{Stream, socket};
+
 /// On loopback, but not localhost. Istio dials from the same address, for the same reason.
 const STRANGER: IpAddr = IpAddr::V4(Ipv4Addr::new(127, 0, 0, 6));
 
@@ -51,12 +53,49 @@ impl Origin {
             .then_some(source)
     }
 
-    /// Whether remote callers, or this one, reach the service as localhost.
-    pub(super) fn passes_for_localhost(self, configured: Option<IpAddr>, service: IpAddr) -> bool {
-        is_on_loopback(service)
-            && self.source(configured, service).is_none()
-            && (configured.is_some() || !is_localhost(self.0))
+    /// `route` is how sordino's own connections reach the service.
+    pub(super) fn view(self, configured: Option<IpAddr>, route: Route) -> ServiceView {
+        if let Some(source) = self.source(configured, route.service) {
+            return ServiceView { peer: Some(source), hides_remote_callers: false };
+        }
+        if !is_on_loopback(route.service) {
+            return ServiceView { peer: Some(route.own), hides_remote_callers: false };
+        }
+        let localhost: IpAddr = match route.service.to_canonical() {
+            IpAddr::V4(_) => Ipv4Addr::LOCALHOST.into(),
+            IpAddr::V6(_) => Ipv6Addr::LOCALHOST.into(),
+        };
+        ServiceView {
+            peer: Some(localhost),
+            hides_remote_callers: configured.is_some() || !is_localhost(self.0),
+        }
     }
+}
+
+/// The two ends of a connection to the service.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Route {
+    pub(super) service: IpAddr,
+    pub(super) own: IpAddr,
+}
+
+impl Route {
+    /// Gives nothing for a Unix socket.
+    pub(super) fn of(stream: &Stream) -> Option<Self> {
+        let socket = socket(stream);
+        let service = socket.peer_addr().ok()?.as_socket()?.ip();
+        let own = socket.local_addr().ok()?.as_socket()?.ip();
+        Some(Self { service, own })
+    }
+}
+
+/// What the service sees of one caller.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct ServiceView {
+    /// The address that it takes for the caller's. There is none over a Unix socket.
+    pub peer: Option<IpAddr>,
+    /// It takes this caller for one on its own host, whether or not that is so.
+    pub hides_remote_callers: bool,
 }
 
 #[test]
@@ -85,6 +124,7 @@ fn only_localhost_appears_as_localhost_wherever_another_address_can_reach_the_se
         let (origin, service) =
             (Origin::of(address(0).unwrap(), || address(1)), address(3).unwrap());
         assert_eq!(origin.source(address(2), service), address(4), "{row}");
-        assert_eq!(origin.passes_for_localhost(address(2), service), words[5] == "true", "{row}");
+        let view = origin.view(address(2), Route { service, own: service });
+        assert_eq!(view.hides_remote_callers, words[5] == "true", "{row}");
     }
 }

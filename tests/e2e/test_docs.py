@@ -32,6 +32,9 @@ def test_the_docs_configs_are_the_minimal_one_or_extend_it(tmp_path):
     forwarding = yaml.safe_load(block("docs/connections.md", "trusted:"))["sordino"]["config"]
     config |= forwarding | {"upstream": MINIMAL["upstream"] | forwarding["upstream"]}
     assert "updated_at" in checked(config, tmp_path)
+    verifying = yaml.safe_load(block("docs/safeguard.md", "mode: verify"))
+    verifying["decision"] = MINIMAL["decision"] | verifying["decision"]
+    assert "verify" in checked(MINIMAL | verifying, tmp_path)
     assert "10.42.0.0/16" in str(render({"config": config}))
 
 

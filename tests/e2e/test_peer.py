@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import eventually, free_port, output, running
+from harness import HTTP, SORDINO, eventually, free_port, log_lines, nginx, output, running
 from troubled import troubled_app
 
 # This host's address and the other's, in each network.
@@ -16,7 +16,11 @@ NETWORKS = {
     "IPv4": ("10.77.0.1", "10.77.0.2"),
     "IPv6": ("fd77::1", "fd77::2"),
     "public": ("203.0.113.1", "203.0.113.2"),
+    "reserved": ("240.1.0.1", "240.1.0.2"),
+    "global IPv6": ("2001:db8:0:1::1", "2001:db8:0:1::2"),
 }
+# Addresses of the other host that lie in none of this host's networks.
+FOREIGN = ["198.51.100.7", "35.191.3.7", "2001:db8:0:2::7", "2001:db8:7::7"]
 CLAIMS = {"X-Forwarded-For": "192.0.2.1", "X-Forwarded-Proto": "https"}
 
 
@@ -39,6 +43,11 @@ def elsewhere():
                 rest = [f"{address}/64", "nodad"] if ":" in address else [f"{address}/24"]
                 output([*prefix, "ip", "address", "add", *rest, "dev", link])
             output([*prefix, "ip", "link", "set", link, "up"])
+        output([*there, "ip", "link", "set", "lo", "up"])
+        for address in FOREIGN:
+            gateway = NETWORKS["IPv6" if ":" in address else "IPv4"][1]
+            output([*there, "ip", "address", "add", address, "dev", "lo"])
+            output(["ip", "route", "add", address, "via", gateway])
         yield there
         output(["ip", "link", "delete", "here"])
 
@@ -47,9 +56,10 @@ def elsewhere():
 def get(elsewhere):
     """Gives the status and the body of a request from the other host."""
 
-    def request(network, port, path, headers=None):
+    def request(network, port, path, headers=None, source=None):
         url = f"http://{bracketed(NETWORKS[network][0])}:{port}{path}"
         flags = [flag for pair in (headers or {}).items() for flag in ["--header", ": ".join(pair)]]
+        flags += ["--interface", source] if source else []
         curl = ["curl", "--silent", "--noproxy", "*", "--write-out", "%{http_code}", *flags, url]
         text = output([*elsewhere, *curl])
         return int(text[-3:]), json.loads(text[:-3]) if text.startswith("{") else text[:-3]
@@ -66,9 +76,9 @@ def gunicorn(bind, app="app"):
 def behind(proxy, stack):
     """Starts a server and a sidecar that listens on every address, and waits for both."""
 
-    def start(command, url, **sections):
+    def start(command, url, env=None, **sections):
         stack.enter_context(running(command))
-        sordino = proxy(url, host="", **{"mode": "observe"} | sections)
+        sordino = proxy(url, env=env, host="", **{"mode": "observe"} | sections)
         eventually("the service is up", lambda: sordino.metric("upstream_up"))
         return sordino
 
@@ -114,7 +124,8 @@ def test_where_a_stranger_arrives_as_localhost_none_of_its_claims_do(how, get, b
         how
     ]
     settings = {"source": "127.0.0.1"} if how == "source" else {}
-    sordino = behind(gunicorn(bind), bind if how == "unix" else f"http://{bind}", upstream=settings)
+    url = bind if how == "unix" else f"http://{bind}"
+    sordino = behind(gunicorn(bind), url, upstream=settings, outsiders="serve")
     _, seen = get("IPv4", sordino.port, "/x/peer", CLAIMS | {"SCRIPT_NAME": "/x"})
     assert (seen["scheme"], seen["root"]) == ("http", "")
 
@@ -126,6 +137,107 @@ def test_an_app_that_counts_one_hop_sees_the_client_of_an_ingress_in_a_private_n
     for network, target in [("IPv4", port), ("IPv4", sordino.port), ("IPv6", sordino.port)]:
         assert get(network, target, "/peer", CLAIMS) == through_ingress
     assert get("public", sordino.port, "/peer", CLAIMS)[1]["host"] == NETWORKS["public"][1]
+
+
+@pytest.fixture
+def allowlist(stack, tmp_path):
+    """The port of an nginx that admits only this host and the private networks."""
+    port = free_port()
+    allowed = "".join(f"allow {it};" for it in ["127.0.0.0/8", "::1", "10.0.0.0/8", "fc00::/7"])
+    rules = f"location / {{ {allowed} deny all; try_files /x @ok; }} location @ok {{ return 200; }}"
+    server = f"server {{ listen {port}; listen [::]:{port}; {rules} }}"
+    stack.enter_context(nginx(tmp_path, server, port))
+    return port
+
+
+@pytest.mark.parametrize(
+    ("network", "source", "status"),
+    [
+        ("IPv4", None, 200),
+        ("IPv6", None, 200),
+        ("IPv4", "198.51.100.7", 403),
+        ("IPv4", "35.191.3.7", 403),
+        ("IPv6", "2001:db8:7::7", 403),
+        ("global IPv6", "2001:db8:7::7", 403),
+        ("public", None, 403),
+    ],
+)
+def test_an_allowlist_admits_whom_it_admits_directly(
+    network, source, status, allowlist, get, proxy
+):
+    sordino = proxy(allowlist, host="", mode="observe")
+    for port in [allowlist, sordino.port]:
+        assert get(network, port, "/admin", source=source)[0] == status
+
+
+def test_a_refused_outsider_is_told_the_remedies_and_is_counted_logged_and_shown(
+    allowlist, get, proxy, tmp_path
+):
+    sordino = proxy(allowlist, host="")
+    _, refusal = get("IPv4", sordino.port, "/", source="35.191.3.7")
+    assert "forwarded.trusted" in refusal["detail"] and "outsiders: serve" in refusal["detail"]
+    assert sordino.metric("requests_refused_total", reason="outsider") == 1
+    lines = eventually("the line", lambda: log_lines(tmp_path / "sordino.log", "outsider_refused"))
+    assert "35.191.3.7" in lines[0]["error"]
+    status = f"http://127.0.0.1:{sordino.admin}/status.json"
+    eventually(
+        "the page shows it", lambda: "35.191.3.7" in str(HTTP.get(status).json()["problems"])
+    )
+
+    for remedy in [{"forwarded": {"trusted": ["35.191.0.0/16"]}}, {"outsiders": "serve"}]:
+        port = proxy(allowlist, host="", **remedy).port
+        assert get("IPv4", port, "/", source="35.191.3.7")[0] == 200
+
+
+@pytest.mark.parametrize("host", ["[::1]", "[::]", "localhost"])
+def test_an_ipv4_stranger_does_not_reach_a_service_on_ipv6_localhost(host, get, behind, tmp_path):
+    (tmp_path / "hosts").write_text("127.0.0.1 localhost\n::1 localhost\n")
+    with_hosts = f'mount --bind {tmp_path}/hosts /etc/hosts && exec "$@"'
+    program = ["unshare", "--mount", "sh", "-c", with_hosts, "sh", SORDINO]
+    port = free_port()
+    sordino = behind(gunicorn(f"[::1]:{port}"), f"http://{host}:{port}", program=program)
+    status, refusal = get("IPv4", sordino.port, "/debug")
+    assert (status, refusal["origin"]) == (403, "sordino")
+    assert HTTP.get(f"http://[::1]:{sordino.port}/debug").status_code == 200
+
+
+IN_A_POD = {"KUBERNETES_SERVICE_HOST": "10.96.0.1"}
+
+
+@pytest.mark.parametrize(
+    ("network", "source"),
+    [("reserved", None), ("global IPv6", None), ("global IPv6", "2001:db8:0:2::7")],
+)
+def test_uvicorn_believes_an_ingress_in_the_pods_network(network, source, get, behind, stack):
+    direct, port, believing = free_port(), free_port(), "--forwarded-allow-ips=*"
+    stack.enter_context(running(troubled_app(direct, f"--host={NETWORKS[network][0]}", believing)))
+    sordino = behind(troubled_app(port, believing), port, env=IN_A_POD)
+    eventually("it is up", lambda: str(direct) in output(["ss", "--listening", "--tcp", "-n"]))
+    for target in [direct, sordino.port]:
+        _, seen = get(network, target, "/peer", CLAIMS, source)
+        assert (seen["host"], seen["scheme"]) == ("192.0.2.1", "https")
+
+
+def test_uvicorn_believes_istios_proxy(behind, stack):
+    output(["ip", "address", "add", "::6", "dev", "lo", "nodad"])
+    stack.callback(output, ["ip", "address", "delete", "::6/128", "dev", "lo"])
+    port = free_port()
+    sordino = behind(troubled_app(port, "--forwarded-allow-ips=*"), port)
+    curl = ["curl", "--silent", "--noproxy", "*", "--interface", "::6"]
+    claim = ["--header", "X-Forwarded-Proto: https", f"http://[::1]:{sordino.port}/peer"]
+    assert json.loads(output(curl + claim))["scheme"] == "https"
+
+
+def test_dropped_forwarding_headers_are_counted_logged_and_shown(get, app, proxy, tmp_path):
+    sordino = proxy(app()[0], host="", forwarded={"trusted": []})
+    get("IPv4", sordino.port, "/peer")
+    get("IPv4", sordino.port, "/peer", CLAIMS)
+    assert sordino.metric("forwarding_headers_dropped_total") == 1
+    log = tmp_path / "sordino.log"
+    lines = eventually("the line", lambda: log_lines(log, "forwarding_headers_dropped"))
+    assert "10.77.0.2" in lines[0]["error"]
+    status = f"http://127.0.0.1:{sordino.admin}/status.json"
+    eventually("the page shows it", lambda: "10.77.0.2" in str(HTTP.get(status).json()["problems"]))
 
 
 def test_the_status_is_closed_to_another_host_and_the_probes_and_metrics_are_not(get, app, proxy):

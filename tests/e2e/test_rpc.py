@@ -30,7 +30,7 @@ BODIES = [json.loads(body) for body in traffic.bodies(2000)]
 def message(body):
     # The mistyped action becomes a number that the enum lacks.
     entries = body.get("posteriors", {}).items()
-    posteriors = [{"action": 9 if name == "pod3" else name.upper(), **it} for name, it in entries]
+    posteriors = [{"action": 9 if name == "pod_33" else name.upper(), **it} for name, it in entries]
     return adload.DecideRequest(**body | {"posteriors": posteriors})
 
 

@@ -143,8 +143,9 @@ def test_suspended_edits_are_told_with_their_variant_evidence_and_advice(
     page = watch(sordino)
     decide(sordino.port, [request("fixed_v1")] * 3)
     expect(worst(page)).to_contain_text("The service refuses some edits of fixed_v1")
-    decide(sordino.port, [request("fixed_v1")] * 20)
-    for text in ["Edits are suspended for fixed_v1", "Since", "16 of 16", "400", "sordino replay"]:
+    decide(sordino.port, [request("fixed_v1")] * 80)
+    evidence = "edited requests were refused with 400"
+    for text in ["Edits are suspended for fixed_v1", "Since", evidence, "sordino replay"]:
         expect(worst(page)).to_contain_text(text)
     screenshots(page, "suspended")
 

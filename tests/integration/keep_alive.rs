@@ -51,6 +51,18 @@ fn an_unstated_time_is_learned_from_one_retired_connection() {
 }
 
 #[test]
+fn the_retired_connection_closes_with_its_caller() {
+    let upstream = keeping(PATIENCE * 2, "");
+    let sordino = Sordino::before(upstream.address);
+    let mut wire = sordino.connect();
+    assert_eq!(wire.call(GET).status(), 200);
+    sleep(PAUSE);
+    assert_eq!(upstream.open(), 1);
+    drop(wire);
+    until("it is closed", || upstream.open() == 0);
+}
+
+#[test]
 fn a_time_that_is_shorter_than_the_first_guess_is_learned_too() {
     let upstream = keeping(Duration::from_millis(600), "");
     let sordino = Sordino::before(upstream.address);

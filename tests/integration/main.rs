@@ -42,6 +42,7 @@ mod safeguard;
 mod schemas;
 mod shapes;
 mod status;
+mod streams;
 mod suggest;
 mod traces;
 mod traffic_files;

@@ -150,11 +150,14 @@ fn the_services_end_closes_idle_callers_whether_or_not_they_have_a_connection_to
 }
 
 #[test]
-fn a_request_in_flight_still_gets_its_answer_when_the_service_stops_listening() {
+fn a_caller_goes_on_using_its_open_connection_when_the_service_stops_listening() {
     let (proceed, wait) = mpsc::channel();
     let wait = Mutex::new(wait);
-    let upstream = Upstream::answering(move |_, wire| {
+    let upstream = Upstream::answering(move |request, wire| {
         wire.send(wait.lock().recv().map_or("", |()| OK));
+        if request.target() == "/last" {
+            wire.stream().shutdown(std::net::Shutdown::Both).unwrap();
+        }
     });
     let sordino = Sordino::before(upstream.address);
     let mut busy = sordino.connect();
@@ -162,8 +165,34 @@ fn a_request_in_flight_still_gets_its_answer_when_the_service_stops_listening() 
     upstream.one();
     drop(upstream);
     assert_follows(&sordino, false);
-    proceed.send(()).unwrap();
-    assert_eq!((busy.response().text(), busy.until_closed()), ("ok", vec![]));
+    (0..2).for_each(|_| proceed.send(()).unwrap());
+    assert_eq!(busy.response().text(), "ok");
+    assert_eq!(busy.call("GET /last HTTP/1.1\r\nhost: t\r\n\r\n").text(), "ok");
+    assert_eq!(busy.until_closed(), b"");
+}
+
+#[test]
+fn no_connection_of_sordinos_own_stays_open_when_the_service_stops_listening() {
+    for (share_connections, idle_timeout) in [(false, "auto"), (true, "1h")] {
+        let (closed, has_closed) = mpsc::channel();
+        let upstream = Upstream::raw(move |mut wire| {
+            wire.stream().set_read_timeout(None).unwrap();
+            while wire.head().is_some() {
+                wire.send(OK);
+            }
+            closed.send(()).unwrap();
+        });
+        let settings =
+            json!({"share_connections": share_connections, "idle_timeout": idle_timeout});
+        let sordino = Sordino::with(upstream.address, json!({"upstream": settings}));
+        let mut caller = sordino.connect();
+        assert_eq!(caller.call(GET).status(), 200);
+        // By then the connection is retired, and open only to learn the service's keep-alive.
+        assert!(has_closed.recv_timeout(std::time::Duration::from_millis(1500)).is_err());
+        drop(upstream);
+        has_closed.recv_timeout(PATIENCE).unwrap();
+        assert_eq!(caller.until_closed(), b"");
+    }
 }
 
 #[test]

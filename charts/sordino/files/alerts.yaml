@@ -114,7 +114,7 @@ groups:
       - alert: SordinoOverloaded
         expr: |
           sum by (namespace, job) (
-            rate(sordino_requests_refused_total{SELECTOR}[5m]) or rate(sordino_connections_refused_total{SELECTOR}[5m])
+            rate(sordino_requests_refused_total{SELECTOR, reason!="outsider"}[5m]) or rate(sordino_connections_refused_total{SELECTOR}[5m])
           )
             /
           sum by (namespace, job) (rate(sordino_responses_total{SELECTOR}[5m]))

@@ -12,7 +12,7 @@ use super::format::Line;
 use crate::config::Mode;
 use crate::net::Permit;
 use crate::policy::{Anomaly, State, Treatment};
-use crate::telemetry::safeguard::{ResumeReason, SuspendedEdits, VerifiedEdits};
+use crate::telemetry::safeguard_lines::{ResumeReason, SuspendedEdits, VerifiedEdits};
 use crate::telemetry::{Fault, VariantCounts};
 
 /// One anomaly of one request. The caller's text in it is clipped.

@@ -21,6 +21,8 @@ pub enum CallerFault {
     HeadTooLarge,
     BodyTimeout,
     BodyBroken,
+    /// It waited for a `100 Continue` in HTTP/2.
+    ExpectContinue,
     /// It left before its answer.
     Left,
 }

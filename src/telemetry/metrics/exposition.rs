@@ -247,8 +247,8 @@ impl Telemetry {
         for fault in Fault::UPSTREAM {
             family.count([word("reason", fault)], faults(fault));
         }
-        let family = scrape.family("requests_refused", "Requests that sordino had no room for.");
-        for fault in Fault::OVERLOAD {
+        let family = scrape.family("requests_refused", "Requests from outsiders, or past a limit.");
+        for fault in Fault::OVERLOAD.into_iter().chain([Fault::Outsider]) {
             family.count([word("reason", fault)], faults(fault));
         }
         let family = scrape.family("caller_errors", "Requests that failed through their caller.");
@@ -267,6 +267,11 @@ impl Telemetry {
         for (name, help, count) in [
             ("unmatched_posts", "POSTs that matched no route.", counters.unmatched_posts.get()),
             ("connections_refused", "Connections past the limit.", faults(Fault::ConnectionLimit)),
+            (
+                "forwarding_headers_dropped",
+                "Requests whose forwarding headers were not believed.",
+                faults(Fault::UntrustedHeaders),
+            ),
             ("accept_errors", "Failures to accept a connection.", faults(Fault::Accept)),
             ("panics", "Panics that were caught.", faults(Fault::Panic)),
             (

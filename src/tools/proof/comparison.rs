@@ -154,7 +154,10 @@ impl Comparison {
     }
 
     pub(super) fn conclude(&mut self, against: &Against, meter: Option<&Meter>) {
-        let field = self.compare_field.take();
+        // Whole answers are the stronger evidence. So the route's `fields.decision` is compared in
+        // their place only if they differ by themselves.
+        let compares_a_field = against.compare_field.is_some() || self.unstable > 0;
+        let field = self.compare_field.take().filter(|_| compares_a_field);
         let (result, reason, telling) = self.by_answers(field.as_deref(), against.tolerance);
         (self.result, self.reason) = (result, reason);
         self.examples.retain(|example| telling.contains(&example.kind));

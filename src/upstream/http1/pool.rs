@@ -1,27 +1,29 @@
 //! Idle connections to the service.
 
+use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::task::{Context, Wake, Waker};
 use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::timeout;
 
 use super::Open;
 use crate::config::settings;
 use crate::net::stream::{is_quiet, poll_ended};
-use crate::upstream::keep_alive::KeepAlive;
+use crate::upstream::keep_alive::{KeepAlive, Trial};
 use crate::upstream::{Liveness, Origin};
 
 /// Only a pool that callers share can reach this.
 const MAX_IDLE: usize = 1024;
 /// A pool with many connections is swept no more often than this for those that expire.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(50);
+/// How often a connection that has outlived its time looks whether the service is back.
+const WHILE_STOPPED: Duration = Duration::from_secs(1);
 
-pub(in crate::upstream) struct Pool {
-    idle: Mutex<Idle>,
+pub struct Pool {
+    idle: RefCell<Idle>,
     /// Asks for a sweep. Each idle socket holds `waker`, which does the same.
     changed: Arc<Changed>,
     waker: Waker,
@@ -33,6 +35,8 @@ struct Idle {
     connections: VecDeque<(Box<Open>, Instant)>,
     /// The next sweep will come by itself, so a busy connection need not ask for one.
     has_timer: bool,
+    /// A retired connection that is left open to learn the service's keep-alive.
+    trial: Option<Trial>,
 }
 
 #[derive(Default)]
@@ -47,7 +51,7 @@ impl Wake for Changed {
 impl Default for Pool {
     fn default() -> Self {
         let changed = Arc::<Changed>::default();
-        Self { idle: Mutex::default(), waker: changed.clone().into(), changed }
+        Self { idle: RefCell::default(), waker: changed.clone().into(), changed }
     }
 }
 
@@ -61,10 +65,10 @@ impl Pool {
         origin: Origin,
     ) -> Option<Box<Open>> {
         let now = Instant::now();
-        let mut idle = self.idle.lock();
+        let mut idle = self.idle.borrow_mut();
         let at = idle.connections.iter().rposition(|(open, _)| open.origin == origin)?;
         let (open, since) = &idle.connections[at];
-        if now - *since < open.reuse_for(keep_alive)
+        if (now - *since < open.reuse_for(keep_alive) || liveness.has_stopped())
             && Arc::ptr_eq(&open.settings, settings)
             && is_quiet(open.stream())
         {
@@ -79,7 +83,7 @@ impl Pool {
 
     pub(super) fn put(&self, open: Box<Open>) {
         let has_ended = self.has_ended(&open);
-        let mut idle = self.idle.lock();
+        let mut idle = self.idle.borrow_mut();
         if idle.connections.len() == MAX_IDLE {
             idle.connections.pop_front();
         }
@@ -95,7 +99,7 @@ impl Pool {
     }
 
     /// Sweeps whenever a connection expires or ends. It never ends.
-    pub(in crate::upstream) async fn tend(&self, keep_alive: &Arc<KeepAlive>, liveness: &Liveness) {
+    pub async fn tend(&self, keep_alive: &Arc<KeepAlive>, liveness: &Liveness) {
         let mut pause = None;
         loop {
             match pause {
@@ -103,14 +107,14 @@ impl Pool {
                 None => self.changed.0.notified().await,
             }
             pause = self.sweep(keep_alive, liveness).map(|pause| pause.max(SHORTEST_PAUSE));
-            self.idle.lock().has_timer = pause.is_some();
+            self.idle.borrow_mut().has_timer = pause.is_some();
         }
     }
 
     /// Removes the connections that are no longer fit. Gives the time until the next expires.
     fn sweep(&self, keep_alive: &Arc<KeepAlive>, liveness: &Liveness) -> Option<Duration> {
         let (now, mut next) = (Instant::now(), None);
-        let connections = &mut self.idle.lock().connections;
+        let Idle { connections, trial, .. } = &mut *self.idle.borrow_mut();
         for _ in 0..connections.len() {
             let (open, since) = connections.pop_front()?;
             let left = open.reuse_for(keep_alive).saturating_sub(now - since);
@@ -123,14 +127,22 @@ impl Pool {
             } else if !left.is_zero() {
                 next = Some(left.min(next.unwrap_or(left)));
                 connections.push_back((open, since));
-            } else if is_learned {
-                keep_alive.retire(open.connection.socket, since);
+            } else if liveness.has_stopped() {
+                // No new connection could take its place, so it is kept until the service closes it.
+                next = Some(WHILE_STOPPED.min(next.unwrap_or(WHILE_STOPPED)));
+                connections.push_back((open, since));
+            } else if is_learned
+                && let Some(begun) = keep_alive.begin_trial(open.connection.socket, since)
+            {
+                *trial = Some(begun);
             }
         }
         next
     }
 
-    pub(in crate::upstream) fn clear(&self) {
-        self.idle.lock().connections.clear();
+    pub fn clear(&self) {
+        let mut idle = self.idle.borrow_mut();
+        idle.connections.clear();
+        idle.trial = None;
     }
 }

@@ -4,16 +4,16 @@
 //! paused stream of small events would hold many times its window. Here they are joined. The window
 //! still opens only as the caller takes the data.
 
+use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::future::poll_fn;
-use std::sync::Arc;
+use std::rc::Rc;
 use std::task::{Context, Poll, Waker, ready};
 
 use bytes::{Bytes, BytesMut};
 use h2::RecvStream;
 use http::HeaderMap;
 use http_body::Frame;
-use parking_lot::Mutex;
 use tokio::task::AbortHandle;
 
 use crate::net::Backlog;
@@ -23,14 +23,14 @@ const KEPT_BYTES: usize = 8 << 10;
 
 /// Dropping it before the response has ended resets the stream.
 pub(super) struct Inbox {
-    state: Arc<Mutex<State>>,
+    state: Rc<RefCell<State>>,
     /// Takes the frames out of h2, unless all of them came with the head.
     task: Option<AbortHandle>,
 }
 
 struct State {
     stream: RecvStream,
-    backlog: Arc<Backlog>,
+    backlog: Rc<Backlog>,
     /// The data in order: whole pieces, and then small frames that are being joined.
     pieces: VecDeque<Bytes>,
     joined: BytesMut,
@@ -40,21 +40,21 @@ struct State {
 }
 
 impl Inbox {
-    pub(super) fn new(stream: RecvStream, backlog: Arc<Backlog>) -> Self {
+    pub(super) fn new(stream: RecvStream, backlog: Rc<Backlog>) -> Self {
         let (pieces, joined, end, reader) = Default::default();
         let mut state = State { stream, backlog, pieces, joined, end, reader };
         let has_ended = state.poll_fill(&mut Context::from_waker(Waker::noop())).is_ready();
-        let state = Arc::new(Mutex::new(state));
+        let state = Rc::new(RefCell::new(state));
         let task = (!has_ended).then(|| {
-            let state = Arc::downgrade(&state);
+            let state = Rc::downgrade(&state);
             let fill = poll_fn(move |cx| {
                 let Some(state) = state.upgrade() else { return Poll::Ready(()) };
-                let mut state = state.lock();
+                let mut state = state.borrow_mut();
                 let filled = state.poll_fill(cx);
                 state.reader.take().into_iter().for_each(Waker::wake);
                 filled
             });
-            tokio::spawn(fill).abort_handle()
+            tokio::task::spawn_local(fill).abort_handle()
         });
         Self { state, task }
     }
@@ -63,7 +63,7 @@ impl Inbox {
         &self,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, h2::Error>>> {
-        let mut state = self.state.lock();
+        let mut state = self.state.borrow_mut();
         state.finish_joining();
         if let Some(data) = state.pieces.pop_front() {
             // This fails only for a stream that has ended, which needs no more window.
@@ -82,11 +82,11 @@ impl Inbox {
     }
 
     pub(super) fn has_whole_response(&self) -> bool {
-        matches!(self.state.lock().end, Some(Ok(_)))
+        matches!(self.state.borrow_mut().end, Some(Ok(_)))
     }
 
     pub(super) fn is_end_stream(&self) -> bool {
-        let state = self.state.lock();
+        let state = self.state.borrow_mut();
         matches!(state.end, Some(Ok(None))) && state.pieces.is_empty() && state.joined.is_empty()
     }
 }

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use h2::{Reason, SendStream};
 use tokio::task::AbortHandle;
 
-use crate::net::{Memory, Need, SMALL_BYTES, Stall};
+use crate::net::{Memory, Pressure, SMALL_BYTES, Stall};
 use crate::upstream::{Client, Error, Request, RequestBody};
 
 /// How much of a streamed body is kept, so that it can be sent again.
@@ -79,7 +79,8 @@ impl Upload {
         let room = self.replay_room.checked_sub(added + size_of::<Bytes>());
         self.replay_room = room.unwrap_or(0);
         self.replayable &= room.is_some()
-            && (self.memory.allows(Need::Large) || self.body.in_memory() <= SMALL_BYTES);
+            && (self.memory.has_room_below(Pressure::Critical)
+                || self.body.in_memory() <= SMALL_BYTES);
         if !self.replayable {
             self.body.pieces.clear();
         }
@@ -137,6 +138,6 @@ impl Upload {
         }
         self.replayable = false;
         self.body.pieces.clear();
-        Some(tokio::spawn(poll_fn(move |cx| self.poll(cx))).abort_handle())
+        Some(tokio::task::spawn_local(poll_fn(move |cx| self.poll(cx))).abort_handle())
     }
 }

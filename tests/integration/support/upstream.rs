@@ -11,6 +11,9 @@ use super::{Message, Wire, eventually};
 
 pub const OK: &str = "HTTP/1.1 200 OK\r\ncontent-length: 2\r\n\r\nok";
 
+/// How sordino asks whether the service speaks HTTP/2.
+const QUESTION: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0";
+
 /// An address that refuses connections, and that no other test is given while the socket lives.
 pub fn unused_address() -> (SocketAddr, socket2::Socket) {
     let socket = socket2::Socket::new(socket2::Domain::IPV4, socket2::Type::STREAM, None).unwrap();
@@ -25,6 +28,7 @@ struct State {
     accepted: AtomicUsize,
     open: AtomicUsize,
     probes: AtomicUsize,
+    questions: AtomicUsize,
     stopped: AtomicBool,
     streams: Mutex<HashMap<usize, TcpStream>>,
 }
@@ -88,7 +92,12 @@ impl Upstream {
                 state.streams.lock().insert(number, stream.try_clone().unwrap());
                 std::thread::spawn(move || {
                     // sordino's probe sends nothing, and is not counted.
-                    if stream.peek(&mut [0]).is_ok_and(|length| length > 0) {
+                    let mut first = [0; QUESTION.len() + 1];
+                    let length = stream.peek(&mut first).unwrap_or(0);
+                    if first[..length] == *QUESTION {
+                        state.questions.fetch_add(1, SeqCst);
+                        Wire::over(stream).respond(400, "");
+                    } else if length > 0 {
                         state.accepted.fetch_add(1, SeqCst);
                         state.open.fetch_add(1, SeqCst);
                         serve(Wire::over(stream), &state);
@@ -132,6 +141,11 @@ impl Upstream {
     /// Connections that were closed with nothing sent.
     pub fn probes(&self) -> usize {
         self.state.probes.load(SeqCst)
+    }
+
+    /// How often it was asked whether it speaks HTTP/2.
+    pub fn questions(&self) -> usize {
+        self.state.questions.load(SeqCst)
     }
 
     pub fn open(&self) -> usize {

@@ -7,13 +7,17 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use bytes::Bytes;
+use tokio::sync::Notify;
 
-use super::{Memory, Need};
+use super::Memory;
 
 #[derive(Debug)]
 pub struct Account {
-    pub memory: Arc<Memory>,
+    memory: Arc<Memory>,
+    /// Its place among the memory's accounts.
+    key: usize,
     held: AtomicUsize,
+    evicted: Notify,
 }
 
 impl Account {
@@ -23,7 +27,20 @@ impl Account {
     pub const FRAME_OVERHEAD: usize = 256;
 
     pub fn new(memory: Arc<Memory>) -> Arc<Self> {
-        Arc::new(Self { memory, held: AtomicUsize::new(0) })
+        Arc::new_cyclic(|account| {
+            let key = memory.accounts.lock().insert(account.clone());
+            Self { memory, key, held: AtomicUsize::new(0), evicted: Notify::new() }
+        })
+    }
+
+    pub(super) fn evict(&self) {
+        self.evicted.notify_one();
+    }
+
+    /// Ends when the connection has to give up what it holds, and gives how much that is.
+    pub async fn evicted(&self) -> usize {
+        self.evicted.notified().await;
+        self.held()
     }
 
     pub fn held(&self) -> usize {
@@ -37,8 +54,7 @@ impl Account {
     /// For socket buffers that are taken to be full. They also count against the limit.
     pub fn charge_kernel(self: &Arc<Self>, bytes: usize) -> Charge {
         let charge = self.charge(bytes, true);
-        // Asking is what raises the alarm.
-        self.memory.allows(Need::Backlog);
+        self.memory.evict_if_critical();
         charge
     }
 
@@ -57,6 +73,12 @@ impl Account {
     pub fn hold(self: &Arc<Self>, data: Bytes, token: impl Send + 'static) -> Bytes {
         let _charge = self.charge_heap(data.len() + Self::FRAME_OVERHEAD);
         Bytes::from_owner(Held { data, _charge, _token: token })
+    }
+}
+
+impl Drop for Account {
+    fn drop(&mut self) {
+        self.memory.accounts.lock().remove(self.key);
     }
 }
 
@@ -79,7 +101,7 @@ impl Charge {
         if change == 0 {
             return;
         }
-        let Account { memory, held } = &*self.account;
+        let Account { memory, held, .. } = &*self.account;
         held.fetch_add(change, Relaxed);
         memory.charged.fetch_add(change, Relaxed);
         if self.is_in_kernel {
@@ -108,22 +130,7 @@ impl<T> AsRef<[u8]> for Held<T> {
 
 #[cfg(test)]
 mod tests {
-    use futures_util::FutureExt;
-
     use super::*;
-
-    #[test]
-    fn one_connections_backlog_denies_others_nothing_before_it_is_to_be_given_up() {
-        let memory = Arc::new(Memory::new(|| 100, 800));
-        let account = Account::new(memory.clone());
-        let mut charge = account.charge_kernel(499);
-        assert!([Need::Inspection, Need::Large, Need::Request].iter().all(|it| memory.allows(*it)));
-        assert!(!memory.allows(Need::ReadAhead) && memory.shortage().now_or_never().is_none());
-        charge.set(549);
-        assert_eq!((memory.shortage().now_or_never(), account.held()), (Some(50), 549));
-        drop(charge);
-        assert_eq!((memory.in_use(), account.held()), (100, 0));
-    }
 
     #[test]
     fn data_is_charged_until_its_last_slice_is_dropped() {
