@@ -28,7 +28,10 @@ def main() -> None:
     with ExitStack() as stack:
         directory = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         upstream = stack.enter_context(measure.rig_upstream())
-        usual, sharing = EXAMPLE / "sordino.yaml", directory / "sharing.yaml"
+        usual, sharing = directory / "usual.yaml", directory / "sharing.yaml"
+        # Not every build knows `fields.decision`.
+        example = (EXAMPLE / "sordino.yaml").read_text()
+        usual.write_text(example.replace("  fields: {decision: action}\n", ""))
         option = "upstream:\n  share_connections: true\n"
         sharing.write_text(usual.read_text().replace("upstream:\n", option))
         builds = {

@@ -1,4 +1,4 @@
-"""Starts nginx and HAProxy with the configs in ./peers."""
+"""Starts nginx, HAProxy and Envoy with the configs in ./peers."""
 
 import shutil
 from collections.abc import Iterator
@@ -17,14 +17,16 @@ Started = tuple[int, int]
 
 @contextmanager
 def peer(name: str, upstream: str, directory: Path, core: int) -> Iterator[Started]:
-    """`name` is `HAProxy`, `relay`, or `nginx` with any of `Lua` and `grpc` in it."""
+    """`name` is `Envoy`, `HAProxy`, `relay`, or `nginx` with any of `Lua` and `grpc` in it."""
     port = free_port()
-    template = {"HAProxy": "haproxy.cfg", "relay": "relay.cfg"}.get(name, "nginx.conf")
+    templates = {"Envoy": "envoy.yaml", "HAProxy": "haproxy.cfg", "relay": "relay.cfg"}
+    template = templates.get(name, "nginx.conf")
     modules = [f"load_module /usr/lib/nginx/modules/{it}_module.so;" for it in LUA_MODULES]
     text = (CONFIGS / template).read_text()
     for key, value in {
         "PORT": str(port),
         "UPSTREAM": upstream,
+        "UPSTREAM_PORT": upstream.rpartition(":")[2],
         "HTTP2": "http2" if "grpc" in name else "",
         "DIRECTORY": str(directory),
         "MODULES": "\n".join(modules) if "Lua" in name else "",
@@ -37,6 +39,8 @@ def peer(name: str, upstream: str, directory: Path, core: int) -> Iterator[Start
     directory.chmod(0o755)
     shutil.copy(CONFIGS / "fill.lua", directory)
     command = ["nginx", "-e", "stderr", "-c"] if "nginx" in name else ["haproxy", "-f"]
+    if name == "Envoy":
+        command = ["envoy", "--concurrency", "1", "--disable-hot-restart", "-l", "error", "-c"]
     env = {"LUA_PATH": f"{directory}/?.lua;;"}
     with running([*command, path], port, env=env, core=core) as process:
         yield process.pid, port

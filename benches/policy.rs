@@ -8,7 +8,7 @@ use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderValue};
 use serde_json::{Value, json};
 use sordino::config::{Config, Overrides};
-use sordino::route::{Edit, Head, Match, Occasion};
+use sordino::route::{Edit, Head, Match, Purpose};
 
 #[global_allocator]
 static ALLOCATOR: AllocProfiler<mimalloc::MiMalloc> = AllocProfiler::new(mimalloc::MiMalloc);
@@ -59,13 +59,13 @@ fn message(size: usize) -> Vec<u8> {
 fn fill(bencher: Bencher<'_, '_>, config: &Config, content_type: &'static str, body: Bytes) {
     let headers = HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static(content_type))]);
     let head = Head { headers: &headers, found: &Match::default(), query: None };
-    let (route, occasion) = (
+    let (route, purpose) = (
         &config.judge.routes[0],
-        Occasion::Serving { enforces: true, is_traced: false, withheld: &[] },
+        Purpose::Serving { enforces: true, is_traced: false, withheld: &[] },
     );
     bencher.counter(BytesCount::new(body.len())).bench(|| {
         let inspection =
-            route.inspect_for(occasion, &head, black_box(&body)).expect("the body is read");
+            route.inspect_for(purpose, &head, black_box(&body)).expect("the body is read");
         inspection.edit.map(Edit::into_pieces).expect("a fixed variant is filled")
     });
 }

@@ -9,6 +9,7 @@ mod socket;
 mod stall;
 pub mod stream;
 mod throttle;
+mod timer;
 mod tuning;
 mod turn;
 
@@ -19,6 +20,7 @@ pub use port::{ACCEPT_BACKOFF, BACKLOG, Port};
 pub use socket::Socket;
 pub use stall::Stall;
 pub use throttle::{Backlog, Throttle, poll_read_within};
+pub use timer::KernelTimer;
 pub use tuning::{Buffers, probe_when_idle, reset_on_close};
 pub use turn::{begin_turn, wait_to_write};
 

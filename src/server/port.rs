@@ -12,7 +12,7 @@ use tokio::time::sleep;
 
 use super::accept::Acceptor;
 use crate::lifecycle::{DrainGuard, Phase};
-use crate::net::{ACCEPT_BACKOFF, BACKLOG, Port};
+use crate::net::{ACCEPT_BACKOFF, BACKLOG, KernelTimer, Port};
 use crate::proxy::Shared;
 use crate::telemetry::Fault;
 use crate::upstream::{Dialer, Prober};
@@ -28,7 +28,14 @@ pub(super) async fn follow_the_service(
 ) {
     let shared = acceptor.shared().clone();
     let Shared { config, telemetry, liveness, lifecycle, .. } = &*shared;
-    let mut prober = Prober::new(dialer, || config.load().upstream.clone());
+    let timer = loop {
+        match KernelTimer::new() {
+            Ok(timer) => break timer,
+            Err(error) => telemetry.fault(Fault::Accept, &error),
+        }
+        sleep(ACCEPT_BACKOFF).await;
+    };
+    let mut prober = Prober::new(dialer, || config.load().upstream.clone(), timer);
     let mut first_look = Some(first_look);
     let follow = async {
         loop {

@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
 use super::dial::is_refusal;
 use super::listener::Listener;
@@ -12,6 +12,7 @@ use super::liveness::Evidence;
 use super::source::Route;
 use super::{Dialer, Origin};
 use crate::config::settings;
+use crate::net::KernelTimer;
 
 /// After a doubt the pause between two looks is the shortest, and it then doubles. A dying process
 /// closes its connections and its port in any order, so one look is not enough.
@@ -32,11 +33,12 @@ pub struct Prober<F> {
     /// The settings under which the service last accepted, until it refuses.
     accepted: Option<Arc<settings::Upstream>>,
     listener: Option<Listener>,
+    timer: KernelTimer,
 }
 
 impl<F: Fn() -> Arc<settings::Upstream>> Prober<F> {
-    pub fn new(dialer: Arc<Dialer>, settings: F) -> Self {
-        Self { dialer, settings, accepted: None, listener: None }
+    pub fn new(dialer: Arc<Dialer>, settings: F, timer: KernelTimer) -> Self {
+        Self { dialer, settings, accepted: None, listener: None, timer }
     }
 
     /// Tells `on_failure` of each attempt that fails.
@@ -58,7 +60,10 @@ impl<F: Fn() -> Arc<settings::Upstream>> Prober<F> {
                 (SHORTEST_WHEN_CONNECTING, LONGEST_WHEN_CONNECTING)
             };
             pause = pause.clamp(least, most);
-            let is_doubted = timeout(pause, self.dialer.liveness.doubted()).await.is_ok();
+            let is_doubted = tokio::select! {
+                () = self.dialer.liveness.doubted() => true,
+                () = self.timer.sleep(pause) => false,
+            };
             if !self.seems_up()
                 && let Err(error) = self.connect().await
                 && is_refusal(&error)
