@@ -25,6 +25,7 @@ decision:
   # protobuf:                       # makes `paths` optional
   #   method: ads.v1.AdLoad/Decide
   #   file: adload.proto            # or a descriptor set; or `source:` with the text itself
+  methods: [POST]
   fields:                           # a dotted path, header:NAME, path:NAME, query:NAME, or a list
     variant: policy_variant
     posteriors: posteriors
@@ -40,6 +41,8 @@ decision:
   # columns: {alpha: alphas, beta: betas}     # where each key of the prior has its array or tensor
   # tensor: {datatype: FP32, shape: [1, -1]}  # how a filled tensor is declared
   # defaults: {context.device: unknown}       # other fields to set where they are absent or null
+  # drop: [legacy_id, "header:x-debug"]       # fields to remove; `*` is each item of an array
+  # required: [context.device]                # fields whose absence is an anomaly
   overwrite_zeros: false            # true lets an edit replace proto3's zeros
   # default_variant: fixed_v1       # names an absent or null variant
   # default_action: no_ad           # names a list entry that gives no action

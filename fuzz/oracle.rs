@@ -8,7 +8,7 @@ use http::HeaderMap;
 use serde_json::{Value, json};
 use sordino::config::{Config, Overrides};
 use sordino::policy::{Policy, State, Treatment, Uninspected, fold};
-use sordino::route::{Head, Inspection, Match, Occasion};
+use sordino::route::{Head, Inspection, Match, Purpose};
 
 /// Short names, so that a fuzzer finds them.
 const ACTIONS: [&str; 2] = ["a", "1"];
@@ -36,7 +36,7 @@ pub static LAYOUTS: LazyLock<[Layout; 2]> = LazyLock::new(|| {
 /// Judges a body as the proxy does when it enforces.
 fn inspect<'c>(config: &'c Config, body: &[u8]) -> Result<Inspection<'c>, Uninspected> {
     let head = Head { headers: &HeaderMap::new(), found: &Match::default(), query: None };
-    let occasion = Occasion::Serving { enforces: true, is_traced: false, withheld: &[] };
+    let occasion = Purpose::Serving { enforces: true, is_traced: false, withheld: &[] };
     config.judge.routes[0].inspect_for(occasion, &head, &Bytes::copy_from_slice(body))
 }
 

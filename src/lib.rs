@@ -57,6 +57,9 @@ pub mod fuzz {
     pub use crate::protocol::grpc::parse_timeout as grpc_timeout;
     pub use crate::record::redact::oracle::check as redact;
     pub use crate::route::oracle::check as protobuf;
+    pub use crate::route::oracle::fields::{
+        check_json as json_fields, check_protobuf as protobuf_fields,
+    };
     pub use crate::route::oracle::shapes::{
         check_json as json_shapes, check_protobuf as protobuf_shapes,
     };

@@ -5,8 +5,8 @@
 
 mod actions;
 mod checks;
-mod defaults;
 mod facts;
+mod fields;
 mod required;
 mod rules;
 mod spelling;
@@ -20,11 +20,11 @@ use strum::VariantArray;
 
 pub use actions::{ActionSet, Actions, MAX_ACTIONS, Name, OTHER_ACTION};
 pub use checks::{Check, Checks, Flaw, Range, Reading};
-pub use defaults::{Defaults, FieldSet, MAX_DEFAULTS};
 pub use facts::{Candidates, Entries, Facts, Given, Unlisted};
+pub use fields::{FieldEdits, FieldFacts, FieldRules, FieldSet, MAX_FIELDS};
 pub use required::Required;
 pub use rules::{Rule, Rules};
-pub use spelling::{are_spelled_alike, fold};
+pub use spelling::{are_spelled_alike, below, fold};
 pub use verdict::{Application, Plan, Verdict};
 pub use words::{Anomalies, Anomaly, Policy, State, Treatment, Uninspected};
 
@@ -106,12 +106,20 @@ impl Rules {
             }
             _ => (Treatment::Annotate, Plan::Keep),
         };
-        let may_edit = !signed && treatment != Treatment::Reject;
+        let wanted_edits = if treatment == Treatment::Reject {
+            FieldEdits::default()
+        } else {
+            rule.fields.edits_for(facts.fields)
+        };
+        let missing_fields = rule.fields.required & facts.fields.absent;
         let of_values = flaws.iter().map(|flaw| flaw.kind);
         let of_values = of_values.chain(is_reset.then_some(Anomaly::ResetPosteriors)).collect();
         let judged = Some(state).filter(|_| !is_moot);
-        let anomalies =
+        let mut anomalies =
             Anomalies::of(rule.policy, judged, unknown_action.is_some()).with(of_values);
+        if !missing_fields.is_empty() {
+            anomalies.insert(Anomaly::MissingField);
+        }
         let verdict = Verdict {
             variant,
             segment,
@@ -126,7 +134,9 @@ impl Rules {
             anomalies: anomalies.without(rule.ignore),
             signed,
             treatment,
-            defaults: if may_edit { rule.defaults.among(facts.unset) } else { Defaults::default() },
+            fields: if signed { FieldEdits::default() } else { wanted_edits },
+            needs_field_edits: !wanted_edits.is_empty(),
+            missing_fields,
             application: Application::Enforced,
         };
         (verdict, plan)
@@ -163,6 +173,7 @@ impl Rules {
             Some(Anomaly::InvalidPosteriors),
             self.checks.has_ages().then_some(Anomaly::StalePosteriors),
             rule.detects_reset.then_some(Anomaly::ResetPosteriors),
+            (!rule.fields.required.is_empty()).then_some(Anomaly::MissingField),
         ];
         of_states
             .fold(of_values.into_iter().flatten().collect(), Anomalies::with)

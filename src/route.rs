@@ -6,6 +6,7 @@
 mod answer;
 mod changes;
 mod edit;
+mod head;
 mod inspection;
 mod judgement;
 #[cfg(any(test, feature = "fuzzing"))]
@@ -17,22 +18,23 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use bytes::Bytes;
-use compact_str::CompactString;
 use http::header::TRAILER;
-use http::{HeaderMap, HeaderName};
+use http::{HeaderMap, HeaderName, Method};
 use prost_reflect::MethodDescriptor;
 
 pub use answer::{DecisionField, MAX_ANSWER_BYTES};
 pub use changes::{Changes, EditedKeys};
 pub use edit::Edit;
+pub use head::{Head, HeadField, HeadFields, Outside};
 pub use inspection::Inspection;
 pub use judgement::Judgement;
 pub use paths::{Match, Paths, Unfit};
+pub use verdicts::Purpose;
 
-use crate::codec::{Codec, Shape};
+use crate::codec::{Codec, Shape, Splices};
 use crate::policy::{Rules, Uninspected};
 use crate::protocol::{Framing, header_list};
-use verdicts::Verdicts;
+use verdicts::{Context, Verdicts};
 
 /// Headers that always mean that the body is signed.
 pub const DIGEST_HEADERS: [&str; 4] = ["content-digest", "repr-digest", "digest", "content-md5"];
@@ -49,6 +51,16 @@ pub struct Judge {
 }
 
 impl Judge {
+    /// The route that takes requests with this method and path.
+    pub fn find(&self, method: &Method, path: &str) -> Option<Match> {
+        // This spares a route-less GET the search.
+        if !self.routes.iter().any(|route| route.methods.contains(method)) {
+            return None;
+        }
+        let (found, _) = self.paths.find(path)?;
+        if self.routes[found.route].methods.contains(method) { Some(found) } else { None }
+    }
+
     /// The route of this name. The route of `decision` has none.
     pub fn route(&self, name: Option<&str>) -> Option<&Route> {
         self.routes.iter().find(|route| route.name.as_deref() == name)
@@ -60,14 +72,16 @@ pub struct Route {
     pub name: Option<Arc<str>>,
     /// As the config has them.
     pub paths: Vec<String>,
+    pub methods: Vec<Method>,
     /// The RPC whose request is the body, if the route has a schema.
     pub method: Option<MethodDescriptor>,
     /// The keys that lead to a batch's items. There are none if the body is itself the array.
     pub each: Vec<String>,
     /// The dotted paths of the fields that it reads in the body, from an item or from the root.
     pub body_fields: Vec<String>,
-    /// The dotted paths of the fields that it has defaults for, by their indices.
-    pub defaults: Vec<Arc<str>>,
+    pub head_fields: HeadFields,
+    /// A rule depends on the body, or edits it.
+    pub needs_body: bool,
     pub edited_keys: EditedKeys,
     pub decision: Option<DecisionField>,
     pub rules: Rules,
@@ -80,79 +94,26 @@ pub struct Route {
     pub max_body_bytes: usize,
 }
 
-/// A place for a field outside the body.
-#[derive(Debug)]
-pub enum Outside {
-    Header(HeaderName),
-    /// A name in the path's template.
-    Path(String),
-    Query(String),
-}
-
-/// What a request has besides its body.
-pub struct Head<'h> {
-    pub headers: &'h HeaderMap,
-    pub found: &'h Match,
-    pub query: Option<&'h str>,
-}
-
-impl Head<'_> {
-    /// Of several values, the first counts.
-    fn value(&self, place: &Outside) -> Option<CompactString> {
-        match place {
-            Outside::Header(name) => {
-                Some(CompactString::from_utf8_lossy(self.headers.get(name)?.as_bytes()))
-            }
-            Outside::Path(name) => self
-                .found
-                .values
-                .iter()
-                .find(|(key, _)| key == name)
-                .map(|(_, value)| value.clone()),
-            Outside::Query(name) => {
-                let mut pairs = form_urlencoded::parse(self.query?.as_bytes());
-                pairs.find(|(key, _)| key == name).map(|(_, value)| value.into())
-            }
-        }
-    }
-}
-
-/// Why a body is judged.
-#[derive(Debug, Clone, Copy)]
-pub enum Occasion<'w> {
-    /// To show what enforcing every rule would do.
-    Preview,
-    /// The same for a recorded request, whose entries have aged since.
-    Replay,
-    Serving {
-        enforces: bool,
-        /// Its span will name the caller.
-        is_traced: bool,
-        /// By the index of an item, whether its edit is held back. It may be empty.
-        withheld: &'w [bool],
-    },
-}
-
 impl Route {
     /// Says what enforcing would do to one body, or why it has to be forwarded uninspected.
     pub fn inspect(&self, head: &Head<'_>, body: &Bytes) -> Result<Inspection<'_>, Uninspected> {
-        self.inspect_for(Occasion::Preview, head, body)
+        self.inspect_for(Purpose::Preview, head, body)
     }
 
     pub fn inspect_for(
         &self,
-        occasion: Occasion<'_>,
+        purpose: Purpose<'_>,
         head: &Head<'_>,
         body: &Bytes,
     ) -> Result<Inspection<'_>, Uninspected> {
-        self.inspect_admitted(self.admit(head.headers, body.len() as u64)?, occasion, head, body)
+        self.inspect_admitted(self.admit(head.headers, body.len() as u64)?, purpose, head, body)
     }
 
     /// For a caller that has asked [`Route::admit`] before it had the body.
     pub fn inspect_admitted(
         &self,
         mut framing: Framing,
-        occasion: Occasion<'_>,
+        purpose: Purpose<'_>,
         head: &Head<'_>,
         body: &Bytes,
     ) -> Result<Inspection<'_>, Uninspected> {
@@ -160,31 +121,60 @@ impl Route {
             return Err(Uninspected::TooLarge);
         }
         let message = framing.unwrap(head.headers, body, self.max_body_bytes)?;
-        let signed = self.is_signed(head.headers);
         let envelope = |index: usize| head.value(&self.envelope[index]);
-        let checks_ages = self.rules.checks.has_ages() && !matches!(occasion, Occasion::Replay);
-        let now = checks_ages.then(SystemTime::now);
-        let mut verdicts = Verdicts::new(&self.rules, occasion, signed, now);
-        let splices =
-            self.codec.read(framing.format, &message, &envelope, &self.rules, &mut verdicts)?;
-        let edit = (!splices.is_empty()).then_some(Edit { message, splices, framing });
-        Ok(Inspection { route: self, items: verdicts.into_items(), edit })
+        let checks_ages = self.rules.checks.has_ages() && !matches!(purpose, Purpose::Replay);
+        let context = Context {
+            purpose,
+            is_signed: self.is_signed(head.headers),
+            now: checks_ages.then(SystemTime::now),
+            head_fields: self.head_fields.indices(),
+            head_facts: self.head_fields.facts(head),
+        };
+        let mut verdicts = Verdicts::new(&self.rules, context);
+        let splices = match self.codec.read(
+            framing.format,
+            &message,
+            &envelope,
+            &self.rules,
+            &mut verdicts,
+        ) {
+            Ok(splices) => splices,
+            Err(reason) if self.is_judged_by_its_head(reason) => {
+                self.codec.read_without_body(&envelope, &mut verdicts);
+                Splices::new()
+            }
+            Err(reason) => return Err(reason),
+        };
+        let edit = if splices.is_empty() { None } else { Some(Edit { message, splices, framing }) };
+        let head_edit = verdicts.agree_on_the_head();
+        Ok(Inspection { route: self, items: verdicts.into_items(), edit, head_edit })
+    }
+
+    /// Whether a request is still judged, although its body could not be read for this reason.
+    fn is_judged_by_its_head(&self, reason: Uninspected) -> bool {
+        use Uninspected::{EmptyBody, InvalidJson, NotAnObject, NotUtf8, TooDeep};
+        let edits_the_head = !self.head_fields.indices().is_empty();
+        match reason {
+            EmptyBody => edits_the_head || self.methods != [Method::POST],
+            InvalidJson | NotAnObject | NotUtf8 | TooDeep => !self.needs_body,
+            _ => false,
+        }
     }
 
     /// What its bodies are, for people.
     pub fn reads(&self) -> String {
         let body =
             self.method.as_ref().map_or("JSON".into(), |it| it.input().full_name().to_owned());
-        let shape = match self.codec.form.shape {
+        let shape = match self.codec.form().shape {
             Shape::Map | Shape::List => "",
             Shape::Inline(_) => ", with state in each item",
             Shape::Columns(_) => ", with columns",
             Shape::Tensors(..) => ", with tensors",
-            Shape::None => ", only for its defaults",
+            Shape::None => ", only for the fields that it names",
         };
         let batches = if self.codec.is_batch() { "batches in " } else { "" };
         let candidates =
-            self.codec.form.candidates.as_ref().map_or("", |_| ", with its own candidates");
+            self.codec.form().candidates.as_ref().map_or("", |_| ", with its own candidates");
         format!("{batches}{body}{shape}{candidates}")
     }
 
@@ -194,7 +184,7 @@ impl Route {
             Ok(_) | Err(Uninspected::Encoding) if length > self.max_body_bytes as u64 => {
                 Err(Uninspected::TooLarge)
             }
-            _ if matches!(self.codec.form.shape, Shape::Tensors(..))
+            _ if matches!(self.codec.form().shape, Shape::Tensors(..))
                 && headers.contains_key(BINARY_TENSORS) =>
             {
                 Err(Uninspected::BinaryTensors)

@@ -49,7 +49,11 @@ impl Recording {
 
         // A header that a route reads is copied to find the variant, and is not written.
         let config = shared.config.load_full();
-        let outside = config.judge.routes.iter().flat_map(|route| &route.envelope);
+        let outside = config
+            .judge
+            .routes
+            .iter()
+            .flat_map(|route| route.envelope.iter().chain(route.head_fields.places()));
         let read = outside.filter_map(|place| match place {
             Outside::Header(name) => Some(name),
             _ => None,
@@ -77,7 +81,7 @@ impl Recording {
 
     fn take(&mut self, sample: Sample) -> Option<Record> {
         let config = self.shared.config.load_full();
-        let Sample { path, query, headers, body, .. } = sample;
+        let Sample { method, path, query, mut headers, body, .. } = sample;
         let body = Bytes::from(body);
         let found = config.judge.paths.find(&path).map(|(found, _)| found);
         let route = found.as_ref().map(|found| &config.judge.routes[found.route]);
@@ -121,7 +125,17 @@ impl Recording {
             Some(query) => format!("{path}?{query}"),
             None => path,
         };
-        Some(Record::new(target, &headers, &self.kept_headers, &body))
+        let mut kept = self.kept_headers.clone();
+        // A replay has to know whether the headers that the rules name were there.
+        for place in route.iter().flat_map(|route| route.head_fields.places()) {
+            if let Outside::Header(name) = place
+                && !kept.contains(name)
+            {
+                self.redactor.header(name, &mut headers, &mut self.notes);
+                kept.push(name.clone());
+            }
+        }
+        Some(Record::new(&method, target, &headers, &kept, &body))
     }
 
     fn group(&self, name: &str) -> String {

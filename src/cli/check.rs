@@ -7,7 +7,7 @@ use super::text::{inert, list, table};
 use super::{Error, print};
 use crate::codec::Shape;
 use crate::config::{Config, Mode, closest};
-use crate::policy::{Policy, Rule, Treatment};
+use crate::policy::{FieldRules, Policy, Rule, Treatment};
 use crate::route::{DecisionField, Route};
 use crate::tools::openapi::disagreements;
 
@@ -121,9 +121,13 @@ fn describe(route: &Route, is_sound: bool) -> String {
     let checks = (checks.len() > 0).then(|| format!("checks\t{}", list(checks)));
     let facts = [
         format!("route\t{}", route.name.as_deref().unwrap_or("decision")),
-        format!("paths\t{}", list(&route.paths)),
+        if route.methods == [http::Method::POST] {
+            format!("paths\t{}", list(&route.paths))
+        } else {
+            format!("paths\t{} ({})", list(&route.paths), list(&route.methods))
+        },
         format!("reads\t{}", route.reads()),
-        match (route.codec.form.has_own_actions(), &route.codec.form.shape) {
+        match (route.codec.form().has_own_actions(), &route.codec.form().shape) {
             (false, _) => format!("actions\t{usual}"),
             (true, Shape::Inline(_)) => "actions\teach request's own items".into(),
             (true, _) => format!("actions\teach request's own candidates, or else {usual}"),
@@ -143,12 +147,22 @@ fn describe(route: &Route, is_sound: bool) -> String {
         };
         let own = Some(actions(rule)).filter(|own| *own != usual);
         let own = own.map(|own| format!("; its actions are {own}")).unwrap_or_default();
-        let defaults = rule.defaults.fields.iter().map(|field| inert(&route.defaults[field]));
-        let defaults =
-            (!rule.defaults.is_empty()).then(|| format!("; it sets {} if absent", list(defaults)));
-        let defaults = defaults.unwrap_or_default();
+        let mut fields = String::new();
+        let FieldRules { edits, required, .. } = &rule.fields;
+        for (verb, set, condition) in [
+            ("sets", edits.set, " if absent"),
+            ("drops", edits.dropped, ""),
+            ("requires", *required, ""),
+        ] {
+            if !set.is_empty() {
+                fields += &format!(
+                    "; it {verb} {}{condition}",
+                    list(rule.fields.names_of(set).map(|name| inert(name)))
+                );
+            }
+        }
         format!(
-            "{}\t{}\t{}\t{guard}{own}{defaults}",
+            "{}\t{}\t{}\t{guard}{own}{fields}",
             inert(&rule.pattern),
             rule.policy,
             rule.treatment
@@ -159,7 +173,7 @@ fn describe(route: &Route, is_sound: bool) -> String {
 }
 
 fn judges_posteriors(route: &Route) -> bool {
-    !matches!(route.codec.form.shape, Shape::None)
+    !matches!(route.codec.form().shape, Shape::None)
 }
 
 fn all_rules(config: &Config) -> impl Iterator<Item = &Rule> {

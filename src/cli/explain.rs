@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use clap::Args;
+use http::Uri;
 use prost_reflect::text_format::FormatOptions;
 use prost_reflect::{DynamicMessage, SerializeOptions};
 use serde_json::{Value, json};
@@ -17,7 +18,7 @@ use super::{Error, print};
 use crate::codec::Format;
 use crate::config::{Mode, text};
 use crate::policy::{Flaw, Uninspected, Verdict};
-use crate::route::{Edit, Inspection, Route};
+use crate::route::{Edit, Inspection, Outside};
 
 const MARGIN_MIB: u64 = 64;
 
@@ -74,6 +75,13 @@ impl Explain {
         };
         report += "\nThe service gets:\n";
         if let Ok(inspection) = &inspected {
+            if let Some(ForwardedHead { target, headers }) = ForwardedHead::of(&routed, inspection)
+            {
+                report += &format!("{target}\n");
+                for (name, value) in headers {
+                    report += &format!("{name}: {}\n", inert(&value));
+                }
+            }
             inspection.annotate(|name, value| report += &format!("{name}: {value}\n"));
         }
         let shown = match sent.zip(decoded(&routed, &forwarded)) {
@@ -131,10 +139,10 @@ fn as_json(
     forwarded: Option<Bytes>,
 ) -> Value {
     let mut report = match inspected {
-        Err(reason) => verdict_as_json(routed.route, Err(*reason)),
+        Err(reason) => verdict_as_json(Err(*reason)),
         Ok(inspection) => {
             let item = |item: &Option<Verdict<'_>>| {
-                verdict_as_json(routed.route, item.as_ref().ok_or(Uninspected::NotAnObject))
+                verdict_as_json(item.as_ref().ok_or(Uninspected::NotAnObject))
             };
             match inspection.is_batch() {
                 true => batch_as_json(inspection, inspection.items.iter().map(item).collect()),
@@ -143,6 +151,12 @@ fn as_json(
         }
     };
     report["route"] = json!(routed.route.name);
+    if let Ok(inspection) = inspected
+        && let Some(ForwardedHead { target, headers }) = ForwardedHead::of(routed, inspection)
+    {
+        report["path"] = target.to_string().into();
+        report["headers"] = headers.into_iter().collect();
+    }
     report["body"] = json!(forwarded.as_deref().map(String::from_utf8_lossy));
     if let Some(forwarded) = forwarded.filter(|_| is_binary(routed)) {
         let options = SerializeOptions::new().use_proto_field_name(true);
@@ -177,7 +191,7 @@ fn batch_as_json(inspection: &Inspection<'_>, items: Value) -> Value {
     })
 }
 
-fn verdict_as_json(route: &Route, verdict: Result<&Verdict<'_>, Uninspected>) -> Value {
+fn verdict_as_json(verdict: Result<&Verdict<'_>, Uninspected>) -> Value {
     let (reason, verdict) = (verdict.err(), verdict.ok());
     json!({
         "inspected": verdict.is_some(),
@@ -194,16 +208,10 @@ fn verdict_as_json(route: &Route, verdict: Result<&Verdict<'_>, Uninspected>) ->
         "caller": verdict.and_then(|verdict| verdict.caller.as_ref()),
         "signed": verdict.map(|verdict| verdict.signed),
         "treatment": verdict.map(|verdict| verdict.treatment),
-        "defaults": verdict.iter().flat_map(|verdict| defaults(route, verdict)).collect::<Vec<_>>(),
+        "defaults": verdict.into_iter().flat_map(Verdict::defaulted_names).collect::<Vec<_>>(),
+        "dropped": verdict.into_iter().flat_map(Verdict::dropped_names).collect::<Vec<_>>(),
+        "missing_fields": verdict.into_iter().flat_map(Verdict::missing_field_names).collect::<Vec<_>>(),
     })
-}
-
-/// The fields that are given their defaults.
-fn defaults<'r>(
-    route: &'r Route,
-    verdict: &Verdict<'_>,
-) -> impl Iterator<Item = &'r str> + use<'r> {
-    verdict.defaults.fields.iter().map(|field| &*route.defaults[field])
 }
 
 fn reported_flaws<'j>(verdict: &Verdict<'j>) -> impl Iterator<Item = Flaw<'j>> {
@@ -213,23 +221,21 @@ fn reported_flaws<'j>(verdict: &Verdict<'j>) -> impl Iterator<Item = Flaw<'j>> {
 fn as_text(inspection: &Inspection<'_>) -> String {
     let route = inspection.route.name.iter().map(|name| format!("Route {name}\n"));
     let items = inspection.items.iter().enumerate().map(|(index, item)| match item {
-        Some(verdict) if !inspection.is_batch() => verdict_as_text(inspection.route, verdict),
-        Some(verdict) => format!("Item {index}\n{}", verdict_as_text(inspection.route, verdict)),
+        Some(verdict) if !inspection.is_batch() => verdict_as_text(verdict),
+        Some(verdict) => format!("Item {index}\n{}", verdict_as_text(verdict)),
         None => format!("Item {index} is no object, and is left alone.\n"),
     });
     route.chain(items).collect::<Vec<_>>().join("\n")
 }
 
-fn verdict_as_text(route: &Route, verdict: &Verdict<'_>) -> String {
+fn verdict_as_text(verdict: &Verdict<'_>) -> String {
     let asked = verdict.rule.treatment;
     let why = match verdict.treatment {
         done if done == asked => String::new(),
         _ if verdict.signed => format!(" (the rule says {asked}, but the body is signed)"),
         _ => format!(" (the rule says {asked}, which does not apply to this body)"),
     };
-    let unknown =
-        verdict.unknown_action.iter().map(|name| format!("unknown action\t{}", inert(name)));
-    let rows = [
+    let mut rows = vec![
         format!("variant\t{}", verdict.variant.as_deref().map_or("none".into(), inert)),
         format!("policy\t{} (rule {})", verdict.rule.policy, inert(&verdict.rule.pattern)),
         format!("posteriors\t{}", verdict.state),
@@ -237,17 +243,53 @@ fn verdict_as_text(route: &Route, verdict: &Verdict<'_>) -> String {
         format!("anomalies\t{}", list(verdict.anomalies.iter())),
         format!("treatment\t{}{why}", verdict.treatment),
     ];
-    let flaws = reported_flaws(verdict)
-        .map(|it| format!("{}\t`{}` of {}", it.kind, inert(it.key), it.action));
-    let held = "mode\tobserve, so this is what the rule would do".to_owned();
-    table(
-        rows.into_iter()
-            .chain(
-                (!verdict.defaults.is_empty())
-                    .then(|| format!("defaults\t{}", list(defaults(route, verdict).map(inert)))),
-            )
-            .chain(unknown)
-            .chain(flaws)
-            .chain(verdict.rule.only_observes.then_some(held)),
-    )
+    for (label, fields) in [
+        ("defaults", verdict.fields.set),
+        ("dropped", verdict.fields.dropped),
+        ("missing fields", verdict.missing_fields),
+    ] {
+        if !fields.is_empty() {
+            rows.push(format!(
+                "{label}\t{}",
+                list(verdict.rule.fields.names_of(fields).map(|name| inert(name)))
+            ));
+        }
+    }
+    if let Some(name) = &verdict.unknown_action {
+        rows.push(format!("unknown action\t{}", inert(name)));
+    }
+    for flaw in reported_flaws(verdict) {
+        rows.push(format!("{}\t`{}` of {}", flaw.kind, inert(flaw.key), flaw.action));
+    }
+    if verdict.rule.only_observes {
+        rows.push("mode\tobserve, so this is what the rule would do".into());
+    }
+    table(rows)
+}
+
+/// What the service gets of a head that the route may edit.
+struct ForwardedHead {
+    target: Uri,
+    /// Those that the route's rules name.
+    headers: Vec<(String, String)>,
+}
+
+impl ForwardedHead {
+    /// Gives nothing for a route that names no header and no query parameter.
+    fn of(routed: &Routed<'_>, inspection: &Inspection<'_>) -> Option<Self> {
+        let fields = &routed.route.head_fields;
+        if fields.indices().is_empty() {
+            return None;
+        }
+        let mut target = routed.target.as_deref().unwrap_or("/").parse().ok()?;
+        let mut all = routed.head().headers.clone();
+        fields.apply(inspection.head_edit, &mut all, &mut target);
+        let mut headers = Vec::new();
+        for (name, value) in &all {
+            if fields.places().any(|place| *place == Outside::Header(name.clone())) {
+                headers.push((name.to_string(), String::from_utf8_lossy(value.as_bytes()).into()));
+            }
+        }
+        Some(Self { target, headers })
+    }
 }

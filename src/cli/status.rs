@@ -138,6 +138,7 @@ fn problem(Merged { problem, pods }: &Merged, is_many: bool) -> String {
         ("Variants", &problem.variants),
         ("Callers", &problem.callers),
         ("Actions", &problem.actions),
+        ("Fields", &problem.fields),
     ] {
         let counted = |Counted { name, count }: &Counted| {
             format!("{} ({})", if name == NONE { "unnamed" } else { name }, grouped(*count))

@@ -7,7 +7,7 @@ use prost_reflect::{
 };
 use smallvec::SmallVec;
 
-use super::Format;
+use super::format::Format;
 use super::json::BOM;
 
 /// Longer values are cut off here.

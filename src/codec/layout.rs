@@ -5,6 +5,8 @@ use prost_reflect::FieldDescriptor;
 
 /// The array of a request in the Open Inference Protocol.
 pub const INPUTS: &str = "inputs";
+/// In the path of a named field, it stands for each item of an array.
+pub const EACH: &str = "*";
 
 #[derive(Debug, Default)]
 pub struct Layout {
@@ -18,8 +20,8 @@ pub struct Layout {
     pub columns: Vec<Vec<Step>>,
     /// Each spelling.
     pub candidates: Vec<Vec<Step>>,
-    /// Each field that a rule has a default for.
-    pub defaults: Vec<Vec<Step>>,
+    /// Each field that `defaults`, `drop` or `required` names.
+    pub named: Vec<NamedField>,
     pub has_tensors: bool,
     pub has_schema: bool,
     pub segment: Field,
@@ -31,18 +33,29 @@ impl Layout {
     /// The dotted path of each field in the body, in each of its spellings.
     pub fn body_fields(&self) -> Vec<String> {
         let names = [&self.variant, &self.segment, &self.request_id, &self.caller];
-        let of_names =
-            names.into_iter().flat_map(|field| &field.locations).filter_map(|it| match it {
-                Location::Request(path) | Location::Root(path) => Some(path),
-                Location::Envelope(_) => None,
-            });
-        let all = of_names.chain(&self.posteriors).chain(&self.columns).chain(&self.candidates);
-        all.map(|path| dotted(path)).collect()
+        let mut paths = Vec::new();
+        for location in names.into_iter().flat_map(|field| &field.locations) {
+            if let Location::Request(path) | Location::Root(path) = location {
+                paths.push(path);
+            }
+        }
+        paths.extend(self.posteriors.iter().chain(&self.columns).chain(&self.candidates));
+        paths.into_iter().map(|path| dotted(path)).collect()
     }
 }
 
 pub fn dotted(path: &[Step]) -> String {
     path.iter().map(|step| &*step.key).collect::<Vec<_>>().join(".")
+}
+
+/// What any rule of the route does about one named field.
+#[derive(Debug)]
+pub struct NamedField {
+    /// Absent for a header or a query parameter.
+    pub path: Option<Vec<Step>>,
+    pub has_default: bool,
+    pub is_dropped: bool,
+    pub is_required: bool,
 }
 
 /// A field whose value is a name.
@@ -83,17 +96,21 @@ impl Step {
         Self { key: field.name().to_owned(), field: Some(field) }
     }
 
+    pub fn is_each(&self) -> bool {
+        self.key == EACH
+    }
+
     pub fn spellings(&self) -> impl Iterator<Item = &str> {
         [Some(self.key.as_str()), self.other_spelling()].into_iter().flatten()
     }
 
     /// ProtoJSON has two spellings of a field.
-    pub(super) fn other_spelling(&self) -> Option<&str> {
+    pub fn other_spelling(&self) -> Option<&str> {
         self.field.as_ref().map(FieldDescriptor::json_name).filter(|&name| name != self.key)
     }
 
     /// The other members of its `oneof`.
-    pub(super) fn rivals(&self) -> Vec<FieldDescriptor> {
+    pub fn oneof_siblings(&self) -> Vec<FieldDescriptor> {
         let Some(oneof) = self.field.as_ref().and_then(FieldDescriptor::containing_oneof) else {
             return Vec::new();
         };

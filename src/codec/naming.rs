@@ -5,8 +5,8 @@ use std::borrow::Cow;
 use compact_str::CompactString;
 use prost_reflect::{FieldDescriptor, Kind};
 
-use super::Step;
-use super::protobuf::WireField;
+use super::layout::Step;
+use super::wire::WireField;
 
 /// Past this, a number with a fraction or an exponent may stand for several integers.
 const LARGEST_EXACT: f64 = (1_u64 << 53) as f64;
@@ -20,26 +20,26 @@ pub struct Naming {
     default_action: Option<CompactString>,
     pub names: EnumNames,
     /// That key as JSON, with its colon.
-    pub(super) label: String,
+    pub label: String,
     /// With a schema: that field, and the rest of its `oneof`.
-    pub(super) wire: Option<(WireField, Vec<WireField>)>,
+    pub wire: Option<(WireField, Vec<WireField>)>,
 }
 
 impl Naming {
     pub fn new(action: Step, default_action: Option<CompactString>, listed: &[String]) -> Self {
-        let rivals = action.rivals().iter().map(WireField::of).collect();
-        let wire = action.field.as_ref().map(|key| (WireField::of(key), rivals));
+        let siblings = action.oneof_siblings().iter().map(WireField::of).collect();
+        let wire = action.field.as_ref().map(|key| (WireField::of(key), siblings));
         let label = format!("{}:", serde_json::Value::from(action.key.as_str()));
         Self { names: EnumNames::of(&action, listed), label, action, default_action, wire }
     }
 
-    pub(super) fn is_key(&self, key: &str) -> bool {
+    pub fn is_key(&self, key: &str) -> bool {
         key == self.action.key || Some(key) == self.action.other_spelling()
     }
 
     /// The action that is meant by an entry that names `action`, or names none. Gives nothing if it
     /// is not sure which action the service will read.
-    pub(super) fn meant<'a>(&'a self, action: Option<&'a str>) -> Option<Cow<'a, str>> {
+    pub fn meant<'a>(&'a self, action: Option<&'a str>) -> Option<Cow<'a, str>> {
         // By a schema, an empty string cannot be told from an absent one.
         let action = action.filter(|name| !name.is_empty() || self.action.field.is_none());
         self.names.name(action.or(self.default_action.as_deref())?)
@@ -77,7 +77,7 @@ impl EnumNames {
         Self { names, is_numeric: true, is_closed }
     }
 
-    pub(super) fn is_numeric(&self) -> bool {
+    pub fn is_numeric(&self) -> bool {
         self.is_numeric
     }
 

@@ -44,11 +44,11 @@ impl Scalar {
     }
 
     /// The digits of an integer, from its bits on the wire.
-    pub(super) fn digits(self, bits: u64) -> CompactString {
+    pub fn digits(self, bits: u64) -> CompactString {
         self.value(bits).to_compact_string()
     }
 
-    pub(super) fn value(self, bits: u64) -> i128 {
+    pub fn value(self, bits: u64) -> i128 {
         let unzigzag = |bits: u64| (bits >> 1) as i64 ^ -((bits & 1) as i64);
         match self {
             Self::Int32 => (bits as i32).into(),

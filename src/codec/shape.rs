@@ -1,9 +1,10 @@
 //! The forms that posteriors take, and what `fill` has ready to write for each.
-//!
-//! Each codec has a file for each shape, with its reader and its writer.
 
-use super::protobuf::WireField;
-use super::{Format, Leaf, Step};
+use super::format::{Encoded, Format};
+use super::layout::Step;
+use super::naming::Naming;
+use super::values::Leaf;
+use super::wire::WireField;
 
 #[derive(Debug)]
 pub enum Shape {
@@ -17,7 +18,7 @@ pub enum Shape {
     Columns(Vec<StateKey>),
     /// The same as named items of `inputs`.
     Tensors(Vec<StateKey>, Tensor),
-    /// The route only sets defaults.
+    /// The route judges no posteriors, and only has named fields.
     None,
 }
 
@@ -35,14 +36,33 @@ impl Shape {
     }
 }
 
+/// What a route's posteriors are like.
+#[derive(Debug)]
+pub struct Form {
+    pub shape: Shape,
+    /// Of the entries, or of the items of `inline`.
+    pub naming: Naming,
+    /// Present if the route has `fields.candidates`.
+    pub candidates: Option<Naming>,
+    /// An inline item with no state may have proto3's zeros, and the route does not overwrite those.
+    pub may_hold_zeros: bool,
+}
+
+impl Form {
+    /// Whether a request says itself which actions it needs.
+    pub fn has_own_actions(&self) -> bool {
+        self.candidates.is_some() || matches!(self.shape, Shape::Inline(_))
+    }
+}
+
 /// One key of the prior.
 #[derive(Debug)]
 pub struct StateKey {
     /// With a schema, its field is the item's, or the column.
     pub step: Step,
     /// What comes before its value in JSON: the key with its colon, or a tensor's name.
-    pub(super) label: String,
-    pub(super) wire: Option<WireField>,
+    pub label: String,
+    pub wire: Option<WireField>,
     /// With a schema, the type of a column's numbers.
     pub leaf: Option<Leaf>,
     /// The service reads a zero where it is left out.
@@ -62,7 +82,7 @@ impl StateKey {
         }
     }
 
-    pub(super) fn is(&self, key: &str) -> bool {
+    pub fn is(&self, key: &str) -> bool {
         key == self.step.key || Some(key) == self.step.other_spelling()
     }
 }
@@ -77,7 +97,7 @@ pub struct Tensor {
 
 impl Tensor {
     /// Several rows take the place of a leading 1 in the shape, or else come before it.
-    pub(super) fn shape_for(&self, rows: usize, actions: usize) -> Vec<usize> {
+    pub fn shape_for(&self, rows: usize, actions: usize) -> Vec<usize> {
         let mut sizes: Vec<_> =
             self.shape.iter().map(|&size| if size < 0 { actions } else { 1 }).collect();
         if self.shape[0] == 1 {
@@ -86,19 +106,6 @@ impl Tensor {
             sizes.insert(0, rows);
         }
         sizes
-    }
-}
-
-/// A value in each format. The second is empty without a schema.
-#[derive(Debug, Clone, Default)]
-pub struct Encoded {
-    pub json: String,
-    pub protobuf: Vec<u8>,
-}
-
-impl Encoded {
-    pub(super) fn bytes(&self, format: Format) -> &[u8] {
-        if format == Format::Json { self.json.as_bytes() } else { &self.protobuf }
     }
 }
 
@@ -113,7 +120,7 @@ pub struct Prior {
 
 impl Prior {
     /// About the bytes that it adds to a body.
-    pub(super) fn size(&self, format: Format) -> usize {
+    pub fn size(&self, format: Format) -> usize {
         let parts = self.parts.iter().map(|part| part.bytes(format).len() + 1).sum();
         (self.named.bytes(format).len() + 1).max(parts)
     }
@@ -128,7 +135,7 @@ pub struct Priors {
 }
 
 impl Priors {
-    pub(super) fn of(&self, action: usize) -> &Prior {
+    pub fn of(&self, action: usize) -> &Prior {
         self.listed.get(action).unwrap_or(&self.unlisted)
     }
 }

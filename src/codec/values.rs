@@ -5,24 +5,24 @@ use smallvec::{SmallVec, smallvec};
 use time::OffsetDateTime;
 use time::format_description::well_known::Rfc3339;
 
-use super::Step;
-use super::protobuf::WireField;
+use super::layout::Step;
+use super::wire::WireField;
 use crate::policy::Reading;
 
 /// What one entry has, by the index of the node.
-pub(super) type Readings = SmallVec<[Reading; 6]>;
+pub type Readings = SmallVec<[Reading; 6]>;
 
 /// The node of the entry: a list's item, a JSON map's value, or a protobuf map's key and value.
-pub(super) const ENTRY: usize = 0;
+pub const ENTRY: usize = 0;
 
 #[derive(Debug, Default)]
-pub(super) struct ValueNode {
+pub struct ValueNode {
     /// An array's items are children too, under their indices.
-    pub(super) children: Vec<(String, usize)>,
+    pub children: Vec<(String, usize)>,
     /// With a schema: its field, and the other members of that field's `oneof`.
-    pub(super) wire: Option<(WireField, Vec<WireField>)>,
+    pub wire: Option<(WireField, Vec<WireField>)>,
     /// With a schema, the type of a leaf.
-    pub(super) leaf: Option<Leaf>,
+    pub leaf: Option<Leaf>,
     /// What the service reads if the field is left out.
     default: Option<f64>,
 }
@@ -30,9 +30,9 @@ pub(super) struct ValueNode {
 #[derive(Debug, Clone)]
 pub struct Leaf {
     /// Of the field itself, or of the first field of a wrapper or a `Timestamp`.
-    pub(super) kind: Kind,
-    pub(super) is_wrapped: bool,
-    pub(super) is_timestamp: bool,
+    pub kind: Kind,
+    pub is_wrapped: bool,
+    pub is_timestamp: bool,
 }
 
 impl Leaf {
@@ -64,7 +64,7 @@ impl Leaf {
     }
 
     /// What a value in ProtoJSON is to a field of this type, which takes any number in quotes too.
-    pub(super) fn reading(&self, reading: Reading) -> Reading {
+    pub fn reading(&self, reading: Reading) -> Reading {
         match reading {
             Reading::Number(number) | Reading::QuotedNumber(number) if self.is_number() => {
                 Reading::Number(self.rounded(number))
@@ -83,9 +83,9 @@ impl Leaf {
 
 #[derive(Debug)]
 pub struct Values {
-    pub(super) nodes: Vec<ValueNode>,
+    pub nodes: Vec<ValueNode>,
     /// Where the keys of the config begin, and where a JSON map's value is read.
-    pub(super) start: usize,
+    pub start: usize,
 }
 
 impl Values {
@@ -105,10 +105,10 @@ impl Values {
 
     fn add(&mut self, parent: usize, step: &Step) -> usize {
         let node = self.nodes.len();
-        let rivals = step.rivals().iter().map(WireField::of).collect();
+        let siblings = step.oneof_siblings().iter().map(WireField::of).collect();
         self.nodes.push(ValueNode {
             children: Vec::new(),
-            wire: step.field.as_ref().map(|field| (WireField::of(field), rivals)),
+            wire: step.field.as_ref().map(|field| (WireField::of(field), siblings)),
             leaf: step.field.as_ref().and_then(Leaf::of),
             default: step.field.as_ref().and_then(default_number),
         });
@@ -116,21 +116,21 @@ impl Values {
         node
     }
 
-    pub(super) fn child(&self, parent: usize, key: &str) -> Option<usize> {
+    pub fn child(&self, parent: usize, key: &str) -> Option<usize> {
         self.nodes[parent].children.iter().find(|(name, _)| name == key).map(|&(_, child)| child)
     }
 
-    pub(super) fn unread(&self) -> Readings {
+    pub fn unread(&self) -> Readings {
         smallvec![Reading::Absent; self.nodes.len()]
     }
 
     /// Drops what has been read at a node and below it.
-    pub(super) fn forget(&self, node: usize, readings: &mut Readings) {
+    pub fn forget(&self, node: usize, readings: &mut Readings) {
         readings[node] = Reading::Absent;
         self.nodes[node].children.iter().for_each(|&(_, child)| self.forget(child, readings));
     }
 
-    pub(super) fn reading(&self, node: usize, readings: &Readings) -> Reading {
+    pub fn reading(&self, node: usize, readings: &Readings) -> Reading {
         match (readings[node], self.nodes[node].default) {
             (Reading::Absent, Some(default)) => Reading::Number(default),
             (reading, _) => reading,
@@ -138,7 +138,7 @@ impl Values {
     }
 
     /// Marks a node, and all below it, as holding something that cannot be read.
-    pub(super) fn spoil(&self, node: usize, readings: &mut Readings) {
+    pub fn spoil(&self, node: usize, readings: &mut Readings) {
         readings[node] = Reading::Other;
         self.nodes[node].children.iter().for_each(|&(_, child)| self.spoil(child, readings));
     }

@@ -9,21 +9,21 @@ use prost::encoding::{
 };
 use prost_reflect::FieldDescriptor;
 
-use super::Scalar;
+use super::scalar::Scalar;
 
 /// What the scan needs of a field's descriptor.
 #[derive(Debug, Clone, Copy)]
-pub(in crate::codec) struct WireField {
-    pub(super) number: u32,
-    pub(super) wire_type: WireType,
+pub struct WireField {
+    pub number: u32,
+    pub wire_type: WireType,
     /// Absent for a message, and for a type that cannot be a name.
-    pub(super) scalar: Option<Scalar>,
+    pub scalar: Option<Scalar>,
     /// It is repeated numbers, which a parser takes packed or one by one.
     may_be_packed: bool,
 }
 
 impl WireField {
-    pub(in crate::codec) fn of(field: &FieldDescriptor) -> Self {
+    pub fn of(field: &FieldDescriptor) -> Self {
         let wire_type =
             if field.is_group() { WireType::StartGroup } else { field.kind().wire_type() };
         let may_be_packed =
@@ -33,14 +33,14 @@ impl WireField {
 }
 
 /// Writes a message, a string or packed numbers, whose content is `parts` in their order.
-pub(in crate::codec) fn put_bytes(field: WireField, parts: &[&[u8]], out: &mut Vec<u8>) {
+pub fn put_bytes(field: WireField, parts: &[&[u8]], out: &mut Vec<u8>) {
     encode_key(field.number, WireType::LengthDelimited, out);
     encode_varint(parts.iter().map(|part| part.len() as u64).sum(), out);
     parts.iter().for_each(|part| out.extend_from_slice(part));
 }
 
 /// The message does not parse.
-pub(super) struct Invalid;
+pub struct Invalid;
 
 impl From<prost::DecodeError> for Invalid {
     fn from(_: prost::DecodeError) -> Self {
@@ -49,21 +49,21 @@ impl From<prost::DecodeError> for Invalid {
 }
 
 /// One field on the wire. The ranges are offsets into the whole body.
-pub(super) struct Record {
-    pub(super) number: u32,
-    pub(super) wire_type: WireType,
-    pub(super) whole: Range<usize>,
+pub struct Record {
+    pub number: u32,
+    pub wire_type: WireType,
+    pub whole: Range<usize>,
     /// Where a length is written, if the field has one.
-    pub(super) prefix: Range<usize>,
+    pub prefix: Range<usize>,
     /// The bytes that the length covers.
-    pub(super) content: Range<usize>,
+    pub content: Range<usize>,
     /// The value of a number.
-    pub(super) bits: u64,
+    pub bits: u64,
 }
 
 impl Record {
     /// Reads the field at the start of `within`, and moves that start behind it.
-    pub(super) fn read(body: &[u8], within: &mut Range<usize>) -> Result<Self, Invalid> {
+    pub fn read(body: &[u8], within: &mut Range<usize>) -> Result<Self, Invalid> {
         let mut rest = &body[within.clone()];
         let key = decode_key(&mut rest)?;
         Self::behind(key, rest, within)
@@ -98,7 +98,7 @@ impl Record {
         Ok(Self { number, wire_type, whole, prefix, content, bits })
     }
 
-    pub(super) fn is(&self, field: &WireField) -> bool {
+    pub fn is(&self, field: &WireField) -> bool {
         self.number == field.number && (self.wire_type == field.wire_type || self.is_packed(field))
     }
 
@@ -107,12 +107,12 @@ impl Record {
     }
 
     /// All of it behind its key.
-    pub(super) fn value(&self) -> Range<usize> {
+    pub fn value(&self) -> Range<usize> {
         self.prefix.start..self.whole.end
     }
 
     /// Calls `visit` with each number if they are packed, and otherwise with itself.
-    pub(super) fn each_element(
+    pub fn each_element(
         &self,
         field: &WireField,
         body: &[u8],
@@ -128,7 +128,7 @@ impl Record {
         Ok(())
     }
 
-    pub(super) fn name(&self, scalar: Scalar, body: &[u8]) -> Result<CompactString, Invalid> {
+    pub fn name(&self, scalar: Scalar, body: &[u8]) -> Result<CompactString, Invalid> {
         match scalar {
             Scalar::String => {
                 CompactString::from_utf8(&body[self.content.clone()]).or(Err(Invalid))

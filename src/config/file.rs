@@ -144,9 +144,13 @@ sections! {
 
     /// Which requests are judged, and how.
     pub struct Decision {
-        /// A POST to one of these is a decision request. `{name}` matches within one segment.
+        /// A request to one of these is a decision request. `{name}` matches within one segment.
         #[schemars(length(min = 1), extend("default" = null))]
         pub paths: Vec<String>,
+        /// The methods of those requests.
+        #[default(vec![Method::Post])]
+        #[schemars(length(min = 1))]
+        pub methods: Vec<Method>,
         /// The dotted path of an array whose items are decision requests, or `.` for a body that is the array.
         #[schemars(with = "String")]
         pub each: Option<String>,
@@ -181,9 +185,15 @@ sections! {
         /// What each given entry must hold, by the dotted path of a value in it.
         #[schemars(extend("maxProperties" = 32))]
         pub entry: IndexMap<String, EntryCheck>,
-        /// The value of any other field that is absent or null, by its dotted path.
+        /// The value of any other field that is absent or null, by its dotted path, `header:NAME` or `query:NAME`. In a path, `*` stands for each item of an array.
         #[schemars(extend("maxProperties" = 32))]
         pub defaults: IndexMap<String, Value>,
+        /// Fields that are removed, named as in `defaults`.
+        #[schemars(length(max = 32))]
+        pub drop: Vec<String>,
+        /// Fields whose absence is the anomaly `missing_field`, named as in `defaults`. Any default is still set.
+        #[schemars(length(max = 32))]
+        pub required: Vec<String>,
         /// Lets `defaults` and an inline `fill` replace proto3 zeros, which cannot be told from absent fields.
         pub overwrite_zeros: bool,
         /// A body sent with one of these headers, or a standard digest header, is never edited.
@@ -278,6 +288,12 @@ sections! {
         /// In place of the route's.
         #[schemars(with = "IndexMap<String, Value>", extend("maxProperties" = 32))]
         pub defaults: Option<IndexMap<String, Value>>,
+        /// In place of the route's.
+        #[schemars(with = "Vec<String>", length(max = 32))]
+        pub drop: Option<Vec<String>>,
+        /// In place of the route's.
+        #[schemars(with = "Vec<String>", length(max = 32))]
+        pub required: Option<Vec<String>>,
         /// This rule's own mode, unless the file's is `observe`.
         #[schemars(with = "Mode")]
         pub mode: Option<Mode>,
@@ -293,6 +309,12 @@ sections! {
         /// In place of the route's.
         #[schemars(with = "IndexMap<String, Value>", extend("maxProperties" = 32))]
         pub defaults: Option<IndexMap<String, Value>>,
+        /// In place of the route's.
+        #[schemars(with = "Vec<String>", length(max = 32))]
+        pub drop: Option<Vec<String>>,
+        /// In place of the route's.
+        #[schemars(with = "Vec<String>", length(max = 32))]
+        pub required: Option<Vec<String>>,
         /// This rule's own mode, unless the file's is `observe`.
         #[schemars(with = "Mode")]
         pub mode: Option<Mode>,
@@ -435,6 +457,28 @@ sections! {
 impl File {
     pub fn upstream_timeout(&self) -> Timeout {
         self.upstream.timeout.unwrap_or(self.limits.stream_timeout)
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum Method {
+    Get,
+    Post,
+    Put,
+    Patch,
+    Delete,
+}
+
+impl From<Method> for http::Method {
+    fn from(method: Method) -> Self {
+        match method {
+            Method::Get => Self::GET,
+            Method::Post => Self::POST,
+            Method::Put => Self::PUT,
+            Method::Patch => Self::PATCH,
+            Method::Delete => Self::DELETE,
+        }
     }
 }
 

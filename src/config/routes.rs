@@ -3,9 +3,9 @@
 mod checks;
 mod combination;
 mod decision;
-mod defaults;
 mod fields;
 mod form;
+mod named;
 mod paths;
 mod priors;
 mod rules;
@@ -20,10 +20,10 @@ pub(super) use section::inherit;
 
 use super::file::{Decision, File};
 use super::problem::Problems;
-use crate::codec::{Bounds, Codec, Layout, Shape, Step, dotted};
+use crate::codec::{Bounds, Codec, Layout, Location, Shape, Spec, Step};
 use crate::route::{DIGEST_HEADERS, EditedKeys, Judge, Route, Unfit};
-use defaults::Tables;
 use fields::Places;
+use named::NamedFields;
 use section::Section;
 
 /// The edits of one body may add this much, or `limits.max_body_bytes` if that is more.
@@ -92,10 +92,15 @@ fn route(
     }
 
     let body = method.as_ref().map(|method| method.input());
-    let Places { layout, envelope, defaults } = fields::places(section, body, &paths)?;
+    let places = fields::places(section, body, &paths)?;
+    let named = NamedFields::read(
+        section,
+        &named::Route { places: &places, signature_headers: &signature_headers },
+    );
+    let Places { mut layout, envelope, .. } = places;
+    layout.named = named.for_the_layout();
     let (form, posteriors) = (form::form(section, &layout)?, form::posteriors_field(&layout));
-    let tables = Tables::of(section, &layout, &defaults);
-    let mut rules = rules::rules(section, &layout, &form, &tables, file.mode);
+    let mut rules = rules::rules(section, &layout, &form, &named, file.mode);
     let (checks, values) = checks::checks(section, &rules, &form, posteriors);
     rules.checks = checks;
     let priors = priors::priors(section, &rules, &form, posteriors, entry_room);
@@ -108,21 +113,35 @@ fn route(
     is_whole.then(|| Route {
         name: section.name.map(Into::into),
         paths,
+        methods: keys.methods.iter().map(|&method| method.into()).collect(),
         method,
         each: layout.each.iter().flatten().map(|step| step.key.clone()).collect(),
         body_fields: layout.body_fields(),
-        defaults: layout.defaults.iter().map(|path| dotted(path).into()).collect(),
-        edited_keys: edited_keys(keys, &layout, &form.shape),
+        head_fields: named.in_the_head(),
+        needs_body: needs_body(keys, &layout, &form.shape),
+        edited_keys: EditedKeys {
+            posteriors: posteriors_keys(keys, &layout, &form.shape),
+            named: named.keys(),
+        },
         decision,
         rules,
-        codec: Codec::new(&layout, form, priors, tables.values, values, bounds),
+        codec: Codec::new(Spec::new(&layout, form, priors, named.values(), values, bounds)),
         envelope,
         signature_headers,
         max_body_bytes,
     })
 }
 
-fn edited_keys(keys: &Decision, layout: &Layout, shape: &Shape) -> EditedKeys {
+fn needs_body(keys: &Decision, layout: &Layout, shape: &Shape) -> bool {
+    let variant_is_in_body =
+        layout.variant.locations.iter().any(|location| !matches!(location, Location::Envelope(_)));
+    !matches!(shape, Shape::None)
+        || layout.named.iter().any(|field| field.path.is_some())
+        || (variant_is_in_body && !keys.variants.is_empty())
+}
+
+/// The keys that a fill or a strip can write or remove.
+fn posteriors_keys(keys: &Decision, layout: &Layout, shape: &Shape) -> Vec<String> {
     let last_key = |path: &Vec<Step>| -> Vec<String> {
         path.last().into_iter().flat_map(Step::spellings).map(str::to_owned).collect()
     };
@@ -136,7 +155,7 @@ fn edited_keys(keys: &Decision, layout: &Layout, shape: &Shape) -> EditedKeys {
     }
     posteriors.sort_unstable();
     posteriors.dedup();
-    EditedKeys { posteriors, defaults: layout.defaults.iter().map(last_key).collect() }
+    posteriors
 }
 
 /// `route` is about to become the last of `judge`'s.

@@ -34,6 +34,7 @@ pub enum Condition {
     JudgingNothing,
     MissingPosteriors,
     ResetPosteriors,
+    MissingField,
     InvalidPosteriors,
     StalePosteriors,
     MalformedPosteriors,
@@ -89,6 +90,8 @@ const fn alert(name: &'static str, percent: u64, minutes: u64) -> Alert {
 
 const ANOMALY_RATE: Alert = alert("SordinoAnomalyRate", 1, 15);
 const OF_LOST_STATE: &[Alert] = &[alert("SordinoAlwaysFiring", 50, 2), ANOMALY_RATE];
+const OF_A_MISSING_FIELD: &[Alert] =
+    &[alert("SordinoRequiredFieldMissing", 1, 2), alert("SordinoAlwaysFiring", 50, 2)];
 const OF_AN_ANOMALY: &[Alert] = &[alert("SordinoAlwaysFiring", 95, 2), ANOMALY_RATE];
 const BYPASSED: &[Alert] = &[alert("SordinoBypassed", 0, 15)];
 const BYPASS_ADVICE: &str = "If the app has traffic, callers go around sordino. Check that the \
@@ -153,6 +156,12 @@ impl Condition {
                 "Likely an outage: the callers send the prior for every action, as they do when \
                  their store is lost. Check that store, unless the experiment has only just begun.",
                 OF_LOST_STATE,
+            ),
+            Self::MissingField => critical(
+                "A required field is missing in",
+                "These callers no longer send a field that the config requires. If it has a default, the \
+                 service stays quiet and decides by that. Look for a release of these callers.",
+                OF_A_MISSING_FIELD,
             ),
             Self::InvalidPosteriors => warning(
                 "Posteriors have invalid values in",
@@ -337,6 +346,7 @@ impl From<Anomaly> for Condition {
         match kind {
             Anomaly::MissingPosteriors => Self::MissingPosteriors,
             Anomaly::ResetPosteriors => Self::ResetPosteriors,
+            Anomaly::MissingField => Self::MissingField,
             Anomaly::InvalidPosteriors => Self::InvalidPosteriors,
             Anomaly::StalePosteriors => Self::StalePosteriors,
             Anomaly::MalformedPosteriors => Self::MalformedPosteriors,

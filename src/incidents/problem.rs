@@ -21,6 +21,9 @@ pub struct Problem {
     pub detail: String,
     pub callers: Vec<Counted>,
     pub actions: Vec<Counted>,
+    /// The `required` fields that are missing.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub fields: Vec<Counted>,
     /// Where it is about several.
     pub variants: Vec<Counted>,
     pub advice: String,
@@ -40,6 +43,7 @@ impl Problem {
             detail,
             callers: Vec::new(),
             actions: Vec::new(),
+            fields: Vec::new(),
             variants: Vec::new(),
             advice: definition.advice.into(),
             alerts: definition.alerts.iter().map(|alert| alert.name.into()).collect(),
@@ -59,8 +63,8 @@ impl Problem {
         }
     }
 
-    pub(super) fn blaming(self, Named { callers, actions, variants }: Named) -> Self {
-        Self { callers, actions, variants, ..self }
+    pub(super) fn blaming(self, Named { callers, actions, fields, variants }: Named) -> Self {
+        Self { callers, actions, fields, variants, ..self }
     }
 
     /// Sorts the worst first.

@@ -4,7 +4,7 @@ use compact_str::CompactString;
 
 use super::actions::ActionSet;
 use super::checks::{Assessment, Assessments};
-use super::{Actions, FieldSet, Name};
+use super::{Actions, FieldFacts, Name};
 
 #[derive(Debug)]
 pub struct Facts {
@@ -22,8 +22,7 @@ pub struct Facts {
     pub has_other_spelling: bool,
     /// What looks like absent state may be proto3's zeros.
     pub may_hold_zeros: bool,
-    /// The route's fields with defaults that the request lacks, and has a place for.
-    pub unset: FieldSet,
+    pub fields: FieldFacts,
 }
 
 /// The actions that one request requires, in its own order.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Actions, Anomalies, Checks, Defaults, Policy, Required, Treatment};
+use super::{Actions, Anomalies, Checks, FieldRules, Policy, Required, Treatment};
 
 #[derive(Debug)]
 pub struct Rule {
@@ -11,7 +11,7 @@ pub struct Rule {
     pub policy: Policy,
     pub treatment: Treatment,
     pub required: Arc<Required>,
-    pub defaults: Defaults,
+    pub fields: FieldRules,
     pub ignore: Anomalies,
     pub detects_reset: bool,
     /// The rule has `mode: observe`.
@@ -26,7 +26,7 @@ impl Rule {
     }
 
     pub fn edits(&self) -> bool {
-        (self.treatment.edits() || !self.defaults.is_empty()) && !self.only_observes
+        (self.treatment.edits() || !self.fields.edits.is_empty()) && !self.only_observes
     }
 
     /// Whether the config, rather than the caller, chose the name of the variant that matches.

@@ -11,6 +11,14 @@ pub fn are_spelled_alike(a: &str, b: &str) -> bool {
     folded_chars(a).eq(folded_chars(b))
 }
 
+/// What is left of a folded, dotted path below `key`; nothing is left if the path ends there.
+pub fn below<'p>(path: &'p str, key: &str) -> Option<&'p str> {
+    match path.strip_prefix(&fold(key))? {
+        "" => Some(""),
+        rest => rest.strip_prefix('.'),
+    }
+}
+
 fn folded_chars(name: &str) -> impl Iterator<Item = char> {
     name.chars().filter(|c| !matches!(c, '_' | '-')).map(|c| {
         if c.is_ascii() {

@@ -1,10 +1,11 @@
 //! What sordino makes of one decision request, and what a codec is to do about it.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
 use compact_str::CompactString;
 
-use super::{Anomalies, Anomaly, Defaults, Flaw, Rule, State, Treatment};
+use super::{Anomalies, Anomaly, FieldEdits, FieldSet, Flaw, Rule, State, Treatment};
 
 /// What sordino makes of one inspected request.
 #[derive(Debug)]
@@ -30,8 +31,12 @@ pub struct Verdict<'j> {
     pub signed: bool,
     /// What `enforce` does. This may be less than the rule asks for.
     pub treatment: Treatment,
-    /// Those that `enforce` sets, whatever the treatment.
-    pub defaults: Defaults,
+    /// What `enforce` does to the named fields, whatever the treatment.
+    pub fields: FieldEdits,
+    /// The rule has such edits for this request, even if its signature forbids them.
+    pub needs_field_edits: bool,
+    /// The `required` fields that the caller left out.
+    pub missing_fields: FieldSet,
     pub application: Application,
 }
 
@@ -50,13 +55,31 @@ impl<'j> Verdict<'j> {
         self.application == Application::Enforced
     }
 
-    /// Whether `enforce` changes the body.
+    /// Whether `enforce` changes the request.
     pub fn edits(&self) -> bool {
-        self.treatment.edits() || !self.defaults.is_empty()
+        self.treatment.edits() || !self.fields.is_empty()
     }
 
     pub fn is_edited(&self) -> bool {
         self.is_enforced() && self.edits()
+    }
+
+    /// Whether the service is taken to warn of a named field that is absent or surplus. A request
+    /// that is filled counts once, for its posteriors.
+    pub fn has_a_field_warning(&self) -> bool {
+        self.needs_field_edits && self.treatment != Treatment::Fill
+    }
+
+    pub fn defaulted_names(&self) -> impl Iterator<Item = &'j Arc<str>> + use<'j> {
+        self.rule.fields.names_of(self.fields.set)
+    }
+
+    pub fn dropped_names(&self) -> impl Iterator<Item = &'j Arc<str>> + use<'j> {
+        self.rule.fields.names_of(self.fields.dropped)
+    }
+
+    pub fn missing_field_names(&self) -> impl Iterator<Item = &'j Arc<str>> + use<'j> {
+        self.rule.fields.names_of(self.missing_fields)
     }
 
     pub fn flaw(&self, kind: Anomaly) -> Option<Flaw<'j>> {

@@ -66,6 +66,7 @@ words! {
         InvalidPosteriors,
         StalePosteriors,
         ResetPosteriors,
+        MissingField,
     }
 }
 
@@ -107,7 +108,9 @@ impl Uninspected {
             Self::Panic => "sordino has a bug",
             Self::InvalidProtobuf => "the body is not one valid protobuf message",
             Self::NoItems => "the body has no items where `each` says",
-            Self::TooManyItems => "there are more items or candidates than limits.max_batch_items",
+            Self::TooManyItems => {
+                "there are more items, candidates or fields to edit than limits.max_batch_items allows"
+            }
             Self::BinaryTensors => "the request uses the binary extension for tensors",
         }
     }
@@ -135,6 +138,10 @@ impl Anomalies {
         let of_variant = (policy == Policy::Unknown).then_some(Anomaly::UnknownVariant);
         let of_action = unknown_action.then_some(Anomaly::UnknownAction);
         [of_variant, of_state, of_action].into_iter().flatten().collect()
+    }
+
+    pub fn insert(&mut self, kind: Anomaly) {
+        self.0 |= 1 << kind as u8;
     }
 
     pub fn with(self, other: Self) -> Self {

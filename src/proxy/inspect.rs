@@ -19,9 +19,9 @@ use super::{Error, Exchange, Request, Shared};
 use crate::config::file::Resend;
 use crate::config::{Config, Mode};
 use crate::net::{Permit, SMALL_BYTES};
-use crate::policy::Uninspected;
+use crate::policy::{FieldEdits, Uninspected};
 use crate::protocol::Framing;
-use crate::route::{Changes, Head, Inspection, Occasion};
+use crate::route::{Changes, Head, Inspection, Purpose};
 use crate::safeguard::{Assignment, Safeguard};
 use crate::telemetry::Observation;
 use crate::upstream::{self, MoreHeaders, Pieces, Response};
@@ -33,7 +33,7 @@ pub(super) async fn inspect(
     Request { mut message, exchange, stage }: Request<Buffered>,
     mut inner: impl Inner<Treated>,
 ) -> Result<Response, Error> {
-    let original = match stage {
+    let mut original = match stage {
         Buffered(None) => None,
         Buffered(Some(whole)) if is_quick_to_judge(&message.head.headers, &whole.body) => {
             treat_here(&mut message, whole, &exchange)?
@@ -43,6 +43,19 @@ pub(super) async fn inspect(
             Box::pin(treat_beside_the_worker(&mut message, whole, exchange.clone())).await?
         }
     };
+    if let Some(judged) = exchange.judged.get()
+        && !judged.head_edit().is_empty()
+    {
+        let head = &mut message.head;
+        if let Some(original) = &mut original {
+            original.head = Some(Box::new(head.clone()));
+        }
+        judged.route(&exchange.config).head_fields.apply(
+            judged.head_edit(),
+            &mut head.headers,
+            &mut head.uri,
+        );
+    }
     inner.call(Request { message, exchange, stage: Treated(original) }).await
 }
 
@@ -177,11 +190,12 @@ impl<'a> Treatment<'a> {
             };
         let may_be_resent = may_be_resent(&inspection, self.config);
         let mut kept = None;
-        if !assignment.edits().any(|edits| edits) {
+        if self.pieces.is_empty() {
             self.pieces.push(original);
         } else if may_be_resent && let Some((_, verdict)) = inspection.verdicts().next() {
             kept = Some(Original {
                 body: original,
+                head: None,
                 more_headers: self.more_headers.len(),
                 permit: self.permit.take(),
                 changes: Changes::of(verdict),
@@ -190,12 +204,7 @@ impl<'a> Treatment<'a> {
         if assignment.is_a_control() {
             telemetry.control_sent();
         }
-        let _ = self.judged.set(Judged::new(
-            found.route,
-            inspection.items.len(),
-            assignment,
-            may_be_resent,
-        ));
+        let _ = self.judged.set(Judged::new(found.route, &inspection, assignment, may_be_resent));
         let rejection =
             inspection.rejection().map(|(item, verdict)| Error::rejected(item, verdict));
         let judgement = inspection.annotate(|name, value| self.more_headers.push((name, value)));
@@ -218,12 +227,12 @@ impl<'a> Treatment<'a> {
         let enforces = config.proxy.mode != Mode::Observe;
         let is_traced = self.observation.is_sampled();
         let inspect = |withheld: &[bool]| {
-            let occasion = Occasion::Serving { enforces, is_traced, withheld };
-            config.judge.routes[head.found.route]
-                .inspect_admitted(framing, occasion, head, original)
+            let purpose = Purpose::Serving { enforces, is_traced, withheld };
+            config.judge.routes[head.found.route].inspect_admitted(framing, purpose, head, original)
         };
         let mut inspection = inspect(&[])?;
-        if !enforces || inspection.edit.is_none() || inspection.rejection().is_some() {
+        if !enforces || !inspection.has_an_edit() || inspection.rejection().is_some() {
+            inspection.head_edit = FieldEdits::default();
             return Ok((inspection, Assignment::default()));
         }
         // The original has to be kept until the service answers.
@@ -250,6 +259,8 @@ impl<'a> Treatment<'a> {
         }
         if let Some(edit) = inspection.edit.take() {
             *self.pieces = edit.into_pieces();
+        } else if !inspection.head_edit.is_empty() {
+            self.pieces.push(original.clone());
         }
         Ok((inspection, assignment))
     }

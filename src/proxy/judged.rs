@@ -9,7 +9,8 @@ use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
 
 use crate::codec::{Decision, Decisions};
 use crate::config::Config;
-use crate::route::{DecisionField, MAX_ANSWER_BYTES, Route};
+use crate::policy::FieldEdits;
+use crate::route::{DecisionField, Inspection, MAX_ANSWER_BYTES, Route};
 use crate::safeguard::{Assignment, Failure, FailureKind, Outcome, Report};
 use crate::telemetry::{Fault, Observation, Origin, Summary, Telemetry};
 
@@ -20,6 +21,7 @@ pub(super) struct Judged {
     /// The index of its route in the exchange's config.
     route: usize,
     items: usize,
+    head_edit: FieldEdits,
     assignment: Assignment,
     /// It is a request that `safeguard.resend` allows to be sent again.
     may_be_resent: bool,
@@ -28,11 +30,21 @@ pub(super) struct Judged {
 impl Judged {
     pub(super) fn new(
         route: usize,
-        items: usize,
+        inspection: &Inspection<'_>,
         assignment: Assignment,
         may_be_resent: bool,
     ) -> Self {
-        Self { route, items, assignment, may_be_resent }
+        Self {
+            route,
+            items: inspection.items.len(),
+            head_edit: inspection.head_edit,
+            assignment,
+            may_be_resent,
+        }
+    }
+
+    pub(super) fn head_edit(&self) -> FieldEdits {
+        self.head_edit
     }
 
     pub(super) fn route<'c>(&self, config: &'c Config) -> &'c Route {

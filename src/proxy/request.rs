@@ -49,6 +49,8 @@ pub(super) struct Treated(pub(super) Option<Original>);
 /// What the edit of a request has replaced.
 pub(super) struct Original {
     pub(super) body: Bytes,
+    /// Present if a header or the query was edited.
+    pub(super) head: Option<Box<http::request::Parts>>,
     /// How many of the message's `more_headers` were there before sordino's own.
     pub(super) more_headers: usize,
     /// Its share of `limits.max_buffered_bytes`, if it is large.

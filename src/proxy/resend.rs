@@ -138,10 +138,13 @@ async fn read_grpc_error(response: &mut Response, exchange: &Exchange) -> Option
 
 /// Gives `edited` as it would be had sordino not judged it, and what the edit has changed.
 fn restore(edited: &upstream::Request, original: Original) -> (Box<upstream::Request>, Changes) {
-    let Original { body, more_headers, permit, changes } = original;
+    let Original { body, head, more_headers, permit, changes } = original;
     let trailers = edited.body.trailers.clone();
     let request = upstream::Request {
-        head: edited.head.clone(),
+        head: match head {
+            Some(head) => *head,
+            None => edited.head.clone(),
+        },
         more_headers: edited.more_headers[..more_headers].into(),
         body: RequestBody { trailers, permit, ..RequestBody::whole(body) },
         settings: edited.settings.clone(),

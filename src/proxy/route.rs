@@ -10,8 +10,8 @@ use crate::protocol::Protocol;
 pub(super) fn route<S: Inner<Routed>>(request: Request<Received>, mut inner: S) -> S::Future {
     let (head, exchange) = (&request.message.head, &request.exchange);
     let judge = &exchange.config.judge;
-    let found = (head.method == Method::POST).then(|| judge.paths.find(head.uri.path())).flatten();
-    let route = found.as_ref().map(|(found, _)| &judge.routes[found.route]);
+    let found = judge.find(&head.method, head.uri.path());
+    let route = found.as_ref().map(|found| &judge.routes[found.route]);
     if let Some(name) = route.and_then(|route| route.name.as_ref()) {
         exchange.observation.borrow_mut().routed(exchange.telemetry(), name);
     }
@@ -36,6 +36,5 @@ pub(super) fn route<S: Inner<Routed>>(request: Request<Received>, mut inner: S) 
     if protocol != Protocol::Http {
         exchange.speaks(protocol, &head.headers);
     }
-    let found = found.map(|(found, _)| found);
     inner.call(request.map(|Received| Routed(found)))
 }

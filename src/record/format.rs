@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use http::header::CONTENT_TYPE;
-use http::{HeaderMap, HeaderName, HeaderValue, Uri};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Uri};
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
@@ -121,6 +121,9 @@ impl Names {
 pub struct Record {
     /// With its query.
     path: String,
+    /// Absent for a POST.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    method: Option<String>,
     #[serde(default)]
     content_type: Option<String>,
     /// `Content-Encoding`, or gRPC's `grpc-encoding`.
@@ -142,7 +145,13 @@ impl Record {
         ["path", "content_type", "content_encoding", "headers", "body", "body_base64"];
 
     /// Of `headers`, it has only those in `kept` and the two that say how to read the body.
-    pub fn new(path: String, headers: &HeaderMap, kept: &[HeaderName], body: &[u8]) -> Self {
+    pub fn new(
+        method: &Method,
+        path: String,
+        headers: &HeaderMap,
+        kept: &[HeaderName],
+        body: &[u8],
+    ) -> Self {
         let text = |name: &HeaderName| {
             let values = headers.get_all(name).iter().map(HeaderValue::as_bytes);
             let values: Vec<_> = values.map(String::from_utf8_lossy).collect();
@@ -152,6 +161,7 @@ impl Record {
         let as_text = str::from_utf8(body).ok().filter(is_text);
         Self {
             path,
+            method: if method == Method::POST { None } else { Some(method.to_string()) },
             content_type: text(&CONTENT_TYPE),
             content_encoding: text(&Framing::encoding_header(headers)),
             headers: kept.iter().filter_map(|name| Some((name.to_string(), text(name)?))).collect(),
@@ -169,8 +179,22 @@ impl Record {
         let record: Self = serde_json::from_slice(json).ok()?;
         let has_one_body = record.body.is_some() != record.body_base64.is_some();
         // A bare body may well have a `path` and a `body` among its keys.
-        let is_unmistakable = record.others.is_empty() || record.content_type.is_some();
+        let is_unmistakable = record.content_type.is_some()
+            || (record.others.is_empty() && record.method.is_none())
+            || record.is_bodiless();
         (has_one_body && is_unmistakable).then_some(record)
+    }
+
+    /// Such a request usually has no `Content-Type`.
+    fn is_bodiless(&self) -> bool {
+        self.others.is_empty() && self.body.as_deref() == Some("")
+    }
+
+    pub fn method(&self) -> Result<Method, String> {
+        match &self.method {
+            Some(method) => method.parse().map_err(|_| "its `method` is not valid".into()),
+            None => Ok(Method::POST),
+        }
     }
 
     /// The request's target, headers and body.

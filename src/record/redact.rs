@@ -10,13 +10,14 @@ mod stand_in;
 mod walk;
 
 use bytes::Bytes;
-use http::HeaderMap;
+use http::{HeaderMap, HeaderName, HeaderValue};
 use prost::Message;
 use prost_reflect::{DynamicMessage, MessageDescriptor};
 
 pub use walk::Notes;
 
 use crate::codec::Format;
+use crate::policy::fold;
 use crate::protocol::Framing;
 use crate::route::{Outside, Route};
 use stand_in::StandIns;
@@ -66,31 +67,49 @@ impl Redactor {
         Self { places, kept_query, stand_ins: StandIns::new(key) }
     }
 
-    /// Leaves only the parameters that the route reads or the user has named.
+    /// Leaves only the parameters that the route reads or names, or that the user has named.
     pub fn query(&self, query: &str, route: Option<&Route>, notes: &mut Notes) -> String {
-        let is_read = |name: &str| {
-            let mut outside = route.iter().flat_map(|route| &route.envelope);
-            outside.any(|place| matches!(place, Outside::Query(read) if read == name))
-        };
-        let kept = query.split('&').filter_map(|pair| {
-            let (name, value) = form_urlencoded::parse(pair.as_bytes()).next()?;
+        let mut kept = Vec::new();
+        for pair in query.split('&') {
+            let Some((name, value)) = form_urlencoded::parse(pair.as_bytes()).next() else {
+                continue;
+            };
             let written_name = pair.split_once('=').map(|(name, _)| name);
-            if let Some(at) = self.places.iter().position(|it| it.parameter() == Some(&name)) {
-                notes.found.insert(at);
-                notes.redacted.add(&self.places[at].0);
+            let is_it = |place: &Outside| matches!(place, Outside::Query(other) if *other == name);
+            let is_read = route.is_some_and(|route| route.envelope.iter().any(is_it));
+            let is_named = route.is_some_and(|route| route.head_fields.places().any(is_it));
+            let place = self.places.iter().position(|place| place.parameter() == Some(&name));
+            notes.found.extend(place);
+            if place.is_none() && (is_read || self.kept_query.iter().any(|kept| *kept == name)) {
+                kept.push(pair.to_owned());
+            } else if place.is_some() || (is_named && secrets::is_named_by(&fold(&name))) {
+                notes.redacted.add(&format!("query:{name}"));
                 let stand_in = self.stand_ins.text(&value);
                 let encoded: String =
                     form_urlencoded::byte_serialize(stand_in.as_bytes()).collect();
-                return Some(format!("{}={encoded}", written_name.unwrap_or(pair)));
+                kept.push(format!("{}={encoded}", written_name.unwrap_or(pair)));
+            } else if is_named {
+                kept.push(pair.to_owned());
+            } else {
+                // With no `=`, the whole of it may be a token.
+                notes.dropped_query.add(if written_name.is_some() { &name } else { "(no name)" });
             }
-            if is_read(&name) || self.kept_query.iter().any(|kept| *kept == name) {
-                return Some(pair.to_owned());
-            }
-            // With no `=`, the whole of it may be a token.
-            notes.dropped_query.add(if written_name.is_some() { &name } else { "(no name)" });
-            None
-        });
-        kept.collect::<Vec<_>>().join("&")
+        }
+        kept.join("&")
+    }
+
+    /// Replaces the values of a header that is recorded without the user asking for it, if they
+    /// are secrets.
+    pub fn header(&self, name: &HeaderName, headers: &mut HeaderMap, notes: &mut Notes) {
+        let http::header::Entry::Occupied(mut values) = headers.entry(name) else { return };
+        if !secrets::is_named_by(&fold(name.as_str())) {
+            return;
+        }
+        notes.redacted.add(&format!("header:{name}"));
+        for value in values.iter_mut() {
+            let stand_in = self.stand_ins.text(&String::from_utf8_lossy(value.as_bytes()));
+            *value = HeaderValue::try_from(stand_in).unwrap_or(HeaderValue::from_static(""));
+        }
     }
 
     /// `kind` is the body's type, if a schema is known. It is inflated to at most `limit` bytes.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use http::header::CONTENT_TYPE;
-use http::{HeaderMap, HeaderName, HeaderValue, request};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, request};
 use parking_lot::Mutex;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
@@ -36,6 +36,7 @@ pub struct Tap {
 
 /// A request as the caller sent it, with only the headers that the recording needs.
 pub struct Sample {
+    pub method: Method,
     pub path: String,
     pub query: Option<String>,
     pub headers: HeaderMap,
@@ -98,7 +99,14 @@ impl Tap {
                 head_bytes += value.len() + size_of::<HeaderValue>();
             }
         }
-        let sample = Sample { path, query, headers, body: Vec::new(), permit: self.held.empty() };
+        let sample = Sample {
+            method: head.method.clone(),
+            path,
+            query,
+            headers,
+            body: Vec::new(),
+            permit: self.held.empty(),
+        };
         Copying { tap: self, sample, head_bytes, max_body_bytes }.with(&[])
     }
 }

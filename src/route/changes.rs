@@ -12,8 +12,8 @@ use crate::policy::{FieldSet, Name, State, Treatment, Verdict};
 pub struct EditedKeys {
     /// The field or the columns of the posteriors, and the keys of the prior.
     pub posteriors: Vec<String>,
-    /// By the index of the field.
-    pub defaults: Vec<Vec<String>>,
+    /// By the index of the named field.
+    pub named: Vec<Vec<String>>,
 }
 
 /// What the edit of a single request does. It outlives the verdict, until the service has answered.
@@ -22,7 +22,7 @@ pub struct Changes {
     treatment: Treatment,
     state: State,
     missing_actions: CompactString,
-    defaults: FieldSet,
+    named: FieldSet,
 }
 
 impl Changes {
@@ -31,20 +31,20 @@ impl Changes {
             treatment: verdict.treatment,
             state: verdict.state,
             missing_actions: verdict.missing.as_ref().into(),
-            defaults: verdict.defaults.fields,
+            named: verdict.fields.set | verdict.fields.dropped,
         }
     }
 
     pub fn names<'r>(&self, route: &'r Route) -> Vec<&'r str> {
         let mut names = Vec::new();
-        for field in self.defaults.iter() {
-            names.extend(route.edited_keys.defaults[field].iter().map(String::as_str));
+        for field in self.named.iter() {
+            names.extend(route.edited_keys.named[field].iter().map(String::as_str));
         }
         if !self.treatment.edits() {
             return names;
         }
         // Where some entries are the caller's, a refusal that names their keys may be about those.
-        let is_inline = matches!(route.codec.form.shape, Shape::Inline(_));
+        let is_inline = matches!(route.codec.form().shape, Shape::Inline(_));
         if self.treatment == Treatment::Strip || self.state != State::Partial || is_inline {
             names.extend(route.edited_keys.posteriors.iter().map(String::as_str));
         }

@@ -1,14 +1,11 @@
 //! What sordino makes of one HTTP request: a verdict for each decision request in it, and an edit.
 
 use compact_str::CompactString;
-use smallvec::SmallVec;
 
+use super::verdicts::Items;
 use super::{Edit, Judgement, Route};
 use crate::codec::Shape;
-use crate::policy::{Application, Treatment, Verdict};
-
-/// A single request is a batch of one. An item that is no object has no verdict.
-pub(super) type Items<'r> = SmallVec<[Option<Verdict<'r>>; 1]>;
+use crate::policy::{Application, FieldEdits, Treatment, Verdict};
 
 #[derive(Debug)]
 pub struct Inspection<'r> {
@@ -16,6 +13,8 @@ pub struct Inspection<'r> {
     pub items: Items<'r>,
     /// Present when the treatment changes the body.
     pub edit: Option<Edit>,
+    /// What is done to its headers and its query.
+    pub head_edit: FieldEdits,
 }
 
 impl<'r> Inspection<'r> {
@@ -29,9 +28,13 @@ impl<'r> Inspection<'r> {
         self.route.codec.is_batch() || self.items.len() > 1
     }
 
-    /// The rows of a tensor are filled together or not at all.
+    pub fn has_an_edit(&self) -> bool {
+        self.edit.is_some() || !self.head_edit.is_empty()
+    }
+
+    /// The rows of a tensor are filled together or not at all, and a batch has only one head.
     pub fn is_edited_as_a_whole(&self) -> bool {
-        matches!(self.route.codec.form.shape, Shape::Tensors(..))
+        matches!(self.route.codec.form().shape, Shape::Tensors(..)) || !self.head_edit.is_empty()
     }
 
     /// Each with its index, if the request is a batch.
@@ -44,6 +47,7 @@ impl<'r> Inspection<'r> {
     /// Holds every edit back. Holding back only some takes another inspection.
     pub fn withhold_edits(&mut self) {
         self.edit = None;
+        self.head_edit = FieldEdits::default();
         for verdict in self.items.iter_mut().flatten().filter(|it| it.is_edited()) {
             verdict.application = Application::Withheld;
         }

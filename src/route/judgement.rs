@@ -9,8 +9,8 @@ pub struct Judgement {
     pub treatment: Common<Treatment>,
     /// Whether any item's treatment is carried out.
     pub is_enforced: bool,
-    /// The furthest that any such treatment goes, or would go if there is none. Setting a default
-    /// counts as a fill.
+    /// The furthest that any such treatment goes, or would go if there is none. An edit of a named
+    /// field counts as a fill.
     pub furthest: Treatment,
 }
 

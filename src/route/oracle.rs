@@ -1,6 +1,7 @@
 //! The verdict and the edit of a protobuf body, worked out again on prost-reflect's tree. The
 //! property test and the fuzz target share it.
 
+pub mod fields;
 pub mod shapes;
 
 use std::sync::LazyLock;

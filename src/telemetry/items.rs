@@ -14,12 +14,13 @@ pub struct Items(SmallVec<[Item; 1]>);
 
 struct Item {
     variant: Arc<VariantCounts>,
-    /// Its treatment, if its rule is enforced and edits the body. With `annotate`, only defaults
-    /// are set.
+    /// Its treatment, if its rule is enforced and edits the body. With `annotate`, only named
+    /// fields are edited.
     edit: Option<Treatment>,
     /// The safeguard holds that edit back.
     is_withheld: bool,
     trips_guard: bool,
+    quiets_fields: bool,
 }
 
 impl Items {
@@ -47,6 +48,7 @@ impl Items {
                 edit: (has_edit && !is_rejected).then_some(verdict.treatment),
                 is_withheld: verdict.application == Application::Withheld,
                 trips_guard: verdict.state.trips_guard(),
+                quiets_fields: verdict.has_a_field_warning() && !verdict.fields.is_empty(),
             });
         }
         Self(items)
@@ -78,9 +80,12 @@ impl Items {
         for item in &self.0 {
             let counts = &item.variant.edits;
             let stands = !was_resent && !item.is_withheld;
+            if item.quiets_fields && item.edit.is_some() {
+                if stands { &counts.quieted_fields } else { &counts.left_noisy }.increment();
+            }
             match item.edit {
                 None => {}
-                Some(Treatment::Annotate) => counts.defaulted.add(stands.into()),
+                Some(Treatment::Annotate) => counts.edited_only_fields.add(stands.into()),
                 Some(_) if !stands => counts.left_noisy.add(item.trips_guard.into()),
                 Some(Treatment::Fill) => counts.filled.increment(),
                 Some(_) => counts.stripped.increment(),

@@ -9,6 +9,7 @@ mod exposition;
 mod histogram;
 mod labels;
 mod missing;
+mod missing_fields;
 mod suspects;
 mod unlabelled;
 mod variant;

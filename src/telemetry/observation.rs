@@ -103,10 +103,8 @@ impl Observation {
         let is_edited = items.has_an_edit();
         for ((item, verdict), variant) in inspection.verdicts().zip(items.variants()) {
             telemetry.variants.count(variant, verdict);
-            for field in
-                verdict.defaults.fields.iter().filter(|_| verdict.is_enforced() && is_edited)
-            {
-                self.counters(telemetry).count_default(&inspection.route.defaults[field], 1);
+            if is_edited && verdict.is_enforced() && !verdict.fields.is_empty() {
+                self.counters(telemetry).count_field_edits(verdict);
             }
             for kind in verdict.anomalies.iter() {
                 variant.suspects[kind as usize].add(kind, verdict, !variant.stands_for_one());
@@ -247,7 +245,12 @@ fn anomaly_line(
         missing: verdict.missing_actions().map(str::to_owned).collect(),
         unknown_action: verdict.unknown_action.as_deref().map(clipped),
         action: verdict.flaw(kind).map(|flaw| flaw.action.to_string()),
-        key: verdict.flaw(kind).map(|flaw| flaw.key.to_owned()),
+        key: match kind {
+            Anomaly::MissingField => {
+                verdict.missing_field_names().next().map(|name| name.to_string())
+            }
+            _ => verdict.flaw(kind).map(|flaw| flaw.key.to_owned()),
+        },
         posteriors: verdict.state,
         treatment: verdict.treatment,
         trace_id,

@@ -21,7 +21,7 @@ pub use comparison::Comparison;
 pub use cost::Cost;
 pub use guard::{Guard, Moved};
 pub use outcome::Outcome;
-pub(super) use pair::Pair;
+pub(super) use pair::{Message, Pair};
 pub(super) use turn::Findings;
 
 use super::traffic::Error;

@@ -3,16 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use http::HeaderMap;
+use http::{HeaderMap, Uri};
 use indexmap::IndexMap;
 use serde::Serialize;
 use smallvec::SmallVec;
 
-use super::proof::{Comparer, Comparison, Cost, Moved, Pair};
+use super::proof::{Comparer, Comparison, Cost, Message, Moved, Pair};
 use super::traffic::feedback::looks_like_feedback;
 use super::traffic::{Error, Reading, Recorded, Skip, Traffic};
 use crate::policy::{Anomaly, Policy, State, Treatment, Verdict};
-use crate::route::{Edit, Head, Inspection, Judge, Occasion, Route};
+use crate::route::{Head, Inspection, Judge, Purpose, Route};
 
 /// Rows for the variants of one rule. Further ones share that rule's `_other`.
 const VARIANTS_PER_RULE: usize = 256;
@@ -55,6 +55,9 @@ pub struct VariantReport {
     pub anomalies: BTreeMap<Anomaly, u64>,
     /// How often each field is given its default.
     pub defaults: BTreeMap<Arc<str>, u64>,
+    /// How often each field is dropped, and how often each `required` one is missing.
+    pub dropped: BTreeMap<Arc<str>, u64>,
+    pub missing_fields: BTreeMap<Arc<str>, u64>,
     #[serde(skip)]
     edited: u64,
     /// What an unmodified guard writes without sordino, and behind it.
@@ -76,6 +79,8 @@ impl VariantReport {
             treatments: BTreeMap::new(),
             anomalies: BTreeMap::new(),
             defaults: BTreeMap::new(),
+            dropped: BTreeMap::new(),
+            missing_fields: BTreeMap::new(),
             edited: 0,
             warnings_before: 0,
             warnings_after: 0,
@@ -83,17 +88,27 @@ impl VariantReport {
         }
     }
 
-    fn add(&mut self, route: &Route, verdict: &Verdict<'_>) {
+    fn add(&mut self, verdict: &Verdict<'_>) {
         self.requests += 1;
         self.edited += u64::from(verdict.edits());
-        for field in verdict.defaults.fields.iter() {
-            *self.defaults.entry(route.defaults[field].clone()).or_default() += 1;
+        for field in verdict.defaulted_names() {
+            *self.defaults.entry(field.clone()).or_default() += 1;
+        }
+        for field in verdict.dropped_names() {
+            *self.dropped.entry(field.clone()).or_default() += 1;
+        }
+        for field in verdict.missing_field_names() {
+            *self.missing_fields.entry(field.clone()).or_default() += 1;
         }
         *self.posteriors.entry(verdict.state).or_default() += 1;
         *self.treatments.entry(verdict.treatment).or_default() += 1;
         verdict.anomalies.iter().for_each(|kind| *self.anomalies.entry(kind).or_default() += 1);
         self.warnings_before += u64::from(verdict.state.trips_guard());
         self.warnings_after += u64::from(verdict.treatment.leaves_warning(verdict.state));
+        if verdict.has_a_field_warning() {
+            self.warnings_before += 1;
+            self.warnings_after += u64::from(verdict.fields.is_empty());
+        }
     }
 }
 
@@ -119,7 +134,7 @@ impl<'j> Rows<'j> {
             self.rows.push(VariantReport::new(route, name, verdict));
             self.rows.len() - 1
         });
-        self.rows[row].add(route, verdict);
+        self.rows[row].add(verdict);
         row
     }
 }
@@ -148,10 +163,10 @@ impl Usual<'_> {
         items: Vec<Option<usize>>,
     ) -> Result<Pair, Error> {
         let is_rejected = inspection.rejection().is_some();
-        let edit = inspection.edit.take().filter(|_| !is_rejected);
+        let has_an_edit = inspection.has_an_edit() && !is_rejected;
         let edited = (items.iter().zip(&inspection.items))
             .filter_map(|(row, verdict)| {
-                row.filter(|_| edit.is_some() && verdict.as_ref().is_some_and(Verdict::edits))
+                row.filter(|_| has_an_edit && verdict.as_ref().is_some_and(Verdict::edits))
             })
             .collect();
         let own =
@@ -159,21 +174,38 @@ impl Usual<'_> {
         let target = comparer.path.as_deref().or(own).or(self.target).ok_or_else(|| {
             Error::Usage("--against: the route's path is a template; give --path".into())
         })?;
-        let headers = self.headers_with(&request.headers);
-        let mut annotated = headers.clone();
+        let target: Uri = target
+            .parse()
+            .map_err(|_| Error::Usage(format!("{target} is not a request's path")))?;
+        let original = Message {
+            target,
+            headers: self.headers_with(&request.headers),
+            body: request.body.clone(),
+        };
+        let mut treated = original.clone();
+        inspection.route.head_fields.apply(
+            inspection.head_edit,
+            &mut treated.headers,
+            &mut treated.target,
+        );
         inspection.annotate(|name, value| {
             let value = value.as_bytes().try_into();
-            annotated.insert(name, value.expect("action names have no control characters"));
+            treated.headers.insert(name, value.expect("action names have no control characters"));
         });
-        let treated = edit.map_or_else(|| request.body.clone(), Edit::into_bytes);
+        if let Some(edit) = inspection.edit.take() {
+            treated.body = edit.into_bytes();
+        }
+        // A bare body has no method of its own.
+        let methods = &inspection.route.methods;
+        let method = if methods.contains(&request.method) { &request.method } else { &methods[0] };
         Ok(Pair {
             line: request.line,
-            target: target.into(),
+            method: method.clone(),
             items,
             edited,
             lacks_posteriors: inspection.verdicts().any(|(_, it)| it.state.trips_guard()),
-            original: (headers, request.body.clone()),
-            treated: (!is_rejected).then_some((annotated, treated)),
+            original,
+            treated: if is_rejected { None } else { Some(treated) },
             answer: inspection.route.method.as_ref().map(|method| method.output()),
             compare_field: comparer
                 .compare_field
@@ -201,12 +233,12 @@ pub fn replay<'j>(
     };
     let reading = traffic.with_arrays(route.codec.reads_an_array()).each_request(|request| {
         let inspected = match &request.target {
-            None => route.inspect_for(Occasion::Replay, &usual.head, &request.body),
+            None => route.inspect_for(Purpose::Replay, &usual.head, &request.body),
             Some(target) => {
-                let (found, _) = judge.paths.find(target.path()).ok_or(Skip::Other)?;
+                let found = judge.find(&request.method, target.path()).ok_or(Skip::Other)?;
                 let headers = usual.headers_with(&request.headers);
                 let head = Head { headers: &headers, found: &found, query: target.query() };
-                judge.routes[found.route].inspect_for(Occasion::Replay, &head, &request.body)
+                judge.routes[found.route].inspect_for(Purpose::Replay, &head, &request.body)
             }
         };
         let inspection = inspected.map_err(|reason| Skip::BadRecord(reason.describe().into()))?;
@@ -217,7 +249,7 @@ pub fn replay<'j>(
         let Some(comparer) = &comparer else { return Ok(()) };
         let pair =
             usual.pair(comparer, request, inspection, items.into_vec()).map_err(Skip::Stop)?;
-        let path = pair.target.split('?').next().unwrap_or_default();
+        let path = pair.original.target.path();
         let is_recorded = request.target.is_some() && comparer.path.is_none();
         let named = judge.paths.find(path).filter(|_| is_recorded).map_or(path, |(_, named)| named);
         // A template such as `/v1/{operation}` names no feedback, and only an edit needs a proof.
@@ -226,7 +258,7 @@ pub fn replay<'j>(
             announce(format!("Not calling what looks like feedback at {named}."));
             return Ok(());
         }
-        announce(format!("Calling POST {named}."));
+        announce(format!("Calling {} {named}.", pair.method));
         (calls, edited) = (calls + 1, edited + u64::from(pair.is_edited()));
         comparer.offer(pair).map_err(Skip::Stop)
     });

@@ -11,6 +11,7 @@ mod form;
 mod keys;
 mod logs;
 mod offers;
+mod plain;
 mod posteriors;
 mod render;
 mod routes;
@@ -29,6 +30,7 @@ use super::traffic::{Error, Reading, Traffic};
 use crate::config::{Config, Overrides};
 use described::Described;
 use offers::Offers;
+use plain::Plain;
 use posteriors::Posteriors;
 use render::Draft;
 use routes::Routes;
@@ -102,7 +104,7 @@ pub fn suggest(traffic: Traffic, hints: &Hints) -> Result<(String, Reading), Err
             Ok(variants) => {
                 drafts.push(Draft { route, survey, posteriors, variants, described, hints })
             }
-            Err(error) => left_out.push((route, error)),
+            Err(error) => left_out.push((Plain { route, survey }, error)),
         }
     }
     let is_unguided = !traffic.has_body_field() && hints.variant_field.is_none();
@@ -116,8 +118,15 @@ pub fn suggest(traffic: Traffic, hints: &Hints) -> Result<(String, Reading), Err
         )));
     }
     if drafts.is_empty() {
-        let commonest = left_out.into_iter().max_by_key(|(route, _)| route.requests);
-        return Err(commonest.expect("some request was read").1);
+        let commonest = left_out.into_iter().max_by_key(|(plain, _)| plain.route.requests);
+        let (plain, error) = commonest.expect("some request was read");
+        let wants_posteriors = hints.variant_field.is_some()
+            || hints.posteriors_field.is_some()
+            || !hints.actions.is_empty();
+        if wants_posteriors {
+            return Err(error);
+        }
+        return checked(render::plain_document(&plain, schema.as_ref(), hints), reading);
     }
     let is_feedback = |draft: &Draft<'_>| {
         let is_given = |path: &String| hints.path.as_ref() == Some(path);
@@ -128,9 +137,12 @@ pub fn suggest(traffic: Traffic, hints: &Hints) -> Result<(String, Reading), Err
         let advice = "if one takes decision requests, name it with --path";
         return Err(Error::Failed(format!("every path looks like one for feedback; {advice}")));
     }
-    let left_out: Vec<_> = left_out.into_iter().map(|(route, _)| route).collect();
-    let document = render::document(&drafts, &feedback, &left_out, schema.as_ref(), hints);
-    // Only a flag's value can make it invalid.
+    let left_out: Vec<_> = left_out.into_iter().map(|(plain, _)| plain.route).collect();
+    checked(render::document(&drafts, &feedback, &left_out, schema.as_ref(), hints), reading)
+}
+
+/// Only a flag's value can make the config invalid.
+fn checked(document: String, reading: Reading) -> Result<(String, Reading), Error> {
     Config::parse(document.as_bytes(), &Overrides::default())
         .map_err(|invalid| Error::Usage(format!("the flags make no valid config: {invalid}")))?;
     Ok((document, reading))

@@ -18,7 +18,7 @@ use std::path::Path;
 use bytes::Bytes;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::bufread::MultiGzDecoder;
-use http::{HeaderMap, Uri};
+use http::{HeaderMap, Method, Uri};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 use smallvec::{SmallVec, smallvec};
@@ -66,6 +66,7 @@ pub(super) struct Recorded {
     pub(super) line: u64,
     /// Absent, like all headers, for a bare body.
     pub(super) target: Option<Uri>,
+    pub(super) method: Method,
     pub(super) headers: HeaderMap,
     pub(super) body: Bytes,
 }
@@ -207,17 +208,25 @@ impl Traffic {
 
     /// A record is one request, unless `--body-field` leads through an array in it.
     fn requests(&self, line: u64, record: &[u8]) -> SmallVec<[Result<Recorded, String>; 1]> {
-        let bare = |body: Bytes| Recorded { line, target: None, headers: HeaderMap::new(), body };
+        let bare = |body: Bytes| Recorded {
+            line,
+            target: None,
+            method: Method::POST,
+            headers: HeaderMap::new(),
+            body,
+        };
         if let Some(path) = &self.body_field {
             let bodies = body_field::extract(record, path).into_iter();
             return bodies.map(|body| Ok(bare(body?.into()))).collect();
         }
-        smallvec![match Record::parse(record) {
-            None => Ok(bare(Bytes::copy_from_slice(record))),
-            Some(record) => record.into_request().map(|(target, headers, body)| {
-                Recorded { line, target: Some(target), headers, body: body.into() }
-            }),
-        }]
+        let Some(record) = Record::parse(record) else {
+            return smallvec![Ok(bare(Bytes::copy_from_slice(record)))];
+        };
+        let request = record.method().and_then(|method| {
+            let (target, headers, body) = record.into_request()?;
+            Ok(Recorded { line, target: Some(target), method, headers, body: body.into() })
+        });
+        smallvec![request]
     }
 
     pub(super) fn has_body_field(&self) -> bool {

@@ -35,6 +35,11 @@ def anomaly_rate(world):
     return world.send(world.proxy(world.upstream), [stray] * 3 + [WHOLE] * 97)
 
 
+def missing_field(world):
+    sordino = world.proxy(world.upstream, decision={"required": ["device"]})
+    return world.send(sordino, [request("fixed_v1", device="ios")] * 90 + [FIXED] * 10)
+
+
 def failing_now_and_then(world, status):
     calls = itertools.count()
     server = world.scripted(lambda _: 200 if next(calls) % 20 else status)
@@ -87,6 +92,7 @@ def guard_still_firing(world):
 CASES = {
     "SordinoAlwaysFiring": (always_firing, "missing_posteriors"),
     "SordinoAnomalyRate": (anomaly_rate, "unknown_action"),
+    "SordinoRequiredFieldMissing": (missing_field, "missing_field"),
     "SordinoEditedRequestsFailing": (
         lambda it: failing_now_and_then(it, 409),
         "edited_requests_failing",
@@ -152,6 +158,13 @@ def test_promtool_fires_it_the_page_is_not_green_and_status_exits_with_1(
     )
     firing = f'count(count(ALERTS{{alertname="{alert}", alertstate="firing"}}))'
     assert_promtool_gives(firing, [{"labels": "{}", "value": 1}], world, sordino, tmp_path)
+
+
+def test_the_alert_for_a_field_names_the_variant_the_field_and_the_caller(world, tmp_path):
+    labels = 'variant="fixed_v1", field="device", caller=~"python-httpx/.+"'
+    firing = f'count(ALERTS{{alertname="SordinoRequiredFieldMissing", {labels}}})'
+    one = [{"labels": "{}", "value": 1}]
+    assert_promtool_gives(firing, one, world, missing_field(world), tmp_path)
 
 
 def test_healthy_traffic_leaves_all_three_quiet(world, watch, tmp_path):

@@ -16,6 +16,7 @@ mod differential;
 mod export;
 mod faithful;
 mod faults;
+mod fields;
 mod forwarding;
 mod grpc;
 mod http2;

@@ -132,7 +132,7 @@ fn it_gives_its_evidence_and_marks_what_it_assumed() {
 #[test]
 fn flags_settle_what_the_traffic_cannot_tell() {
     let traffic = r#"{"cell":"a"}"#.repeat(30);
-    cli(&["suggest", "-"], &traffic).exits(1).says("--variant-field").says("\"cell\"");
+    cli(&["suggest", "-"], &traffic).exits(0).says("--variant-field").says("- cell");
     cli(&["suggest", "--variant-field", "cel", "-"], &traffic)
         .exits(2)
         .says("no body has a variant at `cel`");

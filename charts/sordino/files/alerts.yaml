@@ -24,14 +24,14 @@ groups:
             >= 0.95
           or
           sum by (namespace, job, route, variant, kind) (
-            rate(sordino_anomalies_total{SELECTOR, kind=~"missing_posteriors|reset_posteriors"}[5m])
+            rate(sordino_anomalies_total{SELECTOR, kind=~"missing_posteriors|reset_posteriors|missing_field"}[5m])
           )
             / ignoring (kind) group_left ()
           (sum by (namespace, job, route, variant) (rate(sordino_requests_total{SELECTOR}[5m])) > 0.33)
             >= 0.5
         for: 2m
         labels:
-          severity: '{{ if eq $labels.kind "missing_posteriors" "reset_posteriors" }}critical{{ else }}warning{{ end }}'
+          severity: '{{ if eq $labels.kind "missing_posteriors" "reset_posteriors" "missing_field" }}critical{{ else }}warning{{ end }}'
         annotations:
           summary: '{{ $value | humanizePercentage }} of the requests of {{ $labels.variant }} have {{ $labels.kind }}'
           runbook: >-
@@ -39,6 +39,23 @@ groups:
             so check the store that they read it from. For every kind, sordino status -l with the
             pods' labels names the variant, its callers and the likely cause, however thinly its
             requests are spread over the pods.
+
+      - alert: SordinoRequiredFieldMissing
+        expr: |
+          (
+            sum by (namespace, job, route, variant, field, caller) (rate(sordino_missing_fields_total{SELECTOR}[5m])) * 300 >= 5
+          ) / 300
+            / ignoring (field, caller) group_left ()
+          sum by (namespace, job, route, variant) (rate(sordino_requests_total{SELECTOR}[5m]))
+            > 0.01
+        for: 2m
+        labels:
+          severity: warning
+        annotations:
+          summary: '{{ $labels.caller }} leaves {{ $labels.field }} out of {{ $value | humanizePercentage }} of the requests of {{ $labels.variant }}'
+          runbook: >-
+            The config requires this field. If it has a default, the service stays quiet and decides
+            by that. Look for a release of this caller.
 
       - alert: SordinoEditedRequestsFailing
         expr: |

@@ -12,8 +12,9 @@ const notice = (tone, headline, ...lines) =>
   element("div", `notice ${tone}`, element("h3", "", marked(headline)), lines);
 const fact = (label, ...text) => paragraph(element("strong", "", `${label}: `), text);
 const listed = (label, names) => names?.length > 0 && fact(label, commonest(names));
-const suspects = ({ variants, callers, actions }) =>
-  [listed("Variants", variants), listed("Callers", callers), listed("Actions", actions)];
+const suspects = ({ variants, callers, actions, fields }) => [
+  listed("Variants", variants), listed("Fields", fields), listed("Callers", callers), listed("Actions", actions),
+];
 
 function problem(it, now) {
   const since = it.began && `Since ${clock(it.began, now)} UTC, ${duration(it.began, now)} ago. `;

@@ -23,11 +23,11 @@ function ruleCell({ rule, policy, treatment, only_observes }) {
 
 function anomaliesCell({ anomalies, suspects, anomalies_in_window, last_anomaly }, now) {
   const kinds = Object.entries(anomalies).map(([kind, number]) => {
-    const { callers = [], actions = [], variants = [] } = suspects[kind] ?? {};
+    const { callers = [], actions = [], fields = [], variants = [] } = suspects[kind] ?? {};
     const line = (label, names) => names.length > 0 && dim(`${label} `, commonest(names.slice(0, 3)));
     return [
       element("div", anomalies_in_window > 0 ? "warn" : "", `${count(number)} ${kind}`),
-      line("in", variants), line("of", actions), line("from", callers),
+      line("in", variants), line("of", [...actions, ...fields]), line("from", callers),
     ];
   });
   return [kinds, last_anomaly && anomalies_in_window === 0 && dim(`last at ${clock(last_anomaly, now)}`)];

@@ -6,7 +6,7 @@ use crate::codec::values::{Readings, Values, time};
 use crate::policy::Reading;
 
 /// Reads the next value as that of `node`. Recursion is as deep as the config's longest key.
-pub(super) fn read(
+pub fn read(
     json: &mut Jiter<'_>,
     values: &Values,
     node: usize,
@@ -41,7 +41,7 @@ pub(super) fn read(
     Ok(())
 }
 
-pub(super) fn read_or_skip(
+pub fn read_or_skip(
     json: &mut Jiter<'_>,
     values: &Values,
     node: Option<usize>,
@@ -53,7 +53,7 @@ pub(super) fn read_or_skip(
     }
 }
 
-pub(super) fn scalar(json: &mut Jiter<'_>, peek: Peek) -> Result<Reading, JiterError> {
+pub fn scalar(json: &mut Jiter<'_>, peek: Peek) -> Result<Reading, JiterError> {
     if peek == Peek::String {
         let text = json.known_str()?;
         let quoted = text.parse().ok().map(Reading::QuotedNumber);

@@ -6,7 +6,7 @@ use prost_reflect::{
 };
 use serde_json::{Value, json};
 
-use super::wire::Record;
+use crate::codec::wire::Record;
 
 /// Some fields of a message, given in ProtoJSON. With `is_whole` it must have all that it requires,
 /// and the messages inside it must in any case: a proto2 parser refuses the whole request otherwise.

@@ -2,22 +2,17 @@
 
 use prost_reflect::Kind;
 
-use super::wire::{Invalid, Record};
+use crate::codec::scalar::Scalar;
 use crate::codec::values::{Leaf, Readings, Values, time};
+use crate::codec::wire::{Invalid, Record};
 use crate::policy::Reading;
 
 /// Takes in one field of `parent`'s message. What does not parse spoils only that value, because a
 /// check must not change whether a request is inspected.
-pub(super) fn read(
-    record: &Record,
-    body: &[u8],
-    values: &Values,
-    parent: usize,
-    readings: &mut Readings,
-) {
+pub fn read(record: &Record, body: &[u8], values: &Values, parent: usize, readings: &mut Readings) {
     for &(_, node) in &values.nodes[parent].children {
-        let Some((field, rivals)) = &values.nodes[node].wire else { continue };
-        if rivals.iter().any(|rival| record.is(rival)) {
+        let Some((field, siblings)) = &values.nodes[node].wire else { continue };
+        if siblings.iter().any(|sibling| record.is(sibling)) {
             values.forget(node, readings);
         } else if record.is(field) {
             if merge(record, body, values, node, readings).is_err() {
@@ -58,8 +53,8 @@ fn merge(
     Ok(())
 }
 
-pub(super) fn scalar(leaf: &Leaf, bits: u64, text: &[u8]) -> Reading {
-    let number = match (&leaf.kind, super::Scalar::of(&leaf.kind)) {
+pub fn scalar(leaf: &Leaf, bits: u64, text: &[u8]) -> Reading {
+    let number = match (&leaf.kind, Scalar::of(&leaf.kind)) {
         (Kind::String, _) => {
             return str::from_utf8(text).ok().and_then(time).unwrap_or(Reading::Other);
         }

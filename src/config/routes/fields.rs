@@ -1,26 +1,25 @@
-//! Validates `each`, `fields`, `columns` and the paths of `defaults` into a [`Layout`], and proves each path against the schema.
+//! Validates `each`, `fields` and `columns` into a [`Layout`], and proves each path against the schema.
 
 use compact_str::CompactString;
 use http::HeaderName;
 use prost_reflect::{FieldDescriptor, Kind, MessageDescriptor};
 
 use super::paths::{
-    are_rivals, check_is_a_name, field_of, is_list_of_messages, is_pattern, is_wrapper, overlap,
+    check_is_a_name, check_is_free, field_of, is_list_of_messages, is_pattern, is_wrapper, overlap,
     steps,
 };
 use super::section::Section;
-use crate::codec::protobuf::Scalar;
+use crate::codec::Scalar;
 use crate::codec::{Field, INPUTS, Layout, Leaf, Location, Step};
 use crate::config::file::{Shape, Spellings};
-use crate::policy::MAX_DEFAULTS;
 use crate::route::Outside;
 
 /// Where a route's requests keep their fields.
 pub(super) struct Places {
     pub(super) layout: Layout,
     pub(super) envelope: Vec<Outside>,
-    /// Each valid path of a default as it is written, with its index in the layout.
-    pub(super) defaults: Vec<(String, usize)>,
+    /// The type of one decision request, if there is a schema.
+    pub(super) request: Option<MessageDescriptor>,
 }
 
 /// `body` is the request's type, if there is a schema. Gives nothing if the posteriors cannot be found.
@@ -32,9 +31,8 @@ pub(super) fn places(
     let keys = section.keys;
     let each = keys.each.as_deref().map(|each| items(each, body.as_ref())).transpose();
     let each = each.map_err(|message| section.error(&["each"], message)).ok()?;
-    // With no actions and no defaults that is an error already, and the rest is still checked.
-    let has_defaults = section.default_tables().any(|(_, table)| !table.is_empty());
-    let shape = Some(keys.shape).filter(|_| section.judges_posteriors() || !has_defaults);
+    // With no actions and no named fields that is an error already, and the rest is still checked.
+    let shape = Some(keys.shape).filter(|_| section.judges_posteriors() || !section.names_fields());
     let (has_tensors, has_schema) = (shape == Some(Shape::Tensors), body.is_some());
     let item =
         each.as_ref().and_then(|path| path.last()?.field.as_ref()?.kind().as_message().cloned());
@@ -64,9 +62,7 @@ pub(super) fn places(
     reader.layout.request_id = reader.field(section, "request_id", &keys.fields.request_id);
     reader.layout.caller = reader.field(section, "caller", &keys.fields.caller);
 
-    let defaults = reader.defaults(section);
-
-    let Reader { mut layout, envelope, .. } = reader;
+    let Reader { mut layout, envelope, request, .. } = reader;
     let default_of = |field: &Field| leaves(field).next().and_then(default_name);
     layout.segment.default = default_of(&layout.segment);
     layout.variant.preferred = keys.variants.keys().cloned().collect();
@@ -75,7 +71,7 @@ pub(super) fn places(
         section.schema_default("default_variant", default_of(&layout.variant), configured);
     // Without a schema, the rest can be checked in any case.
     (has_posteriors || !has_schema && layout.columns.is_empty() && keys.columns.is_empty())
-        .then_some(Places { layout, envelope, defaults })
+        .then_some(Places { layout, envelope, request })
 }
 
 impl Section<'_> {
@@ -171,7 +167,7 @@ impl Reader<'_> {
                     section.error(&key, message);
                 }
                 // A default that the schema lacks is just absent.
-                Err(message) if name == "variant" => {
+                Err(message) if name == "variant" && !section.keys.variants.is_empty() => {
                     section.warn(&key, format!("no request has a variant: {message}"));
                 }
                 Err(_) => {}
@@ -258,22 +254,7 @@ impl Reader<'_> {
             }
             Some(_) => Ok(Location::Root(path)),
             None if is_repeat => Ok(Location::Request(path)),
-            None => self.check_is_free(spelling, &path).map(|()| Location::Request(path)),
-        }
-    }
-
-    /// No path may lead through, to or into the posteriors or the candidates.
-    fn check_is_free(&self, written: &str, path: &[Step]) -> Result<(), String> {
-        let Layout { posteriors, columns, candidates, has_tensors, .. } = &self.layout;
-        let is_in_inputs = *has_tensors && path[0].key == INPUTS;
-        if is_in_inputs || posteriors.iter().chain(columns).any(|other| overlap(other, path)) {
-            Err(format!("`{written}` overlaps the posteriors, which may be edited"))
-        } else if columns.iter().any(|other| are_rivals(other, path)) {
-            Err(format!("`{written}` shares a oneof with a column"))
-        } else if candidates.iter().any(|other| overlap(other, path)) {
-            Err(format!("`{written}` overlaps the candidates"))
-        } else {
-            Ok(())
+            None => check_is_free(&self.layout, spelling, &path).map(|()| Location::Request(path)),
         }
     }
 
@@ -325,46 +306,7 @@ impl Reader<'_> {
             ));
         }
         let path = steps(written, self.request.as_ref())?;
-        self.check_is_free(written, &path).map(|()| path)
-    }
-
-    fn defaults(&mut self, section: &mut Section<'_>) -> Vec<(String, usize)> {
-        let mut fields = Vec::new();
-        for (table, values) in section.default_tables() {
-            for written in values.keys() {
-                match self.default(written) {
-                    Ok(_) if fields.iter().any(|(known, _)| known == written) => {}
-                    Ok(index) => fields.push((written.clone(), index)),
-                    Err(message) => section.misfit(&[&table[..], &[written]].concat(), message),
-                }
-            }
-        }
-        fields
-    }
-
-    /// Gives its index in the layout.
-    fn default(&mut self, written: &str) -> Result<usize, String> {
-        let path = self.in_request(written)?;
-        let Layout { defaults, variant, posteriors, .. } = &mut self.layout;
-        let is_variant =
-            |location: &Location| matches!(location, Location::Request(it) if overlap(it, &path));
-        if let Some(index) = defaults.iter().position(|known| *known == path) {
-            Ok(index)
-        } else if variant.locations.iter().any(is_variant) {
-            Err("would change the variant, and so the rule; `default_variant` names an absent one"
-                .into())
-        } else if defaults
-            .iter()
-            .chain(&*posteriors)
-            .any(|other| overlap(other, &path) || are_rivals(other, &path))
-        {
-            Err("overlaps another field that may be written, or shares a oneof with it".into())
-        } else if defaults.len() == MAX_DEFAULTS {
-            Err(format!("is past the {MAX_DEFAULTS} fields that a route may have defaults for"))
-        } else {
-            defaults.push(path);
-            Ok(defaults.len() - 1)
-        }
+        check_is_free(&self.layout, written, &path).map(|()| path)
     }
 }
 

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use prost_reflect::{FieldDescriptor, Kind};
 use strum::VariantArray;
 
-use super::defaults::Tables;
 use super::fields::leaves;
+use super::named::NamedFields;
 use super::section::{Section, advice};
-use crate::codec::protobuf::Scalar;
+use crate::codec::Scalar;
 use crate::codec::{Form, Layout, Shape};
 use crate::config::file::{Mode, VariantPolicy};
 use crate::policy::{Actions, Anomaly, Name, Policy, Required, Rule, Rules, Treatment};
@@ -22,14 +22,17 @@ pub(super) fn rules(
     section: &mut Section<'_>,
     layout: &Layout,
     form: &Form,
-    defaults: &Tables<'_>,
+    named: &NamedFields<'_>,
     mode: Mode,
 ) -> Rules {
     let keys = section.keys;
-    // A route that judges no posteriors has no anomalies, whatever it inherits.
     let judges = !matches!(form.shape, Shape::None);
-    let ignore =
-        |own: &[Anomaly]| if judges { own } else { Anomaly::VARIANTS }.iter().copied().collect();
+    // A route that judges no posteriors has no anomalies of theirs, whatever it inherits.
+    let ignore = |own: &[Anomaly]| {
+        let is_ignored =
+            |kind: &Anomaly| own.contains(kind) || (!judges && *kind != Anomaly::MissingField);
+        Anomaly::VARIANTS.iter().copied().filter(is_ignored).collect()
+    };
     let mut listed = HashSet::new();
     check_actions(section, &["actions"], &keys.actions, form, &mut listed);
     // A route may require what it inherits as optional, and its schema need not know that.
@@ -75,7 +78,7 @@ pub(super) fn rules(
             policy,
             treatment: rule.treatment,
             required,
-            defaults: defaults.of_rule(&["variants", pattern]),
+            fields: named.of_rule(&["variants", pattern]),
             ignore: ignore(&rule.ignore),
             detects_reset: rule.detect_reset && judges,
             only_observes: only_observes(section, &["variants", pattern, "mode"], rule.mode, mode),
@@ -88,7 +91,7 @@ pub(super) fn rules(
         policy: Policy::Unknown,
         treatment: keys.unknown_variant.treatment,
         required: usual,
-        defaults: defaults.of_rule(&["unknown_variant"]),
+        fields: named.of_rule(&["unknown_variant"]),
         ignore: ignore(&keys.unknown_variant.ignore),
         detects_reset: false,
         only_observes: only_observes(section, &["unknown_variant", "mode"], own_mode, mode),

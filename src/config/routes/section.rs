@@ -31,6 +31,38 @@ pub(in crate::config) fn inherit(document: &mut Value) {
     }
 }
 
+/// The three keys that name fields.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum FieldKey {
+    Defaults,
+    Drop,
+    Required,
+}
+
+/// One of those keys, as the route or a rule has it.
+pub(super) struct FieldList<'s> {
+    pub key: FieldKey,
+    pub path: Vec<&'s str>,
+    /// Each name, with its value if it is a default.
+    pub entries: Vec<(&'s str, Option<&'s Value>)>,
+}
+
+impl<'s> FieldList<'s> {
+    fn of_defaults(rule: &[&'s str], defaults: &'s IndexMap<String, Value>) -> Self {
+        let entries = defaults.iter().map(|(name, value)| (name.as_str(), Some(value))).collect();
+        Self { key: FieldKey::Defaults, path: [rule, &["defaults"]].concat(), entries }
+    }
+
+    fn of_names(rule: &[&'s str], key: FieldKey, names: &'s [String]) -> Self {
+        let word = if key == FieldKey::Drop { "drop" } else { "required" };
+        Self {
+            key,
+            path: [rule, &[word]].concat(),
+            entries: names.iter().map(|name| (name.as_str(), None)).collect(),
+        }
+    }
+}
+
 pub(super) struct Section<'s> {
     /// `decision` has none.
     pub(super) name: Option<&'s str>,
@@ -116,25 +148,45 @@ impl<'s> Section<'s> {
         if self.inherits(path) { self.warn(path, message) } else { self.error(path, message) }
     }
 
-    /// A route that does not, only sets defaults.
+    /// A route that does not, only has named fields.
     pub(super) fn judges_posteriors(&self) -> bool {
         let Decision { actions, fields, shape, .. } = self.keys;
         !actions.is_empty() || fields.candidates.is_some() || *shape == Shape::Inline
     }
 
-    /// The route's `defaults`, and then those of the rules that have their own, each with its key.
-    pub(super) fn default_tables(
-        &self,
-    ) -> impl Iterator<Item = (Vec<&'s str>, &'s IndexMap<String, Value>)> + use<'s> {
+    /// The route's three lists, and then those that its rules have of their own.
+    pub(super) fn field_lists(&self) -> Vec<FieldList<'s>> {
         let keys = self.keys;
-        let of_rules = keys
-            .variants
-            .iter()
-            .map(|(name, rule)| (vec!["variants", name, "defaults"], &rule.defaults));
-        let of_rules =
-            of_rules.chain([(vec!["unknown_variant", "defaults"], &keys.unknown_variant.defaults)]);
-        let of_rules = of_rules.filter_map(|(path, table)| Some((path, table.as_ref()?)));
-        [(vec!["defaults"], &keys.defaults)].into_iter().chain(of_rules)
+        let mut lists = vec![
+            FieldList::of_defaults(&[], &keys.defaults),
+            FieldList::of_names(&[], FieldKey::Drop, &keys.drop),
+            FieldList::of_names(&[], FieldKey::Required, &keys.required),
+        ];
+        let mut add = |rule: &[&'s str],
+                       defaults: &'s Option<_>,
+                       drop: &'s Option<Vec<_>>,
+                       required: &'s Option<Vec<_>>| {
+            if let Some(defaults) = defaults {
+                lists.push(FieldList::of_defaults(rule, defaults));
+            }
+            if let Some(names) = drop {
+                lists.push(FieldList::of_names(rule, FieldKey::Drop, names));
+            }
+            if let Some(names) = required {
+                lists.push(FieldList::of_names(rule, FieldKey::Required, names));
+            }
+        };
+        for (name, rule) in &keys.variants {
+            add(&["variants", name], &rule.defaults, &rule.drop, &rule.required);
+        }
+        let rule = &keys.unknown_variant;
+        add(&["unknown_variant"], &rule.defaults, &rule.drop, &rule.required);
+        lists
+    }
+
+    /// An empty `drop` counts too, so that a route can be set up before its fields are known.
+    pub(super) fn names_fields(&self) -> bool {
+        self.has_own(&["drop"]) || self.field_lists().iter().any(|list| !list.entries.is_empty())
     }
 
     pub(super) fn check_name_and_required_keys(&mut self) {
@@ -147,8 +199,7 @@ impl<'s> Section<'s> {
             self.problems.add(&self.own_path(), advice);
         }
         let Decision { paths, protobuf, variants, .. } = self.keys;
-        let (judges, has_defaults) =
-            (self.judges_posteriors(), self.default_tables().any(|(_, it)| !it.is_empty()));
+        let (judges, names_fields) = (self.judges_posteriors(), self.names_fields());
         for (key, is_lacking, meaning) in [
             (
                 "paths",
@@ -157,13 +208,13 @@ impl<'s> Section<'s> {
             ),
             (
                 "actions",
-                !judges && !has_defaults,
+                !judges && !names_fields,
                 "Every action that complete posteriors have. If requests bring their own, set \
                  `fields.candidates` or `shape: inline`.",
             ),
             (
                 "variants",
-                variants.is_empty() && (judges || !has_defaults),
+                variants.is_empty() && (judges || !names_fields),
                 "Rules by exact name or `prefix*`.",
             ),
         ] {

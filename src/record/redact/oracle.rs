@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::walk::Walk;
 use super::{Place, Redactor, json, secrets};
-use crate::codec::{below, fold};
+use crate::policy::{below, fold};
 
 const PATH: &str = "a.b";
 

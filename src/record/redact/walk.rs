@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{Redactor, secrets};
-use crate::codec::{below, fold};
+use crate::policy::{below, fold};
 use crate::record::format::Names;
 use crate::route::Route;
 

@@ -9,7 +9,7 @@ use strum::{EnumCount, IntoStaticStr, VariantArray};
 use super::Count;
 use super::decisions::DecisionCounts;
 use super::labels::OTHER;
-use crate::policy::Uninspected;
+use crate::policy::{Uninspected, Verdict};
 use crate::route::Judge;
 use crate::telemetry::summary::{Origin, Outcome, TreatmentLabel};
 
@@ -53,27 +53,38 @@ pub struct RouteCounters {
     pub uninspected: [Count; Uninspected::COUNT],
     pub responses: Responses,
     pub decisions: DecisionCounts,
-    /// By the dotted path of the field.
-    defaults: RwLock<BTreeMap<Arc<str>, Count>>,
+    pub defaulted: FieldCounts,
+    pub dropped: FieldCounts,
 }
 
 impl RouteCounters {
-    /// Has the field's series exist, and adds to it. Past [`MAX_FIELDS`], it is `_other`.
-    pub(in crate::telemetry) fn count_default(&self, field: &Arc<str>, times: u64) {
-        if let Some(count) = self.defaults.read().get(field) {
-            return count.add(times);
-        }
-        let mut defaults = self.defaults.write();
-        let field = if defaults.len() < MAX_FIELDS { field.clone() } else { OTHER.into() };
-        defaults.entry(field).or_default().add(times);
-    }
-
-    pub(in crate::telemetry) fn defaults(&self) -> Vec<(Arc<str>, u64)> {
-        self.defaults.read().iter().map(|(field, count)| (field.clone(), count.get())).collect()
+    pub fn count_field_edits(&self, verdict: &Verdict<'_>) {
+        verdict.defaulted_names().for_each(|field| self.defaulted.add(field, 1));
+        verdict.dropped_names().for_each(|field| self.dropped.add(field, 1));
     }
 }
 
-/// The fields with defaults that one route has had, over all reloads.
+/// Counts by the name of a field.
+#[derive(Debug, Default)]
+pub struct FieldCounts(RwLock<BTreeMap<Arc<str>, Count>>);
+
+impl FieldCounts {
+    /// Has the field's series exist, and adds to it. Past [`MAX_FIELDS`], it is `_other`.
+    fn add(&self, field: &Arc<str>, times: u64) {
+        if let Some(count) = self.0.read().get(field) {
+            return count.add(times);
+        }
+        let mut counts = self.0.write();
+        let field = if counts.len() < MAX_FIELDS { field.clone() } else { OTHER.into() };
+        counts.entry(field).or_default().add(times);
+    }
+
+    pub fn all(&self) -> Vec<(Arc<str>, u64)> {
+        self.0.read().iter().map(|(field, count)| (field.clone(), count.get())).collect()
+    }
+}
+
+/// The fields that one route has set, or has dropped, over all reloads.
 const MAX_FIELDS: usize = 256;
 
 /// The names of routes over all reloads. Further ones are counted with no label.
@@ -109,11 +120,24 @@ impl Counters {
         named.entry(name.clone()).or_insert_with(new).clone()
     }
 
-    /// Has the series of the config's defaults start at 0.
+    /// Has the series of the fields that the config edits start at 0.
     pub(in crate::telemetry) fn expect(&self, judge: &Judge) {
-        for route in judge.routes.iter().filter(|route| !route.defaults.is_empty()) {
-            let counters = route.name.as_ref().map_or(self.unnamed.clone(), |it| self.of_route(it));
-            route.defaults.iter().for_each(|field| counters.count_default(field, 0));
+        for route in &judge.routes {
+            for fields in route
+                .rules
+                .iter()
+                .map(|rule| &rule.fields)
+                .filter(|fields| !fields.edits.is_empty())
+            {
+                let counters =
+                    route.name.as_ref().map_or(self.unnamed.clone(), |it| self.of_route(it));
+                fields
+                    .names_of(fields.edits.set)
+                    .for_each(|field| counters.defaulted.add(field, 0));
+                fields
+                    .names_of(fields.edits.dropped)
+                    .for_each(|field| counters.dropped.add(field, 0));
+            }
         }
     }
 

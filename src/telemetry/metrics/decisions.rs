@@ -5,8 +5,9 @@ use std::time::SystemTime;
 use parking_lot::Mutex;
 
 use super::Count;
-use crate::codec::{Decision, Shape, fold};
+use crate::codec::{Decision, Shape};
 use crate::policy::Name;
+use crate::policy::fold;
 use crate::route::Route;
 
 /// The most decided actions of one route that are kept by name.
@@ -89,7 +90,7 @@ impl DecisionCounts {
 
 fn is_unlisted_action(route: &Route, decision: &Decision, text: &str) -> bool {
     let actions = &route.rules.actions;
-    let form = &route.codec.form;
+    let form = &route.codec.form();
     if actions.index_of(text).is_some()
         || form.has_own_actions()
         || matches!(form.shape, Shape::None)

@@ -13,9 +13,14 @@ pub struct Edits {
     /// Items whose edit stood.
     pub(in crate::telemetry) filled: Count,
     pub(in crate::telemetry) stripped: Count,
-    /// Those whose only edit was a default, and those that were only observed to need one.
-    pub(in crate::telemetry) defaulted: Count,
-    pub(in crate::telemetry) would_default: Count,
+    /// Items whose named fields were edited, apart from those that were filled too.
+    pub quieted_fields: Count,
+    /// Those of them that had no other edit.
+    pub edited_only_fields: Count,
+    /// The same two, and `left_noisy`, for the named fields of items that were only observed.
+    pub would_quiet_fields: Count,
+    pub would_edit_only_fields: Count,
+    pub would_leave_noisy: Count,
     /// Items that trip the guard after all, because their edit was withheld or taken back.
     pub(in crate::telemetry) left_noisy: Count,
     /// Originals that were sent after a refused edit.
@@ -42,8 +47,11 @@ impl Edits {
         Self {
             filled: Count::default(),
             stripped: Count::default(),
-            defaulted: Count::default(),
-            would_default: Count::default(),
+            quieted_fields: Count::default(),
+            edited_only_fields: Count::default(),
+            would_quiet_fields: Count::default(),
+            would_edit_only_fields: Count::default(),
+            would_leave_noisy: Count::default(),
             left_noisy: Count::default(),
             resent_accepted: Count::default(),
             resent_refused: Count::default(),

@@ -129,6 +129,17 @@ impl Telemetry {
                 family.count([label.clone(), segment, ("action", action.into()), expected], count);
             }
         }
+        let family = scrape.family("missing_fields", "Required fields that callers left out.");
+        for (variant, label) in each() {
+            family.of_route(&variant.route);
+            for (labels, count) in variant.missing_fields.all() {
+                let field = ("field", labels.field.to_string().into());
+                family.count(
+                    [label.clone(), field, ("caller", labels.caller.to_string().into())],
+                    count,
+                );
+            }
+        }
         let family = scrape.family("signed_bodies", "Signed bodies, which are never edited.");
         for (variant, label) in each() {
             family.of_route(&variant.route);
@@ -230,7 +241,14 @@ impl Telemetry {
         let family = scrape.family("defaults", "Absent fields that were given their default.");
         for route in &routes {
             family.of_route(&route.name);
-            for (field, count) in route.defaults() {
+            for (field, count) in route.defaulted.all() {
+                family.count([("field", field.to_string().into())], count);
+            }
+        }
+        let family = scrape.family("dropped", "Fields that were removed.");
+        for route in &routes {
+            family.of_route(&route.name);
+            for (field, count) in route.dropped.all() {
                 family.count([("field", field.to_string().into())], count);
             }
         }

@@ -17,6 +17,7 @@ struct Lists {
     are_old: bool,
     callers: Commonest,
     actions: Commonest,
+    fields: Commonest,
     variants: Commonest,
 }
 
@@ -26,6 +27,9 @@ pub struct Named {
     /// The unknown action, the missing ones, or the `action.key` whose value is wrong.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub actions: Vec<Counted>,
+    /// The `required` fields that are missing.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub fields: Vec<Counted>,
     /// The variants themselves, where they share the label `_other`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub variants: Vec<Counted>,
@@ -43,6 +47,9 @@ impl Suspects {
             }
             (Anomaly::UnknownAction, _, Some(action)) => lists.actions.add(action, 1),
             (Anomaly::PartialPosteriors, ..) => lists.actions.add(&verdict.missing, 1),
+            (Anomaly::MissingField, ..) => {
+                verdict.missing_field_names().for_each(|field| lists.fields.add(field, 1))
+            }
             _ => {}
         }
         if shares_a_label {
@@ -59,6 +66,7 @@ impl Suspects {
         let named = |lists: &Lists| Named {
             callers: lists.callers.top(),
             actions: lists.actions.top(),
+            fields: lists.fields.top(),
             variants: lists.variants.top(),
         };
         self.0.lock().as_deref().map(named).unwrap_or_default()

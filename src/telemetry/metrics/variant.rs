@@ -11,6 +11,7 @@ use super::edits::Edits;
 use super::histogram::Histogram;
 use super::labels::{NONE, OTHER};
 use super::missing::MissingCounts;
+use super::missing_fields::MissingFields;
 use super::suspects::Suspects;
 use crate::config::settings;
 use crate::policy::{Anomaly, Application, Policy, State, Treatment, Verdict};
@@ -25,6 +26,7 @@ pub struct VariantCounts {
     requests: [[[[Count; 2]; Treatment::COUNT]; State::COUNT]; Policy::COUNT],
     pub anomalies: [Tally; Anomaly::COUNT],
     pub suspects: [Suspects; Anomaly::COUNT],
+    pub missing_fields: MissingFields,
     pub latency: Histogram,
     pub edits: Edits,
     /// The observed effects up to the latest change of its route.
@@ -41,6 +43,7 @@ impl VariantCounts {
             requests: Default::default(),
             anomalies: std::array::from_fn(|_| Tally::new(log)),
             suspects: Default::default(),
+            missing_fields: MissingFields::default(),
             latency: Histogram::default(),
             edits: Edits::new(log),
             outdated: Mutex::default(),
@@ -69,11 +72,21 @@ impl VariantCounts {
         by_state[verdict.state as usize][verdict.treatment as usize]
             [usize::from(verdict.application == Application::Observed)]
         .increment();
-        if verdict.application == Application::Observed
-            && verdict.edits()
-            && !verdict.treatment.edits()
-        {
-            self.edits.would_default.increment();
+        if verdict.anomalies.contains(Anomaly::MissingField) {
+            self.missing_fields.count(verdict);
+        }
+        if !verdict.has_a_field_warning() {
+            return;
+        }
+        // An edit that is enforced is counted once the service has answered.
+        match (verdict.application == Application::Observed, verdict.fields.is_empty()) {
+            (true, true) => self.edits.would_leave_noisy.increment(),
+            (true, false) => {
+                self.edits.would_quiet_fields.increment();
+                self.edits.would_edit_only_fields.add((!verdict.treatment.edits()).into());
+            }
+            (false, true) => self.edits.left_noisy.increment(),
+            (false, false) => {}
         }
     }
 
@@ -110,12 +123,17 @@ impl VariantCounts {
         let Edits { filled, stripped, left_noisy, .. } = &self.edits;
         let [filled, stripped, left_noisy] = [filled, stripped, left_noisy].map(Count::get);
         effects[0].add(Effects {
-            warnings_avoided: filled,
+            warnings_avoided: filled + self.edits.quieted_fields.get(),
             warnings_remaining: stripped + left_noisy,
-            bodies_edited: filled + stripped + self.edits.defaulted.get(),
+            bodies_edited: filled + stripped + self.edits.edited_only_fields.get(),
             ..Effects::default()
         });
-        effects[1].bodies_edited += self.edits.would_default.get();
+        effects[1].add(Effects {
+            warnings_avoided: self.edits.would_quiet_fields.get(),
+            warnings_remaining: self.edits.would_leave_noisy.get(),
+            bodies_edited: self.edits.would_edit_only_fields.get(),
+            ..Effects::default()
+        });
         effects
     }
 
@@ -136,7 +154,8 @@ impl VariantCounts {
     }
 }
 
-/// The warnings are predictions, for a guard that warns once about a request that lacks an action.
+/// The warnings are predictions, for a guard that warns once about a request that lacks an action,
+/// or has a named field to edit.
 #[derive(Debug, Clone, Copy, Default, Serialize)]
 pub struct Effects {
     pub requests: u64,

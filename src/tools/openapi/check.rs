@@ -68,7 +68,7 @@ impl<'c> Comparison<'c> {
     }
 
     fn actions(&mut self, operation: &Operation<'_>) {
-        let form = &self.route.codec.form;
+        let form = self.route.codec.form();
         let taken = match form.shape {
             Shape::None => return,
             Shape::Map | Shape::List | Shape::Inline(_) => self.field(self.posteriors()),
@@ -103,16 +103,16 @@ impl<'c> Comparison<'c> {
     }
 
     fn defaults(&mut self, rule: &Rule) {
-        for field in rule.defaults.fields.iter() {
-            let (path, value) =
-                (&self.route.defaults[field], self.route.codec.default_value(rule.defaults, field));
+        for field in (rule.fields.edits.set - self.route.head_fields.indices()).iter() {
+            let path = &rule.fields.names[field];
+            let value = self.route.codec.default_value(rule.fields.edits, field);
             let schema = self.field(path);
             self.prove(&format!("the default of `{path}`"), schema, &value);
         }
     }
 
     fn fill(&mut self, rule: &Rule) {
-        let (keys, form) = (self.keys, &self.route.codec.form);
+        let (keys, form) = (self.keys, self.route.codec.form());
         let prior = |action| keys.prior_of(action).map_or(&Value::Null, |(_, prior)| prior);
         let actions =
             rule.required.indices().iter().map(|&index| self.route.rules.actions.name(index));
@@ -179,7 +179,7 @@ impl<'c> Comparison<'c> {
     /// An entry whose name comes from the caller. In a list or an inline item it is among other keys.
     fn prove_entry(&mut self, what: &str, entry: Option<&Schema<'_>>, prior: &Value) {
         let Some(entry) = entry else { return };
-        if matches!(self.route.codec.form.shape, Shape::Map) {
+        if matches!(self.route.codec.form().shape, Shape::Map) {
             return self.prove(what, Some(entry.clone()), prior);
         }
         for (key, value) in prior.as_object().into_iter().flatten() {
@@ -192,7 +192,8 @@ impl<'c> Comparison<'c> {
             entry.requires(key) && prior.get(key).is_none() && *key != self.keys.action_key
         };
         let lacking = entry.properties().into_iter().map(|(key, _)| key).find(is_lacking);
-        if let Some(key) = lacking.filter(|_| matches!(self.route.codec.form.shape, Shape::List)) {
+        if let Some(key) = lacking.filter(|_| matches!(self.route.codec.form().shape, Shape::List))
+        {
             self.found.push(format!("it would refuse {what}, which lacks `{key}`"));
         }
     }

@@ -88,7 +88,8 @@ impl<'d> Schema<'d> {
     pub fn at(&self, path: &str) -> Result<Option<Self>, ()> {
         let mut schema = self.clone();
         for key in path.split('.').filter(|key| !key.is_empty()) {
-            schema = match schema.property(key).or_else(|| schema.values()) {
+            let field = if key == "*" { schema.items() } else { schema.property(key) };
+            schema = match field.or_else(|| schema.values()) {
                 Some(field) => field,
                 None if schema.get("properties").is_none() => return Ok(None),
                 None if schema.get("additionalProperties") == Some(&true.into()) => {

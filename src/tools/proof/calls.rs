@@ -7,7 +7,6 @@ use std::time::Instant;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
-use http::Method;
 
 use super::Against;
 use super::pair::{Form, Pair};
@@ -52,11 +51,18 @@ impl Calls {
 
     /// Fails only if every further call would fail too.
     pub(super) async fn one(&self, pair: &Pair, form: Form) -> io::Result<Reply> {
-        let Some((headers, body)) = pair.form(form) else { return Ok(None) };
+        let Some(message) = pair.form(form) else { return Ok(None) };
         self.pace.until_ready().await;
         let started = Instant::now();
-        let answer =
-            self.sender.call(Method::POST, &pair.target, headers.clone(), body.clone()).await;
+        let answer = self
+            .sender
+            .call(
+                pair.method.clone(),
+                &message.target.to_string(),
+                message.headers.clone(),
+                message.body.clone(),
+            )
+            .await;
         let took = started.elapsed();
         let is_refused =
             answer.as_ref().is_err_and(|it| it.kind() == io::ErrorKind::ConnectionRefused);

@@ -1,21 +1,28 @@
 //! One recorded request, as it was and as treated.
 
 use bytes::Bytes;
-use http::HeaderMap;
+use http::{HeaderMap, Method, Uri};
 use prost_reflect::MessageDescriptor;
+
+#[derive(Clone)]
+pub struct Message {
+    pub target: Uri,
+    pub headers: HeaderMap,
+    pub body: Bytes,
+}
 
 pub struct Pair {
     pub line: u64,
-    pub target: String,
+    pub method: Method,
     /// The row of each item's variant.
     pub items: Vec<Option<usize>>,
     /// The rows of the items that were edited.
     pub edited: Vec<usize>,
     /// An item lacks some posteriors, so the service may take those from its memory.
     pub lacks_posteriors: bool,
-    pub original: (HeaderMap, Bytes),
+    pub original: Message,
     /// Absent if sordino would reject the request.
-    pub treated: Option<(HeaderMap, Bytes)>,
+    pub treated: Option<Message>,
     /// The type of the answer, if the route has a schema.
     pub answer: Option<MessageDescriptor>,
     /// `--compare-field`, or else the route's `fields.decision`.
@@ -40,7 +47,7 @@ impl Pair {
         !self.edited.is_empty()
     }
 
-    pub(super) fn form(&self, form: Form) -> Option<&(HeaderMap, Bytes)> {
+    pub(super) fn form(&self, form: Form) -> Option<&Message> {
         if form == Form::Original { Some(&self.original) } else { self.treated.as_ref() }
     }
 }

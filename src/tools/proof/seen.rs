@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::Against;
 use super::pair::Pair;
-use crate::codec::{below, fold};
+use crate::policy::{below, fold};
 use crate::tools::traffic::decode;
 use crate::upstream::Answer;
 

@@ -73,7 +73,8 @@ async fn next_turn(waiting: &mut mpsc::Receiver<Pair>) -> Option<Vec<Pair>> {
         && bytes < TURN_BYTES
         && let Some(pair) = waiting.recv().await
     {
-        bytes += pair.original.1.len() + pair.treated.as_ref().map_or(0, |(_, body)| body.len());
+        bytes += pair.original.body.len()
+            + pair.treated.as_ref().map_or(0, |treated| treated.body.len());
         pairs.push(pair);
     }
     (!pairs.is_empty()).then_some(pairs)

@@ -139,6 +139,7 @@ fn merge(mut alike: Vec<(&str, &Problem)>) -> Merged {
         began: alike.iter().filter_map(|(_, problem)| problem.began.clone()).min(),
         callers: sum(|problem| &problem.callers),
         actions: sum(|problem| &problem.actions),
+        fields: sum(|problem| &problem.fields),
         variants: sum(|problem| &problem.variants),
         ..alike[0].1.clone()
     };

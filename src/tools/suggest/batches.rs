@@ -5,7 +5,7 @@ use jiter::JsonValue;
 
 use super::keys::{is_parameter, last_key, member, members};
 use super::survey::walk;
-use crate::codec::fold;
+use crate::policy::fold;
 
 const MAX_ARRAYS: usize = 32;
 /// The items of each array that are looked at.

@@ -4,8 +4,9 @@ use indexmap::IndexMap;
 use jiter::JsonValue;
 
 use super::keys::{MAX_ENTRY_KEYS, MAX_TEXT_BYTES, members};
-use crate::codec::{fold, time};
+use crate::codec::time;
 use crate::policy::Reading;
+use crate::policy::fold;
 use crate::tools::traffic::grouped;
 
 /// Numbers between the years 2001 and 2286, under a key that sounds like a time, are taken for one.

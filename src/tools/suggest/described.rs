@@ -8,7 +8,7 @@ use super::keys::{
 use super::posteriors::{Offer, Posteriors};
 use super::routes::Route;
 use super::shapes::{Shape, as_columns};
-use crate::codec::fold;
+use crate::policy::fold;
 use crate::policy::{MAX_ACTIONS, Name};
 use crate::tools::openapi::{Description, Operation, Schema};
 

@@ -2,7 +2,7 @@
 
 use jiter::JsonValue;
 
-use crate::codec::fold;
+use crate::policy::fold;
 
 pub(super) const MAX_ENTRY_KEYS: usize = 12;
 pub(super) const MAX_TEXT_BYTES: usize = 256;

@@ -2,7 +2,7 @@
 
 use super::keys::last_key;
 use super::survey::Survey;
-use crate::codec::fold;
+use crate::policy::fold;
 
 const LEVEL_KEYS: [&str; 5] = ["severity", "level", "levelname", "loglevel", "severitytext"];
 const LEVELS: [&str; 9] =

@@ -9,7 +9,7 @@ use super::keys::{ACTION_KEY_HINTS, member, members, sounds_like_candidates};
 use super::posteriors::{Offer, Posteriors};
 use super::shapes::Shape;
 use super::survey::{Decision, Field, Survey, name, overlap};
-use crate::codec::fold;
+use crate::policy::fold;
 use crate::tools::traffic::grouped;
 
 /// One way to read candidates, and in how many requests they fit the posteriors.

@@ -13,7 +13,7 @@ use super::routes::Route;
 use super::schema::Declared;
 use super::shapes::{self, Shape};
 use super::survey::{Counts, Entries, Field, Names, Survey};
-use crate::codec::fold;
+use crate::policy::fold;
 use crate::policy::{MAX_ACTIONS, Name};
 use crate::tools::traffic::Error;
 

@@ -3,6 +3,7 @@
 use super::Hints;
 use super::described::{Described, EVIDENCE};
 use super::keys::last_key;
+use super::plain::Plain;
 use super::posteriors::Posteriors;
 use super::routes::Route;
 use super::schema::Schema;
@@ -49,13 +50,24 @@ pub(super) fn document(
     format!("# Suggested by sordino from {requests} recorded requests.\n{preamble}{config}")
 }
 
-fn config(
-    drafts: &[Draft<'_>],
-    feedback: &[Draft<'_>],
-    left_out: &[&Route],
-    schema: Option<&Schema>,
-    hints: &Hints,
-) -> String {
+/// The same for traffic that has no variant.
+pub(super) fn plain_document(plain: &Plain<'_>, schema: Option<&Schema>, hints: &Hints) -> String {
+    let mut yaml = beginning(hints);
+    let requests = grouped(plain.route.requests);
+    let paths: Vec<_> = plain.route.paths.iter().map(|path| scalar(path)).collect();
+    yaml.line(0, "decision:", "");
+    if paths.is_empty() {
+        yaml.line(1, "paths: [/v1/decide]", "ASSUMED: bodies do not tell their path");
+    } else {
+        yaml.line(1, &format!("paths: [{}]", paths.join(", ")), &format!("{requests} requests"));
+    }
+    write_schema_and_each(&mut yaml, plain.route, plain.survey, schema, hints);
+    plain.write(&mut yaml);
+    format!("# Suggested by sordino from {requests} recorded requests.\n{}", yaml.text)
+}
+
+/// All that comes before the routes.
+fn beginning(hints: &Hints) -> Yaml {
     let mut yaml = Yaml::default();
     // The service's own port is the one that its description came from, if that is in its own host.
     let origin = hints.openapi.as_ref().and_then(|it| it.origin.as_ref()).filter(|origin| {
@@ -84,6 +96,17 @@ fn config(
             yaml.line(1, "url: \"http://127.0.0.1:8000\"", "ASSUMED: where the service listens")
         }
     }
+    yaml
+}
+
+fn config(
+    drafts: &[Draft<'_>],
+    feedback: &[Draft<'_>],
+    left_out: &[&Route],
+    schema: Option<&Schema>,
+    hints: &Hints,
+) -> String {
+    let mut yaml = beginning(hints);
     for route in left_out {
         let (paths, requests) = (route.paths.iter().map(|it| scalar(it)), grouped(route.requests));
         let paths = one_or_list(&paths.collect::<Vec<_>>());
@@ -122,6 +145,30 @@ fn config(
     yaml.text
 }
 
+fn write_schema_and_each(
+    yaml: &mut Yaml,
+    route: &Route,
+    survey: &Survey,
+    schema: Option<&Schema>,
+    hints: &Hints,
+) {
+    if let (Some(method), Some(schema)) = (&route.method, schema) {
+        yaml.line(1, "protobuf:", "");
+        let service = method.parent_service().full_name();
+        yaml.line(2, &format!("method: {service}/{}", method.name()), "");
+        let file = format!("file: {}", scalar(&schema.file));
+        match (hints.helm, &schema.source) {
+            (true, Some(source)) => yaml.block(2, "source", source),
+            (true, None) => yaml.line(2, &file, "ASSUMED: mount it there, with its imports"),
+            (false, _) => yaml.line(2, &file, ""),
+        }
+    }
+    if let Some(each) = &route.each {
+        let evidence = format!("batches, with {} items in all", grouped(survey.bodies));
+        yaml.line(1, &format!("each: {}", scalar(each)), &evidence);
+    }
+}
+
 impl Draft<'_> {
     /// The last segment of its path that is not a template, in the letters of a route's name.
     fn name(&self) -> String {
@@ -132,7 +179,7 @@ impl Draft<'_> {
     }
 
     fn write(&self, yaml: &mut Yaml, schema: Option<&Schema>, has_others: bool) {
-        let Route { paths, method, requests, each, .. } = self.route;
+        let Route { paths, requests, .. } = self.route;
         let paths: Vec<_> = paths.iter().map(|path| scalar(path)).collect();
         let requests = format!("{} requests", grouped(*requests));
         let (paths, note) = match paths.is_empty() {
@@ -154,21 +201,7 @@ impl Draft<'_> {
             false => (paths.join(", "), requests),
         };
         yaml.line(1, &format!("paths: [{paths}]"), &note);
-        if let Some((method, schema)) = method.as_ref().zip(schema) {
-            yaml.line(1, "protobuf:", "");
-            let service = method.parent_service().full_name();
-            yaml.line(2, &format!("method: {service}/{}", method.name()), "");
-            let file = format!("file: {}", scalar(&schema.file));
-            match (self.hints.helm, &schema.source) {
-                (true, Some(source)) => yaml.block(2, "source", source),
-                (true, None) => yaml.line(2, &file, "ASSUMED: mount it there, with its imports"),
-                (false, _) => yaml.line(2, &file, ""),
-            }
-        }
-        if let Some(each) = each {
-            let evidence = format!("batches, with {} items in all", grouped(self.survey.bodies));
-            yaml.line(1, &format!("each: {}", scalar(each)), &evidence);
-        }
+        write_schema_and_each(yaml, self.route, self.survey, schema, self.hints);
         self.fields(yaml);
         self.form(yaml);
         self.checks(yaml);

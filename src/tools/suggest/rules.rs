@@ -4,7 +4,7 @@ use super::render::{Draft, SHOWN};
 use super::survey::MAX_VALUES;
 use super::variants::Sent;
 use super::yaml::{Yaml, scalar};
-use crate::codec::fold;
+use crate::policy::fold;
 use crate::tools::traffic::grouped;
 
 /// A variant with one of these in its name is never filled, whatever it sends.

@@ -7,9 +7,9 @@ use prost_reflect::{DescriptorPool, FieldDescriptor, Kind, MessageDescriptor};
 use serde_json::Value;
 
 use super::keys::{ACTION_KEY_HINTS, is_parameter, neutral_number};
-use crate::codec::fold;
-use crate::codec::protobuf::Scalar;
+use crate::codec::Scalar;
 use crate::config::protobuf_schema;
+use crate::policy::fold;
 use crate::tools::traffic::Error;
 
 /// The messages in which the posteriors are looked for.

@@ -9,7 +9,7 @@ use super::keys::{
     is_parameter, is_state, last_key, neutral_number, singular, sounds_like_candidates,
 };
 use super::survey::{Field, Survey};
-use crate::codec::fold;
+use crate::policy::fold;
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(super) enum Shape {

@@ -8,8 +8,9 @@ use super::checks::EntryValues;
 use super::keys::{
     MAX_ENTRY_KEYS, MAX_TEXT_BYTES, is_given, is_state, last_key, member, members, neutral_number,
 };
+use crate::codec::INPUTS;
 use crate::codec::json::BOM;
-use crate::codec::{INPUTS, fold};
+use crate::policy::fold;
 use crate::tools::traffic::Skip;
 
 const MAX_DEPTH: usize = 8;

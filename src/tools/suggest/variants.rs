@@ -5,7 +5,7 @@ use indexmap::IndexMap;
 use super::Hints;
 use super::posteriors::Posteriors;
 use super::survey::{self, Decision, Field, Survey, overlap};
-use crate::codec::fold;
+use crate::policy::fold;
 use crate::tools::traffic::Error;
 
 const NAME_HINTS: [(&str, f64); 9] = [

@@ -1,0 +1,7 @@
+//! `defaults`, `drop` and `required` in protobuf, on any bytes, against a model on a parsed tree.
+
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(|body: &[u8]| {
+    sordino::fuzz::protobuf_fields(body);
+});
