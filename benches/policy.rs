@@ -123,6 +123,19 @@ fn json_inline(bencher: Bencher<'_, '_>, count: usize) {
 }
 
 #[divan::bench(args = CANDIDATES)]
+fn json_fields_of_each_item(bencher: Bencher<'_, '_>, count: usize) {
+    let config = br#"
+        upstream: {url: "http://a"}
+        decision:
+          paths: [/v1/decide]
+          drop: [items.*.debug]
+          defaults: {items.*.weight: 1}
+    "#;
+    let items = (0..count).map(|n| json!({"id": format!("ad-{n:06}"), "debug": true})).collect();
+    fill_items(bencher, config, "items", items);
+}
+
+#[divan::bench(args = CANDIDATES)]
 fn protobuf_candidates(bencher: Bencher<'_, '_>, count: usize) {
     let schema = json!({"source": include_str!("../tests/e2e/shapes.proto"), "method": "shapes.Shapes/Candidates"});
     let example = config().file.decision;

@@ -12,6 +12,7 @@ mod judgement;
 #[cfg(any(test, feature = "fuzzing"))]
 pub mod oracle;
 mod paths;
+mod template;
 mod verdicts;
 
 use std::sync::Arc;
@@ -29,6 +30,7 @@ pub use head::{Head, HeadField, HeadFields, Outside};
 pub use inspection::Inspection;
 pub use judgement::Judgement;
 pub use paths::{Match, Paths, Unfit};
+pub use template::{is_long_id, template_of};
 pub use verdicts::Purpose;
 
 use crate::codec::{Codec, Shape, Splices};

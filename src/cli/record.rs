@@ -27,9 +27,10 @@ const GROUPS_SHOWN: usize = 10;
 
 /// Take a sample of requests from a running proxy, as JSON Lines on stdout
 ///
-/// It takes decision requests, or with no route every POST of JSON or protobuf. It drops the query
-/// and redacts keys such as `password`, but bodies may still hold personal data. Ctrl-C ends it
-/// early, and what it took, redacted and lost goes to stderr.
+/// It takes decision requests, or with no route the JSON and protobuf of each path that has a tenth
+/// of the POSTs. It drops the query, and replaces secrets, card numbers and addresses that it knows
+/// by their key or their form. Bodies may still hold other personal data. Ctrl-C ends it early, and
+/// what it took, redacted and lost goes to stderr.
 ///
 /// With --selector, 32 pods record at a time, and share out --count and --per-variant. A pod that
 /// does not answer is named, and the exit status is then 1.
@@ -52,6 +53,9 @@ pub(super) struct Record {
     /// The most records of each variant; with no route, of each path
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
     per_variant: Option<u64>,
+    /// Take only this path, however rare it is; it may be a template; repeatable
+    #[arg(long, value_name = "PATH")]
+    path: Vec<String>,
     /// Replace the value at this dotted path, or at query:NAME, with a stand-in; repeatable
     #[arg(long, value_name = "PATH", value_parser = |name: &str| Place::new(name).map(|it| it.0))]
     redact: Vec<String>,
@@ -88,6 +92,7 @@ impl Record {
             duration: self.duration,
             count: self.count,
             per_variant: self.per_variant,
+            paths: self.path,
             keep_headers: self.keep_header.iter().map(ToString::to_string).collect(),
             keep_query: self.keep_query,
             redact: self.redact,
@@ -170,6 +175,7 @@ fn as_text(summary: &Summary) -> String {
         (summary.past_quota, "were past --per-variant"),
         (summary.lost, "were lost, because the records were not read fast enough"),
         (summary.too_large, "were too large; see limits.max_body_bytes"),
+        (summary.other_paths, "were to other paths, and were left out; --path PATH takes one"),
         (summary.other_types, "were neither JSON nor protobuf, and were left out"),
         (summary.unredactable, "could not be redacted and were left out; protobuf needs --proto"),
         (summary.unread, "could not be read in full, and may hold secrets; protobuf needs --proto"),

@@ -6,7 +6,7 @@ use std::num::NonZeroU32;
 use std::path::PathBuf;
 
 use clap::Args;
-use regex_lite::Regex;
+use regex::Regex;
 
 use super::arguments::{ConfigFile, RequestHead, TrafficFile};
 use super::text::{inert, list, table};

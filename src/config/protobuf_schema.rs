@@ -14,7 +14,7 @@ use protox::Compiler;
 use protox::file::{
     ChainFileResolver, DescriptorSetFileResolver, File, FileResolver, GoogleFileResolver,
 };
-use regex_lite::Regex;
+use regex::Regex;
 
 use super::stamp::Stamp;
 use super::text;

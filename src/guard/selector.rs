@@ -4,7 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::LazyLock;
 
-use regex_lite::Regex;
+use regex::Regex;
 
 /// Prometheus adds these as it scrapes, so a selector from an alert has them and the page does not.
 const TARGET_LABELS: [&str; 7] =
@@ -47,7 +47,7 @@ impl FromStr for Selector {
         let inside = inside.filter(|it| is_name && LABEL.replace_all(it, "").trim().is_empty());
         let inside = inside.ok_or(r#"it is a name, or one with matchers: name{label="value"}"#)?;
         let matcher = |(label, operator, value): (&str, &str, String)| {
-            let pattern = if operator.ends_with('~') { value } else { regex_lite::escape(&value) };
+            let pattern = if operator.ends_with('~') { value } else { regex::escape(&value) };
             let value = Regex::new(&format!("^(?s:{pattern})$"));
             let value = value.map_err(|error| format!("the pattern of `{label}`: {error}"))?;
             Ok(Matcher { label: label.into(), value, is_negated: operator.starts_with('!') })

@@ -17,6 +17,9 @@ pub struct Order {
     pub duration: Duration,
     pub count: Option<u64>,
     pub per_variant: Option<u64>,
+    /// The templates of the only paths to take, if there are any.
+    #[serde(default)]
+    pub paths: Vec<String>,
     pub keep_headers: Vec<String>,
     #[serde(default)]
     pub keep_query: Vec<String>,
@@ -56,6 +59,9 @@ pub struct Summary {
     pub unredactable: u64,
     /// With no route, bodies that are neither JSON nor protobuf.
     pub other_types: u64,
+    /// Requests to paths that the order does not name, or with no route, that are rare.
+    #[serde(default)]
+    pub other_paths: u64,
     /// Records whose bodies could not be read in full, and so not be searched for secrets.
     pub unread: u64,
     pub redacted: Names,
@@ -84,6 +90,7 @@ impl Summary {
             too_large: self.too_large + other.too_large,
             unredactable: self.unredactable + other.unredactable,
             other_types: self.other_types + other.other_types,
+            other_paths: self.other_paths + other.other_paths,
             unread: self.unread + other.unread,
             ..self
         }
@@ -135,6 +142,9 @@ pub struct Record {
     body: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     body_base64: Option<String>,
+    /// Where it has stand-ins, as `--redact` would name the places.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub redacted: BTreeSet<String>,
     /// Keys that another tool has added.
     #[serde(flatten, skip_serializing)]
     others: BTreeMap<String, IgnoredAny>,
@@ -167,6 +177,7 @@ impl Record {
             headers: kept.iter().filter_map(|name| Some((name.to_string(), text(name)?))).collect(),
             body: as_text.map(Into::into),
             body_base64: as_text.is_none().then(|| BASE64_STANDARD.encode(body)),
+            redacted: BTreeSet::new(),
             others: BTreeMap::new(),
         }
     }

@@ -1,8 +1,10 @@
 //! Keeps secrets, and the values that the user names, out of a recording.
 
+mod forms;
 mod json;
 #[cfg(any(test, feature = "fuzzing"))]
 pub mod oracle;
+mod pairs;
 mod protobuf;
 mod secrets;
 mod shuffle;
@@ -11,17 +13,20 @@ mod walk;
 
 use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use prost::Message;
 use prost_reflect::{DynamicMessage, MessageDescriptor};
 
 pub use walk::Notes;
 
 use crate::codec::Format;
-use crate::policy::fold;
 use crate::protocol::Framing;
-use crate::route::{Outside, Route};
+use crate::route::{Outside, Route, is_long_id};
+use forms::Search;
 use stand_in::StandIns;
 use walk::Walk;
+
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 
 /// A dotted path in the body, or `query:NAME`.
 pub struct Place(pub String);
@@ -32,10 +37,10 @@ impl Place {
             return Err("it is a dotted path in the body, or query:NAME".into());
         }
         let name = name.strip_prefix("$.").unwrap_or(name);
-        match name.split('.').any(str::is_empty) {
-            true => Err("a dotted path has no empty key".into()),
-            false => Ok(Self(name.into())),
+        if name.split('.').any(str::is_empty) {
+            return Err("a dotted path has no empty key".into());
         }
+        Ok(Self(name.into()))
     }
 
     fn parameter(&self) -> Option<&str> {
@@ -67,6 +72,45 @@ impl Redactor {
         Self { places, kept_query, stand_ins: StandIns::new(key) }
     }
 
+    /// Gives the text with stand-ins for the parts that have the form of a secret, if it has any.
+    fn replace_forms(&self, text: &str, search: Search) -> Option<String> {
+        let parts = forms::find(text.as_bytes(), search);
+        if parts.is_empty() {
+            return None;
+        }
+        let (mut redacted, mut copied) = (String::with_capacity(text.len()), 0);
+        for part in parts {
+            let start = text.floor_char_boundary(part.start).max(copied);
+            let end = text.ceil_char_boundary(part.end);
+            redacted += &text[copied..start];
+            redacted += &self.stand_ins.text(&text[start..end]);
+            copied = end;
+        }
+        Some(redacted + &text[copied..])
+    }
+
+    /// Replaces what has the form of a secret in a URL's path. If neither a route nor the user
+    /// has named the path, a long id in it goes too, since it may be a token.
+    pub fn path(&self, path: &str, is_named: bool, notes: &mut Notes) -> String {
+        let mut segments = Vec::new();
+        for segment in path.split('/') {
+            let decoded = percent_decode_str(segment).decode_utf8_lossy();
+            let stand_in = if !is_named && is_long_id(decoded.as_bytes()) {
+                Some(self.stand_ins.text(&decoded))
+            } else {
+                self.replace_forms(&decoded, Search::All)
+            };
+            match stand_in {
+                Some(stand_in) => {
+                    notes.redacted.add("path:");
+                    segments.push(utf8_percent_encode(&stand_in, RESERVED).to_string());
+                }
+                None => segments.push(segment.to_owned()),
+            }
+        }
+        segments.join("/")
+    }
+
     /// Leaves only the parameters that the route reads or names, or that the user has named.
     pub fn query(&self, query: &str, route: Option<&Route>, notes: &mut Notes) -> String {
         let mut kept = Vec::new();
@@ -80,19 +124,24 @@ impl Redactor {
             let is_named = route.is_some_and(|route| route.head_fields.places().any(is_it));
             let place = self.places.iter().position(|place| place.parameter() == Some(&name));
             notes.found.extend(place);
-            if place.is_none() && (is_read || self.kept_query.iter().any(|kept| *kept == name)) {
-                kept.push(pair.to_owned());
-            } else if place.is_some() || (is_named && secrets::is_named_by(&fold(&name))) {
-                notes.redacted.add(&format!("query:{name}"));
-                let stand_in = self.stand_ins.text(&value);
-                let encoded: String =
-                    form_urlencoded::byte_serialize(stand_in.as_bytes()).collect();
-                kept.push(format!("{}={encoded}", written_name.unwrap_or(pair)));
+            let stand_in = if place.is_some() {
+                Some(self.stand_ins.text(&value))
+            } else if is_read || self.kept_query.iter().any(|kept| *kept == name) {
+                None
             } else if is_named {
-                kept.push(pair.to_owned());
+                self.stand_in_outside(&name, &value)
             } else {
                 // With no `=`, the whole of it may be a token.
                 notes.dropped_query.add(if written_name.is_some() { &name } else { "(no name)" });
+                continue;
+            };
+            match stand_in {
+                Some(stand_in) => {
+                    notes.redacted.add(&format!("query:{name}"));
+                    let encoded = utf8_percent_encode(&stand_in, RESERVED);
+                    kept.push(format!("{}={encoded}", written_name.unwrap_or(pair)));
+                }
+                None => kept.push(pair.to_owned()),
             }
         }
         kept.join("&")
@@ -102,14 +151,21 @@ impl Redactor {
     /// are secrets.
     pub fn header(&self, name: &HeaderName, headers: &mut HeaderMap, notes: &mut Notes) {
         let http::header::Entry::Occupied(mut values) = headers.entry(name) else { return };
-        if !secrets::is_named_by(&fold(name.as_str())) {
-            return;
-        }
-        notes.redacted.add(&format!("header:{name}"));
         for value in values.iter_mut() {
-            let stand_in = self.stand_ins.text(&String::from_utf8_lossy(value.as_bytes()));
-            *value = HeaderValue::try_from(stand_in).unwrap_or(HeaderValue::from_static(""));
+            let text = String::from_utf8_lossy(value.as_bytes());
+            if let Some(stand_in) = self.stand_in_outside(name.as_str(), &text) {
+                notes.redacted.add(&format!("header:{name}"));
+                *value = HeaderValue::try_from(stand_in).unwrap_or(HeaderValue::from_static(""));
+            }
         }
+    }
+
+    /// Gives a stand-in for a header or a parameter that is a secret, by its name or by its form.
+    fn stand_in_outside(&self, name: &str, value: &str) -> Option<String> {
+        if secrets::is_named_by(name) {
+            return Some(self.stand_ins.text(value));
+        }
+        self.replace_forms(value, Search::All)
     }
 
     /// `kind` is the body's type, if a schema is known. It is inflated to at most `limit` bytes.
@@ -117,7 +173,8 @@ impl Redactor {
         &self,
         route: Option<&Route>,
         kind: Option<MessageDescriptor>,
-        (headers, body): (&HeaderMap, Bytes),
+        headers: &HeaderMap,
+        mut body: Bytes,
         limit: usize,
         notes: &mut Notes,
     ) -> Redacted {
@@ -144,13 +201,13 @@ impl Redactor {
                 _ if has_places || !is_protobuf && secrets::is_mentioned_in(&message) => {
                     Redacted::LeftOut
                 }
+                _ if !forms::find(&message, Search::All).is_empty() => Redacted::LeftOut,
                 _ => Redacted::Unread(body),
             };
         };
-        let body = match walk.has_replaced {
-            true => framing.wrap(redacted.len(), |buffer| buffer.extend(&redacted)),
-            false => body,
-        };
+        if walk.has_replaced {
+            body = framing.wrap(redacted.len(), |buffer| buffer.extend(&redacted));
+        }
         notes.merge(walk.notes);
         if walk.has_skipped { Redacted::Unread(body) } else { Redacted::Read(body) }
     }

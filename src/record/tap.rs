@@ -41,14 +41,26 @@ pub struct Sample {
     pub query: Option<String>,
     pub headers: HeaderMap,
     pub body: Vec<u8>,
+    head_bytes: usize,
     permit: Permit,
+}
+
+impl Sample {
+    /// The memory that it takes.
+    pub fn bytes(&self) -> usize {
+        self.head_bytes + self.body.capacity()
+    }
+
+    /// Gives its room to other copies. Whoever keeps it then has to bound it.
+    pub fn leave_queue(&mut self) {
+        self.permit = Permits::default().empty();
+    }
 }
 
 /// A copy whose body is still arriving.
 pub struct Copying {
     tap: Arc<Tap>,
     sample: Sample,
-    head_bytes: usize,
     max_body_bytes: usize,
 }
 
@@ -105,24 +117,25 @@ impl Tap {
             query,
             headers,
             body: Vec::new(),
+            head_bytes,
             permit: self.held.empty(),
         };
-        Copying { tap: self, sample, head_bytes, max_body_bytes }.with(&[])
+        Copying { tap: self, sample, max_body_bytes }.with(&[])
     }
 }
 
 impl Copying {
     /// Adds to the body. Gives nothing if the copy has to be given up.
     pub fn with(mut self, data: &[u8]) -> Option<Self> {
-        let Sample { body, permit, .. } = &mut self.sample;
+        let Sample { body, head_bytes, permit, .. } = &mut self.sample;
         let length = body.len() + data.len();
-        let capacity = match length > body.capacity() {
-            true => length.max(body.capacity() * 2).min(self.max_body_bytes),
-            false => body.capacity(),
-        };
+        let mut capacity = body.capacity();
+        if length > capacity {
+            capacity = length.max(capacity * 2).min(self.max_body_bytes);
+        }
         let given_up = if length > self.max_body_bytes.min(MAX_HELD_BYTES / 2) {
             &self.tap.too_large
-        } else if !permit.grow_to(self.head_bytes + capacity, MAX_HELD_BYTES) {
+        } else if !permit.grow_to(*head_bytes + capacity, MAX_HELD_BYTES) {
             &self.tap.lost
         } else {
             body.reserve_exact(capacity - body.len());

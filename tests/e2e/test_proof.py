@@ -20,7 +20,9 @@ def test_recorded_rpcs_end_in_a_measured_zero(protocol, rpc_service, stack, tmp_
     sordino = stack.enter_context(sidecar(config, port, flags=control, stdout=stdout))
 
     schema = ["--proto", EXAMPLE / "adload.proto"]
-    flags = [*control, "--count", "21", "--redact", "segment_id", *schema]
+    prefix = "/twirp" if protocol.startswith("twirp") else ""
+    paths = ["--path", prefix + "/ads.v1.AdLoad/{method}"]
+    flags = [*control, *paths, "--count", "21", "--redact", "segment_id", *schema]
     with subprocess.Popen([SORDINO, "record", *flags], stdout=subprocess.PIPE) as recorder:
         eventually("it records", lambda: log_lines(log, "recording"))
         call = CLIENTS[protocol](sordino.port, stack)

@@ -67,7 +67,7 @@ fn with_no_route_it_takes_json_and_protobuf_that_arrive_whole_and_are_not_too_la
     let limits = json!({"limits": {"max_body_bytes": 1024}});
     let sordino = Sordino::with(upstream.address, merged(no_route(), limits));
     let chunked = "POST /a HTTP/1.1\r\nhost: x\r\ntransfer-encoding: chunked\r\n\r\n1\r\n{\r\n";
-    let (records, ran) = record(&sordino, &["--count", "2"], || {
+    let (records, ran) = record(&sordino, &["--count", "2", "--path", "/{any}"], || {
         sordino.call(GET);
         sordino.call(format!("{chunked}broken\r\n"));
         assert_eq!(sordino.call(post_to("/large", "", padded(2000))).status(), 200);
@@ -112,9 +112,84 @@ fn by_default_no_secret_is_written_and_no_field_that_a_route_reads_is_touched() 
         assert_eq!(got.pointer(kept), sent.pointer(kept));
     }
     assert!(got["inner"].as_str().unwrap().ends_with(r#"","kept":1}"#));
-    let ran = ran.exits(0).says("Redacted: `auth.Access-Token`, `credentials`, `deep.user.apiKey`");
+    let ran = ran.exits(0).says("Redacted: `auth`, `credentials`, `deep.user.apiKey`");
     let ran = ran.says("Dropped from the query: `(no name)`, `api_key`");
     ran.says("1 could not be redacted").says("1 could not be read in full");
+}
+
+#[test]
+fn secrets_are_found_by_their_form_and_each_record_says_where_it_has_stand_ins() {
+    let upstream = Upstream::start();
+    let sordino = Sordino::before(upstream.address);
+    let sent = json!({
+        "variant": "fixed_v1",
+        "headers": [
+            {"value": "SECRET", "name": "Authorization"},
+            {"name": "Accept", "value": "text/html"},
+        ],
+        "inputs": [{"name": "api_token", "shape": [1], "datatype": "BYTES", "data": ["SECRET"]}],
+        "page": "https://ann:SECRET@shop/cart?access_token=SECRET&page=2",
+        "id": "eyJSECRET.SECRET.SECRET",
+        "auth": "SECRET", "tokens": ["SECRET"], "otp": "SECRET", "session_id": "SECRET",
+        "contact": "SECRET@example.com",
+        "card": 4_111_111_111_111_111_u64,
+        "geo": {"lat": 47.6062, "lon": -122.3321},
+    });
+    let (records, ran) = record(&sordino, &["--count", "2"], || {
+        sordino.decide(r#"{"note":"SECRET@example.com","#);
+        sordino.decide_all([&sent.to_string(), FIXED]);
+    });
+    for secret in ["SECRET", "4111111111111111", "47.6062", "122.3321"] {
+        assert!(!format!("{}{}", ran.stdout, ran.stderr).contains(secret), "{ran:?}");
+    }
+    let got = json_body(&records[0]);
+    for kept in ["/variant", "/headers/0/name", "/headers/1", "/inputs/0/name", "/inputs/0/shape"] {
+        assert_eq!(got.pointer(kept), sent.pointer(kept));
+    }
+    assert!(got["page"].as_str().unwrap().ends_with("&page=2"));
+    let places = "auth card contact geo.lat geo.lon headers.value id inputs.data otp page \
+                  session_id tokens";
+    assert_eq!(records[0]["redacted"], Value::from_iter(places.split(' ')));
+    assert_eq!(records[1].get("redacted"), None);
+    let ran = ran.exits(0).says("1 could not be redacted");
+    let report = cli(&["replay", "--json", "-c", "tests/cases/config.yaml", "-"], ran.stdout);
+    assert_eq!(report.exits(0).json()["bad_records"], 0);
+}
+
+#[test]
+fn with_no_route_only_the_common_paths_are_written_though_a_rare_one_comes_first() {
+    let upstream = Upstream::start();
+    let sordino = Sordino::with(upstream.address, no_route());
+    let token = "5f3a9c2e7b1d5f3a9c2e7b1d";
+    let (records, ran) = record(&sordino, &["--count", "47"], || {
+        sordino.call(post_to("/login", "", r#"{"user":"SECRET"}"#));
+        sordino.call(post_to("/reset/SECRET", "", "{}"));
+        sordino.call(post_to("/pay", "", r#"{"holder":"SECRET"}"#));
+        for user in 0..47 {
+            sordino.call(post_to(&format!("/users/{user}/{token}"), "", FIXED));
+        }
+    });
+    let shown = format!("{}{}", ran.stdout, ran.stderr);
+    assert!(!shown.contains("SECRET") && !shown.contains(token), "{ran:?}");
+    assert!(records[46]["path"].as_str().unwrap().starts_with("/users/46/"));
+    ran.exits(0).says("47 requests: 47 /users/{id}/{id2}").says("3 were to other paths");
+}
+
+#[test]
+fn with_no_route_and_few_requests_the_shares_at_the_end_decide() {
+    let upstream = Upstream::start();
+    let sordino = Sordino::with(upstream.address, no_route());
+    let mut socket = UnixStream::connect(sordino.control_socket()).unwrap();
+    let order = json!({"duration": {"secs": 600, "nanos": 0}, "keep_headers": [], "redact": []});
+    writeln!(socket, "{order}").unwrap();
+    sordino.logged("recording");
+    sordino.call(post_to("/login", "", "{}"));
+    sordino.decide_all([FIXED; 10]);
+    socket.shutdown(std::net::Shutdown::Write).unwrap();
+    let last = BufReader::new(socket).lines().last().unwrap().unwrap();
+    let summary = serde_json::from_str::<Value>(&last).unwrap()["end"].take();
+    assert_eq!(summary["groups"], json!({"/v1/decide": 10}));
+    assert_eq!(summary["other_paths"], 1);
 }
 
 #[test]
@@ -146,20 +221,24 @@ fn a_redacted_value_appears_nowhere_and_what_cannot_be_redacted_is_left_out() {
     let sordino = Sordino::with(upstream.address, no_route());
     let body = r#"{"session":{"user_id":"SECRET", "user_\u0069d":["SECRET"]},"n":1.10,"session":[{"userId":77777}],"session.user_id":"77777"}"#;
     let places = ["--redact", "session.user_id", "--redact", "query:u", "--redact", "sesion.ip"];
-    let (records, ran) = record(&sordino, &[&["--count", "2"], &places[..]].concat(), || {
-        for (headers, body) in [
-            ("", &body[..30]),
-            ("", "session.user_id=SECRET"),
-            ("", r#"{"session":"{\"user_id\":\"SECRET\"}"}"#),
-            ("", r#"{} {"session":{"user_id":"SECRET"}}"#),
-            ("content-encoding: br\r\n", body),
-            ("content-type: application/protobuf\r\n", "\x0a\x06SECRET"),
-        ] {
-            sordino.call(post(headers, body));
-        }
-        sordino.call(post_to("/a?%75=SECRET&b=1&u=SECRET", "", body));
-        sordino.call(post("content-encoding: gzip\r\n", gzip(body)));
-    });
+    let (records, ran) = record(
+        &sordino,
+        &[&["--count", "2", "--path", "/a", "--path", "/v1/decide"], &places[..]].concat(),
+        || {
+            for (headers, body) in [
+                ("", &body[..30]),
+                ("", "session.user_id=SECRET"),
+                ("", r#"{"session":"{\"user_id\":\"SECRET\"}"}"#),
+                ("", r#"{} {"session":{"user_id":"SECRET"}}"#),
+                ("content-encoding: br\r\n", body),
+                ("content-type: application/protobuf\r\n", "\x0a\x06SECRET"),
+            ] {
+                sordino.call(post(headers, body));
+            }
+            sordino.call(post_to("/a?%75=SECRET&b=1&u=SECRET", "", body));
+            sordino.call(post("content-encoding: gzip\r\n", gzip(body)));
+        },
+    );
     let text = records[0]["body"].as_str().unwrap();
     let stand_in = |after: &str, length| &text[text.find(after).unwrap() + after.len()..][..length];
     let (word, number) = (stand_in(r#""user_id":""#, 6), stand_in(r#""userId":"#, 5));
@@ -193,7 +272,8 @@ fn protobuf_is_redacted_by_its_schema_in_every_occurrence() {
     let upstream = Upstream::start();
     let sordino = Sordino::with(upstream.address, no_route());
     let schema = "examples/decision-service/adload.proto";
-    let flags = ["--count", "1", "--redact", "segment_id", "--proto", schema];
+    let flags =
+        ["--count", "1", "--redact", "segment_id", "--proto", schema, "--path=/twirp/{s}/Decide"];
     let (records, ran) = record(&sordino, &flags, || {
         let body = "\x12\x06SECRET\x1a\x01v\x12\x06SECRET";
         let headers = "content-type: application/protobuf\r\n";
@@ -216,12 +296,15 @@ fn protobufs_secrets_are_found_by_their_names_in_the_schema_and_in_maps() {
     let source = "syntax = 'proto3'; package a; service S { rpc M(R) returns (R); }
         message R { string api_key = 1; map<string, string> labels = 2; R next = 3; string kept = 4; }";
     std::fs::write(&schema, source).unwrap();
-    let (records, ran) =
-        record(&sordino, &["--count", "1", "--proto", schema.to_str().unwrap()], || {
+    let (records, ran) = record(
+        &sordino,
+        &["--count", "1", "--path=/a.S/M", "--proto", schema.to_str().unwrap()],
+        || {
             let body =
                 "\x12\x0f\x0a\x05token\x12\x06SECRET\x1a\x08\x0a\x06SECRET\x22\x04KEPT\x48\x01";
             sordino.call(post_to("/a.S/M", "content-type: application/proto\r\n", body));
-        });
+        },
+    );
     let recorded = String::from_utf8(binary(&records[0])).unwrap();
     assert!(recorded.contains("KEPT") && !recorded.contains("SECRET") && recorded.len() == 35);
     ran.exits(0)

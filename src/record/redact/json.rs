@@ -1,15 +1,16 @@
 //! Redacts JSON by splice, so that repeated keys and every other byte stay as they came.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use jiter::{Jiter, Peek};
 use serde_json::Value;
 
-use super::secrets;
-use super::walk::Walk;
+use super::walk::{SecretPair, Walk};
+use super::{pairs, secrets};
 use crate::codec::json::BOM;
 
-const MAX_DEPTH: usize = 200;
+pub(super) const MAX_DEPTH: usize = 200;
 
 /// Whether it begins as an object or an array does.
 pub(super) fn seems_to_be(text: &[u8]) -> bool {
@@ -23,7 +24,7 @@ pub(super) fn redact(text: &[u8], walk: &mut Walk<'_>) -> Option<Vec<u8>> {
 
 fn redact_at(text: &[u8], walk: &mut Walk<'_>, depth: usize) -> Option<Vec<u8>> {
     let json = Jiter::new(text).with_allow_inf_nan();
-    let mut reader = Reader { text, json, replacements: Vec::new() };
+    let mut reader = Reader { text, json, pairs: pairs::find(text)?, replacements: Vec::new() };
     let peek = reader.json.peek().ok().filter(|_| seems_to_be(text))?;
     reader.value(peek, walk, depth)?;
     reader.json.finish().ok()?;
@@ -38,8 +39,8 @@ fn redact_at(text: &[u8], walk: &mut Walk<'_>, depth: usize) -> Option<Vec<u8>> 
     Some(redacted)
 }
 
-/// Gives the string's replacement, if it holds JSON with a secret in it. Gives nothing at all if a
-/// value that has to go may be in it and cannot be reached.
+/// Gives the string's replacement, if it has a secret in it. Gives nothing at all if a value that
+/// has to go may be in it and cannot be reached.
 pub(super) fn redact_string(
     text: &str,
     walk: &mut Walk<'_>,
@@ -51,20 +52,22 @@ pub(super) fn redact_string(
     if text.contains('{') && walk.leads_on(None) {
         return None;
     }
-    if walk.is_read()
-        || !(seems_to_be(text.as_bytes()) && secrets::is_mentioned_in(text.as_bytes()))
-    {
-        return Some(None);
+    if walk.is_read() || !seems_to_be(text.as_bytes()) {
+        return Some(walk.stand_in_forms(text));
     }
-    // Text that only begins like JSON may still hold a secret, so all of it goes.
-    let inner =
-        redact_at(text.as_bytes(), walk, depth + 1).and_then(|it| String::from_utf8(it).ok());
-    Some(Some(inner.unwrap_or_else(|| walk.stand_in_unparsed(text))).filter(|inner| inner != text))
+    Some(match redact_at(text.as_bytes(), walk, depth + 1) {
+        Some(inner) => String::from_utf8(inner).ok().filter(|inner| inner != text),
+        // Text that only begins like JSON may still hold a secret, so all of it goes.
+        None if secrets::is_mentioned_in(text.as_bytes()) => Some(walk.stand_in_unparsed(text)),
+        None => walk.stand_in_forms(text),
+    })
 }
 
 struct Reader<'t> {
     text: &'t [u8],
     json: Jiter<'t>,
+    /// Where the objects start that are a secret's name and its value.
+    pairs: BTreeSet<usize>,
     replacements: Vec<(Range<usize>, String)>,
 }
 
@@ -87,14 +90,14 @@ impl Reader<'_> {
             _ => {
                 self.json.known_skip(peek).ok()?;
                 match str::from_utf8(self.json.slice_to_current(start)).ok()? {
-                    _ if !walk.replaces() => None,
                     "null" | "false" | "NaN" | "Infinity" | "-Infinity" => None,
+                    "true" if !walk.replaces() => None,
                     // Two values cannot be told apart without giving them away.
                     "true" => {
                         walk.has_replaced = true;
                         Some("false".into())
                     }
-                    number => Some(walk.stand_in(number)),
+                    number => walk.stand_in_number(number),
                 }
             }
         };
@@ -104,6 +107,7 @@ impl Reader<'_> {
 
     fn members(&mut self, walk: &mut Walk<'_>, depth: usize) -> Option<()> {
         let mut before = self.json.current_index();
+        let pair = self.pairs.contains(&before).then_some(SecretPair);
         let mut next = self.json.known_object().ok()?.map(str::to_owned);
         while let Some(key) = next {
             if let Some(stand_in) = walk.stand_in_key(&key) {
@@ -112,7 +116,7 @@ impl Reader<'_> {
                 self.replacements.push((before + first..before + last + 1, quoted(stand_in)));
             }
             let peek = self.json.peek().ok()?;
-            walk.below(&key, |walk| self.value(peek, walk, depth + 1))?;
+            walk.below_member(&key, pair, |walk| self.value(peek, walk, depth + 1))?;
             before = self.json.current_index();
             next = self.json.next_key().ok()?.map(str::to_owned);
         }

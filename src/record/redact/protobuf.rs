@@ -5,7 +5,9 @@ use std::str::FromStr;
 use prost_reflect::{DynamicMessage, MapKey, ReflectMessage, Value};
 
 use super::json::redact_string;
-use super::walk::Walk;
+use super::secrets;
+use super::walk::{SecretPair, Walk};
+use crate::codec::INPUTS;
 
 /// Gives nothing if a path cannot be followed.
 pub(super) fn redact(message: &mut DynamicMessage, walk: &mut Walk<'_>) -> Option<()> {
@@ -32,12 +34,32 @@ pub(super) fn redact(message: &mut DynamicMessage, walk: &mut Walk<'_>) -> Optio
             return None;
         }
     }
+    if has_raw_secret_tensor(message) {
+        return None;
+    }
+    let pair = has_secret_name(message).then_some(SecretPair);
     for (field, value) in message.fields_mut() {
         let name =
             if walk.leads_on(Some(field.json_name())) { field.json_name() } else { field.name() };
-        walk.below(name, |walk| within(value, walk))?;
+        walk.below_member(name, pair, |walk| within(value, walk))?;
     }
     Some(())
+}
+
+fn has_secret_name(message: &DynamicMessage) -> bool {
+    message.fields().any(|(field, value)| {
+        secrets::is_name_of_pair(field.name()) && value.as_str().is_some_and(secrets::is_named_by)
+    })
+}
+
+/// KServe's gRPC may carry the tensors' data apart from their names, in a layout of its own.
+fn has_raw_secret_tensor(message: &DynamicMessage) -> bool {
+    if !message.has_field_by_name("raw_input_contents") {
+        return false;
+    }
+    let Some(inputs) = message.get_field_by_name(INPUTS) else { return false };
+    let tensors = inputs.as_list().unwrap_or_default();
+    tensors.iter().filter_map(Value::as_message).any(has_secret_name)
 }
 
 fn within(value: &mut Value, walk: &mut Walk<'_>) -> Option<()> {
@@ -66,15 +88,22 @@ fn within(value: &mut Value, walk: &mut Walk<'_>) -> Option<()> {
             return None;
         }
         Value::String(text) => redact_string(text, walk, 0)?.into_iter().for_each(|it| *text = it),
+        Value::I64(number) => drop(replace(number, walk)?),
+        Value::U64(number) => drop(replace(number, walk)?),
+        Value::Bytes(bytes) if !walk.replaces() => {
+            if let Ok(text) = str::from_utf8(bytes)
+                && let Some(redacted) = redact_string(text, walk, 0)?
+            {
+                *bytes = redacted.into();
+            }
+        }
         _ if !walk.replaces() => {}
         Value::Bytes(bytes) => *bytes = walk.stand_in_bytes(bytes).into(),
         Value::Bool(flag) => walk.has_replaced |= std::mem::take(flag),
         // No other number is sure to be one of its values.
         Value::EnumNumber(number) => walk.has_replaced |= std::mem::take(number) != 0,
         Value::I32(number) => drop(replace(number, walk)?),
-        Value::I64(number) => drop(replace(number, walk)?),
         Value::U32(number) => drop(replace(number, walk)?),
-        Value::U64(number) => drop(replace(number, walk)?),
         Value::F32(number) => drop(replace(number, walk)?),
         Value::F64(number) => drop(replace(number, walk)?),
     }
@@ -85,8 +114,10 @@ fn within(value: &mut Value, walk: &mut Walk<'_>) -> Option<()> {
 /// type of integer that it fits itself.
 fn replace<N: ToString + FromStr>(number: &mut N, walk: &mut Walk<'_>) -> Option<String> {
     let text = number.to_string();
-    if walk.replaces() && text.ends_with(|last: char| last.is_ascii_digit()) {
-        *number = walk.stand_in(&text).parse().ok()?;
+    if text.ends_with(|last: char| last.is_ascii_digit())
+        && let Some(stand_in) = walk.stand_in_number(&text)
+    {
+        *number = stand_in.parse().ok()?;
     }
     Some(text)
 }

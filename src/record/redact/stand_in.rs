@@ -10,6 +10,7 @@ use ring::hmac;
 use time::Date;
 use time::format_description::well_known::Iso8601;
 
+use super::forms::is_card_number;
 use super::shuffle::{Digit, advance};
 
 const DIGITS: &str = "0123456789";
@@ -56,7 +57,11 @@ impl StandIns {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Format {
     /// As JSON writes it, with whether it fits an `i32`, a `u32`, an `i64` and a `u64`.
-    Number([bool; 4]),
+    Integer([bool; 4]),
+    /// With whether it could be a latitude, and whether a longitude.
+    Fraction([bool; 2]),
+    /// Its checksum holds.
+    Card,
     /// A date, and perhaps a time of day behind it.
     Time,
     Ipv4,
@@ -76,15 +81,11 @@ impl Format {
         let is_upper = text.contains(|letter: char| letter.is_ascii_uppercase());
         let is_hex = is_made_of(if is_upper { "ABCDEF-:" } else { "abcdef-:" });
         let groups = || text.split('-').map(str::len);
-        if is_made_of("-+.eE") && serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok() {
-            let fits =
-                |least: i128, most: i128| text.parse().is_ok_and(|it| (least..=most).contains(&it));
-            Self::Number([
-                fits(i32::MIN.into(), i32::MAX.into()),
-                fits(0, u32::MAX.into()),
-                fits(i64::MIN.into(), i64::MAX.into()),
-                fits(0, u64::MAX.into()),
-            ])
+        if is_card_number(text) {
+            Self::Card
+        } else if is_made_of("-+.eE") && serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok()
+        {
+            Self::of_number(text)
         } else if text.len() <= 40 && is_made_of("-:.+TZ ") && is_time(text) {
             Self::Time
         } else if text.parse::<Ipv4Addr>().is_ok() {
@@ -101,10 +102,28 @@ impl Format {
         }
     }
 
+    fn of_number(text: &str) -> Self {
+        if text.contains(['e', 'E']) {
+            return Self::Fraction([false; 2]);
+        }
+        if text.contains('.') {
+            let is_within = |most: f64| text.parse().is_ok_and(|it: f64| it.abs() <= most);
+            return Self::Fraction([is_within(90.0), is_within(180.0)]);
+        }
+        let fits =
+            |least: i128, most: i128| text.parse().is_ok_and(|it| (least..=most).contains(&it));
+        Self::Integer([
+            fits(i32::MIN.into(), i32::MAX.into()),
+            fits(0, u32::MAX.into()),
+            fits(i64::MIN.into(), i64::MAX.into()),
+            fits(0, u64::MAX.into()),
+        ])
+    }
+
     /// A number's exponent and a time's zone stay.
     fn suffix_begins(self, at: usize, letter: char) -> bool {
         match self {
-            Self::Number(_) => letter.is_alphabetic(),
+            Self::Fraction(_) => letter.is_alphabetic(),
             Self::Time => at >= 16 && matches!(letter, '+' | '-'),
             _ => false,
         }
@@ -116,7 +135,11 @@ impl Format {
             |at: Option<usize>| at.and_then(|at| text.get(at)).is_some_and(u8::is_ascii_digit);
         Some(Alphabet::Listed(match self {
             // No number begins with a zero, unless it is less than one.
-            Self::Number(_) if text.len() > 1 && at == usize::from(text[0] == b'-') => &DIGITS[1..],
+            Self::Integer(_) | Self::Fraction(_)
+                if text.len() > 1 && at == usize::from(text[0] == b'-') =>
+            {
+                &DIGITS[1..]
+            }
             Self::Time => match at {
                 0 | 1 => return None,
                 5 => &DIGITS[..2],
@@ -126,7 +149,9 @@ impl Format {
                 _ => DIGITS,
             },
             Self::Ipv4 if is_digit(Some(at + 1)) && is_digit(Some(at + 2)) => &DIGITS[1..3],
-            Self::Number(_) | Self::Ipv4 => DIGITS,
+            // The first digit names the card's network.
+            Self::Card if at == 0 => return None,
+            Self::Integer(_) | Self::Fraction(_) | Self::Card | Self::Ipv4 => DIGITS,
             // Its version and its variant.
             Self::Uuid { .. } if matches!((text.len(), at), (36, 14 | 19) | (32, 12 | 16)) => {
                 return None;
@@ -213,7 +238,10 @@ mod tests {
                 && (&it[14..15], &it[19..20]) == ("4", "a")
         };
         type Check = fn(&str) -> bool;
-        let cases: [(&str, Check); 11] = [
+        let cases: [(&str, Check); 14] = [
+            ("4111 1111 1111 1111", is_card_number),
+            ("47.6062", |it| it.parse().is_ok_and(|it: f64| it <= 90.0)),
+            ("-122.3321", |it| it.parse().is_ok_and(|it: f64| it >= -180.0)),
             ("3f2b8c1e-9d4a-4e7b-a1c5-0b6d2f8e7a93", is_uuid),
             ("00000000-0000-4000-a000-000000000001", is_uuid),
             ("5F3A9C2E7B1D", |it| u64::from_str_radix(it, 16).is_ok() && it == it.to_uppercase()),

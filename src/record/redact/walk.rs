@@ -2,7 +2,9 @@
 
 use std::collections::BTreeSet;
 
+use super::forms::{self, Search};
 use super::{Redactor, secrets};
+use crate::codec::INPUTS;
 use crate::policy::{below, fold};
 use crate::record::format::Names;
 use crate::route::Route;
@@ -37,6 +39,10 @@ enum Reason {
     Named,
 }
 
+/// An object such as `{"name": "Cookie", "value": "…"}`.
+#[derive(Clone, Copy)]
+pub(super) struct SecretPair;
+
 pub(super) struct Walk<'r> {
     redactor: &'r Redactor,
     /// The folded paths of the places, each with its index, and of the fields that the route reads.
@@ -62,14 +68,12 @@ impl<'r> Walk<'r> {
         };
         let in_body = redactor.places.iter().enumerate().filter(|(_, it)| it.parameter().is_none());
         let places = in_body.flat_map(|(at, place)| spellings(&place.0).map(move |it| (it, at)));
+        // Of the tensors, a route reads only some, and none of those has a secret's name.
+        let read = route.iter().flat_map(|route| &route.body_fields).filter(|path| *path != INPUTS);
         Self {
             redactor,
             places: places.collect(),
-            read: route
-                .iter()
-                .flat_map(|it| &it.body_fields)
-                .flat_map(|it| spellings(it))
-                .collect(),
+            read: read.flat_map(|path| spellings(path)).collect(),
             path: String::new(),
             written: String::new(),
             reason: Reason::None,
@@ -81,14 +85,28 @@ impl<'r> Walk<'r> {
 
     /// Runs `visit` on the value of `key`.
     pub(super) fn below<T>(&mut self, key: &str, visit: impl FnOnce(&mut Self) -> T) -> T {
-        let (before, folded) = ((self.path.len(), self.written.len(), self.reason), fold(key));
+        self.below_member(key, None, visit)
+    }
+
+    /// As `below`, in an object that may be a pair whose name is that of a secret.
+    pub(super) fn below_member<T>(
+        &mut self,
+        key: &str,
+        pair: Option<SecretPair>,
+        visit: impl FnOnce(&mut Self) -> T,
+    ) -> T {
+        let (path_length, written_length) = (self.path.len(), self.written.len());
+        let (reason_above, folded) = (self.reason, fold(key));
         self.path.extend([".", &folded]);
-        self.written.extend([".", key]);
+        // The paths are shown to the user, and a key may itself be an address.
+        let is_data = !forms::find(key.as_bytes(), Search::All).is_empty();
+        self.written.extend([".", if is_data { "*" } else { key }]);
         let place = self.places.iter().find(|(path, _)| *path == self.path);
         let reason = match place {
             Some(_) => Reason::Named,
             None if self.read.contains(&self.path) => Reason::Read,
-            None if secrets::is_named_by(&folded) => Reason::Secret,
+            None if secrets::is_named_by(key) => Reason::Secret,
+            None if pair.is_some() && secrets::is_value_of_pair(key) => Reason::Secret,
             None => Reason::None,
         };
         self.notes.found.extend(place.map(|(_, at)| at));
@@ -101,9 +119,9 @@ impl<'r> Walk<'r> {
             self.notes.namesakes.add(&self.written[1..]);
         }
         let visited = visit(self);
-        self.path.truncate(before.0);
-        self.written.truncate(before.1);
-        self.reason = before.2;
+        self.path.truncate(path_length);
+        self.written.truncate(written_length);
+        self.reason = reason_above;
         visited
     }
 
@@ -119,8 +137,32 @@ impl<'r> Walk<'r> {
 
     /// Gives a stand-in for text that may hold a secret and cannot be parsed.
     pub(super) fn stand_in_unparsed(&mut self, text: &str) -> String {
-        self.notes.redacted.add(self.written.get(1..).unwrap_or_default());
+        self.note_replaced();
         self.stand_in(text)
+    }
+
+    /// Gives the text with stand-ins for the parts that have the form of a secret, if it has any.
+    pub(super) fn stand_in_forms(&mut self, text: &str) -> Option<String> {
+        let search = if self.is_read() { Search::Credentials } else { Search::All };
+        let redacted = self.redactor.replace_forms(text, search)?;
+        self.note_replaced();
+        Some(redacted)
+    }
+
+    /// Gives a stand-in for a number that has to go, by its key or by its form.
+    pub(super) fn stand_in_number(&mut self, number: &str) -> Option<String> {
+        if !self.replaces() {
+            if self.is_read() || !forms::is_card_number(number) {
+                return None;
+            }
+            self.note_replaced();
+        }
+        Some(self.stand_in(number))
+    }
+
+    fn note_replaced(&mut self) {
+        self.has_replaced = true;
+        self.notes.redacted.add(self.written.get(1..).unwrap_or("$"));
     }
 
     /// What is left of the places that lie below here.
@@ -155,11 +197,14 @@ impl<'r> Walk<'r> {
     }
 
     /// Inside a value that goes, a key stays only if it looks like a field's name. Others, such as
-    /// addresses and ids, are data.
+    /// addresses and ids, are data. Anywhere else, a key goes by its form.
     pub(super) fn stand_in_key(&mut self, key: &str) -> Option<String> {
+        if !self.replaces() {
+            return self.stand_in_forms(key);
+        }
         let letters = key.strip_suffix(|last: char| last.is_ascii_digit()).unwrap_or(key);
         let is_a_name = !letters.is_empty()
             && letters.bytes().all(|byte| byte.is_ascii_alphabetic() || byte == b'_');
-        (self.replaces() && !is_a_name).then(|| self.stand_in(key))
+        if is_a_name { None } else { Some(self.stand_in(key)) }
     }
 }

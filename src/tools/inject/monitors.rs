@@ -131,7 +131,7 @@ pub(super) fn keep_on_the_app(
         }
         scrape_by_number(endpoint, chart.app_port);
         if !would_be_added.is_empty() {
-            let regex = Vec::from_iter(kept.iter().map(|name| regex_lite::escape(name))).join("|");
+            let regex = Vec::from_iter(kept.iter().map(|name| regex::escape(name))).join("|");
             let source = ["__meta_kubernetes_service_name"];
             relabel_first(
                 endpoint,

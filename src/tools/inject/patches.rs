@@ -77,7 +77,7 @@ impl Patches {
         let must_exist = |identity: &Identity| {
             let mut source = selector(identity, str::to_owned);
             let target =
-                json!({"select": selector(identity, regex_lite::escape), "fieldPaths": ["kind"]});
+                json!({"select": selector(identity, regex::escape), "fieldPaths": ["kind"]});
             source["fieldPath"] = "kind".into();
             json!({"source": source, "targets": [target]})
         };
@@ -104,7 +104,7 @@ impl Patches {
 
 fn patch(target: &Identity, patch: &Value) -> Value {
     // kustomize trims a patch, which would take the line break off a text that ends it.
-    json!({"target": selector(target, regex_lite::escape), "patch": write(patch) + "# end\n"})
+    json!({"target": selector(target, regex::escape), "patch": write(patch) + "# end\n"})
 }
 
 /// `spell` writes a name, which some of kustomize's selectors take as a regular expression.

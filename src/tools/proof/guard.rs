@@ -7,7 +7,7 @@ use std::ops::AddAssign;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use regex_lite::Regex;
+use regex::Regex;
 use serde::Serialize;
 
 pub(super) use log_file::LogFile;

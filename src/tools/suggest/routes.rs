@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 
 use indexmap::IndexMap;
 use jiter::JsonValue;
-use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, percent_encode};
 use prost_reflect::{MessageDescriptor, MethodDescriptor};
 
 use super::Hints;
@@ -12,16 +11,13 @@ use super::batches::{self, Arrays};
 use super::schema::{self, Schema};
 use super::survey::{Decision, parse};
 use crate::protocol::method_at;
-use crate::route::Paths;
+use crate::route::{Paths, template_of};
 use crate::tools::traffic::{Error, Reading, Recorded, Skip, Traffic, decode};
 
 /// Requests to further paths are counted as other requests.
 const MAX_ROUTES: usize = 32;
-const MAX_PATH_BYTES: usize = 256;
 /// One RPC may be served under several prefixes.
 const MAX_PATHS_OF_A_ROUTE: usize = 8;
-/// What a config's path would read as something else.
-const ESCAPED: &AsciiSet = &CONTROLS.add(b' ').add(b'{').add(b'}').add(b'%').add(b'?').add(b'#');
 
 #[derive(Default)]
 pub(super) struct Route {
@@ -90,7 +86,7 @@ impl Sorter<'_> {
         };
         let path = match (&request.target, &self.given) {
             (None, given) => given.as_ref().map(|(path, _)| path.to_string()),
-            (Some(target), None) => Some(template(target.path()).ok_or(Skip::Other)?),
+            (Some(target), None) => Some(template_of(target.path()).ok_or(Skip::Other)?),
             (Some(target), Some((path, paths))) => {
                 let (found, _) = paths.find(target.path()).ok_or(Skip::Other)?;
                 found.values.iter().for_each(|(name, value)| add("path", name, value));
@@ -188,22 +184,4 @@ impl<'a> Routes<'a> {
             })?
         })
     }
-}
-
-/// A path as a config would have it, with a name in place of each segment that reads like an id.
-fn template(path: &str) -> Option<String> {
-    let path = Some(path).filter(|path| path.starts_with('/') && path.len() <= MAX_PATH_BYTES)?;
-    let decoded: Vec<u8> = percent_decode_str(path).collect();
-    let mut ids = 0;
-    let segments = decoded.strip_suffix(b"/").unwrap_or(&decoded).split(|&byte| byte == b'/');
-    let segments = segments.skip(1).map(|segment| {
-        let is_number = !segment.is_empty() && segment.iter().all(u8::is_ascii_digit);
-        let is_hex = segment.iter().all(|byte| byte.is_ascii_hexdigit() || *byte == b'-');
-        if !(is_number || is_hex && segment.len() >= 16) {
-            return percent_encode(segment, ESCAPED).to_string();
-        }
-        ids += 1;
-        if ids == 1 { "{id}".into() } else { format!("{{id{ids}}}") }
-    });
-    Some(format!("/{}", segments.collect::<Vec<_>>().join("/")))
 }

@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use regex_lite::Regex;
+use regex::Regex;
 
 #[derive(Debug, Clone, PartialEq)]
 pub(super) enum Foreign {

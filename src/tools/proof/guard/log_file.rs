@@ -5,7 +5,7 @@ use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use regex_lite::Regex;
+use regex::Regex;
 
 /// The file has settled once it has gained no warning for this long, or for twice its lag.
 const LEAST_QUIET: Duration = Duration::from_millis(1200);
