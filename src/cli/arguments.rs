@@ -141,11 +141,16 @@ pub(super) struct TrafficFile {
     /// Take each body, as an object or a JSON string, from this dotted path of a log record
     #[arg(long, value_name = "PATH")]
     body_field: Option<String>,
+    /// Take each request's path, URL or request line from this dotted path of a log record
+    #[arg(long, value_name = "PATH", requires = "body_field")]
+    path_field: Option<String>,
 }
 
 impl TrafficFile {
     pub(super) fn open(&self) -> Result<Traffic, Error> {
-        Ok(Traffic::open(&self.traffic, self.body_field.clone())?)
+        let path = self.path_field.clone();
+        let fields = self.body_field.clone().map(|body| traffic::LogFields { body, path });
+        Ok(Traffic::open(&self.traffic, fields)?)
     }
 }
 

@@ -1,6 +1,7 @@
 //! `sordino check`
 
 use clap::Args;
+use indexmap::IndexSet;
 
 use super::arguments::{ConfigFile, OpenApi};
 use super::text::{inert, list, table};
@@ -9,12 +10,12 @@ use crate::codec::Shape;
 use crate::config::{Config, Mode, closest};
 use crate::policy::{FieldRules, Policy, Rule, Treatment};
 use crate::route::{DecisionField, Route};
-use crate::tools::openapi::disagreements;
+use crate::tools::openapi::Findings;
 
 /// Validate a config, and say when an unmodified guard would still warn
 ///
-/// With --openapi, it exits with 1 if the service would refuse what sordino writes, or if their
-/// actions differ.
+/// With --openapi, it exits with 1 if the service would refuse an edited body, if their actions
+/// differ, or if the description does not say what a route's requests are.
 #[derive(Args)]
 #[command(after_help = "Example:\n  sordino check --config sordino.yaml --variant thompson_v3")]
 pub(super) struct Check {
@@ -73,25 +74,25 @@ impl Check {
             (!unknown.is_empty())
                 .then(|| format!("decision.variants has no rule for {}", list(unknown))),
         );
-        match self
-            .openapi
-            .load()?
-            .map(|description| disagreements(&config, &description))
-            .as_deref()
-        {
-            None => {}
-            Some([]) => report += "\nThe service's description agrees with the config.\n",
-            Some(all) => {
-                let lines: Vec<_> = all.iter().map(|line| inert(line)).collect();
-                findings.push(format!(
-                    "the service's description disagrees:\n  {}",
-                    lines.join("\n  ")
-                ));
+        if let Some(description) = self.openapi.load()? {
+            let Findings { disagreements, unchecked } = Findings::of(&config, &description);
+            if disagreements.is_empty() {
+                report += "\nThe service's description agrees with the config.\n";
+            } else {
+                let lines = indented(&disagreements);
+                findings.push(format!("the service's description disagrees:{lines}"));
+            }
+            if !unchecked.is_empty() {
+                report += &format!("\nNot checked against it:{}\n", indented(&unchecked));
             }
         }
         print(report)?;
         if findings.is_empty() { Ok(()) } else { Err(Error::Failed(findings.join("\n"))) }
     }
+}
+
+fn indented(lines: &IndexSet<String>) -> String {
+    lines.iter().map(|line| format!("\n  {}", inert(line))).collect()
 }
 
 fn overview(config: &Config) -> String {
@@ -231,7 +232,7 @@ fn notes(config: &Config) -> Vec<String> {
              - The prior must pass the service's schema. `sordino replay --against URL` tests both.\n\
              - A service that stores requests for training should store sordino-missing with them,\n  \
              or it will take the prior for real state.",
-            list(at_risk.map(|rule| inert(&rule.pattern)).collect::<indexmap::IndexSet<_>>())
+            list(at_risk.map(|rule| inert(&rule.pattern)).collect::<IndexSet<_>>())
         ));
     }
     notes

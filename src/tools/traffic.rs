@@ -4,6 +4,7 @@ mod body_field;
 pub(super) mod decode;
 pub(super) mod feedback;
 mod foreign;
+mod log_fields;
 mod log_prefix;
 #[cfg(any(test, feature = "fuzzing"))]
 pub mod oracle;
@@ -24,6 +25,8 @@ use serde::Serialize;
 use smallvec::{SmallVec, smallvec};
 
 use crate::record::Record;
+pub use log_fields::LogFields;
+use log_fields::PathWatch;
 use records::Records;
 
 /// Bad records that are shown with their line. The rest are only counted.
@@ -83,14 +86,14 @@ pub(super) enum Skip {
 pub struct Traffic {
     name: String,
     file: File,
-    body_field: Option<String>,
+    log_fields: Option<LogFields>,
     /// Each body is an array, so a `[` in the file does not open a list of records.
     bodies_are_arrays: bool,
 }
 
 impl Traffic {
     /// `-` is stdin.
-    pub fn open(path: &Path, body_field: Option<String>) -> Result<Self, Error> {
+    pub fn open(path: &Path, log_fields: Option<LogFields>) -> Result<Self, Error> {
         let (name, file) = match path.to_str() {
             Some("-") => ("stdin".into(), io::stdin().as_fd().try_clone_to_owned().map(File::from)),
             _ if path.is_dir() => {
@@ -99,7 +102,7 @@ impl Traffic {
             _ => (path.display().to_string(), File::open(path)),
         };
         let file = file.map_err(|error| Error::Usage(format!("cannot read {name}: {error}")))?;
-        Ok(Self { name, file, body_field, bodies_are_arrays: false })
+        Ok(Self { name, file, log_fields, bodies_are_arrays: false })
     }
 
     pub(super) fn with_arrays(self, bodies_are_arrays: bool) -> Self {
@@ -146,11 +149,17 @@ impl Traffic {
         let patience = Cell::new(Some(PATIENCE_MIB << 20));
         let input = self.decoded().map_err(|error| self.unreadable(error))?;
         let mut records = Records::new(Impatient { input, left: &patience });
-        if self.bodies_are_arrays && self.body_field.is_none() {
+        if self.bodies_are_arrays && self.log_fields.is_none() {
             records.read_arrays();
         }
         let (mut reading, mut other_path) = (Reading::default(), None);
+        let mut paths = PathWatch::default();
         while let Some((line, record)) = records.next() {
+            if let (Ok(record), Some(LogFields { body, path: None })) = (&record, &self.log_fields)
+                && let Err(advice) = paths.check(record, body)
+            {
+                return Err(Error::Failed(format!("{}, line {line}: {advice}", self.name)));
+            }
             for request in
                 record.map_or_else(|why| smallvec![Err(why)], |it| self.requests(line, it))
             {
@@ -206,21 +215,14 @@ impl Traffic {
         }))
     }
 
-    /// A record is one request, unless `--body-field` leads through an array in it.
     fn requests(&self, line: u64, record: &[u8]) -> SmallVec<[Result<Recorded, String>; 1]> {
-        let bare = |body: Bytes| Recorded {
-            line,
-            target: None,
-            method: Method::POST,
-            headers: HeaderMap::new(),
-            body,
-        };
-        if let Some(path) = &self.body_field {
-            let bodies = body_field::extract(record, path).into_iter();
-            return bodies.map(|body| Ok(bare(body?.into()))).collect();
+        if let Some(fields) = &self.log_fields {
+            return fields.requests(line, record).into();
         }
         let Some(record) = Record::parse(record) else {
-            return smallvec![Ok(bare(Bytes::copy_from_slice(record)))];
+            let (headers, body) = (HeaderMap::new(), Bytes::copy_from_slice(record));
+            let bare = Recorded { line, target: None, method: Method::POST, headers, body };
+            return smallvec![Ok(bare)];
         };
         let request = record.method().and_then(|method| {
             let (target, headers, body) = record.into_request()?;
@@ -230,7 +232,7 @@ impl Traffic {
     }
 
     pub(super) fn has_body_field(&self) -> bool {
-        self.body_field.is_some()
+        self.log_fields.is_some()
     }
 
     /// The file's text: inflated if it is gzip, and UTF-8 if it has a UTF-16 BOM.

@@ -1,6 +1,7 @@
 """What the tests of the status page and of the alerts share: traffic, services and the page."""
 
 import json
+import os
 import signal
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -15,6 +16,7 @@ from harness import RIG, free_port, running
 
 STATE = {action: {"alpha": 3, "beta": 5} for action in traffic.ACTIONS}
 PLAYER = {"user-agent": "player/4.2"}
+PHONE = {"width": 360, "height": 740}
 RULES = {
     "fixed_*": {"policy": "fixed", "treatment": "fill"},
     "holdout": {"policy": "fixed", "treatment": "strip"},
@@ -83,6 +85,20 @@ def steadily(stack, decide):
         return bodies
 
     return start
+
+
+def screenshot(page, name):
+    if directory := os.environ.get("SCREENSHOTS"):
+        page.screenshot(path=f"{directory}/{name}.png")
+
+
+def screenshots(page, name):
+    """At a laptop's width and a phone's, in neither of which anything may stick out."""
+    laptop = page.viewport_size
+    for size, suffix in [(PHONE, "phone"), (laptop, "laptop")]:
+        page.set_viewport_size(size)
+        assert page.evaluate("document.documentElement.scrollWidth") <= size["width"]
+        screenshot(page, f"{name}-{suffix}")
 
 
 def reload(sordino, **changes):

@@ -1,15 +1,18 @@
-"""`suggest` and `check` with the description that FastAPI serves."""
+"""`suggest` and `check` with the descriptions that real frameworks generate."""
 
 import json
 import subprocess
+import sys
 from enum import StrEnum
+from pathlib import Path
 
 import pytest
 import yaml
 from fastapi import FastAPI
 from pydantic import BaseModel, Field
 
-from harness import SORDINO, output
+from charts import TOOLS
+from harness import HTTP, SORDINO, free_port, output, running
 
 ACTIONS = ["no_ad", "pod_1", "pod_2", "pod_3"]
 
@@ -86,3 +89,48 @@ def test_check_finds_each_change_to_the_service(keys_are_actions, traffic, tmp_p
         source.write_text(description(keys_are_actions=keys_are_actions, **change))
         status, printed = check(config, source)
         assert status == 1 and cause in printed, printed
+
+
+def by_fastapi(python):
+    return output([python, Path(__file__).with_name("described") / "fast.py"])
+
+
+def by_springdoc():
+    port = free_port()
+    settings = [f"port={port}", "address=127.0.0.1", "servlet.context-path=/ads"]
+    command = ["java", "-jar", TOOLS / "spring/target/ads.jar"]
+    with running([*command, *(f"--server.{it}" for it in settings)], port):
+        return HTTP.get(f"http://127.0.0.1:{port}/ads/v3/api-docs", timeout=60).text
+
+
+GENERATORS = {
+    "FastAPI": lambda: by_fastapi(sys.executable),
+    "FastAPI 0.95": lambda: by_fastapi(TOOLS / "fastapi-old/bin/python"),
+    "NestJS": lambda: output(["node", TOOLS / "nest/nest.js"]),
+    "springdoc": by_springdoc,
+}
+
+
+@pytest.mark.release
+@pytest.mark.parametrize("generator", GENERATORS)
+def test_each_generators_description_is_read(generator, traffic, tmp_path):
+    config, source = tmp_path / "sordino.yaml", tmp_path / "openapi.json"
+    source.write_text(GENERATORS[generator]())
+    suggested = yaml.safe_load(output([SORDINO, "suggest", f"--openapi={source}", traffic]))
+    decision = suggested["decision"]
+    assert (decision["paths"], decision["actions"]) == (["/ads/v1/decide"], ["no_ad", "pod_1"])
+    assert (decision["prior"], decision["fields"]["decision"]) == (
+        {"alpha": 1, "beta": 1},
+        "action",
+    )
+
+    for change, expected, words in [
+        ({}, 0, "agrees"),
+        ({"prior": {"alpha": 0.5, "beta": 0.5}}, 0, "agrees"),
+        ({"prior": {"alpha": 0, "beta": 1}}, 1, "would refuse what fill writes"),
+        ({"prior": {"alpha": 1}}, 1, '"beta" is a required property'),
+        ({"actions": ["no_ad", "pod_1", "pod_2"]}, 1, "no action `pod_2`"),
+    ]:
+        config.write_text(json.dumps(suggested | {"decision": decision | change}))
+        status, printed = check(config, source)
+        assert status == expected and words in printed, printed

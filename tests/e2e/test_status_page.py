@@ -1,6 +1,5 @@
 """The status page in headless Chromium, with live traffic: one test for each task of the on-call."""
 
-import os
 import socket
 import time
 from pathlib import Path
@@ -9,24 +8,9 @@ import pytest
 from playwright.sync_api import expect
 
 from harness import HTTP, RIG, eventually, free_port, running
-from on_call import LOST, RULES, STATE, WHOLE, reload, request
+from on_call import LOST, PHONE, RULES, STATE, WHOLE, reload, request, screenshot, screenshots
 
 HOSTILE = "<script>document.title='owned'</script>"
-PHONE = {"width": 360, "height": 740}
-
-
-def screenshot(page, name):
-    if directory := os.environ.get("SCREENSHOTS"):
-        page.screenshot(path=f"{directory}/{name}.png")
-
-
-def screenshots(page, name):
-    """At a laptop's width and a phone's, in neither of which anything may stick out."""
-    laptop = page.viewport_size
-    for size, suffix in [(PHONE, "phone"), (laptop, "laptop")]:
-        page.set_viewport_size(size)
-        assert page.evaluate("document.documentElement.scrollWidth") <= size["width"]
-        screenshot(page, f"{name}-{suffix}")
 
 
 def worst(page):

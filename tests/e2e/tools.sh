@@ -113,11 +113,24 @@ need_real_programs() {
   need_go_peers
 }
 
+# Builds the services of tests/e2e/described, whose frameworks generate OpenAPI descriptions.
+need_generators() {
+  need_venv fastapi-old 'fastapi==0.95.*'
+  need_npm nest @nestjs/{common,core,platform-express,swagger}@11 reflect-metadata rxjs typescript@5
+  cp tests/e2e/described/nest.ts "$TOOLS/nest"
+  "$TOOLS/nest/node_modules/.bin/tsc" --strict --skipLibCheck --target es2022 --module commonjs \
+    --experimentalDecorators --emitDecoratorMetadata "$TOOLS/nest/nest.ts"
+  command -v mvn >/dev/null || need_packages default-jdk-headless maven
+  cp -r tests/e2e/described/spring "$TOOLS"
+  mvn --quiet --batch-mode --file "$TOOLS/spring/pom.xml" package
+}
+
 # Jaeger's first build takes several minutes.
 need_large_programs() {
   need_unpacked registry docker-registry
   need_venv mlserver 'mlserver==1.7.*'
   need_venv mlflow 'mlflow==3.18.*'
+  need_generators
   need_go
   go -C tests/e2e/jaeger build -o "$TOOLS/jaeger/" tool
 }

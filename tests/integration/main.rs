@@ -26,6 +26,7 @@ mod keep_alive;
 mod lifecycle;
 mod logs;
 mod metrics;
+mod openapi;
 mod overload;
 mod overwrites;
 mod port;

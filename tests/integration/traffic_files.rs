@@ -48,6 +48,31 @@ fn the_body_field_leads_through_arrays() {
 }
 
 #[test]
+fn records_of_several_paths_are_read_only_with_each_ones_own_path() {
+    let reward = r#"{"request_id":"r-1","reward":1}"#;
+    let entry = |path: &str, body: &str| json!({"request": {"url": format!("https://ads{path}"), "postData": {"text": body}}});
+    let page = json!({"request": {"url": "https://ads/v1/reward"}});
+    let entries = [page, entry("/v1/decide?a=1", FIXED), entry("/v1/reward", reward)];
+    let har = json!({"log": {"entries": entries}}).to_string();
+    let line = |request: &str, body: &str| json!({"request": request, "body": body}).to_string();
+    let access_log = [line("POST /login HTTP/1.1", "{}"), line("POST /v1/decide HTTP/1.1", FIXED)];
+    for (traffic, body, path) in [
+        (har, "log.entries.request.postData.text", "log.entries.request.url"),
+        (access_log.join("\n"), "body", "request"),
+    ] {
+        let asked = replay(&["--body-field", body], traffic.clone()).exits(1);
+        asked.says(&format!("--path-field {path:?}"));
+        let flags = ["--body-field", body, "--path-field", path];
+        let report = replay(&flags, traffic).exits(0).json();
+        assert_eq!([&report["records"], &report["other_requests"]], [2, 1]);
+        assert_eq!(report["anomalies"], json!({}));
+    }
+
+    let one_path = [line("GET /healthz HTTP/1.1", "-"), line("POST /v1/decide HTTP/1.1", FIXED)];
+    replay(&["--body-field", "body"], one_path.join("\n")).exits(0);
+}
+
+#[test]
 fn suggest_names_the_body_field_of_log_records() {
     let record = json!({"severity": "INFO", "jsonPayload": {"body": FIXED.parse::<serde_json::Value>().unwrap()}});
     let log = format!("{record}\n").repeat(30);
@@ -72,6 +97,13 @@ fn another_form_of_file_is_named() {
         ("7,\"{\"\"policy_variant\"\":\"\"fixed_v1\"\"}\"\n".into(), "CSV"),
         ("{'policy_variant': 'fixed_v1', 'posteriors': None}\n".into(), "Python's repr"),
         ("INFO:ads:{'policy_variant': 'fixed_v1'}\n".into(), "Python's repr"),
+        (
+            r#"::1 - - [2/Jan/2027] "POST /v1/decide HTTP/1.1" 200 "{\x22a\x22:1}""#.into(),
+            "escape=json",
+        ),
+        (r#"{"status":200,"body":"{\x22a\x22:1}"}"#.into(), "escape=json"),
+        (r#"level=info body="{\"policy_variant\":\"fixed_v1\"}""#.into(), "logfmt"),
+        (r#""{\"policy_variant\":\"fixed_v1\"}""#.into(), "jq --raw-output"),
     ] {
         replay(&[], traffic).exits(1).says(form);
     }

@@ -1,205 +1,243 @@
 //! Where a config and the service's description disagree.
 
+use http::Method;
 use indexmap::IndexSet;
-use serde_json::{Value, json};
+use serde_json::json;
 
+use super::dialect::UNFOLLOWED;
+use super::edits::{Edits, posteriors_path};
+use super::fault::Fault;
+use super::sample::Sample;
 use super::{Description, Operation, Schema};
-use crate::codec::{INPUTS, Shape};
+use crate::codec::Shape;
 use crate::config::Config;
 use crate::config::file::Decision;
-use crate::policy::{Name, Rule, Treatment};
+use crate::policy::{Name, Policy, Rule};
 use crate::route::Route;
 
-/// One sentence for each. A route with a protobuf schema is checked against that, and not here.
-pub fn disagreements(config: &Config, description: &Description) -> Vec<String> {
-    let mut all = IndexSet::new();
-    for route in config.judge.routes.iter().filter(|route| route.method.is_none()) {
-        let Some(keys) = config.keys_of(route.name.as_deref()) else { continue };
-        for path in &route.paths {
-            let found = match description.operation(path) {
-                None => vec!["the service has no POST there that takes JSON".into()],
-                Some(operation) => Comparison::of(route, keys, &operation),
-            };
-            all.extend(found.into_iter().map(|what| format!("{path}: {what}")));
-        }
-    }
-    all.into_iter().collect()
+/// Each is one sentence.
+#[derive(Default)]
+pub struct Findings {
+    /// These include a request or an edit of which nothing could be checked.
+    pub disagreements: IndexSet<String>,
+    pub unchecked: IndexSet<String>,
 }
 
+impl Findings {
+    pub fn of(config: &Config, description: &Description) -> Self {
+        let mut findings = Self::default();
+        for route in &config.judge.routes {
+            let Some(keys) = config.keys_of(route.name.as_deref()) else { continue };
+            for path in &route.paths {
+                let mut comparison = Comparison { route, keys, path, findings: &mut findings };
+                comparison.route(description);
+            }
+        }
+        findings
+    }
+}
+
+/// Of one path of a route.
 struct Comparison<'c> {
     route: &'c Route,
     keys: &'c Decision,
-    /// Of one decision request.
-    request: Schema<'c>,
-    found: Vec<String>,
+    path: &'c str,
+    findings: &'c mut Findings,
 }
 
-impl<'c> Comparison<'c> {
-    fn of(route: &'c Route, keys: &'c Decision, operation: &Operation<'c>) -> Vec<String> {
-        let request = match keys.each.as_deref().map(|each| each.trim_start_matches("$.")) {
-            None => operation.body.clone(),
-            Some(each) => match operation.body.at(each) {
-                Ok(items) => match items.and_then(|items| items.items()) {
-                    Some(item) => item,
-                    None => return Vec::new(),
-                },
-                Err(()) => return vec![format!("its body has no `{each}`, which `each` names")],
-            },
-        };
-        let mut comparison = Self { route, keys, request, found: Vec::new() };
-        comparison.actions(operation);
-        for rule in route.rules.iter() {
-            comparison.defaults(rule);
-            if rule.treatment == Treatment::Fill {
-                comparison.fill(rule);
-            }
+impl Comparison<'_> {
+    fn disagree(&mut self, what: &str) {
+        self.findings.disagreements.insert(format!("{}: {what}", self.path));
+    }
+
+    fn leave_unchecked(&mut self, what: &str) {
+        self.findings.unchecked.insert(format!("{}: {what}", self.path));
+    }
+
+    fn route(&mut self, description: &Description) {
+        if self.route.method.is_some() {
+            return self.leave_unchecked("it is checked against its protobuf schema alone");
         }
-        comparison.found
+        if !self.route.methods.contains(&Method::POST) {
+            return self.leave_unchecked("only POSTs are checked");
+        }
+        let Some(operation) = description.operation(self.path) else {
+            return self.disagree("the service has no POST there that takes JSON");
+        };
+        let Some(request) = self.request(&operation) else { return };
+        self.actions(&request, &operation);
+        for rule in self.route.rules.iter() {
+            let edited = rule.fields.edits.set | rule.fields.edits.dropped;
+            for name in rule.fields.names_of(edited & self.route.head_fields.indices()) {
+                self.leave_unchecked(&format!("`{name}` is outside the body"));
+            }
+            self.rule(&request, rule);
+        }
     }
 
-    /// Of the first spelling, which is the one that `fill` creates.
-    fn posteriors(&self) -> &'c str {
-        self.keys.fields.posteriors.as_slice()[0].trim_start_matches("$.")
+    /// The schema of one decision request, unless the description says nothing of it.
+    fn request<'d>(&mut self, operation: &Operation<'d>) -> Option<Schema<'d>> {
+        let mut request = operation.body.clone();
+        if let Some(each) = &self.keys.each
+            && request.get(UNFOLLOWED).is_none()
+        {
+            let each = each.trim_start_matches('$').trim_start_matches('.');
+            let Ok(items) = request.at(each) else {
+                self.disagree(&format!("its body has no `{each}`, which `each` names"));
+                return None;
+            };
+            let items = items.unwrap_or(request);
+            request = items.items().unwrap_or(items);
+        }
+        if let Some(target) = request.unfollowed(&json!({})) {
+            self.disagree(&format!("could not check its request, whose schema is in {target}"));
+            return None;
+        }
+        let has_fields = |it: &Schema<'_>| it.get("properties").is_some() || it.values().is_some();
+        if !request.alternatives().iter().any(has_fields) {
+            self.disagree("could not check its request, for which it lists no fields");
+            return None;
+        }
+        Some(request)
     }
 
-    fn field(&mut self, path: &str) -> Option<Schema<'c>> {
-        let unknown = |()| self.found.push(format!("its request has no field `{path}`"));
-        self.request.at(path).map_err(unknown).ok()?
+    fn field<'d>(&mut self, request: &Schema<'d>, path: &str) -> Option<Schema<'d>> {
+        match request.at(path) {
+            Ok(Some(field)) => return Some(field),
+            Ok(None) => self.leave_unchecked(&format!("it does not say what `{path}` may be")),
+            Err(()) => self.disagree(&format!("its request has no field `{path}`")),
+        }
+        None
     }
 
-    fn actions(&mut self, operation: &Operation<'_>) {
-        let form = self.route.codec.form();
+    fn actions(&mut self, request: &Schema<'_>, operation: &Operation<'_>) {
+        let (route, keys) = (self.route, self.keys);
+        let form = route.codec.form();
         let taken = match form.shape {
             Shape::None => return,
-            Shape::Map | Shape::List | Shape::Inline(_) => self.field(self.posteriors()),
+            Shape::Map | Shape::List | Shape::Inline(_) => {
+                self.field(request, posteriors_path(keys))
+            }
             Shape::Columns(_) | Shape::Tensors(..) => None,
         };
-        if let Some(candidates) =
-            self.keys.fields.candidates.as_ref().filter(|_| form.candidates.is_some())
+        if let Some(candidates) = &keys.fields.candidates
+            && form.candidates.is_some()
             && !matches!(form.shape, Shape::Tensors(..))
         {
-            self.field(&candidates.as_slice()[0]);
+            self.field(request, &candidates.as_slice()[0]);
         }
         if form.has_own_actions() {
             return;
         }
-        let taken = taken.map(|it| it.actions(&self.keys.action_key)).filter(|it| !it.is_empty());
-        let theirs: IndexSet<_> = taken
-            .unwrap_or_else(|| operation.answered_actions())
-            .iter()
-            .map(Name::to_string)
-            .collect();
-        let rules = &self.route.rules;
+        let mut theirs = taken.map(|it| it.actions(&keys.action_key)).unwrap_or_default();
+        if theirs.is_empty() {
+            theirs = operation.answered_actions();
+        }
+        if theirs.is_empty() {
+            return self.leave_unchecked("it does not list its actions");
+        }
+        let theirs: IndexSet<_> = theirs.iter().map(Name::to_string).collect();
+        let rules = &route.rules;
         for added in theirs.iter().filter(|name| rules.actions.index_of(name).is_none()) {
-            self.found.push(format!("it has the action `{added}`, which the config lacks"));
+            self.disagree(&format!("it has the action `{added}`, which the config lacks"));
         }
-        let required =
-            rules.iter().flat_map(|rule| rule.required.indices()).map(|&it| rules.actions.name(it));
-        for retired in
-            required.filter(|name| !theirs.is_empty() && !theirs.contains(&name.to_string()))
-        {
-            self.found.push(format!("it has no action `{retired}`, which the config requires"));
+        for &index in rules.iter().flat_map(|rule| rule.required.indices()) {
+            let name = rules.actions.name(index);
+            if !theirs.contains(&name.to_string()) {
+                self.disagree(&format!("it has no action `{name}`, which the config requires"));
+            }
         }
     }
 
-    fn defaults(&mut self, rule: &Rule) {
-        for field in (rule.fields.edits.set - self.route.head_fields.indices()).iter() {
-            let path = &rule.fields.names[field];
-            let value = self.route.codec.default_value(rule.fields.edits, field);
-            let schema = self.field(path);
-            self.prove(&format!("the default of `{path}`"), schema, &value);
+    fn rule(&mut self, request: &Schema<'_>, rule: &Rule) {
+        let posteriors = request.at(posteriors_path(self.keys)).ok().flatten();
+        let own_action = posteriors.and_then(|it| any_action(&it, &self.keys.action_key));
+        let edits = Edits::of(self.route, self.keys, rule, own_action);
+        for written in &edits.written {
+            self.field(request, &written.path);
+            let mut alone = Sample(json!({}));
+            alone.set(&written.path, written.value.clone());
+            if let Some(target) = request.unfollowed(&alone.0) {
+                let what = &written.what;
+                self.disagree(&format!("could not check {what}, whose schema is in {target}"));
+            }
+        }
+        if edits.written.is_empty() && edits.removed.is_empty() {
+            return;
+        }
+        for alternative in request.alternatives() {
+            if self.may_have(&alternative, rule) {
+                self.whole_body(request, &alternative, &edits);
+            }
         }
     }
 
-    fn fill(&mut self, rule: &Rule) {
-        let (keys, form) = (self.keys, self.route.codec.form());
-        let prior = |action| keys.prior_of(action).map_or(&Value::Null, |(_, prior)| prior);
-        let actions =
-            rule.required.indices().iter().map(|&index| self.route.rules.actions.name(index));
-        let priors: Vec<_> = actions.map(|action| (action, prior(Some(action)))).collect();
-        let path = self.posteriors();
-        let what = format!("what fill writes at `{path}`");
-        match &form.shape {
-            Shape::Map | Shape::List | Shape::Inline(_) if form.has_own_actions() => {
-                let entry = self.field(path).and_then(|it| it.items().or_else(|| it.values()));
-                for prior in priors.iter().map(|(_, prior)| *prior).chain([prior(None)]) {
-                    self.prove_entry(&what, entry.as_ref(), prior);
-                }
-            }
-            Shape::Map => {
-                let entries =
-                    priors.iter().map(|(action, prior)| (action.to_string(), (*prior).clone()));
-                let schema = self.field(path);
-                self.prove(&what, schema, &entries.collect());
-            }
-            Shape::List => {
-                let entry = |(action, prior): &(&Name, &Value)| {
-                    let mut entry = (*prior).clone();
-                    entry[&keys.action_key] = json!(action);
-                    entry
-                };
-                let schema = self.field(path);
-                self.prove(&what, schema, &priors.iter().map(entry).collect());
-            }
-            Shape::Columns(_) => {
-                for (key, path) in &keys.columns {
-                    let (what, column) =
-                        (format!("what fill writes at `{path}`"), self.field(path));
-                    if form.has_own_actions() {
-                        self.prove(
-                            &what,
-                            column.as_ref().and_then(Schema::items),
-                            &prior(None)[key],
-                        );
-                    }
-                    if !priors.is_empty() {
-                        self.prove(
-                            &what,
-                            column,
-                            &priors.iter().map(|(_, it)| it[key].clone()).collect(),
-                        );
-                    }
-                }
-            }
-            Shape::Tensors(_, tensor) => {
-                for (key, name) in &keys.columns {
-                    let (shape, data) = (
-                        tensor.shape.iter().map(|it| it.abs()),
-                        [&priors.first().map_or(prior(None), |it| it.1)[key]],
-                    );
-                    let value = json!({"name": name, "shape": Value::from_iter(shape), "datatype": tensor.datatype, "data": data});
-                    let schema = self.field(INPUTS).and_then(|inputs| inputs.items());
-                    self.prove(&format!("the tensor `{name}` that fill writes"), schema, &value);
-                }
-            }
-            Shape::Inline(_) | Shape::None => {}
-        }
+    /// The first spelling of the variant that is a field of the request.
+    fn variant_path(&self, request: &Schema<'_>) -> Option<&str> {
+        let mut spellings = self.keys.fields.variant.as_slice().iter().map(String::as_str);
+        spellings.find(|path| matches!(request.at(path), Ok(Some(_))))
     }
 
-    /// An entry whose name comes from the caller. In a list or an inline item it is among other keys.
-    fn prove_entry(&mut self, what: &str, entry: Option<&Schema<'_>>, prior: &Value) {
-        let Some(entry) = entry else { return };
-        if matches!(self.route.codec.form().shape, Shape::Map) {
-            return self.prove(what, Some(entry.clone()), prior);
-        }
-        for (key, value) in prior.as_object().into_iter().flatten() {
-            match entry.at(key) {
-                Ok(schema) => self.prove(&format!("`{key}` of {what}"), schema, value),
-                Err(()) => self.found.push(format!("it has no key `{key}` in {what}")),
-            }
-        }
-        let is_lacking = |key: &&str| {
-            entry.requires(key) && prior.get(key).is_none() && *key != self.keys.action_key
+    /// Whether a request of this kind can have a variant that falls under the rule.
+    fn may_have(&self, kind: &Schema<'_>, rule: &Rule) -> bool {
+        let variant = self.variant_path(kind).and_then(|path| kind.at(path).ok().flatten());
+        let names = variant.map(|variant| variant.choices()).unwrap_or_default();
+        let falls_under = |name: &Name| {
+            let found = self.route.rules.find(Some(&name.to_string()));
+            found.pattern == rule.pattern
         };
-        let lacking = entry.properties().into_iter().map(|(key, _)| key).find(is_lacking);
-        if let Some(key) = lacking.filter(|_| matches!(self.route.codec.form().shape, Shape::List))
-        {
-            self.found.push(format!("it would refuse {what}, which lacks `{key}`"));
-        }
+        names.is_empty() || rule.policy == Policy::Unknown || names.iter().any(falls_under)
     }
 
-    fn prove(&mut self, what: &str, schema: Option<Schema<'_>>, value: &Value) {
-        let refusal = schema.and_then(|schema| schema.refusal(value));
-        self.found.extend(refusal.map(|why| format!("it would refuse {what}: {why}")));
+    /// Edits a made-up request of one kind. Only the faults that the edit adds to it count.
+    fn whole_body(&mut self, request: &Schema<'_>, kind: &Schema<'_>, edits: &Edits) {
+        let mut sent = Sample::of(kind);
+        for path in edits.sent.iter().map(String::as_str).chain(self.variant_path(kind)) {
+            sent.include(kind, path);
+        }
+        let mut edited = sent.clone();
+        for path in &edits.removed {
+            edited.remove(path);
+        }
+        for written in &edits.written {
+            edited.set(&written.path, written.value.clone());
+        }
+        // In a union, the edit may have turned it into a request of another kind.
+        if request.alternatives().iter().any(|other| other.takes(&edited.0)) {
+            return;
+        }
+        let (before, after) = match (kind.faults(&sent.0), kind.faults(&edited.0)) {
+            (Ok(before), Ok(after)) => (before, after),
+            (Err(why), _) | (_, Err(why)) => return self.disagree(&why),
+        };
+        // One fault of each edit is enough, since a wrong prior has one for each action.
+        let mut blamed_edits = IndexSet::new();
+        for fault in after {
+            let edit = blamed(edits, &fault);
+            // The made-up value of a field may have had the same fault as what is written there.
+            let is_old = edit.is_none() && before.iter().any(|old| old.is_same(&fault));
+            if !is_old && blamed_edits.insert(edit) {
+                let edit = edit.unwrap_or("the edited body");
+                self.disagree(&format!("it would refuse {edit}: {fault}"));
+            }
+        }
     }
+}
+
+/// A name that posteriors of this schema may have.
+fn any_action(posteriors: &Schema<'_>, action_key: &str) -> Option<Name> {
+    if let Some(listed) = posteriors.actions(action_key).pop() {
+        return Some(listed);
+    }
+    let id = posteriors.items()?.property(action_key)?;
+    serde_json::from_value(Sample::of(&id).0).ok()
+}
+
+/// What to call the written value that a fault is in.
+fn blamed<'e>(edits: &'e Edits, fault: &Fault) -> Option<&'e str> {
+    let place = format!("{}/", fault.pointer);
+    let is_in =
+        |path: &str| place.starts_with(&format!("/{}/", path.replace('.', "/").replace('*', "0")));
+    let written = edits.written.iter().find(|written| is_in(&written.path))?;
+    Some(&written.what)
 }

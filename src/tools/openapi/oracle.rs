@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use super::{Description, disagreements};
+use super::{Description, Findings};
 use crate::config::{Config, Overrides};
 
 static CONFIG: LazyLock<Config> = LazyLock::new(|| {
@@ -14,9 +14,9 @@ static CONFIG: LazyLock<Config> = LazyLock::new(|| {
 pub fn check(bytes: &[u8]) -> Vec<String> {
     let Ok(description) = Description::parse(bytes) else { return Vec::new() };
     for operation in description.operations() {
-        assert!(operation.body.fields().len() <= 1024 + 32 * bytes.len());
+        assert!(operation.body.fields().len() <= 1024 + 32 * 64 * bytes.len());
     }
-    disagreements(&CONFIG, &description)
+    Findings::of(&CONFIG, &description).disagreements.into_iter().collect()
 }
 
 #[test]
@@ -24,5 +24,5 @@ fn references_that_go_in_a_circle_or_to_another_host_are_not_followed_for_ever()
     let seed = include_str!("../../../fuzz/seeds/openapi/circle.json");
     assert_eq!(check(seed.as_bytes()).len(), 1);
     let remote = seed.replace("#/components/schemas/Entry", "http://127.0.0.1:1/entry.json");
-    assert!(check(remote.as_bytes())[0].contains("its schema cannot be used"));
+    assert!(check(remote.as_bytes())[0].contains("could not check what fill writes"));
 }

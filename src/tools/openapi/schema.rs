@@ -2,6 +2,9 @@
 
 use serde_json::{Map, Value};
 
+use super::dialect::UNFOLLOWED;
+use super::fault::Fault;
+use crate::codec::EACH;
 use crate::policy::Name;
 
 /// References may go in a circle, and so may fields.
@@ -38,6 +41,52 @@ impl<'d> Schema<'d> {
 
     pub fn get(&self, keyword: &str) -> Option<&'d Value> {
         self.parts.iter().find_map(|part| part.get(keyword))
+    }
+
+    /// The members of its union, if it is one with more than `null` beside them.
+    fn members(&self) -> Vec<&'d Value> {
+        let unions = self.parts.iter().filter(|part| optional(part).is_none());
+        let mut members = unions.filter_map(|it| it.get("anyOf").or(it.get("oneOf"))?.as_array());
+        let members = members.next().into_iter().flatten();
+        members.filter(|member| member["type"] != "null").take(MAX_PARTS).collect()
+    }
+
+    /// Each kind of value that it takes: one for each member of a union, or else itself.
+    pub(super) fn alternatives(&self) -> Vec<Self> {
+        let mut alternatives = Vec::new();
+        for member in self.members() {
+            let mut alternative = Self::new(self.document, member);
+            alternative.parts.extend(&self.parts);
+            alternatives.push(alternative);
+        }
+        if alternatives.is_empty() {
+            alternatives.push(self.clone());
+        }
+        alternatives
+    }
+
+    /// The field of that key, or with `*` an item, in the first alternative that has one.
+    pub(super) fn child(&self, key: &str) -> Option<Self> {
+        let alternatives = self.alternatives();
+        if key == EACH {
+            return alternatives.iter().find_map(Self::items);
+        }
+        let listed = alternatives.iter().find_map(|it| it.property(key));
+        listed.or_else(|| alternatives.iter().find_map(Self::values))
+    }
+
+    /// A reference to another file or host that some part of `value` would have to fit.
+    pub(super) fn unfollowed(&self, value: &Value) -> Option<&'d str> {
+        if let Some(target) = self.alternatives().iter().find_map(|it| it.get(UNFOLLOWED)) {
+            return target.as_str();
+        }
+        match value {
+            Value::Array(items) => items.iter().find_map(|it| self.child(EACH)?.unfollowed(it)),
+            Value::Object(members) => {
+                members.iter().find_map(|(key, member)| self.child(key)?.unfollowed(member))
+            }
+            _ => None,
+        }
     }
 
     fn below(&self, keyword: &str) -> Option<Self> {
@@ -88,13 +137,13 @@ impl<'d> Schema<'d> {
     pub fn at(&self, path: &str) -> Result<Option<Self>, ()> {
         let mut schema = self.clone();
         for key in path.split('.').filter(|key| !key.is_empty()) {
-            let field = if key == "*" { schema.items() } else { schema.property(key) };
-            schema = match field.or_else(|| schema.values()) {
+            let takes_any_key = |it: &Self| {
+                it.get("properties").is_none()
+                    || it.get("additionalProperties") == Some(&true.into())
+            };
+            schema = match schema.child(key) {
                 Some(field) => field,
-                None if schema.get("properties").is_none() => return Ok(None),
-                None if schema.get("additionalProperties") == Some(&true.into()) => {
-                    return Ok(None);
-                }
+                None if schema.alternatives().iter().any(takes_any_key) => return Ok(None),
                 None => return Err(()),
             };
         }
@@ -110,8 +159,9 @@ impl<'d> Schema<'d> {
         {
             let parent_path = if path.is_empty() { path } else { path + "." };
             let children = parent
-                .properties()
+                .alternatives()
                 .into_iter()
+                .flat_map(|alternative| alternative.properties())
                 .filter(|_| parent_path.matches('.').count() < MAX_DEPTH);
             fields.extend(children.map(|(key, field)| (format!("{parent_path}{key}"), field)));
             next += 1;
@@ -138,26 +188,40 @@ impl<'d> Schema<'d> {
         }
     }
 
-    /// Why a value does not fit it.
-    pub fn refusal(&self, value: &Value) -> Option<String> {
-        let is_old = self.document["openapi"].as_str().is_some_and(|it| it.starts_with("3.0"));
-        let draft = if is_old { jsonschema::Draft::Draft4 } else { jsonschema::Draft::Draft202012 };
-        // Each part is checked alone, which gives a plainer message than their sum would.
-        self.parts.iter().find_map(|&part| {
-            let mut alone = part.clone();
-            let is_unwrapped =
-                |key: &str| optional(part).is_some() && matches!(key, "anyOf" | "oneOf");
-            alone.retain(|key, _| !matches!(key.as_str(), "$ref" | "allOf") && !is_unwrapped(key));
-            alone.insert("components".into(), self.document["components"].clone());
-            let validator = match jsonschema::options().with_draft(draft).build(&alone.into()) {
-                Ok(validator) => validator,
-                Err(error) => return Some(format!("its schema cannot be used: {error}")),
-            };
-            let error = validator.validate(value).err()?;
-            Some(match error.instance_path().as_str() {
-                "" => error.to_string(),
-                place => format!("at {place}, {error}"),
-            })
-        })
+    pub fn takes(&self, value: &Value) -> bool {
+        self.faults(value).is_ok_and(|faults| faults.is_empty())
+    }
+
+    /// Why a value does not fit it. The error says why the schema cannot be used.
+    pub(super) fn faults(&self, value: &Value) -> Result<Vec<Fault>, String> {
+        let whole = serde_json::json!({
+            "allOf": self.parts.iter().map(|part| self.without_chosen_union(part)).collect::<Value>(),
+            "components": self.document["components"],
+        });
+        let validator = jsonschema::draft202012::new(&whole)
+            .map_err(|error| format!("its schema cannot be used: {error}"))?;
+        let mut faults = Vec::new();
+        for error in validator.iter_errors(value) {
+            Fault::collect(&error, &mut faults);
+        }
+        Ok(faults)
+    }
+
+    /// What a part asks by itself. What it refers to, and the member of its union that has been
+    /// chosen, are among the other parts.
+    fn without_chosen_union(&self, part: &Map<String, Value>) -> Value {
+        let is_a_part = |member: &Value| {
+            member.as_object().is_some_and(|it| self.parts.iter().any(|&own| std::ptr::eq(own, it)))
+        };
+        let mut alone = part.clone();
+        alone.remove("$ref");
+        alone.remove("allOf");
+        for keyword in ["anyOf", "oneOf"] {
+            let members = part.get(keyword).and_then(Value::as_array);
+            if members.is_some_and(|members| members.iter().any(is_a_part)) {
+                alone.remove(keyword);
+            }
+        }
+        alone.into()
     }
 }

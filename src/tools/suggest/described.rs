@@ -201,5 +201,5 @@ fn default_of(field: &Schema<'_>) -> Option<Value> {
 fn neutral(key: &str, field: &Schema<'_>) -> Option<Value> {
     let least = field.get("minimum").cloned();
     let values = [default_of(field), Some(neutral_number(key).into()), least, Some(1.into())];
-    values.into_iter().flatten().find(|value| field.refusal(value).is_none())
+    values.into_iter().flatten().find(|value| field.takes(value))
 }

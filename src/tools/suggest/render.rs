@@ -184,7 +184,7 @@ impl Draft<'_> {
         let requests = format!("{} requests", grouped(*requests));
         let (paths, note) = match paths.is_empty() {
             true => match self.described {
-                Some(described) => (scalar(described.operation.path), EVIDENCE.into()),
+                Some(described) => (scalar(&described.operation.path), EVIDENCE.into()),
                 None => ("/v1/decide".into(), "ASSUMED: bodies do not tell their path".into()),
             },
             false

@@ -7,20 +7,30 @@ use super::log_prefix::json_start;
 /// A path leads through no more arrays, objects and strings than this.
 const MAX_DEPTH: usize = 64;
 
-/// Each object or array at `path`, or the text of the string there. The path leads through every
-/// item of an array.
-pub(super) fn extract(record: &[u8], path: &str) -> Vec<Result<Vec<u8>, String>> {
+pub(super) struct Found {
+    /// Its index in each array that the path has led through.
+    pub(super) items: Vec<usize>,
+    pub(super) value: Vec<u8>,
+}
+
+/// Each object or array at `path`, or the text of the string there.
+pub(super) fn extract(record: &[u8], path: &str) -> Vec<Result<Found, String>> {
     let invalid = |error: JiterError| format!("not valid JSON: {}", error.error_type);
-    let body = |value: Vec<u8>| match value.first() {
-        Some(b'{' | b'[') => Ok(value),
-        Some(b'"') => unquoted(&value).map_err(invalid),
+    let body = |found: Found| match found.value.first() {
+        Some(b'{' | b'[') => Ok(found),
+        Some(b'"') => Ok(Found { value: unquoted(&found.value).map_err(invalid)?, ..found }),
         _ => Err(format!("`{path}` is neither an object nor a string")),
     };
-    match find(record, path, 0) {
+    match find(record, path) {
         Ok(values) if values.is_empty() => vec![Err(format!("the record has no `{path}`"))],
         Ok(values) => values.into_iter().map(body).collect(),
         Err(error) => vec![Err(invalid(error))],
     }
+}
+
+/// The JSON of each value at `path`, which leads through every item of an array.
+pub(super) fn find(record: &[u8], path: &str) -> Result<Vec<Found>, JiterError> {
+    find_below(record, path, 0)
 }
 
 /// A string's text, from where its JSON starts: it may be a whole log line.
@@ -36,7 +46,7 @@ fn unquoted(string: &[u8]) -> Result<Vec<u8>, JiterError> {
 }
 
 /// Loggers write `a.b` as nested objects, as one key with a dot, and as JSON inside a string.
-fn find(value: &[u8], path: &str, depth: usize) -> Result<Vec<Vec<u8>>, JiterError> {
+fn find_below(value: &[u8], path: &str, depth: usize) -> Result<Vec<Found>, JiterError> {
     let mut json = Jiter::new(value).with_allow_inf_nan();
     let mut found = Vec::new();
     match json.peek()? {
@@ -44,13 +54,17 @@ fn find(value: &[u8], path: &str, depth: usize) -> Result<Vec<Vec<u8>>, JiterErr
         Peek::String => {
             let text = unquoted(value)?;
             if text.starts_with(b"{") {
-                found = find(&text, path, depth + 1)?;
+                found = find_below(&text, path, depth + 1)?;
             }
         }
         Peek::Array => {
-            let mut next = json.known_array()?;
+            let (mut next, mut index) = (json.known_array()?, 0);
             while next.is_some() {
-                found.extend(find(next_value(&mut json, value)?, path, depth + 1)?);
+                for mut inner in find_below(next_value(&mut json, value)?, path, depth + 1)? {
+                    inner.items.insert(0, index);
+                    found.push(inner);
+                }
+                index += 1;
                 next = json.array_step()?;
             }
         }
@@ -59,8 +73,10 @@ fn find(value: &[u8], path: &str, depth: usize) -> Result<Vec<Vec<u8>>, JiterErr
             while let Some(rest) = key.map(|key| path.strip_prefix(key)) {
                 let member = next_value(&mut json, value)?;
                 let here = match rest.and_then(|rest| rest.strip_prefix('.')) {
-                    _ if rest == Some("") => vec![member.to_vec()],
-                    Some(below) => find(member, below, depth + 1)?,
+                    _ if rest == Some("") => {
+                        vec![Found { items: Vec::new(), value: member.to_vec() }]
+                    }
+                    Some(below) => find_below(member, below, depth + 1)?,
                     None => Vec::new(),
                 };
                 // Of two keys that both lead there, the last counts.

@@ -11,6 +11,11 @@ pub(super) enum Foreign {
     HttpResponse,
     Csv,
     Python,
+    /// An access log with `\x22` for each quote.
+    Nginx,
+    Logfmt,
+    /// A JSON string that holds a body.
+    Quoted,
 }
 
 static FORMS: LazyLock<Regex> = LazyLock::new(|| {
@@ -18,6 +23,9 @@ static FORMS: LazyLock<Regex> = LazyLock::new(|| {
         r"^(?:> )?[A-Z]+ (?<path>[^\s?]+)\S* HTTP/[\d.]+$",
         r"^(?:< )?(?<response>HTTP/[\d.]+ \d{3})",
         r#"^(?<csv>"?[\w. ]+"?(?:[,;\t]"?[\w. ]+"?)+$|(?:[^{]*[,;\t])?"\{"")"#,
+        r#"^(?<quoted>"\[?\s*\{\s*\\")"#,
+        r#"(?<logfmt>\w="\[?\{\s*\\")"#,
+        r"(?<nginx>\{\s*\\x22)",
         r#"^[^"]*\{'"#,
     ];
     Regex::new(&forms.join("|")).expect("the patterns are valid")
@@ -31,6 +39,9 @@ impl Foreign {
             Some(path) => Self::HttpRequest(path.as_str().into()),
             None if found.name("response").is_some() => Self::HttpResponse,
             None if found.name("csv").is_some() => Self::Csv,
+            None if found.name("quoted").is_some() => Self::Quoted,
+            None if found.name("logfmt").is_some() => Self::Logfmt,
+            None if found.name("nginx").is_some() => Self::Nginx,
             None => Self::Python,
         })
     }
@@ -43,6 +54,14 @@ impl Foreign {
             }
             Self::Csv => "this is CSV; write the column of the bodies as JSON Lines",
             Self::Python => "this is Python's repr and not JSON; log the body with json.dumps",
+            Self::Nginx => {
+                "this is nginx's access log, with \\x22 for quotes; log JSON with `log_format NAME \
+                 escape=json`, and read that with --body-field and --path-field"
+            }
+            Self::Logfmt => {
+                "this is logfmt; have the logger write JSON, and read that with --body-field"
+            }
+            Self::Quoted => "this body is in a JSON string; take it out with `jq --raw-output .`",
         }
     }
 }

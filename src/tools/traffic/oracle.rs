@@ -1,7 +1,7 @@
 //! What must hold of the traffic reader on any bytes. The unit test and the fuzz target share it.
 
-use super::body_field;
 use super::records::Records;
+use super::{LogFields, body_field};
 use crate::guard::Selector;
 use crate::record::Record;
 
@@ -17,7 +17,11 @@ pub fn check(input: &[u8]) {
         if let Ok(record) = record {
             assert!(matches!(record, [b'{', .., b'}']), "a record is an object");
             let bodies = body_field::extract(record, "a.b").into_iter().flatten();
-            assert!(bodies.map(|body| body.len()).sum::<usize>() <= record.len());
+            assert!(bodies.map(|body| body.value.len()).sum::<usize>() <= record.len());
+            let fields = LogFields { body: "a.b".into(), path: Some("a.url".into()) };
+            for request in fields.requests(line, record).into_iter().flatten() {
+                assert!(request.target.is_some_and(|target| target.host().is_none()));
+            }
             Record::parse(record).map(Record::into_request);
         }
     }

@@ -109,7 +109,12 @@ impl<R: Read> Records<R> {
         let text = log_prefix::first_line(self.ahead(log_prefix::MAX_BYTES));
         // A log's every line comes here, and one with JSON in it is none of these.
         let has_json = log_prefix::json_start(text).is_some_and(|at| text[at..].contains(&b'"'));
-        let foreign = Foreign::of(Some(text).filter(|_| starts_line && !has_json)?)?;
+        // nginx escapes in its own way even where its format is meant to be JSON.
+        let may_be_nginx = text.starts_with(b"{") && memchr::memmem::find(text, br"\x22").is_some();
+        if !starts_line || has_json && !may_be_nginx {
+            return None;
+        }
+        let foreign = Foreign::of(text)?;
         let is_mixed = match &foreign {
             Foreign::HttpRequest(path) => {
                 self.http_path.get_or_insert_with(|| path.clone()) != path
