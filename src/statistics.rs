@@ -144,15 +144,6 @@ pub fn distributions_differ(rows: &[[u32; 2]], deviations: f64) -> bool {
     (statistic / freedom).cbrt() > 1.0 - variance + deviations * variance.sqrt()
 }
 
-/// Takes two groups, each as its counts of yes and of no. Gives how much better a rate for each
-/// group explains them than one rate for both does, which is half of the G-test's statistic. Groups
-/// that do not differ pass `x` with a chance of less than about `exp(-x)`.
-pub fn log_likelihood_ratio(first: [u32; 2], second: [u32; 2]) -> f64 {
-    let [first, second] = [first, second].map(|[yes, no]| Counts { yes, no });
-    first.best_log_likelihood() + second.best_log_likelihood()
-        - first.plus(second).best_log_likelihood()
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -56,7 +56,7 @@ pub(super) struct Replay {
     /// Without a path, a record's own is used, or --path, or the route's first
     #[arg(long, value_name = "URL")]
     against: Option<String>,
-    /// A dotted path in the answers that may differ, such as a timestamp or an id; repeatable
+    /// A dotted path or header:NAME in the answers that the edit may change; repeatable
     #[arg(long = "ignore-field", value_name = "PATH", requires = "against")]
     ignore_fields: Vec<String>,
     /// The service's counter of its guard's warnings, to measure them; it may have label matchers
@@ -72,8 +72,8 @@ pub(super) struct Replay {
     /// A regular expression that finds the guard's lines in that file
     #[arg(long, value_name = "REGEX", requires = "guard_log")]
     guard_pattern: Option<Regex>,
-    /// For a random policy: the dotted path in the answers whose values' shares are compared
-    /// [default: the route's fields.decision]
+    /// For a random policy: the dotted path or header:NAME in the answers whose values' shares are
+    /// compared [default: the route's fields.decision, or a field named like an action]
     #[arg(long, value_name = "PATH", requires = "against")]
     compare_field: Option<String>,
     /// How far a share may move
@@ -118,7 +118,7 @@ impl Replay {
         let upstream = settings::Upstream { write_timeout, ..(*config.upstream).clone() };
         let comparer = against.map(|against| against.start(&upstream)).transpose()?;
         let announce = |line: &str| eprintln!("{}", inert(line));
-        let report = replay::replay(&config.judge, &usual, traffic, comparer, announce)?;
+        let report = replay::replay(&config, &usual, traffic, comparer, announce)?;
         print(if self.json {
             format!("{:#}\n", serde_json::json!(report))
         } else {
@@ -216,6 +216,16 @@ fn comparisons(report: &Report, source: GuardSource) -> String {
         None => "\nThe warnings are only predicted. --guard-metric or --guard-log measures them.\n"
             .into(),
     };
+    if let Some(Moved { originals, treated }) = report.log_bytes {
+        text += &format!(
+            "Measured: the log gains {originals:.0} bytes for each request as it was, and \
+             {treated:.0} behind sordino.\n"
+        );
+    }
+    if !report.untested_rules.is_empty() {
+        let rules = list(report.untested_rules.iter().map(|rule| format!("`{}`", inert(rule))));
+        text += &format!("Not tested, since no request falls under them: {rules}.\n");
+    }
     text.extend(report.cost.map(cost));
     for (variant, comparison) in compared(report) {
         for example in &comparison.examples {

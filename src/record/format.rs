@@ -151,8 +151,16 @@ pub struct Record {
 }
 
 impl Record {
-    const KEYS: [&str; 6] =
-        ["path", "content_type", "content_encoding", "headers", "body", "body_base64"];
+    const KEYS: [&str; 8] = [
+        "path",
+        "method",
+        "content_type",
+        "content_encoding",
+        "headers",
+        "body",
+        "body_base64",
+        "redacted",
+    ];
 
     /// Of `headers`, it has only those in `kept` and the two that say how to read the body.
     pub fn new(

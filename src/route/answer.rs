@@ -34,11 +34,11 @@ impl DecisionField {
         decisions
     }
 
-    /// The dotted path, for a field in the body.
-    pub fn body_path(&self) -> Option<String> {
+    /// As a config writes it.
+    pub fn name(&self) -> String {
         match self {
-            Self::Header(_) => None,
-            Self::Body(path) => Some(path.dotted()),
+            Self::Header(name) => format!("header:{name}"),
+            Self::Body(path) => path.dotted(),
         }
     }
 

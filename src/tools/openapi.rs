@@ -15,7 +15,7 @@ use std::time::Duration;
 use serde_json::Value;
 
 pub use check::Findings;
-pub(super) use operation::Operation;
+pub(super) use operation::{Operation, sounds_like_a_decision};
 pub(super) use schema::Schema;
 
 use super::fetch::{Fetch, is_url};

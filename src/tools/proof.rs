@@ -2,13 +2,22 @@
 
 mod calls;
 mod comparison;
+mod contrast;
 mod cost;
+mod differences;
+mod evidence;
+mod fields;
+mod first_answers;
 mod guard;
+mod measurements;
 mod memory;
+mod outage;
 mod outcome;
+mod pace;
 mod pair;
 mod seen;
 mod shares;
+mod trial;
 mod turn;
 
 use std::io;
@@ -20,6 +29,7 @@ use tokio::sync::mpsc;
 pub use comparison::Comparison;
 pub use cost::Cost;
 pub use guard::{Guard, Moved};
+pub(super) use outage::{Loss, Outage};
 pub use outcome::Outcome;
 pub(super) use pair::{Message, Pair};
 pub(super) use turn::Findings;

@@ -8,11 +8,12 @@ use indexmap::IndexMap;
 use serde::Serialize;
 use smallvec::SmallVec;
 
-use super::proof::{Comparer, Comparison, Cost, Message, Moved, Pair};
+use super::proof::{Comparer, Comparison, Cost, Loss, Message, Moved, Outage, Pair};
 use super::traffic::feedback::looks_like_feedback;
 use super::traffic::{Error, Reading, Recorded, Skip, Traffic};
-use crate::policy::{Anomaly, Policy, State, Treatment, Verdict};
-use crate::route::{Head, Inspection, Judge, Purpose, Route};
+use crate::config::Config;
+use crate::policy::{Anomaly, Policy, Rule, State, Treatment, Verdict};
+use crate::route::{Head, Inspection, Purpose, Route};
 
 /// Rows for the variants of one rule. Further ones share that rule's `_other`.
 const VARIANTS_PER_RULE: usize = 256;
@@ -37,7 +38,11 @@ pub struct Report {
     pub against: Option<String>,
     /// Measured on the service.
     pub guard: Option<Moved>,
+    /// With `--guard-log`, the bytes that the log gains for each request.
+    pub log_bytes: Option<Moved>,
     pub cost: Option<Cost>,
+    /// The rules that edit, and that no request falls under.
+    pub untested_rules: Vec<String>,
     /// Largest first.
     pub variants: Vec<VariantReport>,
 }
@@ -60,6 +65,8 @@ pub struct VariantReport {
     pub missing_fields: BTreeMap<Arc<str>, u64>,
     #[serde(skip)]
     edited: u64,
+    #[serde(skip)]
+    has_a_rule_that_edits: bool,
     /// What an unmodified guard writes without sordino, and behind it.
     pub warnings_before: u64,
     pub warnings_after: u64,
@@ -82,6 +89,7 @@ impl VariantReport {
             dropped: BTreeMap::new(),
             missing_fields: BTreeMap::new(),
             edited: 0,
+            has_a_rule_that_edits: verdict.rule.edits(),
             warnings_before: 0,
             warnings_after: 0,
             comparison: None,
@@ -147,7 +155,48 @@ pub struct Usual<'a> {
     pub target: Option<&'a str>,
 }
 
-impl Usual<'_> {
+impl<'j> Usual<'j> {
+    fn inspect(&self, config: &'j Config, request: &Recorded) -> Result<Inspection<'j>, Skip> {
+        let inspected = match &request.target {
+            None => self.route.inspect_for(Purpose::Replay, &self.head, &request.body),
+            Some(target) => {
+                let found = config.judge.find(&request.method, target.path()).ok_or(Skip::Other)?;
+                let headers = self.headers_with(&request.headers);
+                let head = Head { headers: &headers, found: &found, query: target.query() };
+                config.judge.routes[found.route].inspect_for(Purpose::Replay, &head, &request.body)
+            }
+        };
+        inspected.map_err(|reason| Skip::BadRecord(reason.describe().into()))
+    }
+
+    /// The request as it would be in an outage, for the items whose rule would then fill in place
+    /// of real state: with one action lost, and with all of them.
+    fn outages(&self, config: &Config, request: &Recorded, of: &Inspection<'_>) -> Vec<Recorded> {
+        let is_at_risk = |verdict: &Verdict<'_>| {
+            let Rule { policy, treatment, .. } = verdict.rule;
+            *policy != Policy::Fixed
+                && *treatment == Treatment::Fill
+                && verdict.rule.edits()
+                && verdict.state == State::Complete
+        };
+        let is_hit = Vec::from_iter(of.items.iter().map(|it| it.as_ref().is_some_and(is_at_risk)));
+        let mut outages = Vec::new();
+        let Some(keys) = config.keys_of(of.route.name.as_deref()) else { return outages };
+        if !is_hit.contains(&true) {
+            return outages;
+        }
+        let headers = self.headers_with(&request.headers);
+        // The hash spreads the lost actions evenly, whatever pattern the file's lines have.
+        let position = fastrand::Rng::with_seed(request.line).usize(..);
+        for loss in [Loss::One(position), Loss::All] {
+            let outage = Outage { route: of.route, keys, loss };
+            if let Some(body) = outage.of(&headers, &request.body, &is_hit) {
+                outages.push(Recorded { body, ..request.clone() });
+            }
+        }
+        outages
+    }
+
     fn headers_with(&self, recorded: &HeaderMap) -> HeaderMap {
         let mut headers = recorded.clone();
         headers.extend(self.head.headers.clone());
@@ -204,26 +253,31 @@ impl Usual<'_> {
             items,
             edited,
             lacks_posteriors: inspection.verdicts().any(|(_, it)| it.state.trips_guard()),
+            is_learned: inspection.verdicts().any(|(_, it)| it.rule.policy != Policy::Fixed),
+            is_made_up: false,
+            stand_ins: request.stand_ins.clone(),
             original,
             treated: if is_rejected { None } else { Some(treated) },
+            request: inspection.route.method.as_ref().map(|method| method.input()),
             answer: inspection.route.method.as_ref().map(|method| method.output()),
-            compare_field: comparer
+            decision_field: comparer
                 .compare_field
                 .clone()
-                .or_else(|| inspection.route.decision.as_ref()?.body_path()),
+                .or_else(|| Some(inspection.route.decision.as_ref()?.name())),
         })
     }
 }
 
 /// `announce` is told of each path before it is first called, and of each that is left out.
 pub fn replay<'j>(
-    judge: &'j Judge,
+    config: &'j Config,
     usual: &Usual<'j>,
     traffic: Traffic,
     comparer: Option<Comparer>,
     announce: impl Fn(&str),
 ) -> Result<Report, Error> {
     let (url, route) = (comparer.as_ref().map(|comparer| comparer.url.clone()), usual.route);
+    let judge = &config.judge;
     let (mut rows, mut uninspected_items) = (Rows::default(), 0);
     let (mut announced, mut calls, mut edited) = (BTreeSet::new(), 0_u64, 0_u64);
     let mut announce = |line: String| {
@@ -232,23 +286,14 @@ pub fn replay<'j>(
         }
     };
     let reading = traffic.with_arrays(route.codec.reads_an_array()).each_request(|request| {
-        let inspected = match &request.target {
-            None => route.inspect_for(Purpose::Replay, &usual.head, &request.body),
-            Some(target) => {
-                let found = judge.find(&request.method, target.path()).ok_or(Skip::Other)?;
-                let headers = usual.headers_with(&request.headers);
-                let head = Head { headers: &headers, found: &found, query: target.query() };
-                judge.routes[found.route].inspect_for(Purpose::Replay, &head, &request.body)
-            }
-        };
-        let inspection = inspected.map_err(|reason| Skip::BadRecord(reason.describe().into()))?;
+        let inspection = usual.inspect(config, request)?;
         uninspected_items += inspection.items.iter().filter(|item| item.is_none()).count() as u64;
         let items =
             inspection.items.iter().map(|it| Some(rows.add(inspection.route, it.as_ref()?)));
         let items: SmallVec<[_; 1]> = items.collect();
         let Some(comparer) = &comparer else { return Ok(()) };
-        let pair =
-            usual.pair(comparer, request, inspection, items.into_vec()).map_err(Skip::Stop)?;
+        let outages = usual.outages(config, request, &inspection);
+        let pair = usual.pair(comparer, request, inspection, items.to_vec()).map_err(Skip::Stop)?;
         let path = pair.original.target.path();
         let is_recorded = request.target.is_some() && comparer.path.is_none();
         let named = judge.paths.find(path).filter(|_| is_recorded).map_or(path, |(_, named)| named);
@@ -260,8 +305,25 @@ pub fn replay<'j>(
         }
         announce(format!("Calling {} {named}.", pair.method));
         (calls, edited) = (calls + 1, edited + u64::from(pair.is_edited()));
-        comparer.offer(pair).map_err(Skip::Stop)
+        comparer.offer(pair).map_err(Skip::Stop)?;
+        for outage in outages {
+            let Ok(inspection) = usual.inspect(config, &outage) else { continue };
+            let pair = usual.pair(comparer, &outage, inspection, items.to_vec());
+            let pair = Pair { is_made_up: true, ..pair.map_err(Skip::Stop)? };
+            if pair.is_edited() {
+                comparer.offer(pair).map_err(Skip::Stop)?;
+            }
+        }
+        Ok(())
     });
+    let mut untested_rules = Vec::new();
+    for route in judge.routes.iter().filter(|_| url.is_some()) {
+        for rule in route.rules.iter().filter(|rule| rule.edits()) {
+            if !rows.by_rule.contains_key(&(route.name.as_deref(), rule.pattern.as_str())) {
+                untested_rules.push(rule.pattern.clone());
+            }
+        }
+    }
     let mut variants = rows.rows;
     // If the comparison stopped the reading, its error says why.
     let findings = comparer.map(Comparer::finish).transpose()?.unwrap_or_default();
@@ -269,6 +331,9 @@ pub fn replay<'j>(
         let VariantReport { edited, requests, .. } = &variants[row];
         comparison.cost = comparison.times.cost(*edited as f64 / *requests as f64);
         variants[row].comparison = Some(comparison);
+    }
+    for variant in variants.iter_mut().filter(|it| it.has_a_rule_that_edits && url.is_some()) {
+        variant.comparison.get_or_insert_default().mark_unexercised();
     }
     variants.sort_by(|a, b| b.requests.cmp(&a.requests).then_with(|| a.variant.cmp(&b.variant)));
 
@@ -288,6 +353,8 @@ pub fn replay<'j>(
         warnings_after: total(|variant| variant.warnings_after),
         against: url,
         guard: findings.guard,
+        log_bytes: findings.log_bytes.map(|bytes| bytes.per_request()),
+        untested_rules,
         cost: findings.times.cost(edited as f64 / calls as f64),
         variants,
     })

@@ -11,6 +11,7 @@ pub mod oracle;
 mod records;
 
 use std::cell::Cell;
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek};
 use std::os::fd::AsFd;
@@ -65,6 +66,7 @@ pub struct BadRecord {
 }
 
 /// One request of a traffic file.
+#[derive(Clone)]
 pub(super) struct Recorded {
     pub(super) line: u64,
     /// Absent, like all headers, for a bare body.
@@ -72,6 +74,15 @@ pub(super) struct Recorded {
     pub(super) method: Method,
     pub(super) headers: HeaderMap,
     pub(super) body: Bytes,
+    /// Where `record` has replaced a value.
+    pub(super) stand_ins: BTreeSet<String>,
+}
+
+impl Recorded {
+    fn bare(line: u64, body: Bytes) -> Self {
+        let (headers, stand_ins) = (HeaderMap::new(), BTreeSet::new());
+        Self { line, target: None, method: Method::POST, headers, body, stand_ins }
+    }
 }
 
 /// Why a visitor does not take a request.
@@ -220,13 +231,19 @@ impl Traffic {
             return fields.requests(line, record).into();
         }
         let Some(record) = Record::parse(record) else {
-            let (headers, body) = (HeaderMap::new(), Bytes::copy_from_slice(record));
-            let bare = Recorded { line, target: None, method: Method::POST, headers, body };
-            return smallvec![Ok(bare)];
+            return smallvec![Ok(Recorded::bare(line, Bytes::copy_from_slice(record)))];
         };
         let request = record.method().and_then(|method| {
+            let stand_ins = record.redacted.clone();
             let (target, headers, body) = record.into_request()?;
-            Ok(Recorded { line, target: Some(target), method, headers, body: body.into() })
+            Ok(Recorded {
+                line,
+                target: Some(target),
+                method,
+                headers,
+                body: body.into(),
+                stand_ins,
+            })
         });
         smallvec![request]
     }

@@ -72,14 +72,17 @@ def test_the_metrics_lint_and_the_dashboard_shows_an_enforcing_and_an_observing_
     service, proxy, decide, stack, tmp_path
 ):
     apps = {pod: service() for pod in [ENFORCING, OBSERVING]}
+    fields = {"drop": ["debug"], "defaults": {"surface": "tv"}, "required": ["request_id"]}
     pods = {
-        pod: proxy(app.port, {"K8S_POD_NAME": pod}, enforce_share=0.5) for pod, app in apps.items()
+        pod: proxy(app.port, {"K8S_POD_NAME": pod}, enforce_share=0.5, decision=fields)
+        for pod, app in apps.items()
     }
     jobs = {
         JOB: {pod: sordino.admin for pod, sordino in pods.items()},
         "app": {pod: app.port for pod, app in apps.items()},
     }
     bodies = [*traffic.bodies(100), "not json", '{"policy_variant":"fixed_\\"a\\\\"}']
+    bodies.append('{"policy_variant":"fixed_v1","request_id":"r","segment_id":"de","debug":1}')
     prometheus = scraping(jobs, stack, tmp_path)
 
     def under_load(query):

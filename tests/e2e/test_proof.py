@@ -2,10 +2,13 @@
 
 import json
 import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
-from harness import EXAMPLE, SORDINO, eventually, log_lines, output, sidecar
+import traffic as made_up
+from harness import EXAMPLE, SORDINO, eventually, free_port, log_lines, output, running, sidecar
 from test_rpc import BODIES, CLIENTS, adload, message
 
 FIXED = [message(body) for body in BODIES if body["policy_variant"] == "fixed_v1"][:20]
@@ -65,3 +68,39 @@ def test_a_wrong_json_config_fails_and_says_why(right, wrong, says, service, tmp
     command = [SORDINO, "replay", "-c", config, *against, "--guard-metric", "posteriors_missing"]
     ran = subprocess.run([*command, traffic], capture_output=True, text=True, check=False)
     assert (ran.returncode, says in ran.stdout) == (1, True), ran.stdout
+
+
+@pytest.mark.release
+def test_an_ordinary_service_is_proven_with_no_flag_but_the_guards(decide, stack, tmp_path):
+    port, log, sidecar_log = free_port(), tmp_path / "service.log", tmp_path / "sordino.log"
+    options = [f"--bind=127.0.0.1:{port}", "--workers=3", "-k", "uvicorn.workers.UvicornWorker"]
+    paths = f"--pythonpath={EXAMPLE},{Path(__file__).parent}"
+    gunicorn = [sys.executable, "-m", "gunicorn", *options, paths, "sampling:app"]
+    stack.enter_context(running(gunicorn, port, stack.enter_context(log.open("ab"))))
+
+    config = tmp_path / "sordino.yaml"
+    text = (EXAMPLE / "sordino.yaml").read_text().replace("  fields: {decision: action}\n", "")
+    config.write_text(text)
+    control = ["--control-socket", tmp_path / "control.sock"]
+    stdout = stack.enter_context(sidecar_log.open("wb"))
+    sordino = stack.enter_context(sidecar(config, port, flags=control, stdout=stdout))
+    healthy = [it for it in made_up.bodies(1100) if "thompson" not in it or '"pod_3"' in it][:1000]
+    with (
+        (traffic := tmp_path / "traffic.jsonl").open("wb") as records,
+        running([SORDINO, "record", *control, "--count=1000"], stdout=records) as recorder,
+    ):
+        eventually("it records", lambda: log_lines(sidecar_log, "recording"))
+        decide(sordino.port, healthy)
+        assert recorder.wait(60) == 0
+
+    def prove(text):
+        (proven := tmp_path / "next.yaml").write_text(text)
+        guard = ["--guard-log", log, "--guard-pattern", "posteriors missing"]
+        command = [SORDINO, "replay", "-c", proven, f"--against=http://127.0.0.1:{port}", *guard]
+        ran = subprocess.run([*command, traffic], capture_output=True, text=True, check=False)
+        print(ran.stdout)
+        return ran.returncode, ran.stderr.splitlines()[-1]
+
+    assert prove(text)[0] == 0
+    wrong = text.replace("{alpha: 1, beta: 1}", "{alpha: 1, beta: 9}")
+    assert prove(wrong) == (1, "sordino: changed: thompson_v1")

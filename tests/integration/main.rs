@@ -32,6 +32,7 @@ mod overwrites;
 mod port;
 mod privacy;
 mod proof;
+mod proof_family;
 mod properties;
 mod protobuf;
 mod record;

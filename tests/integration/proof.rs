@@ -75,7 +75,8 @@ fn a_wrong_config_or_metric_is_never_called_safe() {
     let (address, _reserved) = unused_address();
     let url = format!("http://{address}/metrics");
     fails(json!({}), &[&GUARD[..], &["--metrics-url", &url]].concat()).says("cannot be read");
-    prove(&service, json!({}), FILLED, &GUARD).exits(1).says("no original moved");
+    let complete = FILLED.replace("fixed_v1", "thompson_v1");
+    prove(&service, json!({}), &complete, &GUARD).exits(1).says("no original moved");
 }
 
 #[test]
@@ -102,9 +103,9 @@ fn a_random_policy_is_judged_by_its_shares_also_inside_batches() {
     let ran = prove(&service, json!({"each": "all"}), &batches, &flags).exits(1);
     ran.says("fixed_v1     safe").says("fixed_reads  changed");
 
-    let few = FIXED.repeat(20);
+    let few = FIXED.repeat(5);
     prove(&service, json!({}), &few, &flags).exits(1).says("it would take about");
-    prove(&service, json!({}), &few, &[]).exits(1).says("needs --compare-field");
+    prove(&service, json!({}), &few, &[]).exits(1).says("it would take about");
     prove(&service, json!({}), &few, &["--compare-field", "acton"]).exits(1).says("no answer has");
 }
 
@@ -181,7 +182,8 @@ fn a_guard_that_only_logs_is_measured_although_its_log_lags() {
     std::thread::scope(|scope| {
         scope.spawn(|| {
             let measured = "lines grew by 150 for the originals, and by 0 for the treated";
-            prove_by_log(json!({}), "missing$").exits(0).says(measured)
+            let bytes = "gains 27 bytes for each request as it was, and 7 behind sordino";
+            prove_by_log(json!({}), "missing$").exits(0).says(measured).says(bytes)
         });
         scope.spawn(|| prove_by_log(json!({}), "absent").exits(1).says("matches --guard-pattern"));
         prove_by_log(wrong.clone(), "missing").exits(1).says("fixed_v1  noisy").says("by 150");
@@ -208,7 +210,7 @@ fn a_cache_by_request_id_does_not_hide_that_a_fill_changes_the_decision() {
                 *cache.lock().unwrap().entry(request["request_id"].clone()).or_insert(action);
             json!({"request_id": request["request_id"], "action": action})
         });
-        prove(&service, json!({}), &numbered(20), &[]).exits(status).says(says);
+        prove(&service, json!({}), &numbered(30), &[]).exits(status).says(says);
     }
 }
 

@@ -204,7 +204,7 @@ fn against_sends_each_body_as_it_was_and_an_edited_one_as_treated_too() {
 }
 
 #[test]
-fn against_tells_changed_from_random_and_ignores_the_fields_that_it_is_told_to() {
+fn against_tells_changed_from_random_and_leaves_out_what_is_noise() {
     let calls = AtomicU64::new(0);
     let (_upstream, url) = service(move |request| {
         let (body, call) = (request.json(), calls.fetch_add(1, SeqCst));
@@ -228,11 +228,7 @@ fn against_tells_changed_from_random_and_ignores_the_fields_that_it_is_told_to()
             .map(|v| v["comparison"]["result"].clone())
             .collect()
     };
-    assert_eq!(results(&[]), json!(["inconclusive", "inconclusive", "inconclusive"]));
-    assert_eq!(
-        results(&["--ignore-field", "items.at"]),
-        json!(["inconclusive", "changed", "safe"])
-    );
+    assert_eq!(results(&[]), json!(["inconclusive", "changed", "safe"]));
     replay(&traffic, &["--against", &url, "--ignore-field", "items"])
         .says("fixed_reads_them, line 2")
         .says("\"action\":false");
@@ -241,7 +237,7 @@ fn against_tells_changed_from_random_and_ignores_the_fields_that_it_is_told_to()
 #[test]
 fn against_never_calls_a_service_that_refuses_everything_safe() {
     let (_upstream, url) = service(|_| (404, json!({})));
-    replay(FIXED, &["--against", &url]).exits(1).says("no original got a 2xx");
+    replay(FIXED, &["--against", &url]).exits(1).says("1 of 1 originals failed (404)");
     let (address, _reserved) = unused_address();
     replay(FIXED, &["--against", &format!("http://{address}")]).exits(1).says("cannot connect to");
     replay(FIXED, &["--against", "ftp://a"]).exits(2).says("--against");

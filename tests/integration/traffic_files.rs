@@ -38,6 +38,14 @@ fn a_loggers_words_around_the_json_are_passed_over() {
 }
 
 #[test]
+fn a_record_is_read_whichever_of_its_keys_comes_first() {
+    for first in [r#""redacted":["user"]"#, r#""method":"POST""#] {
+        let rest = json!({"path": PATH, "content_type": "application/json", "body": FIXED});
+        assert_reads(&[], &format!("{{{first},{}", &rest.to_string()[1..]), 1, 0);
+    }
+}
+
+#[test]
 fn the_body_field_leads_through_arrays() {
     let events = json!({"events": [{"message": FIXED}, {"message": format!("INFO {FIXED}")}, {"message": "started"}]});
     assert_reads(&["--body-field", "events.message"], &events.to_string(), 2, 1);

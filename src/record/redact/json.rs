@@ -6,11 +6,10 @@ use std::ops::Range;
 use jiter::{Jiter, Peek};
 use serde_json::Value;
 
+use super::pairs::MAX_DEPTH;
 use super::walk::{SecretPair, Walk};
 use super::{pairs, secrets};
 use crate::codec::json::BOM;
-
-pub(super) const MAX_DEPTH: usize = 200;
 
 /// Whether it begins as an object or an array does.
 pub(super) fn seems_to_be(text: &[u8]) -> bool {

@@ -6,8 +6,10 @@ use std::collections::BTreeSet;
 
 use jiter::{Jiter, Peek};
 
-use super::json::MAX_DEPTH;
 use super::secrets;
+
+/// JSON that is nested deeper is not read.
+pub(super) const MAX_DEPTH: usize = 200;
 
 /// Where each such object starts. Gives nothing if the text cannot be read.
 pub(super) fn find(text: &[u8]) -> Option<BTreeSet<usize>> {

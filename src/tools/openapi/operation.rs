@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::Schema;
 use super::dialect::UNFOLLOWED;
-use crate::policy::Name;
+use crate::policy::{Name, fold};
 
 /// A POST that takes JSON.
 #[derive(Clone)]
@@ -64,14 +64,19 @@ impl<'d> Operation<'d> {
     fn action_fields(&self) -> Vec<(String, Schema<'_>)> {
         let Some(answer) = &self.answer else { return Vec::new() };
         let mut fields = answer.items().unwrap_or_else(|| answer.clone()).fields();
-        fields.retain(|(path, field)| {
-            let is_named = ["action", "arm", "decision"]
-                .iter()
-                .any(|word| path.to_lowercase().ends_with(word));
-            is_named && field.properties().is_empty()
-        });
+        fields
+            .retain(|(path, field)| sounds_like_a_decision(path) && field.properties().is_empty());
         fields
     }
+}
+
+/// Whether a field of an answer is named like the action that was chosen.
+pub fn sounds_like_a_decision(path: &str) -> bool {
+    let folded = fold(path);
+    let is_another_word = ["transaction", "interaction", "fraction", "reaction", "alarm", "warm"]
+        .iter()
+        .any(|word| folded.ends_with(word));
+    !is_another_word && ["action", "arm", "decision"].iter().any(|word| folded.ends_with(word))
 }
 
 /// The schema of a request's body or of an answer, which may themselves be references.

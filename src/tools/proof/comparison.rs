@@ -1,21 +1,19 @@
-//! Adds up how one variant's requests fared, and says what follows from it.
-
-use std::io;
+//! What follows from one variant's evidence, as a result and one sentence.
 
 use serde::Serialize;
 
 use super::cost::{Cost, Times};
+use super::evidence::Evidence;
+use super::fields::sounds_incidental;
 use super::guard::{Meter, Moved};
-use super::memory::Memory;
-use super::seen::Seen;
-use super::shares::{MAX_VALUES, Share, Shares};
+use super::shares::{MAX_VALUES, Share};
+use super::trial::{Example, STATUS};
 use super::{Against, Outcome};
 use crate::tools::traffic::grouped;
 
-const EXAMPLES: usize = 3;
-/// If three answers come from one random policy and one of them differs, it is the treated body's
-/// at most a third of the time. So this many times in a row is chance in under 0.5% of runs.
-const NO_COINCIDENCE: u64 = 5;
+/// By chance, a difference that only treated bodies show comes so often in one run of 27.
+const TOO_OFTEN_FOR_CHANCE: u32 = 3;
+const FIELDS_NAMED: usize = 5;
 
 #[derive(Debug, Default, Serialize)]
 pub struct Comparison {
@@ -23,232 +21,207 @@ pub struct Comparison {
     pub reason: String,
     /// The bodies that were edited.
     pub compared: u64,
-    /// The treated body got another answer than the original.
+    /// Those of them that the proof has made, by taking posteriors out of complete requests.
+    pub made_up: u64,
+    /// The treated body got another answer than both originals, in the field where most did.
     pub changed: u64,
     /// The original got two different answers.
     pub unstable: u64,
     /// A call got no answer.
     pub failed: u64,
+    /// The fields and headers that are noise, and were not compared.
+    pub left_out: Vec<String>,
     /// Present if the guard is measured.
     pub guard: Option<Moved>,
     pub cost: Option<Cost>,
-    /// With `--compare-field`, the value that moved furthest first.
+    /// For a random decision, the value that moved furthest first.
     pub shares: Vec<Share>,
     /// Present if the shares need more requests to tell.
     pub requests_needed: Option<u64>,
     pub examples: Vec<Example>,
     #[serde(skip)]
     pub times: Times,
-    #[serde(skip)]
-    pub(super) memory: Memory,
-    #[serde(skip)]
-    pub(super) compare_field: Option<String>,
-    #[serde(skip)]
-    tally: Tally,
 }
 
-#[derive(Debug, Default)]
-struct Tally {
-    /// Bodies that are sent only to measure the guard.
-    unedited: u64,
-    /// Originals that got a success, and that did not.
-    accepted: u64,
-    refused: u64,
-    /// The service refused the treated body, and neither original.
-    only_treated_refused: u64,
-    /// An original's successful answer had `--compare-field`.
-    has_field: bool,
-    shares: Shares,
-}
-
-/// Each answer is its status and the start of its body, or the error.
-#[derive(Debug, Serialize)]
-pub struct Example {
-    pub line: u64,
-    pub original: String,
-    pub treated: String,
-    pub repeated: String,
-    #[serde(skip)]
-    kind: Difference,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Difference {
-    TreatedRefused,
-    Unstable,
-    Changed,
-    Failed,
-    AllRefused,
-}
-
-/// A result, its reason, and the kinds of examples that show it.
-type Conclusion = (Outcome, String, &'static [Difference]);
+type Finding = (Outcome, String);
 
 impl Comparison {
-    /// `is_own` says which items of the request are this variant's.
-    pub(super) fn add(&mut self, line: u64, answers: [&io::Result<Seen>; 3], is_own: &[bool]) {
-        self.compared += 1;
-        let kind = match answers {
-            [Ok(original), Ok(treated), Ok(again)] => {
-                self.count([original, treated, again], is_own)
-            }
-            _ => {
-                self.failed += 1;
-                Some(Difference::Failed)
-            }
+    pub(super) fn of(evidence: Evidence, against: &Against, meter: Option<&Meter>) -> Self {
+        let compared = evidence.differences.iter().filter(|(field, _)| evidence.is_compared(field));
+        let mut comparison = Self {
+            compared: evidence.compared,
+            made_up: evidence.made_up,
+            changed: compared.map(|(_, difference)| difference.requests).max().unwrap_or(0),
+            unstable: evidence.unstable,
+            failed: evidence.unanswered,
+            left_out: evidence.left_out(),
+            guard: evidence.guard,
+            ..Self::default()
         };
-        let Some(kind) = kind else { return };
-        let [original, treated, repeated] = answers.map(|answer| match answer {
-            Ok(seen) => seen.shown.clone(),
-            Err(error) => format!("no answer: {error}"),
-        });
-        self.examples.push(Example { line, original, treated, repeated, kind });
-        self.examples.sort_by_key(|example| example.line);
-        let mut of_kind = 0;
-        self.examples.retain(|example| {
-            of_kind += usize::from(example.kind == kind);
-            example.kind != kind || of_kind <= EXAMPLES
-        });
-    }
-
-    fn count(&mut self, answers: [&Seen; 3], is_own: &[bool]) -> Option<Difference> {
-        let (tally, [original, treated, again]) = (&mut self.tally, answers);
-        let values = answers.map(|Seen { values, .. }| match values.len() == is_own.len() {
-            true => values
-                .iter()
-                .zip(is_own)
-                .filter(|(_, own)| **own)
-                .map(|(it, _)| it.clone())
-                .collect(),
-            false => values.clone(),
-        });
-        tally.has_field |= original.is_success && values[0].iter().any(Option::is_some);
-        tally.shares.add(values.each_ref().map(Vec::as_slice));
-
-        let is_accepted = original.is_success && again.is_success;
-        *if is_accepted { &mut tally.accepted } else { &mut tally.refused } += 1;
-        let is_unstable = original.fingerprint != again.fingerprint;
-        let is_changed = !is_unstable && original.fingerprint != treated.fingerprint;
-        self.unstable += u64::from(is_unstable);
-        self.changed += u64::from(is_changed);
-        if is_accepted && !treated.is_success {
-            tally.only_treated_refused += 1;
-            return Some(Difference::TreatedRefused);
+        (comparison.result, comparison.reason) = comparison.by_answers(&evidence, against);
+        if comparison.result != Outcome::Inconclusive {
+            comparison.say_what_was_compared();
         }
-        let kinds = [
-            (is_unstable, Difference::Unstable),
-            (is_changed, Difference::Changed),
-            (!is_accepted, Difference::AllRefused),
-        ];
-        kinds.into_iter().find(|(holds, _)| *holds).map(|(_, kind)| kind)
-    }
-
-    pub(super) fn add_unedited<'a>(
-        &mut self,
-        mut answers: impl Iterator<Item = &'a io::Result<Seen>>,
-    ) {
-        let original = answers.next().and_then(|answer| answer.as_ref().ok());
-        self.tally.unedited += 1;
-        self.tally.accepted += u64::from(original.is_some_and(|seen| seen.is_success));
-        self.failed += u64::from(original.is_none() || answers.any(Result::is_err));
-    }
-
-    pub(super) fn conclude(&mut self, against: &Against, meter: Option<&Meter>) {
-        // Whole answers are the stronger evidence. So the route's `fields.decision` is compared in
-        // their place only if they differ by themselves.
-        let compares_a_field = against.compare_field.is_some() || self.unstable > 0;
-        let field = self.compare_field.take().filter(|_| compares_a_field);
-        let (result, reason, telling) = self.by_answers(field.as_deref(), against.tolerance);
-        (self.result, self.reason) = (result, reason);
-        self.examples.retain(|example| telling.contains(&example.kind));
-        self.examples.truncate(EXAMPLES);
-        if let Some(reason) = self.memory.finding().filter(|_| result != Outcome::Changed) {
-            (self.result, self.reason, self.requests_needed) = (Outcome::Changed, reason, None);
-            self.examples.clear();
+        match meter.zip(comparison.guard) {
+            Some((meter, moved)) => comparison.weigh_guard(meter, moved),
+            None => comparison.reason += "; quiet was not measured",
         }
-        match meter.zip(self.guard) {
-            Some((meter, moved)) => self.weigh_guard(meter, moved),
-            None => self.reason += "; quiet was not measured",
+        Self { times: evidence.times, ..comparison }
+    }
+
+    /// For a variant whose rule edits, if no request of it was edited.
+    pub fn mark_unexercised(&mut self) {
+        if self.compared == 0 && self.result != Outcome::Noisy {
+            self.result = Outcome::Inconclusive;
+            self.reason = "its rule edits, but no recorded request needed the edit; record some \
+                           that do, or use `mode: verify`"
+                .into();
         }
     }
 
-    fn by_answers(&mut self, field: Option<&str>, tolerance: f64) -> Conclusion {
-        use Difference::{AllRefused, Failed, TreatedRefused, Unstable};
-        let of_all = |count| format!("{} of {}", grouped(count), grouped(self.compared));
-        let Tally { unedited, accepted, refused, only_treated_refused, .. } = self.tally;
-        let is_never_accepted = only_treated_refused > 0 && only_treated_refused == self.compared;
-        let could_be_chance = if field.is_some() { NO_COINCIDENCE - 1 } else { 0 };
-
-        if refused == 0 && (only_treated_refused >= NO_COINCIDENCE || is_never_accepted) {
-            let advice = "check the prior and the actions against its schema";
-            let reason = format!(
-                "the service refused {} treated bodies: {advice}",
-                of_all(only_treated_refused)
-            );
-            (Outcome::Changed, reason, &[TreatedRefused])
-        } else if self.unstable > 0 && field.is_none() {
-            let advice =
-                "a random policy needs --compare-field, and an id or a time --ignore-field";
-            let reason =
-                format!("{} originals got two different answers: {advice}", of_all(self.unstable));
-            (Outcome::Inconclusive, reason, &[Unstable])
-        } else if self.unstable == 0 && self.changed > could_be_chance {
-            let reason = format!("{} treated bodies got another answer", of_all(self.changed));
-            (Outcome::Changed, reason, &[Difference::Changed, TreatedRefused])
-        } else if self.failed > 0 {
-            let (failed, all) = (grouped(self.failed), grouped(self.compared + unedited));
-            (Outcome::Inconclusive, format!("{failed} of {all} bodies got no answer"), &[Failed])
-        } else if accepted == 0 {
-            // Equal 404s prove nothing.
-            let reason = "no original got a 2xx; check the URL's path and --header";
-            (Outcome::Inconclusive, reason.into(), &[AllRefused])
-        } else if self.compared == 0 {
-            (Outcome::Safe, "no body is edited".into(), &[])
-        } else if let Some(field) = field {
-            if self.unstable == 0 && self.changed > 0 {
-                let reason = format!(
-                    "{} treated bodies got another answer, which may be chance",
-                    of_all(self.changed)
-                );
-                return (Outcome::Inconclusive, reason, &[Difference::Changed, TreatedRefused]);
+    /// Evidence of harm comes first, then what kept the calls from showing any, and only then `safe`.
+    fn by_answers(&mut self, evidence: &Evidence, against: &Against) -> Finding {
+        if evidence.compared == 0 {
+            if evidence.measured_successes * 2 < evidence.measured {
+                let reason = "most originals failed; check the URL's path and --header";
+                return (Outcome::Inconclusive, reason.into());
             }
-            let (result, reason) = self.by_shares(field, tolerance);
-            (result, reason, &[])
-        } else {
-            let reason = format!("{} treated bodies got the same answer", of_all(self.compared));
-            (Outcome::Safe, reason, &[])
+            return (Outcome::Safe, "no body is edited".into());
         }
+        if let Some(reason) = self.direct_change(evidence) {
+            return (Outcome::Changed, reason);
+        }
+        if evidence.accepted * 2 <= evidence.compared {
+            self.examples.clone_from(&evidence.failures);
+            let failed = self.of_all(evidence.compared - evidence.accepted);
+            let status = &evidence.failure_status;
+            let advice = "check the URL's path and --header";
+            let reason = format!("{failed} originals failed ({status}); {advice}");
+            return (Outcome::Inconclusive, reason);
+        }
+        let by_decision = if evidence.is_random(against) {
+            self.by_shares(evidence, against.tolerance)
+        } else {
+            let same = self.of_all(evidence.compared - self.changed);
+            (Outcome::Safe, format!("{same} treated bodies got the same answer"))
+        };
+        if by_decision.0 == Outcome::Changed {
+            return by_decision;
+        }
+        let finding = by_memory(evidence, against).or_else(|| self.doubt(evidence, against));
+        if finding.is_some() {
+            self.requests_needed = None;
+        }
+        finding.unwrap_or(by_decision)
     }
 
-    fn by_shares(&mut self, field: &str, tolerance: f64) -> (Outcome, String) {
-        let Tally { has_field, shares, .. } = &self.tally;
-        if !has_field {
-            return (Outcome::Inconclusive, format!("no answer has `{field}`"));
-        } else if shares.has_too_many_values {
-            return (Outcome::Inconclusive, format!("`{field}` has more than {MAX_VALUES} values"));
+    fn of_all(&self, count: u64) -> String {
+        format!("{} of {}", grouped(count), grouped(self.compared))
+    }
+
+    fn direct_change(&mut self, evidence: &Evidence) -> Option<String> {
+        let (field, difference) = evidence.changed_field()?;
+        self.examples.clone_from(&difference.examples);
+        if field == STATUS && evidence.refused > 0 {
+            let advice = "check the prior and the actions against its schema";
+            let refused = self.of_all(evidence.refused);
+            return Some(format!("the service refused {refused} treated bodies: {advice}"));
         }
+        let changed = self.of_all(difference.requests);
+        Some(format!("{changed} treated bodies got another answer, in `{field}`"))
+    }
+
+    /// Why a change could have gone unseen.
+    fn doubt(&mut self, evidence: &Evidence, against: &Against) -> Option<Finding> {
+        let inconclusive = |reason| Some((Outcome::Inconclusive, reason));
+        if evidence.decision_field.is_none() {
+            let noise = self.left_out.iter().find(|field| !sounds_incidental(field));
+            if let Some(wanted) = &evidence.wanted_field
+                && (noise.is_some() || against.compare_field.is_some())
+            {
+                return inconclusive(format!("no answer has `{wanted}`; correct that name"));
+            }
+            if let Some(field) = noise {
+                return inconclusive(format!(
+                    "`{field}` differs between two answers to one original, and may be the \
+                     decision; name the decision with --compare-field"
+                ));
+            }
+        }
+        for (field, difference) in evidence.differences.iter() {
+            let is_doubtful = if evidence.is_decision(field) {
+                difference.treated > 0
+            } else {
+                difference.treated >= TOO_OFTEN_FOR_CHANCE && !sounds_incidental(field)
+            };
+            if is_doubtful && !difference.is_noise {
+                self.examples.clone_from(&difference.examples);
+                return inconclusive(format!(
+                    "{} treated bodies got another `{field}`, but not when they were sent again; \
+                     use `mode: verify`",
+                    self.of_all(difference.requests)
+                ));
+            }
+        }
+        let is_telling = |field: &&String| evidence.is_compared(field) && !sounds_incidental(field);
+        if let Some(field) = evidence.drifted.iter().find(is_telling) {
+            return inconclusive(format!(
+                "an unedited request gets another `{field}` since the treated bodies were sent, so \
+                 the service may keep them; use `mode: verify`"
+            ));
+        }
+        if !evidence.suspect_stand_ins.is_empty() {
+            return inconclusive(format!(
+                "every request got the same decision, perhaps because of the stand-ins for {}; \
+                 use `mode: verify`",
+                named(&Vec::from_iter(evidence.suspect_stand_ins.iter().cloned()))
+            ));
+        }
+        None
+    }
+
+    fn by_shares(&mut self, evidence: &Evidence, tolerance: f64) -> Finding {
+        let (shares, field) = (&evidence.shares, evidence.decision_field.as_deref().unwrap_or(""));
         self.shares = shares.shares();
-        let (result, Share { value, original, treated, margin }) =
-            (shares.outcome(tolerance), &self.shares[0]);
+        let furthest = self.shares.first().filter(|_| !shares.has_too_many_values);
+        let Some(Share { value, original, treated, margin }) = furthest else {
+            self.shares.clear();
+            let advice = "give --compare-field one that has fewer";
+            let reason = format!("`{field}` has no value or more than {MAX_VALUES}; {advice}");
+            return (Outcome::Inconclusive, reason);
+        };
         let furthest = format!(
             "`{}` went from {original:.3} to {treated:.3}, give or take {margin:.3}",
             value.as_deref().unwrap_or("no value"),
         );
         let (requests, shares_of) = (grouped(self.compared), format!("the shares of `{field}`"));
+        let result = shares.outcome(tolerance);
         let reason = match result {
             Outcome::Safe => {
                 format!("in {requests} requests, {shares_of} moved by less than {tolerance}")
             }
-            Outcome::Changed => format!("{shares_of} moved by more than {tolerance}: {furthest}"),
+            Outcome::Changed => format!(
+                "in {requests} requests, {shares_of} moved by more than {tolerance}: {furthest}"
+            ),
             _ => {
-                let needed =
-                    grouped(*self.requests_needed.insert(shares.requests_needed(tolerance)));
+                let needed = shares.trials_needed(tolerance) * self.compared / shares.trials();
+                let needed = grouped(*self.requests_needed.insert(needed.max(self.compared + 1)));
                 format!(
-                    "{furthest}; it would take about {needed} requests, and there are {requests}"
+                    "{furthest}; it would take about {needed} requests, and there are {requests}, \
+                     so record more"
                 )
             }
         };
         (result, reason)
+    }
+
+    fn say_what_was_compared(&mut self) {
+        if self.made_up > 0 {
+            self.reason += &format!(" ({} had posteriors taken out)", grouped(self.made_up));
+        }
+        if !self.left_out.is_empty() {
+            self.reason += &format!(", leaving out {}", named(&self.left_out));
+        }
     }
 
     fn weigh_guard(&mut self, meter: &Meter, Moved { originals, treated }: Moved) {
@@ -267,72 +240,28 @@ impl Comparison {
                 besides.unwrap_or_default()
             );
             self.result = Outcome::Noisy;
-        } else if originals == 0.0 && self.compared > 0 && self.result == Outcome::Safe {
+        } else if originals == 0.0 && self.compared > self.made_up && self.result == Outcome::Safe {
             self.reason = format!("the originals did not move {name}: {}", meter.why_still());
             self.result = Outcome::Inconclusive;
         }
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use fastrand::Rng;
-
-    use super::*;
-
-    const TOLERANCE: f64 = 0.05;
-
-    fn draw(random: &mut Rng, shares: &[f64]) -> io::Result<Seen> {
-        let mut left = random.f64();
-        let passed = shares.iter().take_while(|share| {
-            left -= **share;
-            left >= 0.0
-        });
-        let value = passed.count() as u64;
-        let values = vec![Some(value.to_string())];
-        let (shown, facts, took) = Default::default();
-        Ok(Seen { is_success: true, fingerprint: value, shown, values, facts, took })
+fn by_memory(evidence: &Evidence, against: &Against) -> Option<Finding> {
+    if let Some(field) = evidence.passed_on.iter().find(|field| evidence.is_compared(field)) {
+        let reason = format!(
+            "the service remembers the treated bodies, and then answers unedited requests \
+             otherwise, in `{field}`"
+        );
+        return Some((Outcome::Changed, reason));
     }
+    evidence.first_answers.finding(|field| evidence.is_compared(field), against.tolerance)
+}
 
-    /// Policies of two to five values, samples of 5 to 3,000 requests, and `shift` moved from the
-    /// first value's share to the second's.
-    fn outcomes(seed: u64, shift: f64) -> Vec<(usize, Outcome)> {
-        let policies: [&[f64]; 4] = [&[0.5, 0.5], &[0.97, 0.03], &[0.06, 0.94], &[0.2; 5]];
-        let mut random = Rng::with_seed(seed);
-        let compare = |number: usize| {
-            let (before, requests) = (policies[number % 4], [5, 30, 100, 600, 3000][number % 5]);
-            let mut after = before.to_vec();
-            (after[0], after[1]) = (after[0] - shift, after[1] + shift);
-            let mut comparison = Comparison::default();
-            for line in 0..requests {
-                let answers = [before, &after, before].map(|shares| draw(&mut random, shares));
-                comparison.add(line as u64, answers.each_ref(), &[true]);
-            }
-            (requests, comparison.by_answers(Some("action"), TOLERANCE).0)
-        };
-        (0..1000).map(compare).collect()
-    }
-
-    /// Of the 200 comparisons of each size of sample.
-    fn counts(outcomes: &[(usize, Outcome)], wanted: Outcome) -> [usize; 5] {
-        [5, 30, 100, 600, 3000]
-            .map(|size| outcomes.iter().filter(|it| **it == (size, wanted)).count())
-    }
-
-    #[test]
-    fn a_policy_that_moved_by_the_tolerance_is_seldom_called_safe() {
-        let safe = counts(&outcomes(1, TOLERANCE), Outcome::Safe);
-        assert!(safe.iter().all(|&count| count <= 10), "{safe:?}");
-        println!("safe: {safe:?}");
-    }
-
-    #[test]
-    fn an_unchanged_policy_is_seldom_called_changed_and_enough_requests_prove_it_safe() {
-        let outcomes = outcomes(2, 0.0);
-        let (changed, safe) =
-            (counts(&outcomes, Outcome::Changed), counts(&outcomes, Outcome::Safe));
-        assert!(changed.iter().all(|&count| count <= 10), "{changed:?}");
-        assert!(safe[4] >= 190, "{safe:?}");
-        println!("changed: {changed:?}, safe: {safe:?}");
+fn named(fields: &[String]) -> String {
+    let first = Vec::from_iter(fields.iter().take(FIELDS_NAMED).map(|field| format!("`{field}`")));
+    match fields.len() - first.len() {
+        0 => first.join(", "),
+        more => format!("{} and {more} more", first.join(", ")),
     }
 }

@@ -7,7 +7,7 @@ use serde::Serialize;
 /// The pairs that are timed for each variant.
 pub(super) const PAIRS: u64 = 200;
 /// What a sidecar is taken to add to a request. `docs/performance.md` has it for one machine.
-const HOP_MS: f64 = 0.3;
+const HOP_MS: f64 = 0.1;
 
 /// Sums over the pairs, in milliseconds.
 #[derive(Debug, Default)]
@@ -81,6 +81,6 @@ fn the_interval_is_students_and_a_sidecar_pays_off_only_if_all_of_it_is_above_th
     let Cost { saved_ms, saved_ms_interval: [least, most], .. } = times.cost(1.0).unwrap();
     let rounded = [least, saved_ms, most].map(|it| format!("{it:.1}"));
     assert_eq!(rounded, ["1.0", "3.0", "5.0"]);
-    let pays_off = [1.0, 0.1, 0.05].map(|share| times.cost(share).unwrap().pays_off);
+    let pays_off = [1.0, 0.05, 0.01].map(|share| times.cost(share).unwrap().pays_off);
     assert_eq!(pays_off, [Some(true), None, Some(false)]);
 }

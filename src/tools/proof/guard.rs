@@ -12,6 +12,7 @@ use serde::Serialize;
 
 pub(super) use log_file::LogFile;
 
+use super::pair::Form;
 use crate::guard::{Counter, Selector};
 
 /// How long a counter has to stand still before the first call.
@@ -35,6 +36,36 @@ pub enum Guard {
 pub struct Moved {
     pub originals: f64,
     pub treated: f64,
+}
+
+impl Moved {
+    pub(super) fn of(&mut self, form: Form) -> &mut f64 {
+        match form {
+            Form::Original => &mut self.originals,
+            Form::Treated => &mut self.treated,
+        }
+    }
+}
+
+/// What the service's log has gained while the guard was measured, in all of its lines.
+#[derive(Debug, Default)]
+pub struct LogBytes {
+    bytes: Moved,
+    requests: Moved,
+}
+
+impl LogBytes {
+    pub(super) fn add(&mut self, form: Form, bytes: u64, requests: usize) {
+        *self.bytes.of(form) += bytes as f64;
+        *self.requests.of(form) += requests as f64;
+    }
+
+    pub fn per_request(&self) -> Moved {
+        Moved {
+            originals: self.bytes.originals / self.requests.originals,
+            treated: self.bytes.treated / self.requests.treated,
+        }
+    }
 }
 
 impl AddAssign for Moved {
@@ -87,11 +118,19 @@ impl Meter {
         }
     }
 
-    /// Call it after the first originals, which should have made the guard warn.
-    pub(super) async fn skip_first_warnings(&mut self) -> io::Result<()> {
+    /// The bytes that the log has gained so far, if it is one.
+    pub(super) fn log_bytes(&self) -> Option<u64> {
+        match &self.source {
+            Source::Counter(_) => None,
+            Source::Log(log) => Some(log.bytes_gained),
+        }
+    }
+
+    /// Call it after the trials. If there were any, their originals should have made the guard warn.
+    pub(super) async fn skip_first_warnings(&mut self, had_trials: bool) -> io::Result<()> {
         let moved = match &mut self.source {
             Source::Counter(counter) => counter.advance().await?,
-            Source::Log(log) => log.advance(!self.has_moved_at_first).await?,
+            Source::Log(log) => log.advance(had_trials && !self.has_moved_at_first).await?,
         };
         self.has_moved_at_first |= moved > 0.0;
         Ok(())

@@ -1,8 +1,13 @@
 //! One recorded request, as it was and as treated.
 
+use std::collections::BTreeSet;
+
 use bytes::Bytes;
 use http::{HeaderMap, Method, Uri};
 use prost_reflect::MessageDescriptor;
+
+use super::fields::Fields;
+use crate::tools::traffic::decode;
 
 #[derive(Clone)]
 pub struct Message {
@@ -11,6 +16,7 @@ pub struct Message {
     pub body: Bytes,
 }
 
+#[derive(Clone)]
 pub struct Pair {
     pub line: u64,
     pub method: Method,
@@ -20,13 +26,20 @@ pub struct Pair {
     pub edited: Vec<usize>,
     /// An item lacks some posteriors, so the service may take those from its memory.
     pub lacks_posteriors: bool,
+    /// An item's policy is not a fixed one.
+    pub is_learned: bool,
+    /// Its original is a recorded request with posteriors taken out.
+    pub is_made_up: bool,
+    /// Where `record` has replaced a value.
+    pub stand_ins: BTreeSet<String>,
     pub original: Message,
     /// Absent if sordino would reject the request.
     pub treated: Option<Message>,
-    /// The type of the answer, if the route has a schema.
+    /// The types of the request and of the answer, if the route has a schema.
+    pub request: Option<MessageDescriptor>,
     pub answer: Option<MessageDescriptor>,
     /// `--compare-field`, or else the route's `fields.decision`.
-    pub compare_field: Option<String>,
+    pub decision_field: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -41,6 +54,27 @@ impl Pair {
         rows.sort_unstable();
         rows.dedup();
         rows
+    }
+
+    /// Which of its items are of that row.
+    pub(super) fn items_of(&self, row: usize) -> Vec<bool> {
+        self.items.iter().map(|item| *item == Some(row)).collect()
+    }
+
+    /// All by which the service could keep an answer for it.
+    pub(super) fn request_fields(&self) -> Fields {
+        let Message { target, headers, body } = &self.original;
+        let mut fields = Fields::default();
+        fields.add("path", target);
+        for (name, value) in headers {
+            fields.add(&format!("header:{name}"), value);
+        }
+        if let Ok(text) = decode::as_json(headers, body, self.request.clone())
+            && let Ok(json) = serde_json::from_slice(&text)
+        {
+            fields.add_json("", &json);
+        }
+        fields
     }
 
     pub fn is_edited(&self) -> bool {

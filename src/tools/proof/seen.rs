@@ -1,105 +1,174 @@
 //! An answer, reduced to what a comparison needs of it.
 
-use std::collections::BTreeSet;
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::io;
 use std::time::Duration;
 
+use http::HeaderMap;
 use serde_json::Value;
 
 use super::Against;
+use super::fields::{Fields, bounded, hash_of};
 use super::pair::Pair;
 use crate::policy::{below, fold};
+use crate::tools::openapi::sounds_like_a_decision;
 use crate::tools::traffic::decode;
 use crate::upstream::Answer;
 
 const SHOWN_BYTES: usize = 400;
-const MAX_VALUE_BYTES: usize = 64;
 const MAX_VALUES: usize = 4096;
-const MAX_FACTS: usize = 64;
+/// These say how an answer travels, or only repeat its body.
+const UNCOMPARED_HEADERS: [&str; 7] = [
+    "connection",
+    "content-encoding",
+    "content-length",
+    "date",
+    "etag",
+    "keep-alive",
+    "transfer-encoding",
+];
 
-#[derive(Debug)]
+#[derive(Debug, Clone, Default)]
 pub(super) struct Seen {
+    pub(super) is_answered: bool,
     pub(super) is_success: bool,
-    /// Equal for answers that have the same status and, as JSON, the same body.
-    pub(super) fingerprint: u64,
+    /// Such as `200`, `grpc-status 3` or `no answer`.
+    pub(super) status: String,
     /// The status, and the start of the body.
     pub(super) shown: String,
-    /// What is at `--compare-field`: one value for each item of a batch.
-    pub(super) values: Vec<Option<String>>,
-    /// The status, and the first plain values that are not ignored, each as `path: value`.
-    pub(super) facts: BTreeSet<String>,
+    /// Those of its body and its headers, but for the decision and what is ignored.
+    pub(super) fields: Fields,
+    /// The field that holds the decision, if the answer has it.
+    pub(super) decision_field: Option<String>,
+    /// One for each item of a batch.
+    pub(super) decisions: Vec<Option<String>>,
     pub(super) took: Duration,
 }
 
 impl Seen {
+    pub(super) fn unanswered(error: &io::Error) -> Self {
+        Self { status: "no answer".into(), shown: format!("no answer: {error}"), ..Self::default() }
+    }
+
     pub(super) fn of(answer: &Answer, took: Duration, pair: &Pair, against: &Against) -> Self {
-        let Answer { status, fields, body } = answer;
-        let field = |name| fields.get(name).map(|value| String::from_utf8_lossy(value.as_bytes()));
-        let grpc_error = field("grpc-status").filter(|code| code != "0");
-        let is_success = status.is_success() && grpc_error.is_none();
-        let status =
+        let Answer { status, fields: headers, body } = answer;
+        let header = |name| headers.get(name).map(|it| String::from_utf8_lossy(it.as_bytes()));
+        let grpc_error = header("grpc-status").filter(|code| code != "0");
+        let mut is_success = status.is_success() && grpc_error.is_none();
+        let mut status =
             grpc_error.map_or(status.as_u16().to_string(), |it| format!("grpc-status {it}"));
 
-        let has_schema = pair.answer.is_some();
-        let text = decode::as_json(fields, body, pair.answer.clone().filter(|_| is_success));
+        let text = decode::as_json(headers, body, pair.answer.clone().filter(|_| is_success));
         let text = text.unwrap_or_else(|_| body.clone());
-        let mut json = serde_json::from_slice::<Value>(&text).ok();
-        let mut values = Vec::new();
-        match (&pair.compare_field, &json) {
-            (None, _) => {}
-            _ if !is_success => values.push(Some(status.clone())),
-            (Some(path), Some(json)) => collect(json, &fold(path), &mut values),
-            (Some(_), None) => {}
-        }
-
-        let mut hasher = DefaultHasher::new();
-        status.hash(&mut hasher);
-        match &mut json {
-            Some(json) => {
-                // With a schema a field has two spellings. In plain JSON they are two fields.
-                let spelling: fn(&str) -> String = if has_schema { fold } else { str::to_owned };
-                against
-                    .ignore_fields
-                    .iter()
-                    .for_each(|path| remove(json, &spelling(path), spelling));
-                json.hash(&mut hasher);
-            }
-            None => text.hash(&mut hasher),
-        }
+        let json = serde_json::from_slice::<Value>(&text).ok();
         let start = String::from_utf8_lossy(&text[..text.len().min(SHOWN_BYTES)]);
-        let start = field("grpc-message").filter(|_| !is_success).unwrap_or(start);
+        let start = header("grpc-message").filter(|_| !is_success).unwrap_or(start);
         let shown =
             format!("{status} {}", start[..start.floor_char_boundary(SHOWN_BYTES)].trim_end());
-        let mut facts = BTreeSet::from([format!("status: {status}")]);
-        add_facts(&json.unwrap_or_else(|| shown.as_str().into()), "", &mut facts);
-        Self { is_success, fingerprint: hasher.finish(), shown, values, facts, took }
+        if is_success && json.as_ref().is_some_and(reports_an_error) {
+            is_success = false;
+            status += " with an error in it";
+        }
+
+        let mut seen =
+            Self { is_answered: true, is_success, status, shown, took, ..Self::default() };
+        if is_success {
+            match &json {
+                Some(json) => seen.fields.add_json("", json),
+                None => seen.fields.add("", &text),
+            }
+            seen.add_headers(headers);
+            seen.ignore(&against.ignore_fields, pair.answer.is_some());
+            seen.take_decision(pair.decision_field.as_deref(), headers, json.as_ref());
+        }
+        seen
+    }
+
+    fn add_headers(&mut self, headers: &HeaderMap) {
+        for (name, value) in headers {
+            if !UNCOMPARED_HEADERS.contains(&name.as_str()) {
+                self.fields.add(&format!("header:{name}"), value);
+            }
+        }
+    }
+
+    /// With a schema a field has two spellings. In plain JSON they are two fields.
+    fn ignore(&mut self, paths: &[String], has_schema: bool) {
+        for path in paths {
+            let is_folded = has_schema || path.starts_with("header:");
+            let spelled = |name: &str| if is_folded { fold(name) } else { name.to_owned() };
+            let path = spelled(path) + ".";
+            self.fields.0.retain(|name, _| !(spelled(name) + ".").starts_with(&path));
+        }
+    }
+
+    /// If no field is `given`, it takes the nearest that is named like a decision.
+    fn take_decision(&mut self, given: Option<&str>, headers: &HeaderMap, json: Option<&Value>) {
+        let named_like_one = self.fields.0.keys().filter(|name| sounds_like_a_decision(name));
+        let guessed = named_like_one.min_by_key(|name| name.len());
+        let Some(field) = given.or(guessed.map(String::as_str)).map(str::to_owned) else { return };
+        match (field.strip_prefix("header:"), json) {
+            (Some(name), _) => {
+                let value = headers.get(name).map(|it| String::from_utf8_lossy(it.as_bytes()));
+                self.decisions.push(value.map(|value| bounded(&value)));
+            }
+            (None, Some(json)) => collect(json, &fold(&field), &mut self.decisions),
+            (None, None) => {}
+        }
+        if self.decisions.iter().any(Option::is_some) {
+            self.fields.0.retain(|name, _| fold(name) != fold(&field));
+            self.decision_field = Some(field);
+        } else {
+            self.decisions.clear();
+        }
+    }
+
+    /// As it concerns one variant of a batch. `is_own` says which items are that variant's.
+    pub(super) fn of_items(&self, is_own: &[bool]) -> Self {
+        let mut own = self.clone();
+        if own.decisions.len() == is_own.len() {
+            let mut is_own = is_own.iter();
+            own.decisions.retain(|_| is_own.next() == Some(&true));
+        }
+        own
+    }
+
+    /// Its fields with the decision among them.
+    pub(super) fn all_fields(&self) -> Fields {
+        let mut all = self.fields.clone();
+        if let Some(field) = &self.decision_field {
+            all.0.insert(field.clone(), hash_of(&self.decisions));
+        }
+        all
+    }
+
+    /// What was decided: its decision if that is known, and otherwise all of it.
+    pub(super) fn what_was_decided(&self) -> Fields {
+        let mut decided = self.all_fields();
+        if let Some(field) = &self.decision_field {
+            decided.0.retain(|name, _| name == field);
+        }
+        decided
     }
 }
 
-/// Removes a dotted path, from each item where it leads through an array.
-fn remove(value: &mut Value, path: &str, spelling: fn(&str) -> String) {
-    match value {
-        Value::Array(items) => items.iter_mut().for_each(|item| remove(item, path, spelling)),
-        Value::Object(members) => members.retain(|key, member| {
-            let rest = path.strip_prefix(&spelling(key));
-            if let Some(below) = rest.and_then(|rest| rest.strip_prefix('.')) {
-                remove(member, below, spelling);
-            }
-            rest != Some("")
-        }),
-        _ => {}
-    }
+/// Whether it has a top-level `error` or `errors` with content, as GraphQL's and JSON-RPC's have.
+fn reports_an_error(json: &Value) -> bool {
+    ["error", "errors"].iter().any(|key| match &json[key] {
+        Value::Null => false,
+        Value::Bool(is_error) => *is_error,
+        Value::Number(code) => code.as_f64() != Some(0.0),
+        Value::String(text) => !text.is_empty(),
+        Value::Array(items) => !items.is_empty(),
+        Value::Object(members) => !members.is_empty(),
+    })
 }
 
 /// Adds what is at a folded path, for each item where it leads through an array.
 fn collect(value: &Value, path: &str, values: &mut Vec<Option<String>>) {
     match value {
         _ if values.len() >= MAX_VALUES => {}
-        _ if path.is_empty() => {
-            values.push(Some(bounded(
-                value.as_str().map_or_else(|| value.to_string(), str::to_owned),
-            )));
-        }
+        Value::String(text) if path.is_empty() => values.push(Some(bounded(text))),
+        _ if path.is_empty() => values.push(Some(bounded(&value.to_string()))),
         Value::Array(items) => items.iter().for_each(|item| collect(item, path, values)),
         _ => {
             let mut members = value.as_object().into_iter().flatten();
@@ -109,32 +178,4 @@ fn collect(value: &Value, path: &str, values: &mut Vec<Option<String>>) {
             }
         }
     }
-}
-
-fn add_facts(value: &Value, path: &str, facts: &mut BTreeSet<String>) {
-    match value {
-        _ if facts.len() >= MAX_FACTS => {}
-        // The first item has a path of its own, so that the head of a ranking is a fact.
-        Value::Array(items) => items.iter().enumerate().for_each(|(index, item)| {
-            add_facts(item, &format!("{path}[{}]", if index == 0 { "0" } else { "" }), facts);
-        }),
-        Value::Object(members) => members.iter().for_each(|(key, member)| {
-            add_facts(member, &bounded(format!("{path}.{key}")), facts);
-        }),
-        _ => drop(facts.insert(format!(
-            "{}: {}",
-            path.trim_start_matches('.'),
-            bounded(value.to_string())
-        ))),
-    }
-}
-
-/// Long texts that differ still differ.
-fn bounded(text: String) -> String {
-    if text.len() <= MAX_VALUE_BYTES {
-        return text;
-    }
-    let mut hasher = DefaultHasher::new();
-    text.hash(&mut hasher);
-    format!("{}... {:x}", &text[..text.floor_char_boundary(MAX_VALUE_BYTES)], hasher.finish())
 }

@@ -9,15 +9,17 @@ use super::Outcome;
 pub(super) const MAX_VALUES: usize = 64;
 /// The normal quantile of a two-sided 95% interval.
 const Z_95: f64 = 1.96;
+/// The shares are looked at up to four times, so `safe` takes a wider interval: Pocock's bound.
+const Z_SAFE: f64 = 2.36;
 /// That, and the quantile for a 95% chance that an interval so narrow clears the tolerance.
-const Z_PLANNING: f64 = Z_95 + 1.645;
+const Z_PLANNING: f64 = Z_SAFE + 1.645;
 /// Made-up differences, half of them +1 and half -1, which keep a small sample's interval wide.
 const PSEUDO_DIFFERENCES: f64 = 4.0;
 
-/// Each request is one observation: the treated answer's share of a value, less the originals'.
+/// Each trial is one observation: the treated answer's share of a value, less the originals'.
 #[derive(Debug, Default)]
 pub(super) struct Shares {
-    requests: u64,
+    trials: u64,
     /// `None` stands for an answer without the field.
     values: BTreeMap<Option<String>, Sums>,
     pub(super) has_too_many_values: bool,
@@ -48,7 +50,7 @@ impl Share {
 impl Shares {
     /// Takes the values in the answers to the original, the treated body and the original again.
     pub(super) fn add(&mut self, answers: [&[Option<String>]; 3]) {
-        self.requests += 1;
+        self.trials += 1;
         let mut shares = BTreeMap::<_, [f64; 3]>::new();
         for (form, values) in answers.into_iter().enumerate() {
             let values = if values.is_empty() { &[None] } else { values };
@@ -69,14 +71,18 @@ impl Shares {
         }
     }
 
+    pub(super) fn trials(&self) -> u64 {
+        self.trials
+    }
+
     /// The value that moved furthest comes first.
     pub(super) fn shares(&self) -> Vec<Share> {
-        let requests = self.requests as f64;
+        let trials = self.trials as f64;
         let share = |(value, sums): (&Option<String>, &Sums)| Share {
             value: value.clone(),
-            original: sums.original / requests,
-            treated: sums.treated / requests,
-            margin: Z_95 * (self.spread(sums) + PSEUDO_DIFFERENCES).sqrt() / requests,
+            original: sums.original / trials,
+            treated: sums.treated / trials,
+            margin: Z_95 * (self.spread(sums) + PSEUDO_DIFFERENCES).sqrt() / trials,
         };
         let mut shares: Vec<_> = self.values.iter().map(share).collect();
         shares.sort_by(|a, b| b.distance().total_cmp(&a.distance()));
@@ -85,7 +91,7 @@ impl Shares {
 
     /// The sum of the differences' squared distances from their mean.
     fn spread(&self, sums: &Sums) -> f64 {
-        let mean_part = (sums.treated - sums.original).powi(2) / self.requests as f64;
+        let mean_part = (sums.treated - sums.original).powi(2) / self.trials as f64;
         (sums.squared_differences - mean_part).max(0.0)
     }
 
@@ -96,26 +102,95 @@ impl Shares {
         let wider = (2.0 * (shares.len() as f64 / 0.05).ln()).sqrt() / Z_95;
         if shares.iter().any(|share| share.distance() - wider * share.margin > tolerance) {
             Outcome::Changed
-        } else if shares.iter().all(|share| share.distance() + share.margin < tolerance) {
+        } else if shares
+            .iter()
+            .all(|share| share.distance() + share.margin * Z_SAFE / Z_95 < tolerance)
+        {
             Outcome::Safe
         } else {
             Outcome::Inconclusive
         }
     }
 
-    /// About how many requests would settle it: enough to prove an unchanged policy safe, or, if
+    /// About how many trials would settle it: enough to prove an unchanged policy safe, or, if
     /// there are that many already, to tell the present difference from the tolerance.
-    pub(super) fn requests_needed(&self, tolerance: f64) -> u64 {
-        let requests = self.requests as f64;
+    pub(super) fn trials_needed(&self, tolerance: f64) -> u64 {
+        let trials = self.trials as f64;
         let needed = self.values.values().map(|sums| {
-            let for_gap = |gap: f64| self.spread(sums) / requests * (Z_PLANNING / gap).powi(2);
-            let distance = (sums.treated - sums.original).abs() / requests;
+            let for_gap = |gap: f64| self.spread(sums) / trials * (Z_PLANNING / gap).powi(2);
+            let distance = (sums.treated - sums.original).abs() / trials;
             match for_gap(tolerance) {
-                enough if enough > requests => enough,
+                enough if enough > trials => enough,
                 _ => for_gap((distance - tolerance).abs().max(tolerance / 10.0)),
             }
         });
-        let least = (Z_PLANNING * PSEUDO_DIFFERENCES.sqrt() / tolerance).max(requests * 1.5);
+        let least = (Z_PLANNING * PSEUDO_DIFFERENCES.sqrt() / tolerance).max(trials * 1.5);
         needed.fold(least, f64::max).ceil() as u64
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use fastrand::Rng;
+
+    use super::*;
+
+    const TOLERANCE: f64 = 0.05;
+
+    fn draw(random: &mut Rng, shares: &[f64]) -> [Option<String>; 1] {
+        let mut left = random.f64();
+        let passed = shares.iter().take_while(|share| {
+            left -= **share;
+            left >= 0.0
+        });
+        [Some(passed.count().to_string())]
+    }
+
+    /// Policies of two to five values, samples of 5 to 600 requests, and `shift` moved from the
+    /// first value's share to the second's.
+    fn outcomes(seed: u64, shift: f64) -> Vec<(usize, Outcome)> {
+        let policies: [&[f64]; 4] = [&[0.5, 0.5], &[0.97, 0.03], &[0.06, 0.94], &[0.2; 5]];
+        let mut random = Rng::with_seed(seed);
+        let compare = |number: usize| {
+            let (before, requests) = (policies[number % 4], [5, 30, 100, 300, 600][number % 5]);
+            let mut after = before.to_vec();
+            (after[0], after[1]) = (after[0] - shift, after[1] + shift);
+            let mut sums = Shares::default();
+            // As in a run, the trials are doubled up to three times while they cannot tell.
+            for rounds in [1, 1, 2, 4] {
+                for _ in 0..rounds * requests {
+                    let answers = [before, &after, before].map(|shares| draw(&mut random, shares));
+                    sums.add(answers.each_ref().map(|values| &values[..]));
+                }
+                if sums.outcome(TOLERANCE) != Outcome::Inconclusive {
+                    break;
+                }
+            }
+            (requests, sums.outcome(TOLERANCE))
+        };
+        (0..1000).map(compare).collect()
+    }
+
+    /// Of the 200 comparisons of each size of sample.
+    fn counts(outcomes: &[(usize, Outcome)], wanted: Outcome) -> [usize; 5] {
+        [5, 30, 100, 300, 600]
+            .map(|size| outcomes.iter().filter(|it| **it == (size, wanted)).count())
+    }
+
+    #[test]
+    fn a_policy_that_moved_by_the_tolerance_is_seldom_called_safe() {
+        let safe = counts(&outcomes(1, TOLERANCE), Outcome::Safe);
+        assert!(safe.iter().all(|&count| count <= 10), "{safe:?}");
+        println!("safe: {safe:?}");
+    }
+
+    #[test]
+    fn an_unchanged_policy_is_seldom_called_changed_and_enough_requests_prove_it_safe() {
+        let outcomes = outcomes(2, 0.0);
+        let (changed, safe) =
+            (counts(&outcomes, Outcome::Changed), counts(&outcomes, Outcome::Safe));
+        assert!(changed.iter().all(|&count| count <= 10), "{changed:?}");
+        assert!(safe[4] >= 190, "{safe:?}");
+        println!("changed: {changed:?}, safe: {safe:?}");
     }
 }

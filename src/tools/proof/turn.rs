@@ -1,50 +1,62 @@
 //! The order in which a comparison sends its requests, a turn of them at a time.
 //!
-//! The guard's count does not say which request moved it. So it is read around each form of each
-//! variant's requests, while nothing else is in flight.
+//! Calls in a random form come first, so that no cache has seen only originals. The trials follow,
+//! and the guard is measured last.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
 use fastrand::Rng;
 use tokio::sync::mpsc;
 
-use super::Comparison;
-use super::calls::{Calls, Reply};
-use super::cost::{self, Times};
-use super::guard::{Meter, Moved};
-use super::memory::Witnesses;
+use super::calls::Calls;
+use super::comparison::Comparison;
+use super::cost::Times;
+use super::evidence::Evidence;
+use super::fields::{hash_of, sounds_incidental};
+use super::first_answers::SentKeys;
+use super::guard::{LogBytes, Meter, Moved};
+use super::measurements::Measurements;
+use super::memory::{self, EarlyWitness};
 use super::pair::{Form, Pair};
+use super::seen::Seen;
+use super::trial::{Odd, Trial};
 
 /// The most that is held for one turn.
 const TURN_PAIRS: usize = 1000;
 const TURN_BYTES: usize = 32 << 20;
+/// The requests of each variant whose difference is tried again in a turn, and how often it has to
+/// come again. Chance does that for at most one request in 59,049.
+const MAX_SUSPECTS: usize = 50;
+const CONFIRMATIONS: usize = 10;
+/// While the shares of a random policy cannot tell, its requests are tried so many more times.
+const FURTHER_ROUNDS: [usize; 3] = [1, 2, 4];
+const MAX_EARLY_WITNESSES: usize = 4;
+const MAX_STAND_INS: usize = 20;
+const UNEDITED_SAMPLE: usize = 50;
 
 #[derive(Default)]
 pub struct Findings {
     /// Of each row whose requests were compared, or measured for the guard.
     pub rows: BTreeMap<usize, Comparison>,
     pub guard: Option<Moved>,
+    pub log_bytes: Option<LogBytes>,
     pub times: Times,
-}
-
-/// The pairs of a turn that have the same rows, and are all edited or all unedited.
-struct Group {
-    rows: Vec<usize>,
-    /// Those before `originals_first` are sent as they were before they are sent treated.
-    pairs: Vec<Pair>,
-    originals_first: usize,
-    originals: Vec<Reply>,
-    treated: Vec<Reply>,
-    moved: Moved,
 }
 
 struct Run {
     calls: Calls,
-    meter: Option<Meter>,
+    measurements: Measurements,
     /// It is seeded, so that one file is always sent in one order.
     random: Rng,
-    findings: Findings,
+    rows: BTreeMap<usize, Evidence>,
+    sent_keys: SentKeys,
+    early_witnesses: Vec<EarlyWitness>,
+    has_tested_memory: bool,
+    /// The places at which the records have stand-ins.
+    stand_ins: BTreeSet<String>,
+    /// The first two different things that the service has decided.
+    decided: BTreeSet<u64>,
 }
 
 pub(super) async fn compare(
@@ -55,16 +67,21 @@ pub(super) async fn compare(
     if let Some(meter) = &mut meter {
         meter.check_that_it_rests().await?;
     }
-    let findings =
-        Findings { guard: meter.as_ref().map(|_| Moved::default()), ..Findings::default() };
-    let mut run = Run { calls, meter, random: Rng::with_seed(0), findings };
+    let mut run = Run {
+        calls,
+        measurements: Measurements::new(meter),
+        random: Rng::with_seed(0),
+        rows: BTreeMap::new(),
+        sent_keys: SentKeys::default(),
+        early_witnesses: Vec::new(),
+        has_tested_memory: false,
+        stand_ins: BTreeSet::new(),
+        decided: BTreeSet::new(),
+    };
     while let Some(pairs) = next_turn(&mut waiting).await {
         run.turn(pairs).await?;
     }
-    for comparison in run.findings.rows.values_mut() {
-        comparison.conclude(&run.calls.against, run.meter.as_ref());
-    }
-    Ok(run.findings)
+    run.finish().await
 }
 
 async fn next_turn(waiting: &mut mpsc::Receiver<Pair>) -> Option<Vec<Pair>> {
@@ -81,131 +98,201 @@ async fn next_turn(waiting: &mut mpsc::Receiver<Pair>) -> Option<Vec<Pair>> {
 }
 
 impl Run {
-    async fn turn(&mut self, pairs: Vec<Pair>) -> io::Result<()> {
-        let (edited, unedited): (Vec<_>, Vec<_>) = pairs.into_iter().partition(Pair::is_edited);
-        let (mut edited, mut unedited) = (self.groups(edited), self.groups(unedited));
+    async fn turn(&mut self, mut pairs: Vec<Pair>) -> io::Result<()> {
+        self.random.shuffle(&mut pairs);
+        let edited: Vec<_> = pairs.iter().filter(|pair| pair.is_edited()).collect();
         if !edited.is_empty() {
-            self.send_edits(&mut edited, &unedited).await?;
+            self.ask_early_witnesses(&pairs).await?;
+            self.open(&edited).await?;
+            let trials = self.try_first(&edited).await?;
+            self.confirm(&edited, &trials).await?;
+            self.settle_shares(&edited).await?;
+            self.test_memory(&pairs, &edited).await?;
+            self.look_for_other_decisions(&pairs).await?;
         }
-        // Without a guard to measure, nothing more is to be learned from these.
-        if self.meter.is_none() {
-            unedited.clear();
-        }
-        self.moved().await?;
-        for group in &mut unedited {
-            group.treated = self.calls.all(&group.pairs, Form::Treated).await?;
-            group.moved.treated = self.moved().await?;
-        }
-        // Every original has been sent by now, so a guard that warns only once stays still.
-        for group in edited.iter_mut().chain(&mut unedited) {
-            let again = self.calls.all(&group.pairs, Form::Original).await?;
-            group.moved.originals = self.moved().await?;
-            self.findings.add(group, &again);
-        }
-        for group in &edited {
-            self.time(group).await?;
-        }
-        Ok(())
+        let recorded: Vec<_> = pairs.iter().filter(|pair| !pair.is_made_up).collect();
+        self.measurements.guard(&self.calls, &recorded, &mut self.rows).await?;
+        self.measurements.time(&self.calls, &recorded, &mut self.rows).await
     }
 
-    /// Sends each pair once as it was and once treated, with witnesses on both sides of the treated.
-    async fn send_edits(&mut self, edited: &mut [Group], unedited: &[Group]) -> io::Result<()> {
-        let unedited = || unedited.iter().flat_map(|group| &group.pairs);
-        // A service that keeps the posteriors that it is sent now has its callers' own.
-        self.calls.all(unedited().filter(|it| !it.lacks_posteriors), Form::Original).await?;
-        for group in edited.iter_mut() {
-            let first = &group.pairs[..group.originals_first];
-            group.originals = self.calls.all(first, Form::Original).await?;
+    /// Sends each request that has a value which is new to the service, in a form that a coin picks.
+    async fn open(&mut self, edited: &[&Pair]) -> io::Result<()> {
+        let (mut openers, mut new_keys) = (Vec::new(), Vec::new());
+        for &pair in edited {
+            let keys = self.sent_keys.add(pair.request_fields());
+            if !keys.is_empty() {
+                let form = if self.random.bool() { Form::Treated } else { Form::Original };
+                openers.push((pair, form));
+                new_keys.push(keys);
+            }
         }
-        let sent = edited.iter().flat_map(|group| &group.pairs[..group.originals_first]);
-        let witnesses = Witnesses::before(&self.calls, unedited().chain(sent)).await?;
-        if let Some(meter) = &mut self.meter {
-            meter.skip_first_warnings().await?;
-        }
-
-        let mut treated = Vec::new();
-        for group in edited.iter() {
-            treated.push((self.calls.all(&group.pairs, Form::Treated).await?, self.moved().await?));
-        }
-        let change = witnesses.after(&self.calls).await?;
-        for (group, (replies, moved)) in edited.iter_mut().zip(treated) {
-            (group.treated, group.moved.treated) = (replies, moved);
-            let rest = &group.pairs[group.originals_first..];
-            group.originals.extend(self.calls.all(rest, Form::Original).await?);
-            for &row in group.pairs.iter().flat_map(|pair| &pair.edited) {
-                self.findings.rows.entry(row).or_default().memory.note(change.as_ref());
+        let answers = self.calls.each(openers.iter().copied()).await?;
+        for (at, (pair, form)) in openers.into_iter().enumerate() {
+            for &row in BTreeSet::from_iter(&pair.edited) {
+                let own = answers[at].of_items(&pair.items_of(row));
+                self.rows.entry(row).or_default().first_answers.add(form, &own, &new_keys[at]);
             }
         }
         Ok(())
     }
 
-    /// The two calls of a pair follow each other with nothing else in flight, in random order.
-    async fn time(&mut self, group: &Group) -> io::Result<()> {
-        for pair in &group.pairs {
-            let is_wanted = |row| self.findings.rows[row].times.count() < cost::PAIRS;
-            if !pair.edited.iter().any(is_wanted) {
-                continue;
-            }
-            let mut forms = [Form::Original, Form::Treated];
-            self.random.shuffle(&mut forms);
-            let mut took = [None; 2];
-            for form in forms {
-                let seen = self.calls.one(pair, form).await?.and_then(Result::ok);
-                took[form as usize] = seen.filter(|it| it.is_success).map(|it| it.took);
-            }
-            let [Some(original), Some(treated)] = took else { break };
-            self.findings.times.add(original, treated);
-            for row in group.rows.iter().filter(|row| pair.edited.contains(row)) {
-                self.findings.rows.entry(*row).or_default().times.add(original, treated);
-            }
-        }
-        Ok(())
+    async fn trials(&mut self, pairs: &[&Pair]) -> io::Result<Vec<Trial>> {
+        let ordered = pairs.iter().map(|&pair| (pair, self.random.usize(..3))).collect();
+        self.calls.trials(ordered).await
     }
 
-    async fn moved(&mut self) -> io::Result<f64> {
-        match &mut self.meter {
-            Some(meter) => meter.advance().await,
-            None => Ok(0.0),
-        }
-    }
-
-    fn groups(&mut self, pairs: Vec<Pair>) -> Vec<Group> {
-        let mut by_rows = BTreeMap::<_, Vec<_>>::new();
-        pairs.into_iter().for_each(|pair| by_rows.entry(pair.rows()).or_default().push(pair));
-        let group = |(rows, mut pairs): (_, Vec<Pair>)| {
-            self.random.shuffle(&mut pairs);
-            let originals_first = pairs.len().div_ceil(2);
-            let (originals, treated, moved) = Default::default();
-            Group { rows, pairs, originals_first, originals, treated, moved }
-        };
-        by_rows.into_iter().map(group).collect()
-    }
-}
-
-impl Findings {
-    fn add(&mut self, group: &Group, again: &[Reply]) {
-        if let Some(total) = &mut self.guard {
-            *total += group.moved;
-            for &row in &group.rows {
-                *self.rows.entry(row).or_default().guard.get_or_insert_default() += group.moved;
+    async fn try_first(&mut self, edited: &[&Pair]) -> io::Result<Vec<Trial>> {
+        let trials = self.trials(edited).await?;
+        for (pair, trial) in edited.iter().zip(&trials) {
+            for (row, own) in own_trials(pair, trial) {
+                self.rows.entry(row).or_default().add_first(pair, &own);
             }
+            self.note_decided(&trial.originals[0]);
+            let room = MAX_STAND_INS.saturating_sub(self.stand_ins.len());
+            self.stand_ins.extend(pair.stand_ins.iter().take(room).cloned());
         }
-        for (at, pair) in group.pairs.iter().enumerate() {
-            let original = group.originals.get(at).and_then(Option::as_ref);
-            let (treated, again) = (group.treated[at].as_ref(), again[at].as_ref());
-            for row in &group.rows {
-                let Some(comparison) = self.rows.get_mut(row) else { continue };
-                comparison.compare_field.clone_from(&pair.compare_field);
-                match [original, treated, again] {
-                    [Some(original), Some(treated), Some(again)] if pair.edited.contains(row) => {
-                        let is_own: Vec<_> =
-                            pair.items.iter().map(|it| *it == Some(*row)).collect();
-                        comparison.add(pair.line, [original, treated, again], &is_own);
-                        comparison.memory.add_original(again, at >= group.originals_first);
-                    }
-                    _ => comparison.add_unedited(again.into_iter().chain(treated)),
+        Ok(trials)
+    }
+
+    /// Tries each request again for as long as its treated answer stays the odd one.
+    async fn confirm(&mut self, edited: &[&Pair], trials: &[Trial]) -> io::Result<()> {
+        let mut suspects = BTreeMap::<usize, usize>::new();
+        for (pair, trial) in edited.iter().zip(trials) {
+            for (row, own) in own_trials(pair, trial) {
+                let fields = self.rows[&row].fields_to_confirm(&own);
+                let count = suspects.entry(row).or_default();
+                if !fields.is_empty() && *count < MAX_SUSPECTS {
+                    *count += 1;
+                    self.confirm_one(pair, row, fields).await?;
                 }
             }
         }
+        Ok(())
     }
+
+    async fn confirm_one(
+        &mut self,
+        pair: &Pair,
+        row: usize,
+        mut fields: Vec<String>,
+    ) -> io::Result<()> {
+        for _ in 0..CONFIRMATIONS {
+            let trial = self.trials(&[pair]).await?.remove(0).of_items(&pair.items_of(row));
+            self.rows.entry(row).or_default().differences.add(&trial, false);
+            let differences = trial.differences();
+            fields.retain(|field| differences.contains(&(field.clone(), Odd::Treated)));
+            if fields.is_empty() {
+                return Ok(());
+            }
+        }
+        let evidence = self.rows.entry(row).or_default();
+        fields.iter().for_each(|field| evidence.differences.confirm(field));
+        Ok(())
+    }
+
+    async fn settle_shares(&mut self, edited: &[&Pair]) -> io::Result<()> {
+        for rounds in FURTHER_ROUNDS {
+            let mut unsettled = BTreeSet::new();
+            for (row, evidence) in &self.rows {
+                if evidence.needs_more_trials(&self.calls.against) {
+                    unsettled.insert(*row);
+                }
+            }
+            let mut again = edited.to_vec();
+            again.retain(|pair| pair.edited.iter().any(|row| unsettled.contains(row)));
+            for _ in 0..rounds {
+                self.random.shuffle(&mut again);
+                for (pair, trial) in again.iter().zip(self.trials(&again).await?) {
+                    for (row, own) in own_trials(pair, &trial) {
+                        self.rows.entry(row).or_default().add_again(&own);
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes one of each variant, so that few of a cache's keys begin with an original.
+    async fn ask_early_witnesses(&mut self, pairs: &[Pair]) -> io::Result<()> {
+        if !self.early_witnesses.is_empty() {
+            return Ok(());
+        }
+        for pair in pairs.iter().filter(|pair| pair.lacks_posteriors) {
+            let is_new = self.early_witnesses.iter().all(|other| other.pair.rows() != pair.rows());
+            if is_new && self.early_witnesses.len() < MAX_EARLY_WITNESSES {
+                self.sent_keys.add(pair.request_fields());
+                self.early_witnesses.push(EarlyWitness::ask(&self.calls, pair.clone()).await?);
+            }
+        }
+        Ok(())
+    }
+
+    async fn test_memory(&mut self, pairs: &[Pair], edited: &[&Pair]) -> io::Result<()> {
+        let complete: Vec<_> = pairs.iter().filter(|pair| !pair.lacks_posteriors).collect();
+        if self.has_tested_memory || complete.is_empty() {
+            return Ok(());
+        }
+        // A fixed policy does not read the posteriors that a service has kept.
+        let mut witnesses: Vec<_> = pairs.iter().filter(|pair| pair.lacks_posteriors).collect();
+        if witnesses.iter().any(|pair| pair.is_learned) {
+            witnesses.retain(|pair| pair.is_learned);
+        }
+        if witnesses.is_empty() {
+            return Ok(());
+        }
+        self.has_tested_memory = true;
+        let fields =
+            memory::fields_that_follow_a_fill(&self.calls, &complete, edited, &witnesses).await?;
+        for row in edited.iter().flat_map(|pair| &pair.edited) {
+            self.rows.entry(*row).or_default().passed_on.clone_from(&fields);
+        }
+        Ok(())
+    }
+
+    fn note_decided(&mut self, answer: &Seen) {
+        if answer.is_success && self.decided.len() < 2 {
+            let mut decided = answer.what_was_decided();
+            decided.0.retain(|name, _| self.rows.values().all(|row| row.is_compared(name)));
+            if answer.decision_field.is_none() {
+                decided.0.retain(|name, _| !sounds_incidental(name));
+            }
+            self.decided.insert(hash_of(decided));
+        }
+    }
+
+    /// A fixed policy may rightly decide alike for all. Other variants then show that the service
+    /// takes the stand-ins.
+    async fn look_for_other_decisions(&mut self, pairs: &[Pair]) -> io::Result<()> {
+        if self.decided.len() < 2 && !self.stand_ins.is_empty() {
+            let unedited = pairs.iter().filter(|pair| !pair.is_edited()).take(UNEDITED_SAMPLE);
+            for answer in self.calls.all(unedited, Form::Original).await? {
+                self.note_decided(&answer);
+            }
+        }
+        Ok(())
+    }
+
+    async fn finish(self) -> io::Result<Findings> {
+        let mut drifted = Vec::new();
+        for witness in &self.early_witnesses {
+            drifted.extend(witness.changed_fields(&self.calls).await?);
+        }
+        let suspect_stand_ins =
+            if self.decided.len() < 2 { self.stand_ins } else { BTreeSet::new() };
+        let Measurements { meter, guard, log_bytes, times, .. } = self.measurements;
+        let mut rows = BTreeMap::new();
+        for (row, mut evidence) in self.rows {
+            evidence.drifted.clone_from(&drifted);
+            evidence.suspect_stand_ins.clone_from(&suspect_stand_ins);
+            let comparison = Comparison::of(evidence, &self.calls.against, meter.as_ref());
+            rows.insert(row, comparison);
+        }
+        Ok(Findings { rows, guard, log_bytes, times })
+    }
+}
+
+/// The trial as it concerns each row that the pair has an edit for.
+fn own_trials(pair: &Pair, trial: &Trial) -> Vec<(usize, Trial)> {
+    let rows = BTreeSet::from_iter(&pair.edited).into_iter();
+    rows.map(|&row| (row, trial.of_items(&pair.items_of(row)))).collect()
 }

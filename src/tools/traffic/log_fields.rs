@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use http::{HeaderMap, Method, Uri};
+use http::{Method, Uri};
 
 use super::Recorded;
 use super::body_field::{self, Found};
@@ -26,8 +26,7 @@ impl LogFields {
         let starts = self.path.as_ref().map(|field| (field, Starts::find(record, field)));
         let request = |body: Result<Found, String>| {
             let Found { items, value } = body?;
-            let (headers, body) = (HeaderMap::new(), value.into());
-            let mut request = Recorded { line, target: None, method: Method::POST, headers, body };
+            let mut request = Recorded::bare(line, value.into());
             if let Some((field, starts)) = &starts {
                 let start = starts.beside(&items);
                 let start = start.ok_or_else(|| format!("the record has no path at `{field}`"))?;

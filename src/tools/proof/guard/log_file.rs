@@ -24,6 +24,7 @@ pub struct LogFile {
     /// The line that has not ended yet.
     line: Vec<u8>,
     lines_gained: u64,
+    pub(super) bytes_gained: u64,
     quiet: Duration,
 }
 
@@ -37,7 +38,15 @@ impl LogFile {
         let mut file = File::open(path)?;
         file.seek(SeekFrom::End(0))?;
         let (path, reader) = (path.to_owned(), BufReader::new(file));
-        Ok(Self { path, pattern, reader, line: Vec::new(), lines_gained: 0, quiet: LEAST_QUIET })
+        Ok(Self {
+            path,
+            pattern,
+            reader,
+            line: Vec::new(),
+            lines_gained: 0,
+            bytes_gained: 0,
+            quiet: LEAST_QUIET,
+        })
     }
 
     /// Waits for the file to settle, and gives the warnings that it has gained. If some are
@@ -73,6 +82,7 @@ impl LogFile {
         let (mut warnings, mut piece) = (0, Vec::new());
         while self.reader.by_ref().take(MAX_LINE_BYTES as u64).read_until(b'\n', &mut piece)? > 0 {
             let has_ended = piece.ends_with(b"\n");
+            self.bytes_gained += piece.len() as u64;
             self.line.append(&mut piece);
             self.line.truncate(MAX_LINE_BYTES);
             if has_ended {

@@ -1,0 +1,137 @@
+//! All that the calls have shown of one variant.
+
+use std::collections::BTreeSet;
+
+use super::cost::Times;
+use super::differences::{Difference, Differences, EXAMPLES};
+use super::first_answers::FirstAnswers;
+use super::guard::Moved;
+use super::pair::Pair;
+use super::seen::Seen;
+use super::shares::Shares;
+use super::trial::{Example, Odd, STATUS, Trial};
+use super::{Against, Outcome};
+
+#[derive(Debug, Default)]
+pub(super) struct Evidence {
+    /// The edited requests, and how many of them are the proof's own outage.
+    pub(super) compared: u64,
+    pub(super) made_up: u64,
+    /// Those whose originals both succeeded, whose originals differed, and that lack an answer.
+    pub(super) accepted: u64,
+    pub(super) unstable: u64,
+    pub(super) unanswered: u64,
+    /// Those in which only the treated body failed.
+    pub(super) refused: u64,
+    /// The first whose originals failed, and the status that one got.
+    pub(super) failures: Vec<Example>,
+    pub(super) failure_status: String,
+    /// The originals that were sent to measure the guard, and those of them that succeeded.
+    pub(super) measured: u64,
+    pub(super) measured_successes: u64,
+    /// The decision's field as the user has named it, and as an answer has had it.
+    pub(super) wanted_field: Option<String>,
+    pub(super) decision_field: Option<String>,
+    pub(super) differences: Differences,
+    pub(super) shares: Shares,
+    pub(super) first_answers: FirstAnswers,
+    /// The fields of other requests' answers that go back and forth with the fills.
+    pub(super) passed_on: Vec<String>,
+    /// The fields that an early witness has had changed by the end.
+    pub(super) drifted: Vec<String>,
+    /// The places that have stand-ins, if the service has decided alike for every request.
+    pub(super) suspect_stand_ins: BTreeSet<String>,
+    pub(super) guard: Option<Moved>,
+    pub(super) times: Times,
+}
+
+impl Evidence {
+    pub(super) fn add_first(&mut self, pair: &Pair, trial: &Trial) {
+        self.compared += 1;
+        self.made_up += u64::from(pair.is_made_up);
+        self.unanswered += u64::from(trial.answers().iter().any(|answer| !answer.is_answered));
+        self.unstable += u64::from(trial.differences().iter().any(|(_, odd)| *odd != Odd::Treated));
+        match trial.originals.iter().find(|answer| !answer.is_success) {
+            None => {
+                self.accepted += 1;
+                self.refused += u64::from(!trial.treated.is_success);
+            }
+            Some(failure) if self.failures.len() < EXAMPLES => {
+                self.failures.push(trial.example());
+                self.failure_status.clone_from(&failure.status);
+            }
+            Some(_) => {}
+        }
+        self.wanted_field.clone_from(&pair.decision_field);
+        if self.decision_field.is_none() {
+            self.decision_field = trial.answers().iter().find_map(|it| it.decision_field.clone());
+        }
+        self.differences.add(trial, true);
+        self.add_to_shares(trial);
+    }
+
+    pub(super) fn add_again(&mut self, trial: &Trial) {
+        self.differences.add(trial, false);
+        self.add_to_shares(trial);
+    }
+
+    fn add_to_shares(&mut self, trial: &Trial) {
+        if trial.is_success() {
+            self.shares.add(trial.answers().map(|answer| &answer.decisions[..]));
+        }
+    }
+
+    pub(super) fn add_measured(&mut self, answers: &[Seen]) {
+        self.measured += answers.len() as u64;
+        self.measured_successes += answers.iter().filter(|it| it.is_success).count() as u64;
+    }
+
+    pub(super) fn is_decision(&self, field: &str) -> bool {
+        self.decision_field.as_deref() == Some(field)
+    }
+
+    /// Noise is left out, unless it is in the status or the decision.
+    pub(super) fn is_compared(&self, field: &str) -> bool {
+        field == STATUS || self.is_decision(field) || !self.differences.is_noise(field)
+    }
+
+    pub(super) fn left_out(&self) -> Vec<String> {
+        let fields = self.differences.iter().map(|(field, _)| field);
+        fields.filter(|field| !self.is_compared(field)).map(str::to_owned).collect()
+    }
+
+    /// A field in which the edit has changed answers. The decision is preferred.
+    pub(super) fn changed_field(&self) -> Option<(&str, &Difference)> {
+        let changed = self.differences.iter().filter(|(field, difference)| {
+            if self.is_decision(field) && difference.is_noise {
+                // A random decision may move within the tolerance, which its shares judge.
+                return difference.is_confirmed;
+            }
+            self.is_compared(field) && self.differences.follows_the_edit(difference)
+        });
+        changed.max_by_key(|(field, difference)| (difference.requests, self.is_decision(field)))
+    }
+
+    /// The fields in which this trial's treated answer is the odd one, if that is still news.
+    pub(super) fn fields_to_confirm(&self, trial: &Trial) -> Vec<String> {
+        if self.changed_field().is_some_and(|(_, difference)| difference.is_confirmed) {
+            return Vec::new();
+        }
+        let mut differences = trial.differences();
+        differences.retain(|(field, odd)| *odd == Odd::Treated && self.is_compared(field));
+        differences.into_iter().map(|(field, _)| field).collect()
+    }
+
+    /// Whether the decision is judged by its shares. `--compare-field` says that it is random.
+    pub(super) fn is_random(&self, against: &Against) -> bool {
+        let Some(field) = &self.decision_field else { return false };
+        against.compare_field.is_some() || self.differences.is_noise(field)
+    }
+
+    pub(super) fn needs_more_trials(&self, against: &Against) -> bool {
+        self.is_random(against)
+            && !self.shares.has_too_many_values
+            && self.changed_field().is_none()
+            && self.shares.outcome(against.tolerance) == Outcome::Inconclusive
+    }
+}
