@@ -282,6 +282,13 @@ fn noise_that_may_be_the_decision_is_not_left_out_unasked() {
     prove(&service, json!({}), &traffic(0), &[]).exits(1).says("name the decision");
     let named = prove(&service, json!({}), &traffic(0), &["--compare-field", "creative"]);
     named.exits(0).says("leaving out `request_id`");
+
+    let random = Mutex::new(Rng::with_seed(1));
+    let in_a_header = Upstream::answering(move |_, wire| {
+        let ads = random.lock().unwrap().u8(..2);
+        wire.send(format!("HTTP/1.1 200 OK\r\nx-ads: {ads}\r\ncontent-length: 0\r\n\r\n"));
+    });
+    prove(&in_a_header, json!({}), &traffic(0), &[]).exits(1).says("`header:x-ads` differs");
 }
 
 #[test]

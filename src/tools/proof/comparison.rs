@@ -135,7 +135,7 @@ impl Comparison {
     fn doubt(&mut self, evidence: &Evidence, against: &Against) -> Option<Finding> {
         let inconclusive = |reason| Some((Outcome::Inconclusive, reason));
         if evidence.decision_field.is_none() {
-            let noise = self.left_out.iter().find(|field| !sounds_incidental(field));
+            let noise = evidence.noise_that_may_decide();
             if let Some(wanted) = &evidence.wanted_field
                 && (noise.is_some() || against.compare_field.is_some())
             {

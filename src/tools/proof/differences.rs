@@ -21,7 +21,7 @@ pub(super) struct Differences {
 pub(super) struct Difference {
     /// The trials in which the treated answer was the odd one, and those in which an original was.
     pub(super) treated: u32,
-    original: u32,
+    pub(super) original: u32,
     /// The requests whose treated answer was the odd one when they were first tried.
     pub(super) requests: u64,
     /// It has differed between two answers to one original.

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use super::cost::Times;
 use super::differences::{Difference, Differences, EXAMPLES};
+use super::fields::{sounds_incidental, sounds_like_a_time};
 use super::first_answers::FirstAnswers;
 use super::guard::Moved;
 use super::pair::Pair;
@@ -98,6 +99,18 @@ impl Evidence {
     pub(super) fn left_out(&self) -> Vec<String> {
         let fields = self.differences.iter().map(|(field, _)| field);
         fields.filter(|field| !self.is_compared(field)).map(str::to_owned).collect()
+    }
+
+    /// A field that is left out, and is neither a time nor an id that is new in each answer.
+    pub(super) fn noise_that_may_decide(&self) -> Option<&str> {
+        for (field, difference) in self.differences.iter() {
+            let repeats = difference.treated + difference.original > 0;
+            let is_an_id = sounds_incidental(field) && !repeats;
+            if !self.is_compared(field) && !is_an_id && !sounds_like_a_time(field) {
+                return Some(field);
+            }
+        }
+        None
     }
 
     /// A field in which the edit has changed answers. The decision is preferred.

@@ -5,6 +5,8 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use serde_json::Value;
 
+use crate::policy::fold;
+
 const MAX_FIELDS: usize = 256;
 const MAX_TEXT_BYTES: usize = 64;
 /// Further fields are compared as one, under this name.
@@ -63,13 +65,18 @@ pub(super) fn bounded(text: &str) -> String {
 /// Whether a field is named as those are that differ by themselves and decide nothing: a header, a
 /// time, or the id of the call.
 pub(super) fn sounds_incidental(name: &str) -> bool {
+    let ids = ["requestid", "responseid", "decisionid", "traceid", "eventid", "uuid"];
+    // The `id` of an item in a list is more likely what was chosen.
+    name == "id"
+        || name.starts_with("header:")
+        || ids.iter().any(|ending| fold(name).ends_with(ending))
+        || sounds_like_a_time(name)
+}
+
+pub(super) fn sounds_like_a_time(name: &str) -> bool {
     let key = name.rsplit('.').next().unwrap_or(name);
-    let endings = ["time", "timestamp", "date", "latency", "elapsed", "took", "duration", "uuid"];
-    let ids = ["id", "requestid", "responseid", "decisionid", "traceid", "eventid", "ts", "at"];
-    let folded = crate::policy::fold(key);
-    name.starts_with("header:")
+    let endings = ["time", "timestamp", "date", "latency", "elapsed", "took"];
+    ["ts", "at", "now"].contains(&key)
         || ["_at", "At", "_ms", "Ms"].iter().any(|ending| key.ends_with(ending))
-        || endings.iter().any(|ending| folded.ends_with(ending))
-        // The `id` of an item in a list is more likely what was chosen.
-        || ids.contains(&folded.as_str()) && (folded != "id" || key == name)
+        || endings.iter().any(|ending| fold(key).ends_with(ending))
 }
