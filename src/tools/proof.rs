@@ -1,6 +1,7 @@
 //! Sends a service each body as it was and as treated, and compares what it does.
 
 mod calls;
+mod cohorts;
 mod comparison;
 mod contrast;
 mod cost;

@@ -254,6 +254,7 @@ impl<'j> Usual<'j> {
             edited,
             lacks_posteriors: inspection.verdicts().any(|(_, it)| it.state.trips_guard()),
             is_learned: inspection.verdicts().any(|(_, it)| it.rule.policy != Policy::Fixed),
+            missing: inspection.missing().into(),
             is_made_up: false,
             stand_ins: request.stand_ins.clone(),
             original,

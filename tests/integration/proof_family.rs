@@ -188,6 +188,22 @@ fn a_wrong_prior_shows_although_the_recording_has_only_complete_posteriors() {
 }
 
 #[test]
+fn a_wrong_prior_shows_although_its_moves_of_a_random_decision_cancel_out() {
+    let random = Mutex::new(Rng::with_seed(2));
+    let service = answering(move |request| {
+        let weight = |action: &&str| request["posteriors"][action]["alpha"].as_u64().unwrap_or(2);
+        let actions = ["no_ad", "pod_1", "pod_2", "pod_3"];
+        let lots = actions.iter().flat_map(|it| vec![*it; weight(it) as usize]);
+        (200, json!({"action": random.lock().unwrap().choice(Vec::from_iter(lots))}))
+    });
+    let complete = FILLED.replace("fixed_v1", "thompson_v1").replace(":1,", ":2,");
+    let variants = json!({"thompson_*": {"treatment": "fill"}});
+    let decision = json!({"prior": {"alpha": 6}, "variants": variants});
+    let ran = prove(&service, decision, &format!("{complete}\n").repeat(200), &[]).exits(1);
+    ran.says("thompson_v1  changed").says("the shares of `action` without ");
+}
+
+#[test]
 fn the_outage_is_made_in_every_shape_and_in_protobuf() {
     let state = || json!({"alpha": 5, "beta": 5});
     let named = |key: &str| ["no_ad", "pod_1"].map(|name| merged(json!({key: name}), state()));

@@ -181,7 +181,15 @@ impl Comparison {
     }
 
     fn by_shares(&mut self, evidence: &Evidence, tolerance: f64) -> Finding {
-        let (shares, field) = (&evidence.shares, evidence.decision_field.as_deref().unwrap_or(""));
+        let field = evidence.decision_field.as_deref().unwrap_or("");
+        let (mut shares, mut shares_of) = (&evidence.shares, format!("the shares of `{field}`"));
+        let mut cohort = String::new();
+        if shares.outcome(tolerance) != Outcome::Changed
+            && let Some((missing, own)) = evidence.cohorts.moved(tolerance)
+        {
+            (shares, cohort) = (own, format!(" without {missing}"));
+            shares_of += &cohort;
+        }
         self.shares = shares.shares();
         let furthest = self.shares.first().filter(|_| !shares.has_too_many_values);
         let Some(Share { value, original, treated, margin }) = furthest else {
@@ -194,7 +202,7 @@ impl Comparison {
             "`{}` went from {original:.3} to {treated:.3}, give or take {margin:.3}",
             value.as_deref().unwrap_or("no value"),
         );
-        let (requests, shares_of) = (grouped(self.compared), format!("the shares of `{field}`"));
+        let requests = grouped(self.compared);
         let result = shares.outcome(tolerance);
         let reason = match result {
             Outcome::Safe => {
@@ -207,7 +215,7 @@ impl Comparison {
                 let needed = shares.trials_needed(tolerance) * self.compared / shares.trials();
                 let needed = grouped(*self.requests_needed.insert(needed.max(self.compared + 1)));
                 format!(
-                    "{furthest}; it would take about {needed} requests, and there are {requests}, \
+                    "{furthest}{cohort}; it would take about {needed} requests, and there are {requests}, \
                      so record more"
                 )
             }

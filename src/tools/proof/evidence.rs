@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use super::cohorts::Cohorts;
 use super::cost::Times;
 use super::differences::{Difference, Differences, EXAMPLES};
 use super::fields::{sounds_incidental, sounds_like_a_time};
@@ -12,6 +13,9 @@ use super::seen::Seen;
 use super::shares::Shares;
 use super::trial::{Example, Odd, STATUS, Trial};
 use super::{Against, Outcome};
+
+/// Past so many trials, a cohort that is too small to tell causes no more of them.
+const TRIALS_FOR_COHORTS: u64 = 4000;
 
 #[derive(Debug, Default)]
 pub(super) struct Evidence {
@@ -35,6 +39,7 @@ pub(super) struct Evidence {
     pub(super) decision_field: Option<String>,
     pub(super) differences: Differences,
     pub(super) shares: Shares,
+    pub(super) cohorts: Cohorts,
     pub(super) first_answers: FirstAnswers,
     /// The fields of other requests' answers that go back and forth with the fills.
     pub(super) passed_on: Vec<String>,
@@ -68,17 +73,19 @@ impl Evidence {
             self.decision_field = trial.answers().iter().find_map(|it| it.decision_field.clone());
         }
         self.differences.add(trial, true);
-        self.add_to_shares(trial);
+        self.add_to_shares(pair, trial);
     }
 
-    pub(super) fn add_again(&mut self, trial: &Trial) {
+    pub(super) fn add_again(&mut self, pair: &Pair, trial: &Trial) {
         self.differences.add(trial, false);
-        self.add_to_shares(trial);
+        self.add_to_shares(pair, trial);
     }
 
-    fn add_to_shares(&mut self, trial: &Trial) {
+    fn add_to_shares(&mut self, pair: &Pair, trial: &Trial) {
         if trial.is_success() {
-            self.shares.add(trial.answers().map(|answer| &answer.decisions[..]));
+            let decisions = trial.answers().map(|answer| &answer.decisions[..]);
+            self.shares.add(decisions);
+            self.cohorts.add(&pair.missing, decisions);
         }
     }
 
@@ -142,9 +149,15 @@ impl Evidence {
     }
 
     pub(super) fn needs_more_trials(&self, against: &Against) -> bool {
-        self.is_random(against)
-            && !self.shares.has_too_many_values
-            && self.changed_field().is_none()
-            && self.shares.outcome(against.tolerance) == Outcome::Inconclusive
+        let tolerance = against.tolerance;
+        let is_changed = self.changed_field().is_some()
+            || self.shares.outcome(tolerance) == Outcome::Changed
+            || self.cohorts.has(Outcome::Changed, tolerance);
+        if is_changed || !self.is_random(against) || self.shares.has_too_many_values {
+            return false;
+        }
+        self.shares.outcome(tolerance) == Outcome::Inconclusive
+            || self.cohorts.has(Outcome::Inconclusive, tolerance)
+                && self.shares.trials() < TRIALS_FOR_COHORTS
     }
 }

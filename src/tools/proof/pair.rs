@@ -26,6 +26,8 @@ pub struct Pair {
     pub edited: Vec<usize>,
     /// An item lacks some posteriors, so the service may take those from its memory.
     pub lacks_posteriors: bool,
+    /// The actions that any item lacks, joined by commas.
+    pub missing: String,
     /// An item's policy is not a fixed one.
     pub is_learned: bool,
     /// Its original is a recorded request with posteriors taken out.

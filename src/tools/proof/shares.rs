@@ -95,12 +95,19 @@ impl Shares {
         (sums.squared_differences - mean_part).max(0.0)
     }
 
+    /// Whether a share has surely moved by more than `distance`, where `tests` sets of shares are
+    /// asked that.
+    pub(super) fn has_moved_by(&self, distance: f64, tests: usize) -> bool {
+        let shares = self.shares();
+        // Any one value can make it so, so they divide the 5% among them. The normal distribution's
+        // two tails beyond z hold less than exp(-z²/2).
+        let wider = (2.0 * ((tests * shares.len()) as f64 / 0.05).ln()).sqrt() / Z_95;
+        shares.iter().any(|share| share.distance() - wider * share.margin > distance)
+    }
+
     pub(super) fn outcome(&self, tolerance: f64) -> Outcome {
         let shares = self.shares();
-        // Any one value can make it `changed`, so they divide the 5% among them. The normal
-        // distribution's two tails beyond z hold less than exp(-z²/2).
-        let wider = (2.0 * (shares.len() as f64 / 0.05).ln()).sqrt() / Z_95;
-        if shares.iter().any(|share| share.distance() - wider * share.margin > tolerance) {
+        if self.has_moved_by(tolerance, 1) {
             Outcome::Changed
         } else if shares
             .iter()

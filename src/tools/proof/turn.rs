@@ -204,7 +204,7 @@ impl Run {
                 self.random.shuffle(&mut again);
                 for (pair, trial) in again.iter().zip(self.trials(&again).await?) {
                     for (row, own) in own_trials(pair, &trial) {
-                        self.rows.entry(row).or_default().add_again(&own);
+                        self.rows.entry(row).or_default().add_again(pair, &own);
                     }
                 }
             }
