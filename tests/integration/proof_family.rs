@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
@@ -305,6 +306,17 @@ fn noise_that_may_be_the_decision_is_not_left_out_unasked() {
         wire.send(format!("HTTP/1.1 200 OK\r\nx-ads: {ads}\r\ncontent-length: 0\r\n\r\n"));
     });
     prove(&in_a_header, json!({}), &traffic(0), &[]).exits(1).says("`header:x-ads` differs");
+}
+
+#[test]
+fn a_timestamp_is_left_out_whatever_it_and_the_decision_are_called() {
+    let calls = AtomicU64::new(0);
+    let service = answering(move |request| {
+        let second = calls.fetch_add(1, Relaxed) / 50;
+        let served = format!("2027-01-02T12:00:{second:02}Z");
+        (200, json!({"ads": request["segment"], "served": served}))
+    });
+    prove(&service, json!({}), &traffic(0), &[]).exits(0).says("leaving out `served`");
 }
 
 #[test]

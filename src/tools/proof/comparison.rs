@@ -4,7 +4,6 @@ use serde::Serialize;
 
 use super::cost::{Cost, Times};
 use super::evidence::Evidence;
-use super::fields::sounds_incidental;
 use super::guard::{Meter, Moved};
 use super::shares::{MAX_VALUES, Share};
 use super::trial::{Example, STATUS};
@@ -152,7 +151,7 @@ impl Comparison {
             let is_doubtful = if evidence.is_decision(field) {
                 difference.treated > 0
             } else {
-                difference.treated >= TOO_OFTEN_FOR_CHANCE && !sounds_incidental(field)
+                difference.treated >= TOO_OFTEN_FOR_CHANCE && !evidence.is_incidental(field)
             };
             if is_doubtful && !difference.is_noise {
                 self.examples.clone_from(&difference.examples);
@@ -163,7 +162,8 @@ impl Comparison {
                 ));
             }
         }
-        let is_telling = |field: &&String| evidence.is_compared(field) && !sounds_incidental(field);
+        let is_telling =
+            |field: &&String| evidence.is_compared(field) && !evidence.is_incidental(field);
         if let Some(field) = evidence.drifted.iter().find(is_telling) {
             return inconclusive(format!(
                 "an unedited request gets another `{field}` since the treated bodies were sent, so \

@@ -37,6 +37,8 @@ pub(super) struct Evidence {
     /// The decision's field as the user has named it, and as an answer has had it.
     pub(super) wanted_field: Option<String>,
     pub(super) decision_field: Option<String>,
+    /// The fields whose values read as times, in the first answer that has any.
+    clock_fields: BTreeSet<String>,
     pub(super) differences: Differences,
     pub(super) shares: Shares,
     pub(super) cohorts: Cohorts,
@@ -71,6 +73,9 @@ impl Evidence {
         self.wanted_field.clone_from(&pair.decision_field);
         if self.decision_field.is_none() {
             self.decision_field = trial.answers().iter().find_map(|it| it.decision_field.clone());
+        }
+        if self.clock_fields.is_empty() {
+            self.clock_fields.clone_from(&trial.originals[0].clock_fields);
         }
         self.differences.add(trial, true);
         self.add_to_shares(pair, trial);
@@ -108,12 +113,21 @@ impl Evidence {
         fields.filter(|field| !self.is_compared(field)).map(str::to_owned).collect()
     }
 
+    fn is_a_time(&self, field: &str) -> bool {
+        sounds_like_a_time(field) || self.clock_fields.contains(field)
+    }
+
+    /// Whether it may be expected to differ now and then with no cause in the request.
+    pub(super) fn is_incidental(&self, field: &str) -> bool {
+        !self.is_decision(field) && (sounds_incidental(field) || self.is_a_time(field))
+    }
+
     /// A field that is left out, and is neither a time nor an id that is new in each answer.
     pub(super) fn noise_that_may_decide(&self) -> Option<&str> {
         for (field, difference) in self.differences.iter() {
             let repeats = difference.treated + difference.original > 0;
             let is_an_id = sounds_incidental(field) && !repeats;
-            if !self.is_compared(field) && !is_an_id && !sounds_like_a_time(field) {
+            if !self.is_compared(field) && !is_an_id && !self.is_a_time(field) {
                 return Some(field);
             }
         }

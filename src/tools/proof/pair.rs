@@ -74,7 +74,7 @@ impl Pair {
         if let Ok(text) = decode::as_json(headers, body, self.request.clone())
             && let Ok(json) = serde_json::from_slice(&text)
         {
-            fields.add_json("", &json);
+            fields.add_json(&json);
         }
         fields
     }

@@ -1,13 +1,14 @@
 //! An answer, reduced to what a comparison needs of it.
 
+use std::collections::BTreeSet;
 use std::io;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use http::HeaderMap;
 use serde_json::Value;
 
 use super::Against;
-use super::fields::{Fields, bounded, hash_of};
+use super::fields::{Fields, bounded, clock_fields, hash_of};
 use super::pair::Pair;
 use crate::policy::{below, fold};
 use crate::tools::openapi::sounds_like_a_decision;
@@ -37,6 +38,8 @@ pub(super) struct Seen {
     pub(super) shown: String,
     /// Those of its body and its headers, but for the decision and what is ignored.
     pub(super) fields: Fields,
+    /// Those whose values read as times.
+    pub(super) clock_fields: BTreeSet<String>,
     /// The field that holds the decision, if the answer has it.
     pub(super) decision_field: Option<String>,
     /// One for each item of a batch.
@@ -73,7 +76,10 @@ impl Seen {
             Self { is_answered: true, is_success, status, shown, took, ..Self::default() };
         if is_success {
             match &json {
-                Some(json) => seen.fields.add_json("", json),
+                Some(json) => {
+                    seen.fields.add_json(json);
+                    seen.clock_fields = clock_fields(json, SystemTime::now());
+                }
                 None => seen.fields.add("", &text),
             }
             seen.add_headers(headers);
