@@ -41,7 +41,7 @@ pub struct Report {
     /// With `--guard-log`, the bytes that the log gains for each request.
     pub log_bytes: Option<Moved>,
     pub cost: Option<Cost>,
-    /// The rules that edit, and that no request falls under.
+    /// The rules that edit, and that no request falls under. Each has its route, if that has a name.
     pub untested_rules: Vec<String>,
     /// Largest first.
     pub variants: Vec<VariantReport>,
@@ -321,7 +321,10 @@ pub fn replay<'j>(
     for route in judge.routes.iter().filter(|_| url.is_some()) {
         for rule in route.rules.iter().filter(|rule| rule.edits()) {
             if !rows.by_rule.contains_key(&(route.name.as_deref(), rule.pattern.as_str())) {
-                untested_rules.push(rule.pattern.clone());
+                untested_rules.push(match &route.name {
+                    Some(route) => format!("{} ({route})", rule.pattern),
+                    None => rule.pattern.clone(),
+                });
             }
         }
     }

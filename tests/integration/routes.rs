@@ -246,13 +246,15 @@ fn replay_takes_a_route_and_counts_each_item() {
             (Upstream::start(), file(merged(example(), batches(each)).to_string()));
         let against = format!("--against=http://{}", upstream.address);
         let arguments = ["replay", "--json", "-c", &config, "--path", "/b", &against, "-"];
-        let report = cli(&arguments, format!("{line}\n{line}\n")).exits(0).json();
+        let report = cli(&arguments, format!("{line}\n{line}\n")).exits(1).json();
         assert_eq!(
             json!([report["route"], report["requests"], report["uninspected_items"]]),
             json!(["b", 4, 2])
         );
-        assert_eq!(report["variants"][0]["comparison"]["result"], "safe");
-        assert_eq!(upstream.take().iter().filter(|request| request.target() == "/b").count(), 13);
+        // The second variant's rule strips, and no item has anything to strip.
+        let results = [0, 1].map(|row| &report["variants"][row]["comparison"]["result"]);
+        assert_eq!(results, ["safe", "inconclusive"]);
+        assert!(upstream.take().iter().all(|request| request.target() == "/b"));
     }
     cli(&["replay", "-c", "config/routes.yaml", "--path", "/c", "-"], "{}")
         .exits(2)

@@ -207,12 +207,11 @@ fn a_config_that_cannot_verify_or_read_its_decision_is_refused() {
 
 #[test]
 fn replay_compares_the_shares_of_the_routes_decision_by_default() {
-    let service = deciding(
-        |is_filled| json!({"id": fastrand::u32(..), "action": if is_filled { "pod_2" } else { "pod_1" }}),
-    );
-    let changes = json!({"upstream": {"url": "http://127.0.0.1:1"}, "decision": {"fields": {"decision": "action"}}});
+    let service =
+        deciding(|is_filled| json!({"pods": if is_filled { 0 } else { fastrand::u8(1..9) }}));
+    let changes = json!({"upstream": {"url": "http://127.0.0.1:1"}, "decision": {"fields": {"decision": "pods"}}});
     let against = format!("--against=http://{}", service.address);
     cli(&["replay", "-c", &file(config(changes).to_string()), &against, "-"], FIXED.repeat(40))
         .exits(1)
-        .says("the shares of `action` moved");
+        .says("the shares of `pods` moved");
 }
