@@ -83,11 +83,12 @@ impl Calls {
                 Err(error) => return self.unanswered(error),
             };
             self.refusals.set(0);
-            match asked_pause(&answer) {
+            let pause = asked_pause(&answer);
+            match pause {
                 Some(pause) => self.pace.slow_down(pause)?,
                 None => self.pace.note_accepted(),
             }
-            if asked_pause(&answer).is_none() || attempts_left == 0 {
+            if pause.is_none() || attempts_left == 0 {
                 return Ok(Seen::of(&answer, started.elapsed(), pair, &self.against));
             }
         }

@@ -3,7 +3,7 @@
 //! The guard's count does not say which request moved it. So it is read around each form of each
 //! variant's requests, while nothing else is in flight.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::io;
 
 use fastrand::Rng;
@@ -98,7 +98,7 @@ impl Measurements {
                 continue;
             };
             self.times.add(original, treated);
-            for row in BTreeSet::from_iter(&pair.edited) {
+            for row in &pair.edited {
                 evidence.entry(*row).or_default().times.add(original, treated);
             }
         }

@@ -23,7 +23,7 @@ pub struct Pair {
     /// The row of each item's variant.
     pub items: Vec<Option<usize>>,
     /// The rows of the items that were edited.
-    pub edited: Vec<usize>,
+    pub edited: BTreeSet<usize>,
     /// An item lacks some posteriors, so the service may take those from its memory.
     pub lacks_posteriors: bool,
     /// The actions that any item lacks, joined by commas.

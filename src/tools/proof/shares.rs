@@ -106,10 +106,10 @@ impl Shares {
     }
 
     pub(super) fn outcome(&self, tolerance: f64) -> Outcome {
-        let shares = self.shares();
         if self.has_moved_by(tolerance, 1) {
             Outcome::Changed
-        } else if shares
+        } else if self
+            .shares()
             .iter()
             .all(|share| share.distance() + share.margin * Z_SAFE / Z_95 < tolerance)
         {

@@ -128,7 +128,7 @@ impl Run {
         }
         let answers = self.calls.each(openers.iter().copied()).await?;
         for (at, (pair, form)) in openers.into_iter().enumerate() {
-            for &row in BTreeSet::from_iter(&pair.edited) {
+            for &row in &pair.edited {
                 let own = answers[at].of_items(&pair.items_of(row));
                 self.rows.entry(row).or_default().first_answers.add(form, &own, &new_keys[at]);
             }
@@ -293,6 +293,5 @@ impl Run {
 
 /// The trial as it concerns each row that the pair has an edit for.
 fn own_trials(pair: &Pair, trial: &Trial) -> Vec<(usize, Trial)> {
-    let rows = BTreeSet::from_iter(&pair.edited).into_iter();
-    rows.map(|&row| (row, trial.of_items(&pair.items_of(row)))).collect()
+    pair.edited.iter().map(|&row| (row, trial.of_items(&pair.items_of(row)))).collect()
 }
