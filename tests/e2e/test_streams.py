@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from harness import GO_PEERS, HTTP, eventually, free_port, output, running
+from harness import GO_PEERS, HTTP, eventually, free_port, output, running, samples
 
 
 @pytest.fixture
@@ -39,8 +39,9 @@ def test_a_call_that_misses_its_deadline_is_never_called_cancelled_or_broken(ser
     sordino = proxy(port)
     for target in [port, sordino.port]:
         assert answers("grpc-hurried", target) == ["DeadlineExceeded"] * 100
-    errors = sordino.metric("upstream_errors_total")
-    assert errors == sordino.metric("upstream_errors_total", reason="timeout")
+    # The last call may still be counted after its caller has gone, so one scrape has to tell.
+    errors = samples(sordino.admin, "sordino_upstream_errors_total")
+    assert {labels["reason"] for labels, count in errors if count} <= {"timeout"}
 
 
 # It closes its port on SIGTERM, serves its open connections, and exits with the last of them.
