@@ -33,11 +33,11 @@ use tower_http::set_header::SetResponseHeaderLayer;
 
 pub use control::ControlSocket;
 
-use crate::config::Mode;
-use crate::incidents::{GuardReadings, Incidents, Reload};
+use crate::config::{Config, Mode};
+use crate::health::{GuardReadings, Health, Reload, Sidecar};
 use crate::net::{ACCEPT_BACKOFF, Socket};
 use crate::proxy::Shared;
-use crate::telemetry::{Fault, Format};
+use crate::telemetry::{Fault, Format, Snapshot, SuspendedEdits};
 use crate::upstream::is_localhost;
 
 /// Past this the oldest connection is closed, so that idle ones cannot lock a probe out.
@@ -61,7 +61,7 @@ pub struct Admin {
     guard: Mutex<GuardReadings>,
     /// The latest scrape or else the start, and how soon another is expected, if one is.
     scraped: Mutex<(SystemTime, Option<Duration>)>,
-    incidents: Mutex<Incidents>,
+    health: Mutex<Health>,
     pages: Arc<Semaphore>,
 }
 
@@ -87,7 +87,7 @@ impl Admin {
             started,
             guard: Mutex::default(),
             scraped: (started, None).into(),
-            incidents: Incidents::new(started).into(),
+            health: Health::new(started).into(),
             pages,
         })
     }
@@ -102,10 +102,28 @@ impl Admin {
         let (telemetry, config) = (&self.shared.telemetry, self.shared.config.load());
         self.shared.safeguard.make_room(Instant::now());
         telemetry.tick(&config);
-        let (mut incidents, has_routes) = (self.incidents.lock(), !config.judge.routes.is_empty());
-        let (counts, paths) = (telemetry.snapshot(), telemetry.take_unmatched_paths());
-        incidents.sample(&counts, paths, has_routes, SystemTime::now());
-        telemetry.lines_dropped(incidents.log(|line| telemetry.offer(line)));
+        let mut health = self.health.lock();
+        let sidecar = self.sidecar(&config, telemetry.safeguard_view(&config).suspended);
+        health.sample(&Snapshot::of(telemetry), &telemetry.take_unmatched_paths(), &sidecar);
+        telemetry.lines_dropped(health.log(|line| telemetry.offer(line)));
+    }
+
+    fn sidecar(&self, config: &Config, suspended: Vec<SuspendedEdits>) -> Sidecar {
+        let (last_scrape, scrape_interval) = *self.scraped.lock();
+        Sidecar {
+            now: SystemTime::now(),
+            is_stalled: !self.is_alive(),
+            is_draining: !self.shared.lifecycle.is_serving(),
+            is_enforcing: config.proxy.mode != Mode::Observe,
+            has_routes: !config.judge.routes.is_empty(),
+            reload: self.last_reload.lock().clone(),
+            config_since: *self.config_since.lock(),
+            config_warnings: config.warnings(),
+            suspended,
+            guard: self.guard.lock().clone(),
+            last_scrape,
+            scrape_interval,
+        }
     }
 
     pub async fn serve(self: Arc<Self>, listener: TcpListener) {

@@ -18,7 +18,7 @@ use tokio::time::{MissedTickBehavior, interval, sleep};
 use crate::admin::{self, Admin, ControlSocket};
 use crate::config::{Config, Invalid, Listen, Watch};
 use crate::guard::Counter;
-use crate::incidents::Reload;
+use crate::health::Reload;
 use crate::lifecycle::{Lifecycle, Phase};
 use crate::net::{Buffers, Heap, Memory, Permits, Port, probe_when_idle};
 use crate::proxy::Shared;

@@ -22,7 +22,7 @@ mod upstream;
 
 mod record;
 
-mod incidents;
+mod health;
 
 mod telemetry;
 
@@ -46,6 +46,8 @@ mod lifecycle;
 mod net;
 
 mod statistics;
+
+mod numbers;
 
 /// What the fuzz targets call.
 #[cfg(feature = "fuzzing")]

@@ -129,6 +129,7 @@ impl Rules {
             state,
             missing: missing_names,
             missing_unlisted,
+            candidates: candidates.as_ref().map(|own| own.all.len()),
             unknown_action,
             flaws,
             anomalies: anomalies.without(rule.ignore),

@@ -26,13 +26,17 @@ use parking_lot::Mutex;
 pub use fault::Fault;
 pub use log::{Event, diagnostics};
 pub use metrics::{
-    Buckets, CallerFault, Closed, Commonest, Counted, Effects, Format, NONE, Named, VariantCounts,
+    CallerFault, Candidates, Closed, Commonest, Counted, Effects, Format, NONE, Suspects,
+    VariantCounts, Waits,
 };
 pub use observation::Observation;
 pub use outages::Outage;
 pub use safeguard::SUSPENSION_ADVICE;
 pub use safeguard_lines::SuspendedEdits;
-pub use snapshot::{RouteDecisions, ServiceCounts, Snapshot, UninspectedCounts};
+pub use snapshot::{
+    Answers, LatestErrors, RouteDecisions, Snapshot, Totals, UninspectedCounts, VariantSnapshot,
+    VariantTotals,
+};
 pub use summary::{Origin, Outcome, Summary};
 pub use text::{timestamp, with_causes};
 #[cfg(feature = "fuzzing")]
@@ -62,7 +66,7 @@ pub struct Telemetry {
     safeguard: Arc<Safeguard>,
     safeguard_logged: Mutex<safeguard::Logged>,
     tracer: Option<Tracer>,
-    /// The paths of the latest second's POSTs that matched no route.
+    /// The paths of the latest second's accepted POSTs that matched no route.
     unmatched_paths: Mutex<Commonest>,
 }
 
@@ -143,17 +147,9 @@ impl Telemetry {
         self.counters.caller_errors[fault as usize].increment();
     }
 
-    /// The paths of the POSTs that have matched no route since the last call.
+    /// The paths of the accepted POSTs that have matched no route since the last call.
     pub fn take_unmatched_paths(&self) -> Commonest {
         std::mem::take(&mut self.unmatched_paths.lock())
-    }
-
-    /// Counts a POST that matched no route. Its path matters only where there are routes.
-    pub fn unmatched_post(&self, path: &str, has_routes: bool) {
-        self.counters.unmatched_posts.increment();
-        if has_routes {
-            self.unmatched_paths.lock().add(path, 1);
-        }
     }
 
     /// Counts a request that was refused for its head, before it reached the stack.
@@ -168,7 +164,7 @@ impl Telemetry {
 
     /// Counts a response of sordino's own to a request that it has not read.
     pub fn refused_unread(&self, status: StatusCode) {
-        let outcome = Outcome { status, origin: Origin::Sordino };
+        let outcome = Outcome { status, grpc: None, origin: Origin::Sordino };
         self.counters.unnamed.responses.count(outcome, TreatmentLabel::Uninspected);
     }
 

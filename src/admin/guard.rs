@@ -2,13 +2,14 @@
 //! alert on that counter knows.
 
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use tokio::time::{sleep, timeout};
 
 use super::Admin;
 use crate::config::Mode;
 use crate::guard::Counter;
+use crate::telemetry::Snapshot;
 
 /// As often as Prometheus usually asks.
 const INTERVAL: Duration = Duration::from_secs(15);
@@ -31,7 +32,7 @@ impl Admin {
                     Ok(Ok(moved)) => {
                         held_back = Some(self.warnings_held_back());
                         if moved > 0.0 && held_back == earlier {
-                            self.guard.lock().moved(moved, SystemTime::now());
+                            self.guard.lock().warnings += moved.ceil() as u64;
                         }
                     }
                     // A counter that has gone down is of a service that has restarted.
@@ -47,8 +48,9 @@ impl Admin {
 
     /// Warnings that were let through on purpose: by a rule that only observes, or for a comparison.
     fn warnings_held_back(&self) -> u64 {
-        let counts = self.shared.telemetry.snapshot();
-        let observed = counts.variants.iter().map(|variant| variant.effects()[1].warnings_avoided);
+        let counts = Snapshot::of(&self.shared.telemetry);
+        let observed =
+            counts.variants.iter().map(|variant| variant.counts.effects()[1].warnings_avoided);
         observed.sum::<u64>() + counts.controls
     }
 }

@@ -1,14 +1,14 @@
 //! The data of the status page, as served at `/status.json`.
 
 use std::collections::BTreeMap;
-use std::time::{Instant, SystemTime};
+use std::time::SystemTime;
 
 use serde_json::{Value, json};
 use strum::VariantArray;
 
 use super::Admin;
-use crate::config::{Config, Exporter, File, Mode};
-use crate::incidents::{Incidents, Sidecar, WINDOW};
+use crate::config::{Config, Exporter, File};
+use crate::health::{Health, Problem, SHORT_WINDOW};
 use crate::policy::{Anomaly, State, Uninspected};
 use crate::route::Route;
 use crate::telemetry::{Effects, Snapshot, VariantCounts, timestamp};
@@ -21,16 +21,15 @@ const MAX_PROBLEMS: usize = 50;
 impl Admin {
     pub(super) fn status(&self) -> Value {
         let config = self.shared.config.load();
-        let incidents = self.incidents.lock();
-        let counts = self.shared.telemetry.snapshot();
-        let variants = &counts.variants;
+        let health = self.health.lock();
+        let counts = Snapshot::of(&self.shared.telemetry);
         let [mut enforced, mut observed] = [Effects::default(); 2];
         let mut rows = Vec::new();
-        for variant in variants {
+        for variant in counts.variants.iter().map(|variant| &variant.counts) {
             let effects = [variant.effects()[0], variant.forecast()];
             enforced.add(effects[0]);
             observed.add(effects[1]);
-            rows.extend(row(variant, effects, &config, &incidents));
+            rows.extend(row(variant, effects, &config, &health));
         }
         let recent = counts.recent_anomalies.iter().map(|line| {
             let link = config.tracing.trace_url.as_ref().zip(line.trace_id.as_ref());
@@ -38,53 +37,44 @@ impl Admin {
             line["trace_url"] = json!(link.map(|(url, id)| url.replace("{trace_id}", id)));
             line
         });
-        let uninspected = Uninspected::VARIANTS.iter().zip(counts.all_uninspected());
+        let uninspected = Uninspected::VARIANTS.iter().zip(counts.totals.uninspected);
         let safeguard = self.shared.telemetry.safeguard_view(&config);
-        let sidecar = Sidecar {
-            now: SystemTime::now(),
-            instant: Instant::now(),
-            is_stalled: !self.is_alive(),
-            is_draining: !self.shared.lifecycle.is_serving(),
-            is_enforcing: config.proxy.mode != Mode::Observe,
-            reload: self.last_reload.lock().clone(),
-            config_since: *self.config_since.lock(),
-            config_warnings: config.warnings(),
-            suspended: &safeguard.suspended,
-            guard: self.guard.lock().clone(),
-            scraped: *self.scraped.lock(),
+        let sidecar = self.sidecar(&config, safeguard.suspended);
+        let problems = health.problems(&counts, &sidecar);
+        let state = if sidecar.is_stalled {
+            "stalled"
+        } else if sidecar.is_draining {
+            "draining"
+        } else {
+            "serving"
         };
-        let problems = incidents.problems(&counts, &sidecar);
         json!({
             "version": env!("CARGO_PKG_VERSION"),
             "now": timestamp(sidecar.now),
             "started": timestamp(self.started),
-            "state": match sidecar.is_draining {
-                _ if sidecar.is_stalled => "stalled",
-                false => "serving",
-                true => "draining",
-            },
+            "state": state,
             "mode": config.proxy.mode,
             "pod": config.pod,
             "problems": problems[..problems.len().min(MAX_PROBLEMS)],
             "more_problems": problems.len().saturating_sub(MAX_PROBLEMS),
-            "responses_in_5_minutes": incidents.responses_lately(),
+            "responses_in_5_minutes": health.responses_lately(),
             "enforced": enforced,
             "observed": observed,
-            "window_seconds": WINDOW.as_secs(),
-            "always_firing": incidents.findings(),
-            "judging_nothing": incidents.judging_nothing(),
-            "edits_suspended": safeguard.suspended,
+            "window_seconds": SHORT_WINDOW,
+            "always_firing": health.findings(),
+            "judging_nothing": health.judging_nothing(),
+            "edits_suspended": sidecar.suspended,
             "edits_verifying": safeguard.verifying,
             "edits_verified": safeguard.verified,
-            "ended": incidents.ended(),
-            "history": incidents.history(),
-            "unmatched_posts": counts.unmatched_posts,
+            "ended": health.ended(sidecar.now),
+            "history": health.history(),
+            "unmatched_posts": counts.totals.unmatched_posts,
             "routes": config.judge.routes.iter().map(|route| describe(route, &counts)).collect::<Value>(),
             "config_warnings": sidecar.config_warnings,
             "variants": rows,
             "uninspected": without_zeros(uninspected),
             "recent_anomalies": recent.collect::<Value>(),
-            "upstream": upstream(&config, &incidents, &counts),
+            "upstream": upstream(&config, &health, &problems, &counts),
             "exporter": exporter(&counts),
             "last_reload": sidecar.reload,
             "config_since": timestamp(sidecar.config_since),
@@ -94,10 +84,10 @@ impl Admin {
     }
 }
 
-fn upstream(config: &Config, incidents: &Incidents, counts: &Snapshot) -> Value {
-    let mut upstream = json!(incidents.service(counts.outage.clone()));
+fn upstream(config: &Config, health: &Health, problems: &[Problem], counts: &Snapshot) -> Value {
+    let mut upstream = json!(health.service(problems, counts));
     upstream["url"] = config.upstream.url.as_str().into();
-    upstream["last_error"] = last_error(counts.last_upstream_error.as_ref());
+    upstream["last_error"] = last_error(counts.latest_errors.upstream.as_ref());
     upstream
 }
 
@@ -136,7 +126,7 @@ fn row(
     variant: &VariantCounts,
     [enforced, observed]: [Effects; 2],
     config: &Config,
-    incidents: &Incidents,
+    health: &Health,
 ) -> Option<Value> {
     let mut states = BTreeMap::<State, u64>::new();
     for (_, state, _, count) in variant.requests() {
@@ -146,9 +136,9 @@ fn row(
     let route = config.judge.route(variant.route.as_deref()).filter(|_| variant.stands_for_one());
     let rule = route.map(|route| route.rules.find(variant.name()));
     let anomalies = variant.anomalies.iter().map(|tally| tally.total.get());
-    let recent = incidents.recent(variant);
+    let recent = health.recent(variant.route.as_deref(), &variant.label);
     let edits = &variant.edits;
-    let refusal = edits.latest_refusal().filter(|(at, _)| at.elapsed() < WINDOW);
+    let refusal = edits.latest_refusal().filter(|(at, _)| at.elapsed().as_secs() < SHORT_WINDOW);
     Some(json!({
         "route": variant.route,
         "variant": variant.label,

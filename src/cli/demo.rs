@@ -8,8 +8,8 @@ use super::text::table;
 use super::{Error, print};
 use crate::app::{App, Signals};
 use crate::net::Heap;
+use crate::numbers::grouped;
 use crate::tools::demo::{self, Findings, Retirement, Service};
-use crate::tools::traffic::grouped;
 
 /// Compare a stand-in service with and without sordino, on loopback
 ///

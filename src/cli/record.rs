@@ -16,11 +16,11 @@ use super::runtime::block_on;
 use super::text::{inert, list, progress};
 use crate::app::Signals;
 use crate::config::protobuf_schema;
+use crate::numbers::grouped;
 use crate::record::redact::Place;
 use crate::record::{Names, Order, Summary};
 use crate::tools::kubectl::{AT_ONCE, Kubectl, Pod};
 use crate::tools::recording::{self, Receiver};
-use crate::tools::traffic::grouped;
 
 /// The variants that the summary names.
 const GROUPS_SHOWN: usize = 10;

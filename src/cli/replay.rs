@@ -13,9 +13,10 @@ use super::text::{inert, list, table};
 use super::{Error, print};
 use crate::config::settings;
 use crate::guard::Selector;
+use crate::numbers::grouped;
 use crate::tools::proof::{Against, Comparison, Cost, Guard, Moved, Outcome};
 use crate::tools::replay::{self, Report, Usual, VariantReport};
-use crate::tools::traffic::{Reading, grouped};
+use crate::tools::traffic::Reading;
 
 /// Unless `upstream.timeout` is set. The proxy leaves giving up to its callers; here sordino is one.
 const CALL_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(60);

@@ -1,5 +1,6 @@
 //! `sordino status`
 
+use std::cmp::Reverse;
 use std::time::Duration;
 
 use clap::Args;
@@ -12,10 +13,10 @@ use super::arguments::Pods;
 use super::runtime::block_on;
 use super::text::{first_of, inert, progress};
 use super::{Error, print};
+use crate::numbers::{counted, grouped};
 use crate::telemetry::{Counted, NONE};
 use crate::tools::kubectl::AT_ONCE;
-use crate::tools::status::{self, Document, Fleet, Merged, Reading};
-use crate::tools::traffic::grouped;
+use crate::tools::status::{self, Document, Effects, Ended, Fleet, Merged, Reading};
 
 const LOCAL_ADMIN_PORT: &str = "http://127.0.0.1:9464";
 /// The most names on one line, and the most lines of incidents that have ended.
@@ -55,19 +56,11 @@ impl Status {
                 return Err(Error::Failed(unanswered));
             }
             let problems = fleet.problems();
-            print(match self.json {
-                true => fleet
-                    .documents
-                    .iter()
-                    .map(|it| it.text.replace(['\r', '\n'], "") + "\n")
-                    .collect(),
-                false => as_text(&fleet, &problems),
-            })?;
+            print(if self.json { as_json_lines(&fleet) } else { as_text(&fleet, &problems) })?;
             match problems.len() {
                 0 => Ok(()),
                 _ if self.json && !unanswered.is_empty() => Err(Error::Failed(unanswered)),
-                1 => Err(Error::Failed("1 problem".into())),
-                count => Err(Error::Failed(format!("{count} problems"))),
+                count => Err(Error::Failed(counted(count as u64, "problem"))),
             }
         })
     }
@@ -88,13 +81,17 @@ impl Status {
     }
 }
 
+fn as_json_lines(fleet: &Fleet) -> String {
+    fleet.documents.iter().map(|document| document.text.replace(['\r', '\n'], "") + "\n").collect()
+}
+
 fn as_text(fleet: &Fleet, problems: &[Merged]) -> String {
     let is_many = fleet.documents.len() + fleet.unanswered.len() > 1;
     let mut parts = vec![overview(fleet)];
     parts.extend(problems.iter().map(|merged| problem(merged, is_many)));
     let more: u64 = fleet.documents.iter().map(|document| document.more_problems).sum();
     if more > 0 {
-        parts.push(format!("{} milder problems are left out.\n", grouped(more)));
+        parts.push(format!("Left out: {}.\n", counted(more, "milder problem")));
     } else if problems.is_empty() {
         let is_idle = fleet.documents.iter().all(|it| it.responses_in_5_minutes == 0);
         let idle = if is_idle { " No request was counted in the last 5 minutes." } else { "" };
@@ -140,10 +137,10 @@ fn problem(Merged { problem, pods }: &Merged, is_many: bool) -> String {
         ("Actions", &problem.actions),
         ("Fields", &problem.fields),
     ] {
-        let counted = |Counted { name, count }: &Counted| {
+        let with_count = |Counted { name, count }: &Counted| {
             format!("{} ({})", if name == NONE { "unnamed" } else { name }, grouped(*count))
         };
-        let names: Vec<_> = names.iter().map(counted).collect();
+        let names: Vec<_> = names.iter().map(with_count).collect();
         lines.extend((!names.is_empty()).then(|| format!("{label}: {}", first_of(&names, SHOWN))));
     }
     lines.push(format!("What to do: {}", problem.advice));
@@ -151,44 +148,56 @@ fn problem(Merged { problem, pods }: &Merged, is_many: bool) -> String {
     format!("{}: {}\n{lines}", <&str>::from(problem.severity), inert(&problem.headline))
 }
 
-/// The latest first.
+/// What has ended, the latest first. Entries with the same headline share a line.
 fn ended(fleet: &Fleet, is_many: bool) -> String {
-    let mut alike = IndexMap::<&str, (&str, &str, usize)>::new();
-    for document in &fleet.documents {
-        for incident in &document.ended {
-            let (began, ended, times) =
-                alike.entry(&incident.headline).or_insert((&incident.began, &incident.ended, 0));
-            (*began, *ended) = ((*began).min(&incident.began), (*ended).max(&incident.ended));
-            *times += 1;
+    let mut alike = IndexMap::<&str, Vec<&Ended>>::new();
+    for entry in fleet.documents.iter().flat_map(|document| &document.ended) {
+        if !entry.headline.is_empty() {
+            alike.entry(&entry.headline).or_default().push(entry);
         }
     }
-    alike.shift_remove("");
-    alike.sort_by(|_, a, _, b| b.1.cmp(a.1));
-    let line = |(headline, (began, ended, times)): (&&str, &(&str, &str, usize))| {
-        let times = if is_many || *times > 1 { format!(", {times} in all") } else { String::new() };
-        format!("{}, from {} to {}{times}\n", inert(headline), time(began), time(ended))
-    };
-    alike.iter().take(SHOWN).map(line).collect()
+    for entries in alike.values_mut() {
+        entries.sort_by_key(|entry| Reverse(&entry.ended));
+    }
+    alike.sort_by(|_, a, _, b| b[0].ended.cmp(&a[0].ended));
+
+    let mut text = String::new();
+    for (headline, entries) in alike.iter().take(SHOWN) {
+        let latest = entries[0];
+        let began = entries.iter().map(|entry| &entry.began).min().unwrap_or(&latest.began);
+        text += &format!("{}, from {} to {}", inert(headline), time(began), time(&latest.ended));
+        if is_many || entries.len() > 1 {
+            text += &format!(", {}", counted(entries.len() as u64, "time"));
+        }
+        text += "\n";
+        if entries.len() == 1 && !latest.detail.is_empty() {
+            text += &format!("  {}\n", inert(&latest.detail));
+        }
+    }
+    text
 }
 
 fn effects(documents: &[Document]) -> String {
-    let line = |pick: fn(&Document) -> [u64; 3], form: &dyn Fn([String; 3]) -> String| {
-        let sums: [u64; 3] = std::array::from_fn(|at| {
-            documents.iter().map(|it| pick(it)[at]).fold(0, u64::saturating_add)
-        });
-        if sums[0] > 0 { form(sums.map(grouped)) } else { String::new() }
-    };
-    let enforced = line(|it| it.enforced.figures(), &|[requests, avoided, remaining]| {
-        format!(
-            "Predicted for {requests} enforced requests: {avoided} warnings avoided, {remaining} remain.\n"
-        )
-    });
-    let observed = line(|it| it.observed.figures(), &|[requests, avoided, remaining]| {
-        format!(
-            "Predicted for {requests} observed requests: {avoided} warnings would be avoided, {remaining} would remain.\n"
-        )
-    });
-    enforced + &observed
+    let mut text = String::new();
+    let enforced: Effects = documents.iter().map(|document| &document.enforced).sum();
+    if enforced.requests > 0 {
+        text += &format!(
+            "Predicted for {}: {} avoided, {} remaining.\n",
+            counted(enforced.requests, "enforced request"),
+            counted(enforced.warnings_avoided, "warning"),
+            grouped(enforced.warnings_remaining),
+        );
+    }
+    let observed: Effects = documents.iter().map(|document| &document.observed).sum();
+    if observed.requests > 0 {
+        text += &format!(
+            "Predicted for {}: {} would be avoided, {} would remain.\n",
+            counted(observed.requests, "observed request"),
+            counted(observed.warnings_avoided, "warning"),
+            grouped(observed.warnings_remaining),
+        );
+    }
+    text
 }
 
 /// An RFC 3339 timestamp, to the second.

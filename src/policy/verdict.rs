@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use compact_str::CompactString;
 
-use super::{Anomalies, Anomaly, FieldEdits, FieldSet, Flaw, Rule, State, Treatment};
+use super::{Anomalies, Anomaly, FieldEdits, FieldSet, Flaw, OTHER_ACTION, Rule, State, Treatment};
 
 /// What sordino makes of one inspected request.
 #[derive(Debug)]
@@ -23,6 +23,8 @@ pub struct Verdict<'j> {
     pub missing: Cow<'j, str>,
     /// How many that `_other` stands for.
     pub missing_unlisted: usize,
+    /// How many candidates the request has, if it brings its own.
+    pub candidates: Option<usize>,
     /// The first action named that the config does not know.
     pub unknown_action: Option<String>,
     /// At most one for each kind of anomaly.
@@ -84,6 +86,14 @@ impl<'j> Verdict<'j> {
 
     pub fn flaw(&self, kind: Anomaly) -> Option<Flaw<'j>> {
         self.flaws.iter().find(|flaw| flaw.kind == kind).copied()
+    }
+
+    /// [`Verdict::missing`] without the `_other` at its end.
+    pub fn missing_listed(&self) -> &str {
+        match self.missing.strip_suffix(OTHER_ACTION) {
+            Some(listed) if self.missing_unlisted > 0 => listed.trim_end_matches(','),
+            _ => &self.missing,
+        }
     }
 
     pub fn missing_actions(&self) -> impl Iterator<Item = &str> {

@@ -5,23 +5,31 @@ use std::time::Duration;
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use tower_http::classify::{
-    ClassifiedResponse, ClassifyEos, ClassifyResponse, GrpcCode, GrpcEosErrorsAsFailures,
+    ClassifiedResponse, ClassifyEos, ClassifyResponse, GrpcEosErrorsAsFailures,
     GrpcErrorsAsFailures, GrpcFailureClass,
 };
 
-/// The status codes that sordino gives, by their numbers in gRPC. Twirp and Connect have the same
-/// ones, by name.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::IntoStaticStr)]
+/// The status codes, by their numbers in gRPC. Twirp and Connect have the same ones, by name.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::FromRepr, strum::IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
 pub enum Code {
+    Ok = 0,
     Canceled = 1,
+    Unknown = 2,
     InvalidArgument = 3,
     DeadlineExceeded = 4,
+    NotFound = 5,
+    AlreadyExists = 6,
     PermissionDenied = 7,
     ResourceExhausted = 8,
+    FailedPrecondition = 9,
+    Aborted = 10,
+    OutOfRange = 11,
     Unimplemented = 12,
     Internal = 13,
     Unavailable = 14,
+    DataLoss = 15,
+    Unauthenticated = 16,
 }
 
 impl Code {
@@ -34,6 +42,33 @@ impl Code {
             h2::Reason::INADEQUATE_SECURITY => Self::PermissionDenied,
             _ => Self::Internal,
         }
+    }
+
+    /// Its name as gRPC itself spells it.
+    pub fn grpc_name(self) -> String {
+        match self {
+            Self::Canceled => "CANCELLED".into(),
+            _ => <&str>::from(self).to_uppercase(),
+        }
+    }
+
+    /// Its equivalent in HTTP, as `google.rpc.Code` gives it.
+    pub fn http_status(self) -> StatusCode {
+        let status = match self {
+            Self::Ok => 200,
+            Self::InvalidArgument | Self::FailedPrecondition | Self::OutOfRange => 400,
+            Self::Unauthenticated => 401,
+            Self::PermissionDenied => 403,
+            Self::NotFound => 404,
+            Self::AlreadyExists | Self::Aborted => 409,
+            Self::ResourceExhausted => 429,
+            Self::Canceled => 499,
+            Self::Unknown | Self::Internal | Self::DataLoss => 500,
+            Self::Unimplemented => 501,
+            Self::Unavailable => 503,
+            Self::DeadlineExceeded => 504,
+        };
+        StatusCode::from_u16(status).expect("it has three digits")
     }
 }
 
@@ -51,13 +86,15 @@ pub(super) fn status(code: Code, message: &str) -> HeaderMap {
 #[derive(Debug)]
 pub struct ResponseStatus {
     so_far: StatusCode,
+    /// Present once a gRPC call has its status.
+    code: Option<Code>,
     /// Present while a gRPC call's trailers have the last word.
     trailers: Option<GrpcEosErrorsAsFailures>,
 }
 
 impl ResponseStatus {
     pub fn of_head<B>(response: &http::Response<B>, is_grpc: bool) -> Self {
-        let mut status = Self { so_far: response.status(), trailers: None };
+        let mut status = Self { so_far: response.status(), code: None, trailers: None };
         if is_grpc && status.so_far == StatusCode::OK {
             match GrpcErrorsAsFailures::new().classify_response(response) {
                 ClassifiedResponse::Ready(class) => status.settle(class),
@@ -74,33 +111,28 @@ impl ResponseStatus {
     }
 
     fn settle(&mut self, class: Result<(), GrpcFailureClass>) {
-        if let Err(failure) = class {
-            self.so_far = StatusCode::from_u16(equivalent(&failure)).expect("it has three digits");
-        }
+        let (code, message) = match &class {
+            Ok(()) => (Code::Ok, None),
+            Err(GrpcFailureClass::Status(status)) => {
+                let known = usize::try_from(status.code_raw()).ok().and_then(Code::from_repr);
+                (known.unwrap_or(Code::Unknown), status.message())
+            }
+            Err(_) => (Code::Unknown, None),
+        };
+        self.code = Some(code);
+        self.so_far = if code == Code::ResourceExhausted && message.is_some_and(says_too_large) {
+            StatusCode::PAYLOAD_TOO_LARGE
+        } else {
+            code.http_status()
+        };
     }
 
     pub fn so_far(&self) -> StatusCode {
         self.so_far
     }
-}
 
-/// The mapping of `google.rpc.Code`.
-fn equivalent(failure: &GrpcFailureClass) -> u16 {
-    let GrpcFailureClass::Status(status) = failure else { return 500 };
-    let is_too_large = status.message().is_some_and(says_too_large);
-    match status.code().unwrap_or(GrpcCode::Unknown) {
-        GrpcCode::InvalidArgument | GrpcCode::FailedPrecondition | GrpcCode::OutOfRange => 400,
-        GrpcCode::Unauthenticated => 401,
-        GrpcCode::PermissionDenied => 403,
-        GrpcCode::NotFound => 404,
-        GrpcCode::AlreadyExists | GrpcCode::Aborted => 409,
-        GrpcCode::ResourceExhausted if is_too_large => 413,
-        GrpcCode::ResourceExhausted => 429,
-        GrpcCode::Cancelled => 499,
-        GrpcCode::Unimplemented => 501,
-        GrpcCode::Unavailable => 503,
-        GrpcCode::DeadlineExceeded => 504,
-        _ => 500,
+    pub fn code(&self) -> Option<Code> {
+        self.code
     }
 }
 

@@ -80,14 +80,7 @@ impl Refusal {
             (Code::Canceled | Code::DeadlineExceeded, Protocol::Twirp) => {
                 StatusCode::REQUEST_TIMEOUT
             }
-            (Code::Canceled, _) => StatusCode::from_u16(499).expect("it has three digits"),
-            (Code::DeadlineExceeded, _) => StatusCode::GATEWAY_TIMEOUT,
-            (Code::InvalidArgument, _) => StatusCode::BAD_REQUEST,
-            (Code::PermissionDenied, _) => StatusCode::FORBIDDEN,
-            (Code::ResourceExhausted, _) => StatusCode::TOO_MANY_REQUESTS,
-            (Code::Unimplemented, _) => StatusCode::NOT_IMPLEMENTED,
-            (Code::Internal, _) => StatusCode::INTERNAL_SERVER_ERROR,
-            (Code::Unavailable, _) => StatusCode::SERVICE_UNAVAILABLE,
+            (code, _) => code.http_status(),
         }
     }
 

@@ -9,7 +9,7 @@ use percent_encoding::percent_decode;
 use serde_json::Value;
 
 use super::encoding::Encoding;
-use super::grpc::says_too_large;
+use super::grpc::{Code, ResponseStatus, says_too_large};
 
 /// No more of an error's text is read, as it is sent or once it is inflated.
 pub const MAX_ERROR_BYTES: usize = 64 << 10;
@@ -18,6 +18,7 @@ pub const MAX_ERROR_BYTES: usize = 64 << 10;
 pub struct ServiceError {
     /// The code of an RPC protocol counts as its equivalent in plain HTTP.
     pub status: StatusCode,
+    pub grpc: Option<Code>,
     /// In lower case, with its escapes undone.
     text: String,
 }
@@ -34,7 +35,11 @@ impl ServiceError {
             .and_then(|encoding| encoding.decode(body, MAX_ERROR_BYTES));
         let body = inflated.unwrap_or_default();
         let Ok(json) = serde_json::from_slice::<Value>(&body) else {
-            return Self { status, text: String::from_utf8_lossy(&body).to_lowercase() };
+            return Self {
+                status,
+                grpc: None,
+                text: String::from_utf8_lossy(&body).to_lowercase(),
+            };
         };
         let mut text = String::new();
         add_strings(&json, &mut text);
@@ -44,11 +49,11 @@ impl ServiceError {
             Some("resource_exhausted") if says_too_large(&text) => StatusCode::PAYLOAD_TOO_LARGE,
             _ => status,
         };
-        Self { status, text: text.to_lowercase() }
+        Self { status, grpc: None, text: text.to_lowercase() }
     }
 
     /// `fields` are the headers or the trailers, whichever have the call's status.
-    pub fn of_grpc(status: StatusCode, fields: &HeaderMap) -> Self {
+    pub fn of_grpc(status: &ResponseStatus, fields: &HeaderMap) -> Self {
         let field = |name| fields.get(name).map_or(&[][..], |value| value.as_bytes());
         let mut bytes: Vec<u8> = percent_decode(field("grpc-message")).collect();
         // The details are protobuf, in which the name of a violated field stands as plain text.
@@ -57,7 +62,8 @@ impl ServiceError {
         bytes.extend(
             BASE64_STANDARD_NO_PAD.decode(details.trim_end_matches('=')).unwrap_or_default(),
         );
-        Self { status, text: String::from_utf8_lossy(&bytes).to_lowercase() }
+        let text = String::from_utf8_lossy(&bytes).to_lowercase();
+        Self { status: status.so_far(), grpc: status.code(), text }
     }
 
     /// Whether the text has `name` as a whole word, in any case.
@@ -125,7 +131,8 @@ mod tests {
         fields.insert("grpc-message", "unknown%20POD_3".parse().unwrap());
         let details = base64::prelude::BASE64_STANDARD.encode(b"\n\nposteriors\x12\x01");
         fields.insert("grpc-status-details-bin", details.parse().unwrap());
-        let error = ServiceError::of_grpc(StatusCode::BAD_REQUEST, &fields);
+        let status = ResponseStatus::of_head(&http::Response::new(()), true);
+        let error = ServiceError::of_grpc(&status, &fields);
         assert!(
             error.mentions("pod_3") && error.mentions("posteriors") && !error.mentions("alpha")
         );

@@ -71,6 +71,9 @@ impl Exchange {
         let deadline =
             protocol.timeout(headers).and_then(|limit| Instant::now().checked_add(limit));
         let _ = self.rpc.set((protocol, deadline));
+        if protocol == Protocol::Grpc {
+            self.observation.borrow_mut().speaks_grpc();
+        }
     }
 
     pub(super) fn protocol(&self) -> Protocol {

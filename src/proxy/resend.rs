@@ -46,7 +46,7 @@ pub(super) async fn resend(
     };
     match error {
         Some(error) if is_about_the_edit(&error, &changes, &exchange) => {
-            exchange.observation.borrow_mut().resending(error.status);
+            exchange.observation.borrow_mut().resending(error.status, error.grpc);
             drop(response);
             Box::pin(send_again(again, exchange, inner)).await
         }
@@ -109,7 +109,7 @@ async fn read_http_error(response: &mut Response, exchange: &Exchange) -> Option
 async fn read_grpc_error(response: &mut Response, exchange: &Exchange) -> Option<ServiceError> {
     let mut status = ResponseStatus::of_head(response, true);
     if !status.so_far().is_success() {
-        return Some(ServiceError::of_grpc(status.so_far(), response.headers()));
+        return Some(ServiceError::of_grpc(&status, response.headers()));
     }
     let method = exchange.judged.get()?.route(&exchange.config).method.as_ref()?;
     if method.is_server_streaming() {
@@ -133,7 +133,7 @@ async fn read_grpc_error(response: &mut Response, exchange: &Exchange) -> Option
     if status.so_far().is_success() {
         return None;
     }
-    Some(ServiceError::of_grpc(status.so_far(), trailers))
+    Some(ServiceError::of_grpc(&status, trailers))
 }
 
 /// Gives `edited` as it would be had sordino not judged it, and what the edit has changed.

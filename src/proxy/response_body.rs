@@ -15,9 +15,9 @@ use tokio::sync::oneshot;
 use super::judged::AnswerCopy;
 use super::{Closing, Error, Exchange, Response, headers};
 use crate::net::{Pressure, Stall};
-use crate::protocol::Protocol;
 use crate::protocol::envelopes::Envelopes;
-use crate::protocol::grpc::ResponseStatus;
+use crate::protocol::grpc::{Code, ResponseStatus};
+use crate::protocol::{Protocol, Refusal};
 use crate::telemetry::{Origin, Outcome};
 use crate::upstream;
 
@@ -31,11 +31,12 @@ enum Source {
     /// The status is the one in plain HTTP.
     Refusal {
         status: StatusCode,
+        code: Code,
         body: Full<Bytes>,
         hangs_up: bool,
     },
     /// The service's response broke off, and the caller is about to be told.
-    Broken(StatusCode),
+    Broken(StatusCode, Code),
 }
 
 struct Relay {
@@ -92,18 +93,22 @@ impl ResponseBody {
     }
 
     pub(super) fn of_refusal(error: &Error, body: Bytes, exchange: Rc<Exchange>) -> Self {
-        let (status, hangs_up) = (error.refusal.status, error.hangs_up);
-        Self { source: Source::Refusal { status, body: Full::new(body), hangs_up }, exchange }
+        let Refusal { status, code, .. } = *error.refusal;
+        let (body, hangs_up) = (Full::new(body), error.hangs_up);
+        Self { source: Source::Refusal { status, code, body, hangs_up }, exchange }
     }
 
     /// How the response stands. Only its end makes that final.
     pub(super) fn outcome(&self) -> Outcome {
         match self.source {
             Source::Service(ref relay) => {
-                Outcome { status: relay.status.so_far(), origin: Origin::Service }
+                let (status, grpc) = (relay.status.so_far(), relay.status.code());
+                Outcome { status, grpc, origin: Origin::Service }
             }
-            Source::Refusal { status, .. } | Source::Broken(status) => {
-                Outcome { status, origin: Origin::Sordino }
+            Source::Refusal { status, code, .. } | Source::Broken(status, code) => {
+                let grpc =
+                    if self.exchange.protocol() == Protocol::Grpc { Some(code) } else { None };
+                Outcome { status, grpc, origin: Origin::Sordino }
             }
         }
     }
@@ -126,7 +131,7 @@ impl Drop for ResponseBody {
         if let Some(judged) = exchange.judged.get() {
             let answer = match &mut self.source {
                 Source::Service(relay) => relay.take_whole_copy(),
-                Source::Refusal { .. } | Source::Broken(_) => None,
+                Source::Refusal { .. } | Source::Broken(..) => None,
             };
             judged.finish(
                 &exchange.observation.borrow_mut(),
@@ -224,17 +229,17 @@ impl Body for ResponseBody {
                 return Pin::new(body).poll_frame(cx).map_err(|never| match never {});
             }
             // The cause stays here: hyper would turn an HTTP/2 `NO_ERROR` in it into a clean end.
-            Source::Broken(_) => return Poll::Ready(Some(Err(io::Error::other("it broke off")))),
+            Source::Broken(..) => return Poll::Ready(Some(Err(io::Error::other("it broke off")))),
         };
         error.report(exchange);
-        let status = error.refusal.status;
+        let Refusal { status, code, .. } = *error.refusal;
         if let Source::Service(Relay { envelopes: Some(envelopes), .. }) = source
             && envelopes.may_be_ended()
         {
-            *source = Source::Refusal { status, body: Full::default(), hangs_up: false };
+            *source = Source::Refusal { status, code, body: Full::default(), hangs_up: false };
             return Poll::Ready(Some(Ok(Frame::data(error.refusal.to_end_of_stream()))));
         }
-        *source = Source::Broken(status);
+        *source = Source::Broken(status, code);
         match exchange.version {
             Version::HTTP_2 if exchange.protocol() == Protocol::Grpc => {
                 return Poll::Ready(Some(Ok(Frame::trailers(error.refusal.to_grpc_trailers()))));
@@ -254,7 +259,7 @@ impl Body for ResponseBody {
         match &self.source {
             Source::Service(relay) => !relay.hides_length && relay.body.is_end_stream(),
             Source::Refusal { body, .. } => body.is_end_stream(),
-            Source::Broken(_) => false,
+            Source::Broken(..) => false,
         }
     }
 

@@ -17,7 +17,8 @@ pub(super) fn route<S: Inner<Routed>>(request: Request<Received>, mut inner: S) 
     }
 
     if head.method == Method::POST && route.is_none() {
-        exchange.telemetry().unmatched_post(head.uri.path(), !judge.routes.is_empty());
+        let (path, has_routes) = (head.uri.path(), !judge.routes.is_empty());
+        exchange.observation.borrow_mut().unmatched_post(exchange.telemetry(), path, has_routes);
     }
 
     let protocol = match (Protocol::of(&head.headers), route) {

@@ -17,13 +17,13 @@ mod variants;
 
 pub use commonest::{Commonest, Counted};
 pub(super) use count::Count;
-pub use counters::{CallerFault, Closed};
+pub use counters::{CallerFault, Closed, Waits};
 pub(super) use counters::{Counters, RouteCounters};
 pub use decisions::UnlistedActions;
 pub use exposition::Format;
 pub use histogram::Buckets;
 pub use labels::NONE;
 pub(super) use labels::OTHER;
-pub use suspects::Named;
+pub use suspects::{Candidates, Suspects};
 pub use variant::{Effects, VariantCounts};
 pub(super) use variants::Variants;

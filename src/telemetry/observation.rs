@@ -16,23 +16,29 @@ use super::log::AnomalyLine;
 use super::metrics::{NONE, RouteCounters};
 use super::summary::{Outcome, RefusedEdit, Summary};
 use super::trace::{Client, Context, Record, Subject};
-use super::{CallerFault, Fault, Origin, Telemetry, clipped, timestamp};
+use super::{CallerFault, Candidates, Fault, Origin, Telemetry, clipped, timestamp};
 use crate::codec::Decision;
 use crate::config::file::Resend;
 use crate::config::{Config, Mode};
 use crate::policy::{Anomaly, Uninspected, Verdict};
+use crate::protocol::grpc::Code;
 use crate::route::{Inspection, Judgement, Route};
 
 pub struct Observation {
     started: Instant,
     method: Method,
-    /// A copy, because the URI would keep hyper's whole buffer alive. It is empty without tracing.
+    /// A copy, because the URI would keep hyper's whole buffer alive. It is empty unless a
+    /// span or [`Observation::unmatched_post`] needs it.
     path: CompactString,
     version: Version,
     context: Context,
     client: Client,
     /// Present for a named route.
     route: Option<Arc<RouteCounters>>,
+    /// It is a POST that matched none of the config's routes.
+    is_unmatched: bool,
+    /// It is a decision request that has gone to the service.
+    is_awaited: bool,
     items: Items,
     summary: Summary,
     /// Absent without tracing.
@@ -50,6 +56,8 @@ impl Observation {
             context: Context::of(&head.headers, &config.tracing, is_traced),
             client: Client::default(),
             route: None,
+            is_unmatched: false,
+            is_awaited: false,
             items: Items::default(),
             summary: Summary {
                 pod_enforces: config.proxy.mode != Mode::Observe,
@@ -72,6 +80,19 @@ impl Observation {
 
     pub fn routed(&mut self, telemetry: &Telemetry, name: &Arc<str>) {
         self.route = Some(telemetry.counters.of_route(name));
+    }
+
+    /// Counts a POST that matched no route. Its path matters only where there are routes.
+    pub fn unmatched_post(&mut self, telemetry: &Telemetry, path: &str, has_routes: bool) {
+        telemetry.counters.unmatched_posts.increment();
+        if has_routes {
+            self.is_unmatched = true;
+            self.path = path.into();
+        }
+    }
+
+    pub fn speaks_grpc(&mut self) {
+        self.summary.is_grpc = true;
     }
 
     fn counters<'t>(&'t self, telemetry: &'t Telemetry) -> &'t RouteCounters {
@@ -107,7 +128,7 @@ impl Observation {
                 self.counters(telemetry).count_field_edits(verdict);
             }
             for kind in verdict.anomalies.iter() {
-                variant.suspects[kind as usize].add(kind, verdict, !variant.stands_for_one());
+                variant.suspects(kind).add(kind, verdict, !variant.stands_for_one());
                 let line = || anomaly_line(kind, route, item, verdict, self.context.keep());
                 telemetry.anomaly(variant, kind, line);
             }
@@ -128,7 +149,14 @@ impl Observation {
     pub fn forwarding(&mut self, telemetry: &Telemetry, config: &Config, headers: &mut HeaderMap) {
         self.context.propagate(headers, &config.tracing, self.summary.resent.is_some());
         if self.summary.forwarded.is_none() {
-            telemetry.counters.posts.forwarded.add((self.method == Method::POST).into());
+            self.is_awaited = if config.judge.routes.is_empty() {
+                self.method == Method::POST
+            } else {
+                self.summary.judgement.is_some()
+            };
+            if self.is_awaited {
+                telemetry.counters.forwarded.all.increment();
+            }
             // Only a span needs the moment, and reading the clock is not free.
             let is_traced = telemetry.tracer.is_some();
             self.summary.forwarded = Some(if is_traced { Instant::now() } else { self.started });
@@ -136,8 +164,8 @@ impl Observation {
     }
 
     /// The service has refused the edit with this status, and the original is about to follow.
-    pub fn resending(&mut self, status: StatusCode) {
-        self.summary.resent = Some(RefusedEdit { status, at: Instant::now() });
+    pub fn resending(&mut self, status: StatusCode, grpc: Option<Code>) {
+        self.summary.resent = Some(RefusedEdit { status, grpc, at: Instant::now() });
     }
 
     /// Counts what a successful answer has at `fields.decision`.
@@ -148,10 +176,16 @@ impl Observation {
     }
 
     /// The head of the response is ready, and this is how it stands.
-    pub fn answered(&mut self, telemetry: &Telemetry, Outcome { origin, .. }: Outcome) {
-        if self.is_a_forwarded_post() {
-            let posts = &telemetry.counters.posts;
-            if origin == Origin::Service { &posts.answered } else { &posts.failed }.increment();
+    pub fn answered(&mut self, telemetry: &Telemetry, outcome: Outcome) {
+        if self.is_awaited {
+            match outcome.origin {
+                Origin::Service => telemetry.counters.forwarded.answered.increment(),
+                Origin::Sordino => telemetry.counters.forwarded.failed.increment(),
+            }
+        }
+        if self.is_unmatched && outcome.is_accepted() {
+            telemetry.counters.accepted_unmatched_posts.increment();
+            telemetry.unmatched_paths.lock().add(&self.path, 1);
         }
         let latency = *self.summary.answered.insert(Instant::now()) - self.started;
         self.items.variants().for_each(|variant| variant.latency.observe(latency));
@@ -187,10 +221,6 @@ impl Observation {
         }
     }
 
-    fn is_a_forwarded_post(&self) -> bool {
-        self.summary.forwarded.is_some() && self.method == Method::POST
-    }
-
     pub fn failed(&mut self, telemetry: &Telemetry, fault: Fault, error: &dyn Error) {
         let route = self.route.as_ref().and_then(|counters| counters.name.clone());
         telemetry.fault_in_trace(fault, error, route, || self.context.keep());
@@ -201,7 +231,7 @@ impl Observation {
     pub fn end(&mut self, telemetry: &Telemetry, config: &Arc<Config>, peer: IpAddr) {
         if self.summary.answered.is_none() {
             telemetry.caller_failed(CallerFault::Left);
-            telemetry.counters.posts.abandoned.add(self.is_a_forwarded_post().into());
+            telemetry.counters.forwarded.abandoned.add(self.is_awaited.into());
             self.items.count_edits(self.summary.resent.is_some());
             self.count_resend(telemetry);
         }
@@ -243,6 +273,7 @@ fn anomaly_line(
         request_id: verdict.request_id.as_deref().map(clipped),
         caller: verdict.caller.as_deref().map(str::to_owned),
         missing: verdict.missing_actions().map(str::to_owned).collect(),
+        candidates: Candidates::of(verdict),
         unknown_action: verdict.unknown_action.as_deref().map(clipped),
         action: verdict.flaw(kind).map(|flaw| flaw.action.to_string()),
         key: match kind {

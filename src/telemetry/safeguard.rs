@@ -15,16 +15,16 @@ use crate::config::{Config, Mode};
 use crate::policy::Rule;
 use crate::safeguard::{Cause, Standing, Status};
 
-pub const SUSPENSION_ADVICE: &str = "The guard's cost is back, since these requests now reach the \
-    service as they came. The service has probably changed: an action is retired, its schema is \
-    stricter, or bodies are signed. Take a sample with `sordino record`, and `sordino replay \
-    --against` shows the service's own answer to the edit. Then mend the actions, the prior or \
-    signature_headers. Edits resume by themselves.";
+pub const SUSPENSION_ADVICE: &str = "Callers are served, but the guard warns again, so watch the \
+    service's CPU. Look for a release of the service that retired an action, made its schema \
+    stricter, or checks a signature. To see its answer to the edit, take a sample with `sordino \
+    record`, and run `sordino replay --against` on it. Then fix `actions`, `prior` or \
+    `signature_headers`. Edits resume by themselves.";
 
-const CHANGE_ADVICE: &str = "The service treats edited requests differently, so these requests now \
-    reach it as they came, and the guard's cost is back. Take a sample with `sordino record`, and \
-    `sordino replay --against` shows both answers. Then mend the prior or the actions, or roll the \
-    service back. The edit is verified again when its route or the service is replaced.";
+const CHANGE_ADVICE: &str = "Callers are served unedited, so the guard warns again: watch the \
+    service's CPU. To see both answers, take a sample with `sordino record`, and run `sordino \
+    replay --against` on it. Then fix `prior` or `actions`, or roll the service back. The edit is \
+    verified again when its route or the service is replaced.";
 
 /// What the safeguard is doing now, for the variants that the config edits.
 #[derive(Debug, Default)]

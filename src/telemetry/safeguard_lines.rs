@@ -7,7 +7,7 @@ use serde::Serialize;
 use crate::safeguard::{Evidence, Verified};
 
 /// The fields of an `edits_suspended` line, and an item of that list in `/status.json`.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Clone, Serialize)]
 pub struct SuspendedEdits {
     pub route: Option<Arc<str>>,
     pub variant: String,

@@ -1,4 +1,4 @@
-//! The counts at one moment, for those who read them: the status page and the search for incidents.
+//! The counts at one moment, for those who read them: the status page and the watch over health.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -7,50 +7,179 @@ use std::time::SystemTime;
 use strum::EnumCount;
 
 use super::log::AnomalyLine;
-use super::metrics::UnlistedActions;
+use super::metrics::{Buckets, RouteCounters, UnlistedActions, Waits};
 use super::outages::Outage;
 use super::summary::TreatmentLabel;
 use super::{Fault, Origin, Telemetry, VariantCounts};
-use crate::policy::Uninspected;
+use crate::policy::{Anomaly, Uninspected};
 
 /// By the reason.
 pub type UninspectedCounts = [u64; Uninspected::COUNT];
 
-/// Each number is a total from the start.
 #[derive(Debug, Default)]
 pub struct Snapshot {
-    /// Sorted by route, and then by label. Their own counts go on growing.
-    pub variants: Vec<Arc<VariantCounts>>,
+    pub totals: Totals,
+    /// Sorted by route, and then by label.
+    pub variants: Vec<VariantSnapshot>,
     /// Variants that have anomalies and share the label `_other`, where they are counted too.
-    pub unlabelled: Vec<Arc<VariantCounts>>,
+    pub unlabelled: Vec<VariantSnapshot>,
     /// For each route, by its name.
     pub uninspected: Vec<(Option<Arc<str>>, UninspectedCounts)>,
-    pub unmatched_posts: u64,
     /// For each route.
     pub decisions: Vec<RouteDecisions>,
     /// Requests that the safeguard has left unedited for a comparison.
     pub controls: u64,
-    pub service: ServiceCounts,
-    /// From the service and from sordino.
-    pub responses: u64,
-    /// The service's answers with a 4xx, by the status.
-    pub client_errors: BTreeMap<u16, u64>,
-    /// The service's answers to filled requests, and to stripped ones.
-    pub edited: [Answers; 2],
-    /// Requests and connections that sordino had no room for.
-    pub overloads: u64,
-    pub last_overload: Option<(SystemTime, String)>,
-    pub outsiders: u64,
-    pub last_outsider: Option<(SystemTime, String)>,
-    /// Requests whose forwarding headers were dropped.
-    pub untrusted: u64,
-    pub last_untrusted: Option<(SystemTime, String)>,
+    pub latest_errors: LatestErrors,
     pub outage: Option<Outage>,
-    pub last_upstream_error: Option<(SystemTime, String)>,
     /// Absent while tracing is off.
     pub export: Option<ExportCounts>,
     /// Newest first.
     pub recent_anomalies: Vec<Arc<AnomalyLine>>,
+}
+
+/// The whole pod's counts, from its start or for some stretch of time.
+#[derive(Debug, Clone, Default)]
+pub struct Totals {
+    pub judged: u64,
+    pub anomalies: u64,
+    pub uninspected: UninspectedCounts,
+    pub unmatched_posts: u64,
+    /// Those of them that the service answered with a status below 400.
+    pub accepted_unmatched_posts: u64,
+    /// From the service and from sordino.
+    pub responses: u64,
+    pub judged_answers: Answers,
+    pub other_answers: Answers,
+    pub waits: Waits,
+    pub upstream_errors: u64,
+    /// Requests and connections that sordino had no room for.
+    pub overloads: u64,
+    pub outsiders: u64,
+    /// Requests whose forwarding headers were dropped.
+    pub untrusted: u64,
+}
+
+impl Totals {
+    pub fn all_uninspected(&self) -> u64 {
+        self.uninspected.iter().sum()
+    }
+
+    pub fn since(&self, earlier: &Self) -> Self {
+        Self {
+            judged: self.judged - earlier.judged,
+            anomalies: self.anomalies - earlier.anomalies,
+            uninspected: std::array::from_fn(|at| self.uninspected[at] - earlier.uninspected[at]),
+            unmatched_posts: self.unmatched_posts - earlier.unmatched_posts,
+            accepted_unmatched_posts: self.accepted_unmatched_posts
+                - earlier.accepted_unmatched_posts,
+            responses: self.responses - earlier.responses,
+            judged_answers: self.judged_answers.since(&earlier.judged_answers),
+            other_answers: self.other_answers.since(&earlier.other_answers),
+            waits: Waits {
+                answered: self.waits.answered - earlier.waits.answered,
+                abandoned: self.waits.abandoned - earlier.waits.abandoned,
+                waiting: self.waits.waiting,
+            },
+            upstream_errors: self.upstream_errors - earlier.upstream_errors,
+            overloads: self.overloads - earlier.overloads,
+            outsiders: self.outsiders - earlier.outsiders,
+            untrusted: self.untrusted - earlier.untrusted,
+        }
+    }
+}
+
+/// What the service has answered to one kind of request.
+#[derive(Debug, Clone, Default)]
+pub struct Answers {
+    pub responses: u64,
+    /// Those with a status from 400 up, by the status.
+    pub errors: BTreeMap<u16, u64>,
+    /// Requests that got no whole answer, so that sordino had to write an error.
+    pub missing: u64,
+}
+
+impl Answers {
+    pub fn add(&mut self, status: u16, count: u64) {
+        self.responses += count;
+        if status >= 400 {
+            *self.errors.entry(status).or_default() += count;
+        }
+    }
+
+    pub fn exchanges(&self) -> u64 {
+        self.responses + self.missing
+    }
+
+    pub fn client_errors(&self) -> u64 {
+        self.errors.range(..500).map(|(_, count)| count).sum()
+    }
+
+    pub fn server_errors(&self) -> u64 {
+        self.errors.range(500..).map(|(_, count)| count).sum()
+    }
+
+    fn since(&self, earlier: &Self) -> Self {
+        let mut errors = BTreeMap::new();
+        for (&status, &count) in &self.errors {
+            let new = count - earlier.errors.get(&status).unwrap_or(&0);
+            if new > 0 {
+                errors.insert(status, new);
+            }
+        }
+        Self {
+            responses: self.responses - earlier.responses,
+            errors,
+            missing: self.missing - earlier.missing,
+        }
+    }
+}
+
+/// The time and the text of the latest logged error of each kind.
+#[derive(Debug, Default)]
+pub struct LatestErrors {
+    pub upstream: Option<(SystemTime, String)>,
+    pub overload: Option<(SystemTime, String)>,
+    pub outsider: Option<(SystemTime, String)>,
+    pub untrusted: Option<(SystemTime, String)>,
+}
+
+#[derive(Debug)]
+pub struct VariantSnapshot {
+    /// These go on growing.
+    pub counts: Arc<VariantCounts>,
+    pub totals: VariantTotals,
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+pub struct VariantTotals {
+    pub requests: u64,
+    pub rejected: u64,
+    pub anomalies: [u64; Anomaly::COUNT],
+    /// Originals that the service accepted after it had refused their edit.
+    pub resent_accepted: u64,
+    pub latency: Buckets,
+}
+
+impl VariantTotals {
+    pub fn all_anomalies(&self) -> u64 {
+        self.anomalies.iter().sum()
+    }
+}
+
+impl VariantSnapshot {
+    pub fn of(counts: Arc<VariantCounts>) -> Self {
+        // An anomaly is counted after its request. Read in this order, none is ahead of the requests.
+        let anomalies = counts.anomalies.each_ref().map(|tally| tally.total.get());
+        let [enforced, observed] = counts.effects();
+        let totals = VariantTotals {
+            requests: enforced.requests + observed.requests,
+            rejected: enforced.requests_rejected,
+            anomalies,
+            resent_accepted: counts.edits.resent_accepted.get(),
+            latency: counts.latency.buckets(),
+        };
+        Self { counts, totals }
+    }
 }
 
 /// What is amiss with one route's `fields.decision`.
@@ -60,25 +189,6 @@ pub struct RouteDecisions {
     pub unlisted: UnlistedActions,
     /// The number of answers that were read, if not one of them had the field.
     pub never_found_in: u64,
-}
-
-#[derive(Debug, Clone, Copy, Default)]
-pub struct ServiceCounts {
-    pub responses: u64,
-    pub server_errors: u64,
-    /// Exchanges that got no response.
-    pub errors: u64,
-    pub posts_answered: u64,
-    pub posts_abandoned: u64,
-    /// Those that wait now.
-    pub posts_waiting: u64,
-}
-
-#[derive(Debug, Clone, Copy, Default)]
-pub struct Answers {
-    pub all: u64,
-    /// Those with a 4xx or a 5xx.
-    pub failed: u64,
 }
 
 #[derive(Debug, Default)]
@@ -91,86 +201,74 @@ pub struct ExportCounts {
 }
 
 impl Snapshot {
-    /// Over all routes.
-    pub fn all_uninspected(&self) -> UninspectedCounts {
-        std::array::from_fn(|reason| self.uninspected.iter().map(|(_, it)| it[reason]).sum())
-    }
-
-    fn add_answers(&mut self, status: u16, treatment: TreatmentLabel, count: u64) {
-        self.service.responses += count;
-        match status {
-            ..400 => {}
-            400..500 => *self.client_errors.entry(status).or_default() += count,
-            500.. => self.service.server_errors += count,
-        }
-        let edits = [TreatmentLabel::Fill, TreatmentLabel::Strip];
-        if let Some(edit) = edits.iter().position(|&it| it == treatment) {
-            self.edited[edit].all += count;
-            self.edited[edit].failed += if status >= 400 { count } else { 0 };
-        }
-    }
-}
-
-impl Telemetry {
-    pub fn snapshot(&self) -> Snapshot {
-        let counters = &self.counters;
-        let routes = counters.routes();
-        let overload = [&Fault::OVERLOAD[..], &[Fault::ConnectionLimit]].concat();
-        let mut snapshot = Snapshot {
-            variants: self.variants.all(),
-            unlabelled: self.variants.unlabelled.all(),
-            overloads: self.faults.total(&overload),
-            last_overload: self.faults.latest(&overload),
-            uninspected: routes
-                .iter()
-                .map(|it| (it.name.clone(), it.uninspected.each_ref().map(|count| count.get())))
-                .collect(),
-            unmatched_posts: counters.unmatched_posts.get(),
-            decisions: routes
-                .iter()
-                .map(|it| RouteDecisions {
-                    route: it.name.clone(),
-                    unlisted: it.decisions.unlisted_actions(),
-                    never_found_in: it.decisions.never_found_in(),
-                })
-                .collect(),
+    pub fn of(telemetry: &Telemetry) -> Self {
+        let Telemetry { counters, faults, variants, .. } = telemetry;
+        let mut snapshot = Self {
+            variants: variants.all().into_iter().map(VariantSnapshot::of).collect(),
+            unlabelled: variants.unlabelled.all().into_iter().map(VariantSnapshot::of).collect(),
             controls: counters.controls.get(),
-            service: self.service_counts(),
-            outsiders: self.faults.total(&[Fault::Outsider]),
-            last_outsider: self.faults.latest(&[Fault::Outsider]),
-            untrusted: self.faults.total(&[Fault::UntrustedHeaders]),
-            last_untrusted: self.faults.latest(&[Fault::UntrustedHeaders]),
-            outage: self.outage(),
-            last_upstream_error: self.faults.latest(&Fault::UPSTREAM),
-            export: self.tracer.as_ref().map(|tracer| ExportCounts {
+            latest_errors: LatestErrors {
+                upstream: faults.latest(&Fault::UPSTREAM),
+                overload: faults.latest(&NO_ROOM),
+                outsider: faults.latest(&[Fault::Outsider]),
+                untrusted: faults.latest(&[Fault::UntrustedHeaders]),
+            },
+            outage: telemetry.outage(),
+            export: telemetry.tracer.as_ref().map(|tracer| ExportCounts {
                 spans_exported: counters.spans_exported.get(),
                 spans_dropped: counters.spans_dropped.get(),
                 is_accepted: tracer.last_export(),
-                last_error: self.faults.latest(&[Fault::Export]),
+                last_error: faults.latest(&[Fault::Export]),
             }),
-            recent_anomalies: self.log.recent(),
-            ..Snapshot::default()
+            recent_anomalies: telemetry.log.recent(),
+            totals: Totals {
+                unmatched_posts: counters.unmatched_posts.get(),
+                accepted_unmatched_posts: counters.accepted_unmatched_posts.get(),
+                waits: counters.forwarded.waits(),
+                upstream_errors: faults.total(&Fault::UPSTREAM),
+                overloads: faults.total(&NO_ROOM),
+                outsiders: faults.total(&[Fault::Outsider]),
+                untrusted: faults.total(&[Fault::UntrustedHeaders]),
+                ..Totals::default()
+            },
+            ..Self::default()
         };
-        for (status, treatment, origin, count) in routes.iter().flat_map(|it| it.responses.seen()) {
-            snapshot.responses += count;
-            if origin == Origin::Service {
-                snapshot.add_answers(status, treatment, count);
-            }
+        for variant in &snapshot.variants {
+            snapshot.totals.judged += variant.totals.requests;
+            snapshot.totals.anomalies += variant.totals.all_anomalies();
+        }
+        for route in counters.routes() {
+            snapshot.add_route(&route);
         }
         snapshot
     }
 
-    /// All but the responses.
-    fn service_counts(&self) -> ServiceCounts {
-        let posts = &self.counters.posts;
-        let [answered, failed, abandoned] =
-            [&posts.answered, &posts.failed, &posts.abandoned].map(|it| it.get());
-        ServiceCounts {
-            errors: self.faults.total(&Fault::UPSTREAM),
-            posts_answered: answered,
-            posts_abandoned: abandoned,
-            posts_waiting: posts.forwarded.get().saturating_sub(answered + failed + abandoned),
-            ..ServiceCounts::default()
+    fn add_route(&mut self, route: &RouteCounters) {
+        let uninspected = route.uninspected.each_ref().map(|count| count.get());
+        for (total, count) in self.totals.uninspected.iter_mut().zip(uninspected) {
+            *total += count;
+        }
+        self.uninspected.push((route.name.clone(), uninspected));
+        self.decisions.push(RouteDecisions {
+            route: route.name.clone(),
+            unlisted: route.decisions.unlisted_actions(),
+            never_found_in: route.decisions.never_found_in(),
+        });
+        for (status, treatment, origin, count) in route.responses.seen() {
+            self.totals.responses += count;
+            let answers = match treatment {
+                TreatmentLabel::Uninspected => &mut self.totals.other_answers,
+                _ => &mut self.totals.judged_answers,
+            };
+            match origin {
+                Origin::Service => answers.add(status, count),
+                // sordino's other errors are its own doing or the caller's.
+                Origin::Sordino if matches!(status, 502 | 504) => answers.missing += count,
+                Origin::Sordino => {}
+            }
         }
     }
 }
+
+const NO_ROOM: [Fault; 4] =
+    [Fault::RequestLimit, Fault::MemoryLimit, Fault::DescriptorLimit, Fault::ConnectionLimit];

@@ -7,10 +7,12 @@ use strum::{EnumCount, IntoStaticStr, VariantArray};
 
 use super::Fault;
 use crate::policy::{Treatment, Uninspected};
+use crate::protocol::grpc::Code;
 use crate::route::Judgement;
 
 #[derive(Debug, Default)]
 pub struct Summary {
+    pub is_grpc: bool,
     pub uninspected: Option<Uninspected>,
     /// Absent unless an item was judged.
     pub judgement: Option<Judgement>,
@@ -36,6 +38,7 @@ pub struct Summary {
 #[derive(Debug, Clone, Copy)]
 pub struct RefusedEdit {
     pub status: StatusCode,
+    pub grpc: Option<Code>,
     pub at: Instant,
 }
 
@@ -44,6 +47,8 @@ pub struct RefusedEdit {
 pub struct Outcome {
     /// For gRPC, the HTTP equivalent.
     pub status: StatusCode,
+    /// Present if a gRPC call has got a status of gRPC's own.
+    pub grpc: Option<Code>,
     pub origin: Origin,
 }
 

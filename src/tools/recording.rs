@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::fetch::no_answer;
 use super::kubectl::{self, Kubectl, Pod};
-use super::traffic::grouped;
+use crate::numbers::grouped;
 use crate::record::{Message, Order, Summary};
 
 /// How long a pod may take beyond the recording's own time.

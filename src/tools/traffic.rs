@@ -25,6 +25,7 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 use smallvec::{SmallVec, smallvec};
 
+use crate::numbers::grouped;
 use crate::record::Record;
 pub use log_fields::LogFields;
 use log_fields::PathWatch;
@@ -286,9 +287,4 @@ fn progress(size: Option<u64>) -> ProgressBar {
     };
     let style = ProgressStyle::with_template(template).expect("the templates are valid");
     bar.with_style(style).with_finish(ProgressFinish::AndClear)
-}
-
-/// A count with commas between its thousands.
-pub fn grouped(count: u64) -> String {
-    indicatif::HumanCount(count).to_string()
 }

@@ -34,7 +34,7 @@ tests:
       - *busy
       - {series: 'sordino_enforcing{job="prod/ads-sordino", instance="a"}', values: 1x30}
       - {series: 'sordino_responses_total{job="prod/ads-sordino", instance="a", treatment="fill", origin="service", status="200"}', values: 0+540x30}
-      - {series: 'sordino_responses_total{job="prod/ads-sordino", instance="a", treatment="fill", origin="service", status="422"}', values: 0+60x30}
+      - {series: 'sordino_responses_total{job="prod/ads-sordino", instance="a", treatment="fill", origin="service", status="500"}', values: 0+60x30}
       - {series: 'sordino_upstream_errors_total{job="prod/ads-sordino", reason="connect"}', values: 0+60x30}
       - {series: 'sordino_requests_total{job="prod/ads-sordino", variant="a"}', values: 0+540x30}
       - {series: 'sordino_uninspected_total{job="prod/ads-sordino", reason="too_large"}', values: 0+60x30}
@@ -43,22 +43,22 @@ tests:
       - expr: count by (alertname) (ALERTS{alertstate="firing"})
         eval_time: 25m
         exp_samples:
-          - {labels: '{alertname="SordinoEditedRequestsFailing"}', value: 1}
+          - {labels: '{alertname="SordinoServerErrors"}', value: 1}
           - {labels: '{alertname="SordinoUpstreamErrors"}', value: 1}
           - {labels: '{alertname="SordinoUninspectedShare"}', value: 1}
           - {labels: '{alertname="SordinoReloadFailed"}', value: 1}
 
-  - name: failures that no edit caused, and traces of faults
+  - name: 401s, scanners, traces of faults, and a few failures in each of many pods
     interval: 1m
     input_series:
       - *scraped
       - *busy
-      - {series: 'sordino_enforcing{job="prod/ads-sordino", instance="observing"}', values: 0x30}
-      - {series: 'sordino_responses_total{job="prod/ads-sordino", instance="observing", treatment="fill", origin="service", status="500"}', values: 0+600x30}
-      - {series: 'sordino_enforcing{job="prod/ads-sordino", instance="a"}', values: 1x30}
       - {series: 'sordino_responses_total{job="prod/ads-sordino", instance="a", treatment="fill", origin="service", status="200"}', values: 0+600x30}
-      - {series: 'sordino_responses_total{job="prod/ads-sordino", instance="a", treatment="annotate", origin="service", status="500"}', values: 0+600x30}
-      - {series: 'sordino_responses_total{job="prod/ads-sordino", instance="a", treatment="observed", origin="service", status="500"}', values: 0+600x30}
+      - {series: 'sordino_responses_total{job="prod/ads-sordino", instance="a", treatment="fill", origin="service", status="401"}', values: 0+60x30}
+      - {series: 'sordino_responses_total{job="prod/ads-sordino", instance="a", treatment="_none", origin="service", status="404"}', values: 0+6000x30}
+      - {series: 'sordino_responses_total{job="prod/ads-sordino", instance="b", treatment="fill", origin="service", status="500"}', values: 0+2.8x30}
+      - {series: 'sordino_responses_total{job="prod/ads-sordino", instance="c", treatment="fill", origin="service", status="500"}', values: 0+2.8x30}
+      - {series: 'sordino_responses_total{job="prod/ads-sordino", instance="d", treatment="fill", origin="service", status="500"}', values: 0+2.8x30}
       - {series: 'sordino_upstream_errors_total{job="prod/ads-sordino", reason="closed"}', values: 0+1x30}
       - {series: 'sordino_requests_total{job="prod/ads-sordino", variant="a"}', values: 0+600x30}
       - {series: 'sordino_uninspected_total{job="prod/ads-sordino", reason="too_large"}', values: 0+6x30}
@@ -77,10 +77,10 @@ tests:
       - {series: 'sordino_routes{job="prod/ads-sordino", instance="forwards"}', values: 0x30}
       - {series: 'sordino_routes{job="prod/ads-sordino", instance="judges"}', values: 1x30}
       - {series: 'sordino_routes{job="prod/ads-sordino", instance="quiet"}', values: 1x30}
-      - {series: 'sordino_unmatched_posts_total{job="prod/ads-sordino", instance="typo"}', values: 0+600x30}
-      - {series: 'sordino_unmatched_posts_total{job="prod/ads-sordino", instance="forwards"}', values: 0+600x30}
-      - {series: 'sordino_unmatched_posts_total{job="prod/ads-sordino", instance="judges"}', values: 0+600x30}
-      - {series: 'sordino_unmatched_posts_total{job="prod/ads-sordino", instance="quiet"}', values: 0+2x30}
+      - {series: 'sordino_unmatched_posts_accepted_total{job="prod/ads-sordino", instance="typo"}', values: 0+600x30}
+      - {series: 'sordino_unmatched_posts_accepted_total{job="prod/ads-sordino", instance="forwards"}', values: 0+600x30}
+      - {series: 'sordino_unmatched_posts_accepted_total{job="prod/ads-sordino", instance="judges"}', values: 0+600x30}
+      - {series: 'sordino_unmatched_posts_accepted_total{job="prod/ads-sordino", instance="quiet"}', values: 0+2x30}
       - {series: 'sordino_requests_total{job="prod/ads-sordino", instance="typo", variant="a"}', values: 5x30}
       - {series: 'sordino_requests_total{job="prod/ads-sordino", instance="judges", variant="a"}', values: 0+6x30}
     promql_expr_test:
@@ -95,7 +95,7 @@ tests:
       - *scraped
       - *busy
       - {series: 'sordino_routes{job="prod/ads-sordino", instance="binary"}', values: 1x30}
-      - {series: 'sordino_unmatched_posts_total{job="prod/ads-sordino", instance="binary"}', values: 0x30}
+      - {series: 'sordino_unmatched_posts_accepted_total{job="prod/ads-sordino", instance="binary"}', values: 0x30}
       - {series: 'sordino_uninspected_total{job="prod/ads-sordino", instance="binary", reason="not_utf8"}', values: 0+600x30}
     promql_expr_test:
       - expr: count by (alertname, instance) (ALERTS{alertname="SordinoJudgingNothing", alertstate="firing"})
@@ -128,17 +128,19 @@ tests:
         exp_samples:
           - {labels: '{alertname="SordinoBypassed", instance="never"}', value: 1}
 
-  - name: a service that is down, and one that took a minute to start
+  - name: a service that is down, and one that takes nine minutes to start
     interval: 1m
     input_series:
       - {series: 'sordino_build_info{job="prod/ads-sordino", instance="down"}', values: 1x30}
       - {series: 'sordino_upstream_up{job="prod/ads-sordino", instance="down"}', values: 0x30}
-      - {series: 'sordino_upstream_up{job="prod/ads-sordino", instance="starting"}', values: _x23 0 0 1x4}
+      - {series: 'sordino_upstream_up{job="prod/ads-sordino", instance="starting"}', values: _x15 0x9 1x4}
+      - {series: 'sordino_upstream_up{job="prod/ads-sordino", instance="crashed"}', values: _x19 1 0x10}
     promql_expr_test:
       - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
         eval_time: 24m
         exp_samples:
           - {labels: '{alertname="SordinoUpstreamDown", instance="down"}', value: 1}
+          - {labels: '{alertname="SordinoUpstreamDown", instance="crashed"}', value: 1}
 
   - name: suspended edits, and a suspension that ended within a minute
     interval: 1m

@@ -111,9 +111,11 @@ def test_status_tells_an_outage_as_shown(usual_pod, files, decide):
     printed = eventually("the finding", lambda: "120 of 120" in (it := run(script, files)) and it)
     assert printed.endswith("exit 1\n")
     shown = block("docs/on-call.md", "CRITICAL").splitlines()
-    assert all(
-        words(line) in words(printed) for line in shown if not re.search("UTC|config ", line)
-    )
+    for line in shown:
+        if not re.search("UTC|config ", line):
+            assert re.sub(r"last \d+ s", "", words(line)) in re.sub(
+                r"last \d+ s", "", words(printed)
+            )
 
 
 def recorded(command, pod, directory, decide):

@@ -7,8 +7,10 @@ import sys
 from pathlib import Path
 
 import pytest
+from playwright.sync_api import expect
 
 from harness import HTTP, SORDINO, eventually, free_port, log_lines, nginx, output, running
+from on_call import screenshots
 from troubled import troubled_app
 
 # This host's address and the other's, in each network.
@@ -171,7 +173,7 @@ def test_an_allowlist_admits_whom_it_admits_directly(
 
 
 def test_a_refused_outsider_is_told_the_remedies_and_is_counted_logged_and_shown(
-    allowlist, get, proxy, tmp_path
+    allowlist, get, proxy, watch, tmp_path
 ):
     sordino = proxy(allowlist, host="")
     _, refusal = get("IPv4", sordino.port, "/", source="35.191.3.7")
@@ -179,10 +181,9 @@ def test_a_refused_outsider_is_told_the_remedies_and_is_counted_logged_and_shown
     assert sordino.metric("requests_refused_total", reason="outsider") == 1
     lines = eventually("the line", lambda: log_lines(tmp_path / "sordino.log", "outsider_refused"))
     assert "35.191.3.7" in lines[0]["error"]
-    status = f"http://127.0.0.1:{sordino.admin}/status.json"
-    eventually(
-        "the page shows it", lambda: "35.191.3.7" in str(HTTP.get(status).json()["problems"])
-    )
+    page = watch(sordino)
+    expect(page.locator("#findings")).to_contain_text("35.191.3.7")
+    screenshots(page, "outsiders")
 
     for remedy in [{"forwarded": {"trusted": ["35.191.0.0/16"]}}, {"outsiders": "serve"}]:
         port = proxy(allowlist, host="", **remedy).port

@@ -36,7 +36,7 @@ def test_it_links_to_traces_hides_secrets_and_shows_a_callers_text_as_text(
     expect(page.locator("#health")).to_contain_text("Exporter: healthy")
     link = page.locator("#anomalies a").first
     assert link.get_attribute("href") == f"https://traces.example/{link.inner_text()}"
-    assert (page.title(), page.locator("main script, main img").count()) == ("sordino", 0)
+    assert HOSTILE in page.title() and page.locator("main script, main img").count() == 0
     assert "authorization" in page.content() and "hush" not in page.content()
 
     backgrounds = set()
@@ -80,15 +80,19 @@ def test_an_outage_has_live_figures_its_callers_a_start_and_an_end(
     for text in ["Since ", "Callers: player/4.2", "Check the store"]:
         expect(worst(page)).to_contain_text(text)
     expect(page.locator("#chart polyline.anomalies")).to_be_attached()
+    expect(page).to_have_title("🔴 Posteriors are missing in thompson_v2 · ads-1")
     screenshot(page, "status")
 
     bodies[:] = [LOST, WHOLE, LOST, WHOLE, LOST]
     expect(worst(page)).to_contain_text("60% in the last 10 s")
     bodies[:] = [WHOLE] * 5
     expect(worst(page)).to_contain_text("Nothing is wrong now")
-    for text in ["missing_posteriors in thompson_v2", "From ", "recovered", "player/4.2"]:
+    for text in ["were missing in thompson_v2", "From ", "recovered", "player/4.2"]:
         expect(page.locator("#ended")).to_contain_text(text)
-    screenshot(page, "status-after")
+    expect(page.locator("#ended .notice")).to_have_count(1)
+    expect(page.locator("main")).not_to_contain_text("What to do")
+    expect(page).to_have_title("ads-1 · sordino")
+    screenshots(page, "recovered")
 
 
 def test_a_slow_outage_under_reject_is_a_finding_that_ends_when_its_callers_move(
@@ -103,7 +107,6 @@ def test_a_slow_outage_under_reject_is_a_finding_that_ends_when_its_callers_move
     bodies[:] = [request("fixed_v1")]
     expect(page.locator("#ended")).to_contain_text("Whether it recovered is not known")
     expect(page.locator("#ended")).not_to_contain_text("Ended")
-    expect(worst(page)).to_contain_text("Too few requests have come since")
 
 
 def test_a_service_that_answers_500_is_failing_until_it_recovers(proxy, watch, steadily, scripted):
@@ -117,21 +120,58 @@ def test_a_service_that_answers_500_is_failing_until_it_recovers(proxy, watch, s
     expect(page.locator("#ended")).to_contain_text("the service was failing")
 
 
-def test_suspended_edits_are_told_with_their_variant_evidence_and_advice(
-    proxy, watch, decide, stack
-):
+def test_suspended_edits_are_told_with_their_evidence_and_so_is_their_return(proxy, watch, decide):
     port = free_port()
     service = ["node", Path(__file__).with_name("retiring.mjs"), str(port)]
-    stack.enter_context(running(service, port, env={"RETIRED": "pod_3"}))
-    sordino = proxy(port)
+    with running(service, port, env={"RETIRED": "pod_3"}):
+        sordino = proxy(port)
+        page = watch(sordino)
+        decide(sordino.port, [request("fixed_v1")] * 3)
+        expect(worst(page)).to_contain_text("The service refuses some edits of fixed_v1")
+        decide(sordino.port, [request("fixed_v1")] * 80)
+        evidence = "edited requests were refused with 400"
+        for text in ["Edits are suspended for fixed_v1", "Since", evidence, "sordino replay"]:
+            expect(worst(page)).to_contain_text(text)
+        expect(page.locator("#findings .notice")).to_have_count(1)
+        screenshots(page, "suspended")
+    eventually("the service is down", lambda: sordino.metric("upstream_up") == 0)
+    with running(service, port, env={"RETIRED": "none"}):
+        eventually("the service is up", lambda: sordino.metric("upstream_up"))
+        decide(sordino.port, [request("fixed_v1")] * 20)
+        for text in ["edits were suspended for fixed_v1", "From ", "Edits have since resumed"]:
+            expect(page.locator("#ended")).to_contain_text(text)
+        expect(worst(page)).to_contain_text("Nothing is wrong now")
+        screenshots(page, "resumed")
+
+
+def test_a_verification_shows_its_progress_and_its_result(upstream, proxy, watch, decide):
+    sordino = proxy(upstream, mode="verify")
     page = watch(sordino)
-    decide(sordino.port, [request("fixed_v1")] * 3)
-    expect(worst(page)).to_contain_text("The service refuses some edits of fixed_v1")
-    decide(sordino.port, [request("fixed_v1")] * 80)
-    evidence = "edited requests were refused with 400"
-    for text in ["Edits are suspended for fixed_v1", "Since", evidence, "sordino replay"]:
+    decide(sordino.port, [request("fixed_v1")] * 120)
+    expect(page.locator("#verification")).to_contain_text("120 of 400 requests")
+    expect(worst(page)).to_contain_text("Nothing is wrong now")
+    screenshots(page, "verifying")
+    decide(sordino.port, [request("fixed_v1")] * 400)
+    expect(page.locator("#verification")).to_contain_text("did not differ in failures")
+
+
+def test_a_missing_field_is_named_with_its_caller(upstream, proxy, watch, decide):
+    sordino = proxy(upstream, decision={"required": ["device"]})
+    page = watch(sordino)
+    decide(sordino.port, [request("fixed_v1")] * 100, {"user-agent": "ios/9"})
+    for text in ["A required field is missing in fixed_v1", "Fields: device", "Callers: ios/9"]:
         expect(worst(page)).to_contain_text(text)
-    screenshots(page, "suspended")
+    expect(page.locator("#anomalies tbody tr").first).to_contain_text("lacks device")
+    screenshots(page, "missing-field")
+
+
+def test_a_candidate_without_a_posterior_is_counted(upstream, proxy, watch, decide):
+    sordino = proxy(upstream, decision={"actions": None, "fields": {"candidates": "candidates"}})
+    page = watch(sordino)
+    decide(sordino.port, [request("thompson_v1", candidates=["a", "b"], posteriors={"a": {}})])
+    expect(page.locator("#anomalies")).to_contain_text("lacks 1 of its 2 candidates")
+    expect(worst(page)).to_contain_text("1 request had partial_posteriors")
+    expect(page.locator("main")).not_to_contain_text("lacks _other")
 
 
 def test_a_service_that_is_down_is_told_with_no_request_and_ends_when_it_is_back(proxy, watch):
@@ -144,23 +184,25 @@ def test_a_service_that_is_down_is_told_with_no_request_and_ends_when_it_is_back
     screenshots(page, "down")
     page.wait_for_timeout(1500)
     with running(service, port):
-        expect(page.locator("#ended")).to_contain_text("the service was failing")
+        expect(page.locator("#ended")).to_contain_text("the service was down")
 
 
 def test_a_service_that_hangs_is_failing(proxy, watch, stack):
     silent = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
     sordino = proxy(silent.getsockname()[1], shutdown={"timeout": "0s"})
     page = watch(sordino)
-    caller = stack.enter_context(socket.create_connection(("127.0.0.1", sordino.port)))
-    caller.sendall(b"POST /v1/decide HTTP/1.1\r\nhost: t\r\ncontent-length: 2\r\n\r\n{}")
+    for _ in range(5):
+        caller = stack.enter_context(socket.create_connection(("127.0.0.1", sordino.port)))
+        caller.sendall(b"POST /v1/decide HTTP/1.1\r\nhost: t\r\ncontent-length: 2\r\n\r\n{}")
     expect(worst(page)).to_contain_text("takes requests and answers none")
+    expect(worst(page)).to_contain_text("5 of 5 requests got no answer")
     expect(page.locator("#health")).to_contain_text("Upstream: failing")
 
 
 def test_it_says_when_nothing_is_judged_a_reload_failed_and_sordino_has_stopped(
-    upstream, proxy, watch
+    scripted, proxy, watch
 ):
-    sordino = proxy(upstream)
+    sordino = proxy(scripted(lambda _: 200).server_port)
     page = watch(sordino)
     reload(sordino, mode="enforced")
     expect(worst(page)).to_contain_text("is still in force")

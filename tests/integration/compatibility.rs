@@ -171,6 +171,8 @@ fn differences(path: &str, released: &Value, now: &Value, found: &mut Vec<String
             }
         }
         _ if released == now || CHANGED_DEFAULTS.contains(&path) => {}
+        // The failed reload leaves an entry, if a sample has seen it.
+        _ if path == "/running/status/ended" => {}
         // This follows from how long the calls happen to take.
         (_, Value::Bool(_) | Value::Null) if path.ends_with("/pays_off") => {}
         // Whether the page has seen the last two errors yet depends on its clock.

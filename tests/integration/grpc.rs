@@ -187,3 +187,29 @@ fn a_refused_stream_that_is_too_large_to_keep_fails_and_is_not_sent_in_part() {
     let request = grpc_request("/").body(Http2Client::full(vec![0; 100_000])).unwrap();
     assert_eq!((RUNTIME.block_on(client.call(request)).grpc_status(), calls.load(SeqCst)), (14, 1));
 }
+
+#[test]
+fn a_calls_spans_follow_the_conventions_for_rpc() {
+    let ((server, _), collector) = (service(), Collector::start("grpc", false));
+    let sordino = Sordino::with(
+        server.address,
+        json!({"tracing": {"endpoint": collector.url, "protocol": "grpc"}}),
+    );
+    let cases = [
+        ("/ads.Ads/Decide", "ads.Ads/Decide", "ads.Ads/Decide", "OK", ""),
+        ("/hang", "grpc", "_OTHER", "DEADLINE_EXCEEDED", "timeout"),
+    ];
+    for (number, (path, name, method, status, error)) in (1..).zip(cases) {
+        let (trace, mut call) = (format!("{number:032}"), request(path, Some("500m")));
+        let parent = format!("00-{trace}-00000000000000a1-01");
+        call.headers_mut().insert("traceparent", parent.parse().unwrap());
+        RUNTIME.block_on(async { Http2Client::connect(sordino.address).await.call(call).await });
+        for span in <[_; 2]>::from(collector.trace(&trace)) {
+            let keys = ["rpc.system.name", "rpc.method", "rpc.response.status_code", "error.type"];
+            let values = keys.map(|key| attribute(&span.attributes, key));
+            assert_eq!(values, ["grpc", method, status, error]);
+            assert_eq!(attribute(&span.attributes, "http.response.status_code"), "");
+            assert_eq!(span.name, name);
+        }
+    }
+}

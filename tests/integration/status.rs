@@ -51,16 +51,115 @@ fn a_pod_is_well_only_once_requests_reach_it() {
     let sordino = Sordino::before(upstream.address);
     status(&sordino).exits(1).says("No request has reached sordino yet");
     sordino.decide_all([FIXED, &healthy("thompson_v1")]);
-    status(&sordino).exits(0).says("Nothing is wrong now").says("1 warnings avoided");
+    status(&sordino).exits(0).says("Nothing is wrong now").says("1 warning avoided");
+}
+
+/// Waits until the sidecar has sampled everything that has happened so far.
+fn sampled(sordino: &Sordino) -> Value {
+    let seconds = |status: &Value| status["history"].as_array().unwrap().len();
+    let before = seconds(&sordino.get("/status.json").json());
+    eventually("two samples", || {
+        Some(sordino.get("/status.json").json()).filter(|status| seconds(status) >= before + 2)
+    })
 }
 
 #[test]
-fn a_service_that_answers_404_to_everything_is_told() {
+fn decisions_that_all_get_404_are_one_story_also_beside_a_busier_path() {
+    for mode in ["observe", "enforce"] {
+        let upstream = Upstream::answering(|request, wire| {
+            wire.respond(if request.text().is_empty() { 200 } else { 404 }, "")
+        });
+        let sordino = Sordino::with(upstream.address, json!({"mode": mode}));
+        let mut wire = sordino.connect();
+        for _ in 0..20 {
+            wire.call(post("", FIXED));
+            (0..3).for_each(|_| drop(wire.call(post_to("/feedback", "", ""))));
+        }
+        let told = sampled(&sordino);
+        assert_eq!(told["problems"].as_array().unwrap().len(), 1, "{}", told["problems"]);
+        assert_eq!(
+            [&told["problems"][0]["severity"], &told["upstream"]["health"]],
+            ["critical", "failing"]
+        );
+        status(&sordino).exits(1).says("The commonest status is 404").says("moved its paths");
+    }
+}
+
+#[test]
+fn one_500_a_scanner_and_a_few_401s_leave_a_quiet_pod_calm() {
+    let upstream = Upstream::answering(|request, wire| {
+        wire.respond(request.header("x-status").unwrap().parse().unwrap(), "")
+    });
+    let sordino = Sordino::before(upstream.address);
+    let mut requests = vec![post("x-status: 500\r\n", FIXED)];
+    requests.extend(vec![post("x-status: 401\r\n", FIXED); 5]);
+    requests.extend(vec![b"GET /.env HTTP/1.1\r\nhost: a\r\nx-status: 404\r\n\r\n".to_vec(); 6]);
+    requests.extend((0..25).map(|n| post_to(&format!("/cgi/{n}"), "x-status: 404\r\n", "")));
+    requests.iter().for_each(|request| drop(sordino.call(request)));
+    let told = sampled(&sordino);
+    assert_eq!([&told["problems"], &told["ended"]], [&json!([]); 2]);
+    status(&sordino).exits(0);
+}
+
+#[test]
+fn scanners_do_not_look_like_callers_on_a_wrong_path() {
     let upstream = Upstream::answering(|_, wire| wire.respond(404, ""));
     let sordino = Sordino::before(upstream.address);
-    send(&sordino, "player", repeated(&[(1, healthy("thompson_v1"))], 20));
-    problem(&sordino, "service_refusing", "critical");
-    status(&sordino).exits(1).says("The commonest status is 404").says("moved its paths");
+    (0..200).for_each(|_| drop(sordino.call(post_to("/xmlrpc.php", "", ""))));
+    assert_eq!(sampled(&sordino)["problems"], json!([]));
+    let counts = ["unmatched_posts_total", "unmatched_posts_accepted_total"];
+    assert_eq!(counts.map(|name| sordino.metric(name, &[])), [200, 0]);
+}
+
+#[test]
+fn a_hundred_variants_that_lose_their_state_past_the_cap_on_labels_are_one_notice() {
+    let upstream = Upstream::start();
+    let sordino = Sordino::before(upstream.address);
+    let mix: Vec<_> = (0..100).map(|number| (1, lost(&format!("thompson_{number}")))).collect();
+    send(&sordino, "player", repeated(&mix, 5));
+    let [told] = &sampled(&sordino)["problems"].as_array().unwrap().clone()[..] else { panic!() };
+    assert_eq!([&told["severity"], &told["callers"][0]["name"]], ["critical", "player"]);
+    assert_eq!(told["detail"], "500 requests had `missing_posteriors` so far.");
+    assert!(told["headline"].as_str().unwrap().contains(" variants"), "{told}");
+}
+
+#[test]
+fn a_suspension_without_resends_is_one_notice() {
+    let upstream = Upstream::answering(|request, wire| {
+        wire.respond(if request.text().contains("pod_3") { 422 } else { 200 }, "")
+    });
+    let sordino = Sordino::with(upstream.address, json!({"safeguard": {"resend": false}}));
+    send(&sordino, "player", [FIXED; 100]);
+    let problems = sampled(&sordino)["problems"].take();
+    let conditions: Vec<_> =
+        problems.as_array().unwrap().iter().map(|it| &it["condition"]).collect();
+    assert_eq!(conditions, ["edits_suspended"]);
+}
+
+#[test]
+fn a_candidate_without_a_posterior_is_counted_and_not_called_other() {
+    let upstream = Upstream::start();
+    let decision = json!({"actions": null, "fields": {"candidates": "candidates"}});
+    let sordino = Sordino::with(upstream.address, json!({"decision": decision}));
+    let body = r#"{"policy_variant":"thompson_v1","candidates":["a","b"],"posteriors":{"a":{}}}"#;
+    sordino.decide(body);
+    let line = sordino.logged("anomaly");
+    assert_eq!([&line["missing_candidates"], &line["candidates"]], [1, 2]);
+    problem(&sordino, "partial_posteriors", "warning");
+    let told = status(&sordino).says("lacked 1 of its 2 candidates").stdout;
+    assert!(!told.contains("_other") && !told.contains("optional_actions"), "{told}");
+}
+
+#[test]
+fn a_config_that_is_mended_is_told_as_ended() {
+    let upstream = Upstream::start();
+    let sordino = Sordino::before(upstream.address);
+    sordino.decide(FIXED);
+    sordino.reload(json!({"mode": "wrong"}));
+    sampled(&sordino);
+    sordino.reload(json!({"mode": "observe"}));
+    sampled(&sordino);
+    status(&sordino).exits(0).says("Ended: the config file was not valid, from ");
 }
 
 #[test]
@@ -82,10 +181,12 @@ fn uninspected_bodies_a_waiting_change_and_a_drain_are_told() {
     send(&sordino, "player", repeated(&[(9, "{".into()), (1, FIXED.into())], 5));
     sordino.reload(json!({"workers": 2}));
     sordino.signal(Signal::SIGTERM);
-    for (condition, cause) in
-        [("uninspected", "`invalid_json`"), ("restart_required", "`workers`"), ("draining", "")]
-    {
-        let told = problem(&sordino, condition, "warning");
+    for (condition, severity, cause) in [
+        ("uninspected", "warning", "`invalid_json`"),
+        ("restart_required", "warning", "`workers`"),
+        ("draining", "info", ""),
+    ] {
+        let told = problem(&sordino, condition, severity);
         assert!(told["detail"].as_str().unwrap().contains(cause) && told["advice"] != "", "{told}");
     }
     status(&sordino).exits(1);

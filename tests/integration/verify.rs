@@ -60,7 +60,7 @@ fn a_release_that_decides_by_the_fill_is_suspended_until_the_route_changes() {
         ["edited_share", "unedited_share"].map(|it| line["decision"][it].as_f64().unwrap());
     assert_eq!(shares, if line["decision"]["value"] == "pod_2" { [1.0, 0.0] } else { [0.0, 1.0] });
     let told = problem(&sordino, "edits_suspended").unwrap();
-    assert!(told["detail"].as_str().unwrap().starts_with("The edit changes decisions."));
+    assert!(told["detail"].as_str().unwrap().starts_with("The edit changed decisions."));
 
     sordino.reload(json!({"decision": {"actions": ["no_ad", "pod_1", "pod_2"]}}));
     sordino.decide_all([FIXED; 400]);

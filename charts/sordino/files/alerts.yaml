@@ -1,3 +1,4 @@
+# A pod's failures count only from a floor, which is the same as on its status page.
 groups:
   - name: sordino
     rules:
@@ -18,16 +19,16 @@ groups:
 
       - alert: SordinoAlwaysFiring
         expr: |
-          sum by (namespace, job, route, variant, kind) (rate(sordino_anomalies_total{SELECTOR}[5m]))
+          (round(sum by (namespace, job, route, variant, kind) (increase(sordino_anomalies_total{SELECTOR}[5m]))) >= 20)
             / ignoring (kind) group_left ()
-          (sum by (namespace, job, route, variant) (rate(sordino_requests_total{SELECTOR}[5m])) > 0.33)
+          sum by (namespace, job, route, variant) (increase(sordino_requests_total{SELECTOR}[5m]))
             >= 0.95
           or
-          sum by (namespace, job, route, variant, kind) (
-            rate(sordino_anomalies_total{SELECTOR, kind=~"missing_posteriors|reset_posteriors|missing_field"}[5m])
-          )
+          (round(sum by (namespace, job, route, variant, kind) (
+            increase(sordino_anomalies_total{SELECTOR, kind=~"missing_posteriors|reset_posteriors|missing_field"}[5m])
+          )) >= 20)
             / ignoring (kind) group_left ()
-          (sum by (namespace, job, route, variant) (rate(sordino_requests_total{SELECTOR}[5m])) > 0.33)
+          sum by (namespace, job, route, variant) (increase(sordino_requests_total{SELECTOR}[5m]))
             >= 0.5
         for: 2m
         labels:
@@ -57,27 +58,47 @@ groups:
             The config requires this field. If it has a default, the service stays quiet and decides
             by that. Look for a release of this caller.
 
-      - alert: SordinoEditedRequestsFailing
+      - alert: SordinoServiceFailing
         expr: |
-          sum by (namespace, job, treatment) (
-            rate(sordino_responses_total{SELECTOR, treatment=~"fill|strip", origin="service", status=~"[45].."}[5m])
-              and on (job, instance) sordino_enforcing{SELECTOR} == 1
-          )
+          sum by (namespace, job) (round(sum by (namespace, job, instance) (
+            increase(sordino_responses_total{SELECTOR, treatment!="_none", origin="service", status=~"5.."}[5m])
+          )) >= 5)
             /
-          sum by (namespace, job, treatment) (
-            rate(sordino_responses_total{SELECTOR, treatment=~"fill|strip", origin="service"}[5m])
-              and on (job, instance) sordino_enforcing{SELECTOR} == 1
-          )
-            > 0.01
+          sum by (namespace, job) (increase(sordino_responses_total{SELECTOR, treatment!="_none", origin="service"}[5m]))
+            >= 0.5
+          or
+          sum by (namespace, job) (round(sum by (namespace, job, instance) (
+            increase(sordino_responses_total{SELECTOR, treatment!="_none", origin="service", status=~"4.."}[5m])
+          )) >= 20)
+            /
+          sum by (namespace, job) (increase(sordino_responses_total{SELECTOR, treatment!="_none", origin="service"}[5m]))
+            >= 0.5
         for: 2m
         labels:
           severity: critical
         annotations:
-          summary: 'The service fails {{ $value | humanizePercentage }} of the requests edited by {{ $labels.treatment }}'
+          summary: 'The service fails or refuses {{ $value | humanizePercentage }} of the decision requests'
           runbook: >-
-            The safeguard has not suspended these edits, because too few fail or unedited requests
-            fail too. If requests with treatment="annotate" do not, set mode to observe, which brings
-            the guard's cost back. Then test the prior and the actions with sordino replay --against.
+            sordino status -l with the pods' labels gives the commonest status and the start. Read
+            the service's own log. If sordino's edits were the cause, it would have suspended them.
+
+      - alert: SordinoServerErrors
+        expr: |
+          sum by (namespace, job) (round(sum by (namespace, job, instance) (
+            increase(sordino_responses_total{SELECTOR, treatment!="_none", origin="service", status=~"5.."}[5m])
+          )) >= 15)
+            /
+          sum by (namespace, job) (increase(sordino_responses_total{SELECTOR, treatment!="_none", origin="service"}[5m]))
+            >= 0.01
+            < 0.5
+        for: 2m
+        labels:
+          severity: warning
+        annotations:
+          summary: 'The service answers {{ $value | humanizePercentage }} of the decision requests with a 5xx'
+          runbook: >-
+            Read the service's own log. sordino compares edited and unedited requests, and suspends
+            its edits if they are the cause.
 
       - alert: SordinoEditsSuspended
         expr: |
@@ -96,12 +117,14 @@ groups:
 
       - alert: SordinoUninspectedShare
         expr: |
-          sum by (namespace, job) (rate(sordino_uninspected_total{SELECTOR}[5m]))
+          sum by (namespace, job) (round(sum by (namespace, job, instance) (
+            increase(sordino_uninspected_total{SELECTOR}[5m])
+          )) >= 20)
             /
           sum by (namespace, job) (
-            rate(sordino_uninspected_total{SELECTOR}[5m]) or rate(sordino_requests_total{SELECTOR}[5m])
+            increase(sordino_uninspected_total{SELECTOR}[5m]) or increase(sordino_requests_total{SELECTOR}[5m])
           )
-            > 0.05
+            >= 0.05
         for: 15m
         labels:
           severity: warning
@@ -114,10 +137,12 @@ groups:
 
       - alert: SordinoUpstreamErrors
         expr: |
-          sum by (namespace, job, reason) (rate(sordino_upstream_errors_total{SELECTOR}[5m]))
+          sum by (namespace, job, reason) (round(sum by (namespace, job, reason, instance) (
+            increase(sordino_upstream_errors_total{SELECTOR}[5m])
+          )) >= 5)
             / ignoring (reason) group_left
-          sum by (namespace, job) (rate(sordino_responses_total{SELECTOR}[5m]))
-            > 0.01
+          sum by (namespace, job) (increase(sordino_responses_total{SELECTOR}[5m]))
+            >= 0.01
         for: 2m
         labels:
           severity: critical
@@ -130,12 +155,13 @@ groups:
 
       - alert: SordinoOverloaded
         expr: |
-          sum by (namespace, job) (
-            rate(sordino_requests_refused_total{SELECTOR, reason!="outsider"}[5m]) or rate(sordino_connections_refused_total{SELECTOR}[5m])
-          )
+          sum by (namespace, job) (round(sum by (namespace, job, instance) (
+            increase(sordino_requests_refused_total{SELECTOR, reason!="outsider"}[5m])
+              or increase(sordino_connections_refused_total{SELECTOR}[5m])
+          )) >= 5)
             /
-          sum by (namespace, job) (rate(sordino_responses_total{SELECTOR}[5m]))
-            > 0.01
+          sum by (namespace, job) (increase(sordino_responses_total{SELECTOR}[5m]))
+            >= 0.01
         for: 2m
         labels:
           severity: critical
@@ -148,7 +174,10 @@ groups:
 
       - alert: SordinoUpstreamDown
         expr: |
-          min by (namespace, job, instance) (sordino_upstream_up{SELECTOR}) == 0
+          min by (namespace, job, instance) (
+            sordino_upstream_up{SELECTOR}
+              and (max_over_time(sordino_upstream_up{SELECTOR}[15m]) == 1 or sordino_upstream_up{SELECTOR} offset 10m)
+          ) == 0
         for: 2m
         labels:
           severity: critical
@@ -157,6 +186,7 @@ groups:
           runbook: >-
             Refused callers are not counted anywhere. The upstream_down log line has the error.
             Check that the app's container is running, and that it listens where upstream.url says.
+            A service that has never been up gets 10 more minutes to start.
 
       - alert: SordinoReloadFailed
         expr: |
@@ -172,9 +202,15 @@ groups:
 
       - alert: SordinoJudgingNothing
         expr: |
-          sum by (namespace, job, instance) (
-            rate(sordino_unmatched_posts_total{SELECTOR}[5m]) or rate(sordino_uninspected_total{SELECTOR}[5m])
-          ) > 0.33
+          (
+            round(sum by (namespace, job, instance) (
+              increase(sordino_unmatched_posts_accepted_total{SELECTOR}[5m]) or increase(sordino_uninspected_total{SELECTOR}[5m])
+            )) >= 100
+            or
+            round(sum by (namespace, job, instance) (
+              increase(sordino_unmatched_posts_accepted_total{SELECTOR}[5m]) or increase(sordino_uninspected_total{SELECTOR}[5m])
+            )) >= 20 unless on (job, instance) sordino_requests_total{SELECTOR} > 0
+          )
             and on (job, instance) sordino_routes{SELECTOR} > 0
             unless on (job, instance) rate(sordino_requests_total{SELECTOR}[5m]) > 0
         for: 5m

@@ -37,7 +37,7 @@ function update(current, next) {
   [...next.childNodes].forEach((node, index) => {
     const old = held.get(keyOf(node, index));
     if (!old) return current.insertBefore(node, following);
-    if (["TABLE", "TBODY"].includes(old.nodeName) && old.nodeName === node.nodeName) update(old, node);
+    if (old.matches?.("table, tbody, .scroll") && old.nodeName === node.nodeName) update(old, node);
     else old.classList?.add("held");
     if (old === following) following = old.nextSibling;
   });
@@ -79,6 +79,8 @@ export const name = (text) => element("code", "", text);
 export const marked = (text) => text.split(/`([^`]*)`/).map((part, index) => (index % 2 ? name(part) : part));
 export const state = (word) => element("span", TONES[word] ?? "dim", word);
 export const count = (number) => number.toLocaleString("en-US");
+/** "1 request", or "2 requests". */
+export const counted = (number, one, many = `${one}s`) => `${count(number)} ${number === 1 ? one : many}`;
 export const sum = (numbers) => numbers.reduce((total, number) => total + number, 0);
 export const joined = (parts, between) => parts.map((part, index) => [index > 0 && between, part]);
 

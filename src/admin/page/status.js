@@ -1,32 +1,41 @@
 // Fetches status.json, and draws it.
 
 import { chart } from "./chart.js";
-import { clock, count, dim, duration, element, marked, name, show, state, sum } from "./dom.js";
-import { ended, wrongNow } from "./incidents.js";
+import { clock, count, counted, dim, duration, element, marked, name, show, state, sum } from "./dom.js";
+import { ended, title, wrongNow } from "./incidents.js";
 import * as tables from "./tables.js";
 
 const REFRESH_MS = 2000;
 const TIMEOUT_MS = 5000;
 
-function card(title, headline, ...lines) {
+function card(heading, headline, ...lines) {
   const details = lines.flat().filter(Boolean).map((line) => dim(line));
-  return element("div", "card", element("h3", "", `${title}: `, headline), details);
+  return element("div", "card", element("h3", "", `${heading}: `, headline), details);
 }
 
 function effects({ enforced, observed, mode }) {
-  const figure = (number, label, tone) =>
-    element("div", "figure", element("strong", number > 0 && tone, count(number)), ` ${label}`);
-  const figures = (title, it, [avoided, remaining, edited, rejected]) => element("div", "card",
-    element("h3", "", title),
+  /** `words` follow the number: those for one, and those for any other. */
+  const figure = (number, words, tone) => element("div", "figure",
+    element("strong", number > 0 && tone, count(number)), ` ${words[number === 1 ? 0 : 1]}`);
+  const figures = (heading, it, [avoided, remaining, edited, rejected]) => element("div", "card",
+    element("h3", "", heading),
     figure(it.warnings_avoided, avoided, "good"), figure(it.warnings_remaining, remaining, "warn"),
     figure(it.bodies_edited, edited), figure(it.requests_rejected, rejected, "bad"));
   return [
     (mode !== "observe" || enforced.requests > 0) && figures(
-      `What enforcing did to ${count(enforced.requests)} requests`, enforced,
-      ["warnings avoided, as predicted", "warnings remain, as predicted", "bodies edited", "requests rejected"]),
+      `What enforcing did to ${counted(enforced.requests, "request")}`, enforced, [
+        ["warning avoided, as predicted", "warnings avoided, as predicted"],
+        ["warning remains, as predicted", "warnings remain, as predicted"],
+        ["body edited", "bodies edited"],
+        ["request rejected", "requests rejected"],
+      ]),
     (mode === "observe" || observed.requests > 0) && figures(
-      `What enforcing would do to ${count(observed.requests)} observed requests`, observed,
-      ["warnings would be avoided", "warnings would remain", "bodies would be edited", "requests would be rejected"]),
+      `What enforcing would do to ${counted(observed.requests, "observed request")}`, observed, [
+        ["warning would be avoided", "warnings would be avoided"],
+        ["warning would remain", "warnings would remain"],
+        ["body would be edited", "bodies would be edited"],
+        ["request would be rejected", "requests would be rejected"],
+      ]),
   ];
 }
 
@@ -44,16 +53,17 @@ function health(status) {
   const total = sum(Object.values(uninspected));
   return [
     card("Upstream", state(upstream.health), upstream.url,
-      `${count(upstream.responses)} responses, ${count(upstream.errors)} errors in ${window_seconds} s`,
+      `In the last ${window_seconds} s: ${counted(upstream.responses, "answer")}, ${count(upstream.server_errors)} with a 5xx; `
+        + `${counted(upstream.errors, "request")} with no answer`,
       lastError(upstream.last_error)),
     card("Exporter", state(exporter.health),
       exporter.health === "off" ? "Set tracing.endpoint to record traces."
-        : `${count(exporter.spans_exported)} spans sent, ${count(exporter.spans_dropped)} dropped`,
+        : `${counted(exporter.spans_exported, "span")} sent, ${count(exporter.spans_dropped)} dropped`,
       lastError(exporter.last_error)),
     configCard(status),
     card("Forwarded uninspected", element("span", total ? "warn" : "dim", count(total)),
       Object.entries(uninspected).map(([reason, number]) => `${count(number)} ${reason}`),
-      unmatched_posts > 0 && `${count(unmatched_posts)} more POSTs matched no route`),
+      unmatched_posts > 0 && `${counted(unmatched_posts, "more POST")} matched no route`),
   ];
 }
 
@@ -69,6 +79,7 @@ function summary({ mode, config, pod, version, started, now }, word) {
 
 function draw(status) {
   const omitUnset = (_, value) => value ?? undefined;
+  document.title = title(status);
   show("summary", summary(status, status.state));
   show("findings", wrongNow(status));
   show("ended", ended(status));
@@ -77,7 +88,8 @@ function draw(status) {
   show("health", health(status));
   show("verification", tables.verification(status));
   show("variants", tables.variants(status));
-  show("legend", `Rate and p99 cover the last ${status.window_seconds} s; counts run from the start, and what enforcing would do from the last change of the route.`);
+  show("legend", `Rate and p99 cover the last ${status.window_seconds} s. `
+    + "Counts are since the pod started. What enforcing would do is counted since the route last changed.");
   show("anomalies", tables.anomalies(status));
   show("routes", tables.routes(status));
   show("config", element("pre", "", JSON.stringify(status.config, omitUnset, 2)));
@@ -88,6 +100,7 @@ function drawOutOfDate(last, error) {
   const advice = element("span", "advice", element("strong", "", "What to do: "), marked(
     "See with `kubectl get pod` whether the pod has gone or restarted, and read `kubectl logs --previous "
     + "-c sordino`. If it runs, start `kubectl port-forward` again. This page goes on trying."));
+  document.title = "⚪ sordino is not answering";
   if (!last) return show("stale", `sordino is not answering (${error.message}).`, advice);
   const { status, received } = last;
   show("summary", summary(status, "not answering"));

@@ -1,6 +1,6 @@
 // The variants, the recent anomalies and the routes.
 
-import { clock, commonest, count, dim, element, name, table } from "./dom.js";
+import { clock, commonest, count, counted, dim, element, name, table } from "./dom.js";
 
 const decimal = (number) => (number === null ? "–" : number.toFixed(number < 100 ? 1 : 0));
 const tally = (counts, tone) =>
@@ -36,7 +36,7 @@ function anomaliesCell({ anomalies, suspects, anomalies_in_window, last_anomaly 
 function warningsCell({ enforced, observed }) {
   return [
     enforced.requests > 0 && element("div", "", `${count(enforced.warnings_avoided)} avoided`),
-    enforced.warnings_remaining > 0 && dim(`${count(enforced.warnings_remaining)} remain`),
+    enforced.warnings_remaining > 0 && dim(`${count(enforced.warnings_remaining)} remaining`),
     enforced.requests_rejected > 0 && element("div", "bad", `${count(enforced.requests_rejected)} rejected`),
     observed.requests > 0 && element("div", "", `${count(observed.warnings_avoided)} would be avoided`),
     observed.warnings_remaining > 0 && dim(`${count(observed.warnings_remaining)} would remain`),
@@ -71,9 +71,11 @@ function traceLink({ trace_id, trace_url }) {
   return Object.assign(element("a", "", name(trace_id)), { href: trace_url, target: "_blank", rel: "noreferrer" });
 }
 
-function detail({ kind, missing, unknown_action, action, key }) {
+function detail({ kind, missing, unknown_action, action, key, candidates, missing_candidates }) {
+  if (kind === "missing_field") return ["lacks ", name(key)];
   if (key) return name(`${action}.${key}`);
   if (kind === "unknown_action") return name(unknown_action);
+  if (candidates) return `lacks ${missing_candidates} of its ${counted(candidates, "candidate")}`;
   return missing.length > 0 && ["lacks ", name(missing.join(", "))];
 }
 
@@ -104,7 +106,8 @@ function verificationResult(row) {
   const compared = row.compared_decisions ? "failures or decisions" : "failures";
   return [
     element("span", "good", "verified"),
-    dim(`No difference in ${compared}. One of up to ${Math.ceil(row.max_difference * 100)} points could have been missed.`),
+    dim(`Edited and unedited requests did not differ in ${compared}. `
+      + `A difference of up to ${Math.ceil(row.max_difference * 100)} percentage points could have been missed.`),
     !row.compared_decisions && dim("Decisions were not compared; see fields.decision."),
   ];
 }
@@ -115,11 +118,13 @@ export function verification({ edits_verifying, edits_verified }) {
   const group = (requests, mean) => requests !== undefined && [count(requests), dim(`mean ${decimal(mean)} ms`)];
   return rows.length > 0 && [
     element("h2", "", "Verification of edits"),
-    table(rows, (row) => [row.route, row.variant], "", [
+    edits_verifying.length > 0 && element("p", "dim",
+      "While a variant is being verified, half of its requests go unedited, and the guard still warns of those."),
+    element("div", "scroll", table(rows, (row) => [row.route, row.variant], "", [
       ["Variant", "text", variantCell],
       ["Result", "text", verificationResult],
       ["Edited", "number", (row) => group(row.edited, row.edited_mean_ms)],
       ["Unedited", "number", (row) => group(row.unedited, row.unedited_mean_ms)],
-    ]),
+    ])),
   ];
 }

@@ -13,7 +13,7 @@ use crate::config::Mode;
 use crate::net::Permit;
 use crate::policy::{Anomaly, State, Treatment};
 use crate::telemetry::safeguard_lines::{ResumeReason, SuspendedEdits, VerifiedEdits};
-use crate::telemetry::{Fault, VariantCounts};
+use crate::telemetry::{Candidates, Fault, VariantCounts};
 
 /// One anomaly of one request. The caller's text in it is clipped.
 #[derive(Debug, Serialize)]
@@ -30,6 +30,8 @@ pub struct AnomalyLine {
     pub request_id: Option<String>,
     pub caller: Option<String>,
     pub missing: Vec<String>,
+    #[serde(flatten)]
+    pub candidates: Option<Candidates>,
     pub unknown_action: Option<String>,
     /// The entry and the value in it that are invalid or stale.
     pub action: Option<String>,
@@ -69,7 +71,7 @@ pub enum Event {
         variant: String,
         suppressed: u64,
     },
-    /// The fields of these three are those of their finding in `incidents`.
+    /// The fields of these three are those of their finding in `health`.
     AlwaysFiring(Value),
     AlwaysFiringEnded(Value),
     JudgingNothing(Value),

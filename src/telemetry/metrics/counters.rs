@@ -37,13 +37,33 @@ pub enum Closed {
     Frozen,
 }
 
-/// What became of the POSTs that went to the service. Those in none of the last three still wait.
+/// What became of the decision requests that went to the service. Where the config has no route,
+/// every POST counts as one.
 #[derive(Debug, Default)]
-pub(in crate::telemetry) struct Posts {
-    pub(in crate::telemetry) forwarded: Count,
-    pub(in crate::telemetry) answered: Count,
-    pub(in crate::telemetry) failed: Count,
-    pub(in crate::telemetry) abandoned: Count,
+pub struct Forwarded {
+    pub all: Count,
+    pub answered: Count,
+    /// sordino had to answer for the service.
+    pub failed: Count,
+    /// The caller left first.
+    pub abandoned: Count,
+}
+
+impl Forwarded {
+    pub fn waits(&self) -> Waits {
+        let (answered, abandoned) = (self.answered.get(), self.abandoned.get());
+        let ended = answered + abandoned + self.failed.get();
+        Waits { answered, abandoned, waiting: self.all.get().saturating_sub(ended) }
+    }
+}
+
+/// What [`Forwarded`] has counted at one moment.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Waits {
+    pub answered: u64,
+    pub abandoned: u64,
+    /// Those that wait now.
+    pub waiting: u64,
 }
 
 #[derive(Debug, Default)]
@@ -97,7 +117,9 @@ pub struct Counters {
     pub caller_errors: [Count; CallerFault::COUNT],
     pub(in crate::telemetry) connections_closed: [Count; Closed::COUNT],
     pub unmatched_posts: Count,
-    pub(in crate::telemetry) posts: Posts,
+    /// Those of them that the service answered with a status below 400.
+    pub accepted_unmatched_posts: Count,
+    pub forwarded: Forwarded,
     /// Requests that the safeguard has left unedited for a comparison.
     pub controls: Count,
     pub reloads_applied: Count,
@@ -163,7 +185,7 @@ impl Default for Responses {
 impl Responses {
     pub(in crate::telemetry) fn count(
         &self,
-        Outcome { status, origin }: Outcome,
+        Outcome { status, origin, .. }: Outcome,
         treatment: TreatmentLabel,
     ) {
         self.0[usize::from(status.as_u16()) - 100][treatment as usize][origin as usize].increment();

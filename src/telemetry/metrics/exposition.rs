@@ -284,6 +284,11 @@ impl Telemetry {
 
         for (name, help, count) in [
             ("unmatched_posts", "POSTs that matched no route.", counters.unmatched_posts.get()),
+            (
+                "unmatched_posts_accepted",
+                "POSTs that matched no route, and that the service accepted.",
+                counters.accepted_unmatched_posts.get(),
+            ),
             ("connections_refused", "Connections past the limit.", faults(Fault::ConnectionLimit)),
             (
                 "forwarding_headers_dropped",

@@ -89,9 +89,8 @@ impl MissingCounts {
         budget: &MissingBudget,
         other: impl Fn() -> Arc<Self>,
     ) {
-        let mut listed = &*verdict.missing;
+        let listed = verdict.missing_listed();
         if verdict.missing_unlisted > 0 {
-            listed = listed.strip_suffix(OTHER_ACTION).unwrap_or(listed).trim_end_matches(',');
             self.count_each(OTHER_ACTION, verdict.missing_unlisted as u64, verdict, budget, &other);
         }
         if !listed.is_empty() {

@@ -1,5 +1,7 @@
 //! Who and what is behind one kind of anomaly in one variant.
 
+use std::fmt;
+
 use compact_str::format_compact;
 use parking_lot::Mutex;
 use serde::Serialize;
@@ -9,7 +11,7 @@ use super::commonest::{Commonest, Counted};
 use crate::policy::{Anomaly, Verdict};
 
 #[derive(Debug, Default)]
-pub struct Suspects(Mutex<Option<Box<Lists>>>);
+pub struct SuspectCounts(Mutex<Option<Box<Lists>>>);
 
 #[derive(Debug, Default)]
 struct Lists {
@@ -19,10 +21,12 @@ struct Lists {
     actions: Commonest,
     fields: Commonest,
     variants: Commonest,
+    candidates: Option<Candidates>,
 }
 
+/// The commonest of each.
 #[derive(Debug, Clone, Default, Serialize)]
-pub struct Named {
+pub struct Suspects {
     pub callers: Vec<Counted>,
     /// The unknown action, the missing ones, or the `action.key` whose value is wrong.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -33,9 +37,40 @@ pub struct Named {
     /// The variants themselves, where they share the label `_other`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub variants: Vec<Counted>,
+    /// Of the latest request, if it brought its own candidates.
+    #[serde(skip)]
+    pub candidates: Option<Candidates>,
 }
 
-impl Suspects {
+/// How many of a request's own candidates have no posterior.
+#[derive(Debug, Clone, Copy, Serialize)]
+pub struct Candidates {
+    #[serde(rename = "missing_candidates")]
+    missing: usize,
+    #[serde(rename = "candidates")]
+    all: usize,
+}
+
+impl Candidates {
+    /// Gives nothing unless the request has candidates, and lacks some.
+    pub fn of(verdict: &Verdict<'_>) -> Option<Self> {
+        let all = verdict.candidates?;
+        let listed = verdict.missing_listed().split_terminator(',').count();
+        let missing = listed + verdict.missing_unlisted;
+        if missing == 0 { None } else { Some(Self { missing, all }) }
+    }
+}
+
+impl fmt::Display for Candidates {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.all {
+            1 => write!(f, "lacked its only candidate"),
+            all => write!(f, "lacked {} of its {all} candidates", self.missing),
+        }
+    }
+}
+
+impl SuspectCounts {
     pub fn add(&self, kind: Anomaly, verdict: &Verdict<'_>, shares_a_label: bool) {
         let mut lists = self.0.lock();
         lists.take_if(|lists| lists.are_old);
@@ -46,7 +81,14 @@ impl Suspects {
                 lists.actions.add(&format_compact!("{}.{}", flaw.action, flaw.key), 1)
             }
             (Anomaly::UnknownAction, _, Some(action)) => lists.actions.add(action, 1),
-            (Anomaly::PartialPosteriors, ..) => lists.actions.add(&verdict.missing, 1),
+            (Anomaly::PartialPosteriors, ..) => {
+                lists.candidates = Candidates::of(verdict);
+                // `_other` stands for candidates that the config does not list, and names nothing.
+                let listed = verdict.missing_listed();
+                if !listed.is_empty() {
+                    lists.actions.add(listed, 1);
+                }
+            }
             (Anomaly::MissingField, ..) => {
                 verdict.missing_field_names().for_each(|field| lists.fields.add(field, 1))
             }
@@ -62,13 +104,15 @@ impl Suspects {
         self.0.lock().iter_mut().for_each(|lists| lists.are_old = true);
     }
 
-    pub fn named(&self) -> Named {
-        let named = |lists: &Lists| Named {
+    pub fn commonest(&self) -> Suspects {
+        let lists = self.0.lock();
+        let Some(lists) = lists.as_deref() else { return Suspects::default() };
+        Suspects {
             callers: lists.callers.top(),
             actions: lists.actions.top(),
             fields: lists.fields.top(),
             variants: lists.variants.top(),
-        };
-        self.0.lock().as_deref().map(named).unwrap_or_default()
+            candidates: lists.candidates,
+        }
     }
 }

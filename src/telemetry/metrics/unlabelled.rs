@@ -55,7 +55,7 @@ impl Unlabelled {
         watched.counts.count_request(verdict);
         for kind in verdict.anomalies.iter() {
             watched.counts.anomalies[kind as usize].total.increment();
-            watched.counts.suspects[kind as usize].add(kind, verdict, false);
+            watched.counts.suspects(kind).add(kind, verdict, false);
             watched.idle_seconds = 0;
         }
     }

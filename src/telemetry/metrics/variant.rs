@@ -12,7 +12,7 @@ use super::histogram::Histogram;
 use super::labels::{NONE, OTHER};
 use super::missing::MissingCounts;
 use super::missing_fields::MissingFields;
-use super::suspects::Suspects;
+use super::suspects::SuspectCounts;
 use crate::config::settings;
 use crate::policy::{Anomaly, Application, Policy, State, Treatment, Verdict};
 use crate::telemetry::log::Tally;
@@ -25,7 +25,7 @@ pub struct VariantCounts {
     /// Those that were enforced, and those that were only observed.
     requests: [[[[Count; 2]; Treatment::COUNT]; State::COUNT]; Policy::COUNT],
     pub anomalies: [Tally; Anomaly::COUNT],
-    pub suspects: [Suspects; Anomaly::COUNT],
+    suspects: [SuspectCounts; Anomaly::COUNT],
     pub missing_fields: MissingFields,
     pub latency: Histogram,
     pub edits: Edits,
@@ -36,7 +36,7 @@ pub struct VariantCounts {
 }
 
 impl VariantCounts {
-    pub(super) fn new(route: Option<&Arc<str>>, label: &str, log: &settings::Log) -> Arc<Self> {
+    pub fn new(route: Option<&Arc<str>>, label: &str, log: &settings::Log) -> Arc<Self> {
         Arc::new(Self {
             route: route.cloned(),
             label: label.to_owned(),
@@ -50,6 +50,10 @@ impl VariantCounts {
             signed: Count::default(),
             missing: Arc::default(),
         })
+    }
+
+    pub fn suspects(&self, kind: Anomaly) -> &SuspectCounts {
+        &self.suspects[kind as usize]
     }
 
     /// The variant's name, unless the label stands for none or for many.

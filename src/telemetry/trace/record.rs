@@ -1,6 +1,7 @@
 //! What a recorded request leaves behind, and the spans made of it.
 //!
-//! The spans follow the HTTP semantic conventions. The query is left out: it may hold secrets.
+//! The spans follow the semantic conventions for HTTP, and a gRPC call's those for RPC.
+//! The query is left out: it may hold secrets.
 
 use std::borrow::Cow;
 use std::net::IpAddr;
@@ -16,6 +17,7 @@ use super::client::Client;
 use super::context::Identity;
 use super::subject::Subject;
 use crate::config::{Address, Config};
+use crate::protocol::grpc::Code;
 use crate::telemetry::metrics::NONE;
 use crate::telemetry::summary::Summary;
 use crate::telemetry::{Fault, Origin, clipped};
@@ -23,8 +25,13 @@ use crate::telemetry::{Fault, Origin, clipped};
 const KNOWN_METHODS: [&str; 9] =
     ["POST", "GET", "HEAD", "PUT", "DELETE", "CONNECT", "OPTIONS", "TRACE", "PATCH"];
 
-/// The status that a span ended with, and the fault if it had one.
-type Ending = (Option<StatusCode>, Option<Fault>);
+/// How a span ended. With no status, the caller left or the service never answered.
+#[derive(Clone, Copy)]
+struct Ending {
+    status: Option<StatusCode>,
+    grpc: Option<Code>,
+    fault: Option<Fault>,
+}
 
 pub struct Record {
     pub identity: Identity,
@@ -75,7 +82,7 @@ impl Record {
     }
 
     /// The parts that all its spans have. A status is an error from `failing` up.
-    fn span(&self, batch: &Batch, id: u64, (status, fault): Ending, failing: u16) -> SpanData {
+    fn span(&self, batch: &Batch, id: u64, ending: Ending, failing: u16) -> SpanData {
         let method = KNOWN_METHODS.into_iter().find(|known| *known == self.method.as_str());
         let mut attributes = Vec::with_capacity(14);
         attributes.push(KeyValue::new("http.request.method", method.unwrap_or("_OTHER")));
@@ -83,10 +90,20 @@ impl Record {
             attributes
                 .push(KeyValue::new("http.request.method_original", clipped(self.method.as_str())));
         }
-        let code = status.map(|status| status.as_u16());
-        attributes.extend(code.map(|c| KeyValue::new("http.response.status_code", i64::from(c))));
-        let error = (fault.map(|fault| Cow::from(<&str>::from(fault))))
-            .or_else(|| code.filter(|&code| code >= failing).map(|code| code.to_string().into()));
+        let mut name = Cow::from(method.unwrap_or("HTTP"));
+        let failure = if self.summary.is_grpc {
+            let method = self.rpc_method();
+            attributes.push(KeyValue::new("rpc.system.name", "grpc"));
+            attributes.push(KeyValue::new("rpc.method", method.unwrap_or("_OTHER").to_owned()));
+            name = method.unwrap_or("grpc").to_owned().into();
+            add_grpc_status(ending, failing, &mut attributes)
+        } else {
+            add_http_status(ending.status, failing, &mut attributes)
+        };
+        let error = match ending.fault {
+            Some(fault) => Some(<&str>::from(fault).to_owned()),
+            None => failure,
+        };
         let status = if error.is_some() { Status::error("") } else { Status::Unset };
         attributes.extend(error.map(|error| KeyValue::new("error.type", error)));
 
@@ -99,7 +116,7 @@ impl Record {
             parent_span_id: SpanId::INVALID,
             parent_span_is_remote: false,
             span_kind: SpanKind::Server,
-            name: method.unwrap_or("HTTP").into(),
+            name,
             start_time: batch.time(self.started),
             end_time: batch.time(self.ended),
             attributes,
@@ -111,16 +128,34 @@ impl Record {
         }
     }
 
+    /// A gRPC call's method, as in `ads.Ads/Decide`. A caller can send any path, so one counts as a
+    /// method only if a route has it, or the service has shown that it implements it.
+    fn rpc_method(&self) -> Option<&str> {
+        let is_implemented = self.summary.outcome.is_some_and(|outcome| {
+            outcome.origin == Origin::Service
+                && outcome.grpc.is_some_and(|code| code != Code::Unimplemented)
+        });
+        if is_implemented || self.config.judge.paths.find(&self.path).is_some() {
+            return self.path.strip_prefix('/');
+        }
+        None
+    }
+
     /// One for each time that the request went to the service.
     fn client_spans(&self, batch: &Batch) -> Vec<SpanData> {
         let Some(forwarded) = self.summary.forwarded else { return Vec::new() };
         let answer = self.summary.outcome.filter(|it| it.origin == Origin::Service);
-        let ending = (answer.map(|it| it.status), self.summary.fault);
+        let ending = Ending {
+            status: answer.map(|it| it.status),
+            grpc: self.summary.outcome.and_then(|it| it.grpc),
+            fault: self.summary.fault,
+        };
         let [first, second] = self.identity.clients;
         let Some(refusal) = self.summary.resent else {
             return vec![self.client_span(batch, first, forwarded, ending)];
         };
-        let mut edit = self.client_span(batch, first, forwarded, (Some(refusal.status), None));
+        let refused = Ending { status: Some(refusal.status), grpc: refusal.grpc, fault: None };
+        let mut edit = self.client_span(batch, first, forwarded, refused);
         edit.end_time = batch.time(refusal.at);
         let mut original = self.client_span(batch, second, refusal.at, ending);
         original.attributes.push(KeyValue::new("http.request.resend_count", 1));
@@ -150,14 +185,20 @@ impl Record {
     }
 
     fn server_span(self, batch: &Batch) -> SpanData {
-        let status = self.summary.outcome.map(|it| it.status);
-        let mut span = self.span(batch, self.identity.server, (status, self.summary.fault), 500);
+        let ending = Ending {
+            status: self.summary.outcome.map(|it| it.status),
+            grpc: self.summary.outcome.and_then(|it| it.grpc),
+            fault: self.summary.fault,
+        };
+        let mut span = self.span(batch, self.identity.server, ending, 500);
         if let Some(parent) = self.identity.parent {
             span.parent_span_id = parent.into();
             span.parent_span_is_remote = true;
         }
         if let Some((found, route)) = self.config.judge.paths.find(&self.path) {
-            span.name = [&span.name, " ", route].concat().into();
+            if !self.summary.is_grpc {
+                span.name = [&span.name, " ", route].concat().into();
+            }
             span.attributes.push(KeyValue::new("http.route", route.clone()));
             let name = self.config.judge.routes[found.route].name.clone();
             span.attributes.extend(name.map(|name| KeyValue::new("sordino.route", name)));
@@ -204,6 +245,32 @@ impl Record {
         }
         span
     }
+}
+
+/// Gives the `error.type`, if the status is `failing` or higher.
+fn add_http_status(
+    status: Option<StatusCode>,
+    failing: u16,
+    attributes: &mut Vec<KeyValue>,
+) -> Option<String> {
+    let status = status?.as_u16();
+    attributes.push(KeyValue::new("http.response.status_code", i64::from(status)));
+    if status >= failing { Some(status.to_string()) } else { None }
+}
+
+/// Gives the `error.type`, if the code's HTTP equivalent is `failing` or higher. From 500 up, those
+/// are just the codes that the conventions call a server's errors.
+fn add_grpc_status(ending: Ending, failing: u16, attributes: &mut Vec<KeyValue>) -> Option<String> {
+    let code = match (ending.grpc, ending.status) {
+        (Some(code), _) => code,
+        // The answer was not gRPC, so its HTTP status is all that there is.
+        (None, Some(status)) if status != StatusCode::OK => {
+            return add_http_status(Some(status), failing, attributes);
+        }
+        (None, _) => Code::Canceled,
+    };
+    attributes.push(KeyValue::new("rpc.response.status_code", code.grpc_name()));
+    if code.http_status().as_u16() >= failing { Some(code.grpc_name()) } else { None }
 }
 
 fn word(key: &'static str, value: impl Into<&'static str>) -> KeyValue {

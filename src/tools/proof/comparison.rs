@@ -8,7 +8,7 @@ use super::guard::{Meter, Moved};
 use super::shares::{MAX_VALUES, Share};
 use super::trial::{Example, STATUS};
 use super::{Against, Outcome};
-use crate::tools::traffic::grouped;
+use crate::numbers::grouped;
 
 /// By chance, a difference that only treated bodies show comes so often in one run of 27.
 const TOO_OFTEN_FOR_CHANCE: u32 = 3;

@@ -6,7 +6,7 @@ use compact_str::CompactString;
 use indexmap::IndexMap;
 
 use super::sources::{Document, Reading};
-use crate::incidents::{Condition, Problem};
+use crate::health::{Condition, Problem};
 use crate::telemetry::Counted;
 
 /// The alert `SordinoBypassed` takes pods for busy from this many responses in five minutes.
@@ -49,8 +49,7 @@ impl Fleet {
         let mut alike = IndexMap::<_, Vec<_>>::new();
         for document in &self.documents {
             for problem in document.problems.iter().flatten() {
-                let key = (&problem.condition, &problem.route, &problem.variant);
-                alike.entry(key).or_default().push((document.pod.as_str(), problem));
+                alike.entry(problem.key()).or_default().push((document.pod.as_str(), problem));
             }
         }
         let mut all: Vec<_> = alike.into_values().map(merge).collect();
@@ -91,11 +90,7 @@ impl Fleet {
         let (busy, idle): (Vec<_>, Vec<_>) = known.partition(|it| it.responses_in_5_minutes > 0);
         let responses: u64 = busy.iter().map(|it| it.responses_in_5_minutes).sum();
         // A pod that has never had a request, or whose service is down, says so itself.
-        let says_why = |problem: &Problem| {
-            [Condition::NoRequests, Condition::ServiceDown]
-                .map(<&str>::from)
-                .contains(&&*problem.condition)
-        };
+        let says_why = |it: &Problem| it.is(Condition::NoRequests) || it.is(Condition::ServiceDown);
         let idle = idle.into_iter().filter(|it| !it.problems.iter().flatten().any(says_why));
         let idle = idle.filter(|_| responses > BUSY * busy.len() as u64).map(|it| it.pod.clone());
         of_pods(Condition::Bypassed, "They have had none for 5 minutes.".into(), idle)

@@ -1,12 +1,13 @@
 //! Gets `status.json` documents from URLs, files, stdin and pods.
 
+use std::iter::Sum;
 use std::time::Duration;
 
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use crate::config::text;
-use crate::incidents::Problem;
+use crate::health::Problem;
 use crate::tools::fetch::Fetch;
 use crate::tools::kubectl::{self, Kubectl, Pod};
 
@@ -37,16 +38,20 @@ pub struct Document {
     pub text: String,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Default, Deserialize)]
 pub struct Effects {
-    requests: u64,
-    warnings_avoided: u64,
-    warnings_remaining: u64,
+    pub requests: u64,
+    pub warnings_avoided: u64,
+    pub warnings_remaining: u64,
 }
 
-impl Effects {
-    pub fn figures(&self) -> [u64; 3] {
-        [self.requests, self.warnings_avoided, self.warnings_remaining]
+impl<'e> Sum<&'e Self> for Effects {
+    fn sum<I: Iterator<Item = &'e Self>>(pods: I) -> Self {
+        pods.fold(Self::default(), |sum, pod| Self {
+            requests: sum.requests.saturating_add(pod.requests),
+            warnings_avoided: sum.warnings_avoided.saturating_add(pod.warnings_avoided),
+            warnings_remaining: sum.warnings_remaining.saturating_add(pod.warnings_remaining),
+        })
     }
 }
 
@@ -54,6 +59,8 @@ impl Effects {
 pub struct Ended {
     #[serde(default)]
     pub headline: String,
+    #[serde(default)]
+    pub detail: String,
     pub began: String,
     pub ended: String,
 }

@@ -5,9 +5,9 @@ use jiter::JsonValue;
 
 use super::keys::{MAX_ENTRY_KEYS, MAX_TEXT_BYTES, members};
 use crate::codec::time;
+use crate::numbers::grouped;
 use crate::policy::Reading;
 use crate::policy::fold;
-use crate::tools::traffic::grouped;
 
 /// Numbers between the years 2001 and 2286, under a key that sounds like a time, are taken for one.
 const SECONDS_SINCE_1970: std::ops::Range<f64> = 1e9..1e10;

@@ -4,7 +4,7 @@ use super::described::EVIDENCE;
 use super::render::{Draft, SHOWN};
 use super::shapes::Shape;
 use super::yaml::{Yaml, flow, name, scalar};
-use crate::tools::traffic::grouped;
+use crate::numbers::grouped;
 
 impl Draft<'_> {
     pub(super) fn form(&self, yaml: &mut Yaml) {

@@ -9,8 +9,8 @@ use super::keys::{ACTION_KEY_HINTS, member, members, sounds_like_candidates};
 use super::posteriors::{Offer, Posteriors};
 use super::shapes::Shape;
 use super::survey::{Decision, Field, Survey, name, overlap};
+use crate::numbers::grouped;
 use crate::policy::fold;
-use crate::tools::traffic::grouped;
 
 /// One way to read candidates, and in how many requests they fit the posteriors.
 struct Reading<'s> {

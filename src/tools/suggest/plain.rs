@@ -4,7 +4,7 @@
 use super::routes::Route;
 use super::survey::Survey;
 use super::yaml::{Yaml, scalar};
-use crate::tools::traffic::grouped;
+use crate::numbers::grouped;
 
 const FIELDS_SHOWN: usize = 20;
 

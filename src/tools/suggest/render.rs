@@ -12,7 +12,7 @@ use super::survey::{Field, Survey, overlap};
 use super::variants::Variants;
 use super::yaml::{Yaml, one_or_list, scalar};
 use crate::config::Target;
-use crate::tools::traffic::grouped;
+use crate::numbers::grouped;
 
 /// Rare names that are listed in comments.
 pub(super) const SHOWN: usize = 10;

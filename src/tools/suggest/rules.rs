@@ -4,8 +4,8 @@ use super::render::{Draft, SHOWN};
 use super::survey::MAX_VALUES;
 use super::variants::Sent;
 use super::yaml::{Yaml, scalar};
+use crate::numbers::grouped;
 use crate::policy::fold;
-use crate::tools::traffic::grouped;
 
 /// A variant with one of these in its name is never filled, whatever it sends.
 const LEARNED_HINTS: [&str; 6] = ["thompson", "bandit", "bayes", "ucb", "learn", "posterior"];

@@ -5,14 +5,14 @@ use std::time::SystemTime;
 use serde::{Deserialize, Serialize};
 
 use super::conditions::{Condition, Severity};
-use crate::telemetry::{Counted, Named, timestamp};
+use super::words::{code, of_route};
+use crate::telemetry::{Counted, Suspects, timestamp};
 
 /// In its texts, backticks mark a name or a command.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Problem {
     pub condition: String,
     pub severity: Severity,
-    /// With the condition, these two say whether the problems of two pods are the same.
     pub route: Option<String>,
     pub variant: Option<String>,
     pub headline: String,
@@ -24,7 +24,7 @@ pub struct Problem {
     /// The `required` fields that are missing.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub fields: Vec<Counted>,
-    /// Where it is about several.
+    /// The variants, if it is about several.
     pub variants: Vec<Counted>,
     pub advice: String,
     pub alerts: Vec<String>,
@@ -34,7 +34,7 @@ impl Problem {
     pub fn new(condition: Condition, detail: String) -> Self {
         let definition = condition.definition();
         Self {
-            condition: <&str>::from(condition).into(),
+            condition: condition.name().into(),
             severity: definition.severity,
             route: None,
             variant: None,
@@ -46,48 +46,54 @@ impl Problem {
             fields: Vec::new(),
             variants: Vec::new(),
             advice: definition.advice.into(),
-            alerts: definition.alerts.iter().map(|alert| alert.name.into()).collect(),
+            alerts: definition.alerts.iter().map(|&alert| alert.into()).collect(),
         }
     }
 
-    pub(super) fn since(self, began: SystemTime) -> Self {
+    pub fn since(self, began: SystemTime) -> Self {
         Self { began: Some(timestamp(began)), ..self }
     }
 
-    pub(super) fn of_variant(self, route: Option<&str>, variant: &str) -> Self {
+    pub fn of_route(self, route: Option<&str>) -> Self {
+        Self { route: route.map(Into::into), ..self }
+    }
+
+    pub fn of_variant(self, route: Option<&str>, variant: &str) -> Self {
         Self {
             headline: format!("{} {}{}", self.headline, code(variant), of_route(route)),
-            route: route.map(Into::into),
             variant: Some(variant.into()),
-            ..self
+            ..self.of_route(route)
         }
     }
 
-    pub(super) fn blaming(self, Named { callers, actions, fields, variants }: Named) -> Self {
+    pub fn blaming(self, suspects: Suspects) -> Self {
+        let Suspects { callers, actions, fields, variants, .. } = suspects;
         Self { callers, actions, fields, variants, ..self }
     }
 
-    /// Sorts the worst first.
-    pub fn rank(&self) -> (Severity, usize) {
-        (self.severity, Condition::rank(&self.condition))
+    pub fn is(&self, condition: Condition) -> bool {
+        self.condition == condition.name()
     }
-}
 
-/// Marks text that a caller or a library has chosen.
-pub(super) fn code(text: &str) -> String {
-    format!("`{}`", text.replace('`', "'"))
-}
+    /// Gives nothing for a condition from another release's document.
+    pub fn known_condition(&self) -> Option<Condition> {
+        Condition::named(&self.condition)
+    }
 
-/// Follows a variant's name. The route of `decision` has none.
-pub(super) fn of_route(name: Option<&str>) -> String {
-    name.map(|name| format!(" of route {name}")).unwrap_or_default()
-}
+    pub fn is_explained_by(&self, cause: Condition) -> bool {
+        self.known_condition().is_some_and(|condition| cause.explains(condition))
+    }
 
-pub(super) fn grouped(count: u64) -> indicatif::HumanCount {
-    indicatif::HumanCount(count)
-}
+    /// Two problems with the same key are one, in another pod or at another time.
+    pub fn key(&self) -> (&str, Option<&str>, Option<&str>) {
+        (&self.condition, self.route.as_deref(), self.variant.as_deref())
+    }
 
-/// The time of day in an RFC 3339 timestamp.
-pub(super) fn clock(timestamp: &str) -> String {
-    format!("{} UTC", timestamp.get(11..19).unwrap_or(timestamp))
+    /// Sorts the worst first. A condition from another release's document comes last.
+    pub fn rank(&self) -> (Severity, usize) {
+        match self.known_condition() {
+            Some(condition) => (self.severity, condition as usize),
+            None => (self.severity, usize::MAX),
+        }
+    }
 }
