@@ -1,10 +1,21 @@
 FROM rust:1.95-bookworm AS build
+# Releases are built with a profile (PGO), which compiles sordino twice. `--build-arg PGO=false` is
+# several times quicker, and gives a binary that takes more CPU.
+ARG PGO=true
 WORKDIR /src
 COPY . .
-RUN rustup component add llvm-tools \
-    && benches/pgo \
-    && mkdir /out \
-    && cp target/pgo/sordino /etc/ssl/certs/ca-certificates.crt /out/
+RUN set -e; \
+    mkdir /out; \
+    cp /etc/ssl/certs/ca-certificates.crt /out/; \
+    if [ "$PGO" = false ]; then \
+        RUSTFLAGS='-C target-feature=+crt-static' \
+            cargo build --profile quick --locked --target host-tuple --bin sordino; \
+        cp target/*/quick/sordino /out/; \
+    else \
+        rustup component add llvm-tools; \
+        benches/pgo; \
+        cp target/pgo/sordino /out/; \
+    fi
 
 FROM scratch
 COPY --from=build /out/ca-certificates.crt /etc/ssl/certs/ca-certificates.crt

@@ -54,10 +54,10 @@ def terminal(script, cwd, **env):
             shell.wait()
 
 
-def run(script, cwd, **env):
+def run(script, cwd, seconds=180, **env):
     """Gives the output of a script that has to succeed."""
     with terminal(script, cwd, **env) as shell:
-        assert shell.wait(180) == 0, f"{script}\n{shell.printed()}"
+        assert shell.wait(seconds) == 0, f"{script}\n{shell.printed()}"
         return shell.printed()
 
 

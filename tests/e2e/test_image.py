@@ -1,14 +1,16 @@
-"""The Dockerfile's final stage, built from the static binary. No base image is needed for it."""
+"""The Dockerfile, in buildah. No image is pulled."""
 
 import json
 import re
 import shutil
+import socket
 from pathlib import Path
 
 import pytest
 import yaml
 
-from harness import ROOT, SORDINO, output
+from charts import TOOLS
+from harness import HTTP, ROOT, SORDINO, eventually, output, sidecar
 from manual import block, run
 
 
@@ -45,6 +47,49 @@ def test_the_final_stage_is_small_not_root_and_its_binary_runs_check(tmp_path):
     shutil.copy(ROOT / "config/minimal.yaml", root)
     inside = ["chroot", f"--userspec={config['User']}", root, *config["Entrypoint"]]
     assert "is valid" in output([*inside, "check", "--config=/minimal.yaml"])
+
+
+@pytest.mark.release
+def test_the_quickstarts_build_runs_both_stages_and_its_binary_resolves_a_name(tmp_path, stack):
+    storage = ["--storage-driver=vfs", f"--root={tmp_path}/root", f"--runroot={tmp_path}/run"]
+
+    def buildah(*arguments):
+        return output(["buildah", *storage, *arguments]).strip()
+
+    base = buildah("from", "scratch")
+    buildah("add", "--quiet", base, TOOLS / "base", "/")
+    path = "/rust/bin:/usr/bin:/bin"
+    buildah("config", f"--env=PATH={path}", "--env=CARGO_HOME=/cargo", base)
+    base_name = re.search(r"FROM (\S+)", (ROOT / "Dockerfile").read_text())[1]
+    buildah("commit", "--quiet", "--rm", base, base_name)
+    (tmp_path / "cargo").mkdir()
+    (tmp_path / "cargo/config.toml").write_text(
+        '[source]\ncrates-io.replace-with = "local"\nlocal.directory = "/crates"'
+    )
+    mounts = {
+        "/rust": output(["rustc", "--print", "sysroot"]).strip(),
+        "/crates": TOOLS / "crates",
+        "/cargo": tmp_path / "cargo",
+    }
+    volumes = " ".join(f"--volume={outside}:{inside}" for inside, outside in mounts.items())
+    build = f"buildah {' '.join(storage)} build --isolation=chroot --pull-never {volumes}"
+    command = block("docs/quickstart.md", "docker build").splitlines()[0]
+    run(command.replace("docker build", build), ROOT, seconds=1800)
+
+    root = Path(buildah("mount", buildah("from", "--pull-never", command.split()[-2])))
+    # A pod gets these files from the kubelet. tests/node has a name that comes from DNS.
+    (root / "etc/hosts").write_text("127.0.0.1 collector.test\n")
+    collector = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
+    endpoint = f"http://collector.test:{collector.getsockname()[1]}"
+    service = stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1]
+    config = {"upstream": {"timeout": "100ms"}, "tracing": {"endpoint": endpoint}}
+    (root / "config.yaml").write_text(json.dumps(config))
+    inside = ["chroot", "--userspec=65532:65532", root, "/sordino"]
+    with sidecar(Path("/config.yaml"), service, inside) as sordino:
+        eventually("the service is up", lambda: sordino.metric("upstream_up"))
+        assert HTTP.get(f"http://127.0.0.1:{sordino.port}/").status_code == 504
+        collector.settimeout(30)
+        assert stack.enter_context(collector.accept()[0]).recv(100).startswith(b"POST /v1/traces")
 
 
 def test_the_build_context_has_each_file_that_the_build_reads():

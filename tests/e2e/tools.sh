@@ -125,18 +125,35 @@ need_generators() {
   mvn --quiet --batch-mode --file "$TOOLS/spring/pom.xml" package
 }
 
-# Jaeger's first build takes several minutes.
+# Its first build takes several minutes. It is static, so that it also runs in an image.
+need_jaeger() {
+  need_go
+  CGO_ENABLED=0 go -C tests/e2e/jaeger build -o "$TOOLS/jaeger/" tool
+}
+
+# No image can be pulled in a test, so $TOOLS/base stands in for the Dockerfile's base image: a
+# minimal Debian with a C compiler. $TOOLS/crates has the dependencies, for a build with no network.
+need_base_image() {
+  local root=$TOOLS/base
+  cargo vendor --quiet --locked "$TOOLS/crates" >/dev/null
+  [[ -e $root/installed ]] && return 0
+  need_packages debootstrap
+  rm -rf "$root"
+  PATH=$PATH:/usr/sbin debootstrap --variant=minbase --include=ca-certificates,gcc,libc6-dev bookworm "$root"
+  touch "$root/installed"
+}
+
 need_large_programs() {
   need_unpacked registry docker-registry
   need_venv mlserver 'mlserver==1.7.*'
   need_venv mlflow 'mlflow==3.18.*'
   need_generators
-  need_go
-  go -C tests/e2e/jaeger build -o "$TOOLS/jaeger/" tool
+  need_jaeger
+  need_base_image
 }
 
 need_node() {
-  need_packages buildah ca-certificates e2fsprogs iproute2 openssl
+  need_packages buildah ca-certificates dnsmasq-base e2fsprogs iproute2 openssl
   need_kubernetes
   need_python
   # Installing QEMU's package could remove the host's own tools, so it is only unpacked.
@@ -144,6 +161,7 @@ need_node() {
   need_unpacked guest linux-image-cloud-amd64 busybox-static containerd containernetworking-plugins \
     iptables kmod mount runc
   need_unpacked interpreter python3
+  need_jaeger
   need_released
 }
 

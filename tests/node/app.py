@@ -8,13 +8,11 @@ from harness import EXAMPLE, eventually
 from load import Load
 from node import PATIENCE, shell
 
-APP_IMAGE = "decision-service:test"
-VALUES = {"image": {"tag": "test"}, "config": CONFIG}
+VALUES = {"config": CONFIG}
 
 
 def plain_manifests(replicas=2):
-    text = (EXAMPLE / "manifests.yaml").read_text().replace("decision-service:0.1.0", APP_IMAGE)
-    return text.replace("replicas: 2", f"replicas: {replicas}")
+    return (EXAMPLE / "manifests.yaml").read_text().replace("replicas: 2", f"replicas: {replicas}")
 
 
 def status(pod, container):
@@ -35,7 +33,9 @@ class App:
         return kubectl(f"--namespace={self.namespace}", *arguments, **options)
 
     def pods(self):
-        return items("pods", self.namespace)
+        """Those of the service."""
+        pods = items("pods", self.namespace)
+        return [pod for pod in pods if pod["spec"]["containers"][0]["name"] == "app"]
 
     def inject(self, *flags, replicas=2, **values):
         manifests = inject(plain_manifests(replicas), VALUES | values, *flags)
@@ -43,14 +43,15 @@ class App:
 
     def helm(self, chart=EXAMPLE_CHART, **values):
         arguments = ["upgrade", "--install", f"--namespace={self.namespace}", "ads"]
-        helm("helm4", *arguments, values=VALUES | values, chart=chart, parent={"image": APP_IMAGE})
+        helm("helm4", *arguments, values=VALUES | values, chart=chart)
 
     def settle(self):
         """Waits until the rollout is over, and the old pods have gone."""
         self.kubectl("rollout", "status", "deployment/ads", f"--timeout={PATIENCE}s")
 
         def all_stay():
-            return not any("deletionTimestamp" in pod["metadata"] for pod in self.pods())
+            pods = items("pods", self.namespace)
+            return not any("deletionTimestamp" in pod["metadata"] for pod in pods)
 
         eventually("the old pods have gone", all_stay, PATIENCE, pause=1)
 

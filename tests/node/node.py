@@ -1,11 +1,13 @@
 """Runs the node that tests/node/build made. Its addresses are those of guest/init."""
 
+import json
 import os
 import socket
+import threading
 from contextlib import contextmanager
 from pathlib import Path
 
-from cluster import SERVICE_RANGE, control_plane, items
+from cluster import SERVICE_RANGE, control_plane, items, kubectl
 from harness import eventually, output, running
 
 HOST, GUEST, POD_RANGE = "10.200.0.1", "10.200.0.2", "10.201.0.0/24"
@@ -46,6 +48,31 @@ def qemu(built, console):
         *["-netdev", "tap,id=net,ifname=tap0,script=no,downscript=no"],
         *["-device", "virtio-net-pci,netdev=net,romfile="],
     ]
+
+
+@contextmanager
+def name_server(directory):
+    """Stands in for the cluster's DNS: dnsmasq, with a name for each Service."""
+    hosts, done = directory / "hosts", threading.Event()
+    hosts.mkdir()
+
+    def follow_the_services():
+        while not done.wait(2):
+            listed = json.loads(kubectl("get", "services", "--all-namespaces", "--output=json"))
+            line = "{spec[clusterIP]} {metadata[name]}.{metadata[namespace]}.svc.cluster.local\n"
+            (directory / "next").write_text("".join(line.format(**it) for it in listed["items"]))
+            (directory / "next").replace(hosts / "services")
+
+    flags = ["--keep-in-foreground", "--conf-file=", "--pid-file=", "--user=root", "--no-resolv"]
+    flags += ["--no-hosts", f"--hostsdir={hosts}", "--local=/#/", f"--listen-address={HOST}"]
+    follower = threading.Thread(target=follow_the_services)
+    with running(["dnsmasq", *flags]):
+        follower.start()
+        try:
+            yield
+        finally:
+            done.set()
+            follower.join()
 
 
 @contextmanager

@@ -4,7 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
-from app import APP_IMAGE, name
+from app import name
 from charts import HELMS, TOOLS, with_dependency
 from harness import output
 from load import BODIES
@@ -17,11 +17,8 @@ def test_an_upgrade_its_rollback_and_a_changed_service_fail_no_request(app, tmp_
         output([HELMS["helm4"], *arguments, f"--namespace={app.namespace}"])
         app.settle()
 
-    def deploy(chart, image):
-        values = [
-            f"--set=image={APP_IMAGE},sordino.image.repository={image},sordino.image.tag=test"
-        ]
-        helm("upgrade", "--install", "ads", chart, *values)
+    def deploy(chart):
+        helm("upgrade", "--install", "ads", chart)
 
     def versions():
         command = ["--container=sordino", "--", "/sordino", "--version"]
@@ -30,13 +27,13 @@ def test_an_upgrade_its_rollback_and_a_changed_service_fail_no_request(app, tmp_
     own = Path(RELEASED, "examples/decision-service/chart")
     released = shutil.copytree(own, tmp_path / "ads")
     shutil.copytree(RELEASED / "charts/sordino", released / "charts/sordino")
-    deploy(released, "sordino-released")
+    deploy(released)
     before = versions()
     # A caller that sends the retired action itself would fail with no sidecar too.
     with app.load(bodies=[body for body in BODIES if "pod_3" not in str(body)]) as load:
         assert load.failures("the latest release") == []
         # The changelog's steps: the user's own chart, with the new dependency and its image.
-        deploy(with_dependency(own), "sordino")
+        deploy(with_dependency(own))
         assert load.failures("upgraded") == [] and app.warnings() == 0
         assert len(before) == 1 and len(versions() - before) == 1
         helm("rollback", "ads")

@@ -5,6 +5,17 @@ guard: original
 # The Service's. sordino's changelog has the one case in which it is a number for a while.
 targetPort: http
 
+# A caller that sends five requests a second.
+traffic:
+  enabled: false
+  # Its requests for the learned variant then have no posteriors, as in an outage.
+  losePosteriors: false
+
+# It takes OTLP at http://RELEASE-jaeger:4318, and has its pages on port 16686.
+jaeger:
+  enabled: false
+  image: jaegertracing/jaeger:2.12.0
+
 sordino:
   enabled: true
   ports:

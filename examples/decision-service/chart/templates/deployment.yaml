@@ -52,12 +52,7 @@ spec:
                 seconds: 10
             {{- end }}
           securityContext:
-            runAsNonRoot: true
-            allowPrivilegeEscalation: false
-            capabilities:
-              drop: [ALL]
-            seccompProfile:
-              type: RuntimeDefault
+            {{- include "example.securityContext" . | nindent 12 }}
         {{- if and $sordino (not $sordino.Values.nativeSidecar) }}
         {{- include "sordino.container" $sordino | nindent 8 }}
         {{- end }}

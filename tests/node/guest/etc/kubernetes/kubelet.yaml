@@ -3,7 +3,9 @@ kind: KubeletConfiguration
 containerRuntimeEndpoint: unix:///run/containerd/containerd.sock
 cgroupDriver: cgroupfs
 resolvConf: ""
-clusterDNS: [10.202.0.10]
+# The tests run the name server, beside the node.
+clusterDNS: [10.200.0.1]
+clusterDomain: cluster.local
 imageGCHighThresholdPercent: 100
 # The API server has no client certificate to show for `kubectl exec` and `kubectl logs`.
 authentication:
