@@ -1,6 +1,6 @@
 apiVersion: v2
 name: sordino
-description: Adds the sordino sidecar to a Deployment of your own chart
+description: Adds the sordino sidecar to the pods of another chart
 type: application
 version: 0.3.0
 appVersion: 0.3.0

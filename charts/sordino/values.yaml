@@ -1,11 +1,28 @@
 # In your chart, these go under `sordino:`. `sordino inject --values` takes them bare or that way.
 
-# The `condition` of the dependency.
+# In a chart of your own, this is the `condition` of the dependency.
 enabled: true
 
 # The config file, verbatim. It is empty here because Helm would merge any example into yours.
 # `listen` and `admin.listen` are overridden by `ports`, and `tracing.headers` is moved to a Secret.
 config: {}
+
+# false: your own chart includes sordino's templates. true: this chart renders only its values, and
+# the post-renderer `sordino inject` adds the sidecar to the release's other charts.
+postRenderer: false
+
+# For `sordino inject` alone. Each stands for the flag of that name.
+inject:
+  # The app's container; if empty, the one that declares the port in config.upstream.url.
+  container: ""
+  # Only these Deployments, StatefulSets, DaemonSets or Rollouts; all that have that container if empty.
+  workloads: []
+  # The name to give the app's port if it has none.
+  portName: ""
+  # Add only the app's preStop delay. Use this for the release before you add the sidecar, and for the one that removes it.
+  prepare: false
+  # Only warn where callers could fail, or go around sordino.
+  allowBypass: false
 
 # false: the config is an annotation of the pod, so it rolls out and back with the app, and a bad
 # one stops at the first pod. true: it is a ConfigMap, which old and new pods all reload.
@@ -21,6 +38,7 @@ drainSeconds: 10
 image:
   # global.imageRegistry wins over this. Neither applies to a repository that names its own.
   registry: ""
+  # No registry has this one: build the image, push it, and name it here.
   repository: sordino
   # The chart's appVersion if empty.
   tag: ""

@@ -8,7 +8,7 @@ use clap::{Args, ValueEnum};
 use super::text::inert;
 use super::{Error, print};
 use crate::config::{Chart, text};
-use crate::tools::inject::{self, Options};
+use crate::tools::inject::{self, Injected, Options, helm};
 
 const MAX_MANIFESTS_MIB: u64 = 64;
 
@@ -21,9 +21,9 @@ const MAX_MANIFESTS_MIB: u64 = 64;
     after_help = "Example:\n  kubectl kustomize . | sordino inject --values sordino.yaml | kubectl apply --filename -"
 )]
 pub(super) struct Inject {
-    /// The chart's values, bare or under `sordino:`
+    /// The chart's values, bare or under `sordino:` [default: those that Helm renders with `postRenderer: true`]
     #[arg(short = 'f', long, value_name = "FILE")]
-    values: PathBuf,
+    values: Option<PathBuf>,
     /// What to write
     #[arg(long, value_enum, value_name = "FORM", default_value_t = Form::Manifests)]
     emit: Form,
@@ -36,7 +36,7 @@ pub(super) struct Inject {
     /// Only this Deployment, StatefulSet, DaemonSet or Rollout; repeatable. With --emit pod, it names sordino's objects
     #[arg(long = "workload", value_name = "NAME")]
     workloads: Vec<String>,
-    /// Add no sidecar, only what pods need one release before they gain it or as they lose it
+    /// Add only the app's preStop delay; for the release before you add the sidecar, and the one that removes it
     #[arg(long)]
     prepare: bool,
     /// The name to give the app's port if it has none
@@ -45,9 +45,9 @@ pub(super) struct Inject {
     /// Only warn where callers could fail, or go around sordino
     #[arg(long)]
     allow_bypass: bool,
-    /// The cluster's version; before 1.30, the app's image needs a `sleep` program
-    #[arg(long, value_name = "VERSION", default_value = "1.30", value_parser = minor_version)]
-    kube_version: u32,
+    /// The cluster's version; before 1.30, the app's image needs a `sleep` program [default: Helm's, or 1.30]
+    #[arg(long, value_name = "VERSION", value_parser = minor_version)]
+    kube_version: Option<u32>,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -64,41 +64,82 @@ enum Form {
 
 impl Inject {
     pub(super) fn run(self) -> Result<(), Error> {
-        let usage = |message: &str| Err(Error::Usage(message.into()));
-        let chart = match Chart::load(&self.values)? {
-            None if self.emit == Form::Manifests => return print(read_stdin()?),
-            None => return usage("the values have `enabled: false`, so there is nothing to emit"),
-            Some(chart) if chart.native_sidecar && self.kube_version < 29 => {
-                return usage("before Kubernetes 1.29, set `nativeSidecar: false`");
-            }
-            Some(chart) => chart,
+        let injected = match &self.values {
+            Some(path) => match Chart::load(path)? {
+                Some(chart) => self.with_a_file_of_values(&chart)?,
+                None if self.emit == Form::Manifests => return print(read_stdin()?),
+                None => {
+                    return Err(usage(
+                        "the values have `enabled: false`, so there is nothing to emit",
+                    ));
+                }
+            },
+            None if self.emit == Form::Manifests => self.with_helms_values()?,
+            None => return Err(usage("--emit needs --values")),
         };
-        let options = Options {
-            container: self.container,
-            workloads: self.workloads,
-            port_name: self.port_name,
-            namespace: self.namespace.filter(|name| !name.is_empty()),
-            prepare: self.prepare,
-            allow_bypass: self.allow_bypass,
-            lacks_sleep_hook: self.kube_version < 30,
-        };
-        let injected = match self.emit {
-            Form::Manifests => inject::manifests(&read_manifests()?, &chart, &options),
-            Form::Kustomize => inject::component(&read_manifests()?, &chart, &options),
-            Form::Flux => inject::flux(&read_manifests()?, &chart, &options),
-            Form::Pod if self.prepare => {
-                return usage("--prepare needs manifests, and --emit pod reads none");
-            }
-            Form::Pod => inject::pod(&chart, &options),
-        };
-        let injected = injected.map_err(|message| {
-            Error::Usage(message.lines().map(inert).collect::<Vec<_>>().join("\n"))
-        })?;
-        for warning in chart.warnings.iter().chain(&injected.warnings) {
+        for warning in &injected.warnings {
             let _ = writeln!(io::stderr(), "warning: {}", inert(warning));
         }
         print(injected.text)
     }
+
+    fn with_a_file_of_values(&self, chart: &Chart) -> Result<Injected, Error> {
+        let options = self.options(chart, self.namespace.clone(), self.kube_version)?;
+        let injected = match self.emit {
+            Form::Manifests => inject::manifests(&read_manifests()?, chart, &options),
+            Form::Kustomize => inject::component(&read_manifests()?, chart, &options),
+            Form::Flux => inject::flux(&read_manifests()?, chart, &options),
+            Form::Pod if options.prepare => {
+                return Err(usage("--prepare needs manifests, and --emit pod reads none"));
+            }
+            Form::Pod => inject::pod(chart, &options),
+        };
+        let Injected { text, warnings } = injected.map_err(|message| usage(&message))?;
+        Ok(Injected { text, warnings: [chart.warnings.clone(), warnings].concat() })
+    }
+
+    fn with_helms_values(&self) -> Result<Injected, Error> {
+        let (text, releases) = helm::take_values(&read_manifests()?).map_err(|it| usage(&it))?;
+        let mut all = Injected { text, warnings: Vec::new() };
+        for helm::Release { chart, namespace, kube_version } in releases {
+            let kube_version = self.kube_version.or(minor_version(&kube_version).ok());
+            let options = self.options(&chart, namespace, kube_version)?;
+            let next = inject::manifests(&all.text, &chart, &options).map_err(|it| usage(&it))?;
+            all.text = next.text;
+            all.warnings.extend(chart.warnings.into_iter().chain(next.warnings));
+        }
+        Ok(all)
+    }
+
+    /// A flag wins over the value that stands for it.
+    fn options(
+        &self,
+        chart: &Chart,
+        namespace: Option<String>,
+        kube_version: Option<u32>,
+    ) -> Result<Options, Error> {
+        let kube_version = kube_version.unwrap_or(30);
+        if chart.native_sidecar && kube_version < 29 {
+            return Err(usage("before Kubernetes 1.29, set `nativeSidecar: false`"));
+        }
+        let values = &chart.inject;
+        let if_set = |value: &String| Some(value.clone()).filter(|value| !value.is_empty());
+        let workloads = if self.workloads.is_empty() { &values.workloads } else { &self.workloads };
+        Ok(Options {
+            container: self.container.clone().or(if_set(&values.container)),
+            workloads: workloads.clone(),
+            port_name: self.port_name.clone().or(if_set(&values.port_name)),
+            namespace: namespace.filter(|name| !name.is_empty()),
+            prepare: self.prepare || values.prepare,
+            allow_bypass: self.allow_bypass || values.allow_bypass,
+            lacks_sleep_hook: kube_version < 30,
+        })
+    }
+}
+
+/// The message may quote the manifests.
+fn usage(message: &str) -> Error {
+    Error::Usage(message.lines().map(inert).collect::<Vec<_>>().join("\n"))
 }
 
 fn read_stdin() -> Result<Vec<u8>, Error> {

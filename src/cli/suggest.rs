@@ -73,6 +73,11 @@ impl Suggest {
         };
         let (yaml, read) = suggest::suggest(traffic, &hints)?;
         let _ = write!(std::io::stderr(), "{}", bad_records(&read));
+        if helm {
+            let warning = "no registry has the image `sordino`. Push your build, and name it in \
+                `image.repository`.";
+            let _ = writeln!(std::io::stderr(), "warning: {warning}");
+        }
         print(yaml)
     }
 }

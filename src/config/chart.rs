@@ -1,15 +1,16 @@
 //! The chart's values, laid over its defaults and checked against its schema, as Helm does.
 
+mod schema;
+
 use std::path::Path;
 
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::problem::{Invalid, Problems};
-use super::{Address, Source, Target, shape, values, yaml};
+use super::{Address, Source, Target, values, yaml};
 
 const DEFAULTS: &str = include_str!("../../charts/sordino/values.yaml");
-const SCHEMA: &str = include_str!("../../charts/sordino/values.schema.json");
 
 /// `charts/sordino/values.yaml` explains each field.
 #[derive(Debug, Deserialize)]
@@ -19,9 +20,11 @@ pub struct Chart {
     /// The port in `config.upstream.url`.
     #[serde(skip)]
     pub app_port: u16,
-    /// What is probably a mistake in `config`.
+    /// What is probably a mistake.
     #[serde(skip)]
     pub warnings: Vec<String>,
+    #[serde(default)]
+    pub inject: InjectOptions,
     pub live_reload: bool,
     pub native_sidecar: bool,
     pub drain_seconds: u32,
@@ -61,6 +64,17 @@ pub struct Chart {
     pub dashboard: Companion,
     #[serde(default)]
     pub fullname_override: String,
+}
+
+/// The flags of `sordino inject`, as values.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct InjectOptions {
+    pub container: String,
+    pub workloads: Vec<String>,
+    pub port_name: String,
+    pub prepare: bool,
+    pub allow_bypass: bool,
 }
 
 #[derive(Debug, Deserialize)]
@@ -108,8 +122,49 @@ impl Chart {
     }
 
     pub fn parse(path: &Path, text: &[u8]) -> Result<Option<Self>, Invalid> {
+        Self::parse_over(DEFAULTS, path, text)
+    }
+
+    /// For values that Helm has merged already. A default that they lack was removed on purpose.
+    pub fn of_helm(values: &str) -> Result<Option<Self>, Invalid> {
+        Self::parse_over("", Path::new("the Helm values"), values.as_bytes())
+    }
+
+    /// The sidecar's image, as the chart's templates name it.
+    pub fn image_name(&self) -> String {
+        let Image { registry, repository, tag, digest, .. } = &self.image;
+        let names_a_registry = repository
+            .split_once('/')
+            .is_some_and(|(first, _)| first.contains(['.', ':']) || first == "localhost");
+        let global = self.global["imageRegistry"].as_str().filter(|it| !it.is_empty());
+        let registry = global.unwrap_or(registry).trim_end_matches('/');
+        let name = if registry.is_empty() || names_a_registry {
+            repository.clone()
+        } else {
+            format!("{registry}/{repository}")
+        };
+        if !digest.is_empty() {
+            return format!("{name}@{digest}");
+        }
+        format!("{name}:{}", if tag.is_empty() { env!("CARGO_PKG_VERSION") } else { tag })
+    }
+
+    fn image_warning(&self) -> Option<String> {
+        let image = self.image_name();
+        let is_the_default = image.starts_with("sordino:") || image.starts_with("sordino@");
+        if !is_the_default || self.image.pull_policy == "Never" {
+            return None;
+        }
+        Some(format!(
+            "no registry has the image {image}. Unless it is on the nodes already, push your build, \
+             and name it in `image.repository`."
+        ))
+    }
+
+    fn parse_over(defaults: &str, path: &Path, text: &[u8]) -> Result<Option<Self>, Invalid> {
         let source = Source::file(path);
-        let read = Self::read(text).map_err(|invalid| yaml::with_invisible_causes(invalid, text));
+        let read = Self::read(defaults, text)
+            .map_err(|invalid| yaml::with_invisible_causes(invalid, text));
         let Some(mut chart) = read.map_err(|invalid| source.blame(invalid))? else {
             return Ok(None);
         };
@@ -119,10 +174,11 @@ impl Chart {
             Err(invalid) if !chart.extra_volume_mounts.is_empty() => invalid.unless_of_files()?,
             Err(invalid) => return Err(invalid),
         }
+        chart.warnings.extend(chart.image_warning());
         Ok(Some(chart))
     }
 
-    fn read(text: &[u8]) -> Result<Option<Self>, Invalid> {
+    fn read(defaults: &str, text: &[u8]) -> Result<Option<Self>, Invalid> {
         let (mut given, mut lines) = yaml::parse(text)?;
         let global = given["global"].clone();
         values::descend(&mut given, &mut lines, "sordino");
@@ -134,13 +190,14 @@ impl Chart {
             return Err(Invalid::whole(advice.into()));
         }
         let config = given["config"].take();
-        let mut merged = yaml::parse(DEFAULTS.as_bytes())?.0;
+        let mut merged = yaml::parse(defaults.as_bytes())?.0;
         lay_over(&mut merged, given);
         lay_over(&mut merged["global"], global.as_object().cloned().unwrap_or_default().into());
 
         let mut problems = Problems::new(lines);
-        let schema = serde_json::from_str(SCHEMA).expect("a test reads it");
-        shape::check_against(&schema, &mut merged, &mut problems);
+        // The config is left out here, because its own checks say more than a schema can.
+        merged["config"] = Value::Object(serde_json::Map::new());
+        schema::check(&merged, &mut problems);
         merged["config"] = config;
         match serde_json::from_value::<Self>(merged) {
             Ok(mut chart) => {

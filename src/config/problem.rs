@@ -205,6 +205,15 @@ fn keep(list: &mut Vec<Problem>, problem: Problem) {
     }
 }
 
+/// What to say of a key that is not among the `known` ones.
+pub(super) fn unknown_key<'a>(key: &str, known: impl Iterator<Item = &'a str> + Clone) -> String {
+    if let Some(meant) = closest(key, known.clone()) {
+        return format!("unknown key; did you mean `{meant}`?");
+    }
+    let known: Vec<_> = known.map(|key| format!("`{key}`")).collect();
+    format!("unknown key; the keys here are {}", known.join(", "))
+}
+
 /// The one of `valid` that `typed` is most likely a slip for.
 pub fn closest<'a>(typed: &str, valid: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let typed = Some(typed).filter(|typed| typed.len() <= MAX_KEY_BYTES)?.to_lowercase();

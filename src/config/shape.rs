@@ -5,15 +5,11 @@
 
 use serde_json::{Map, Value};
 
-use super::problem::{MAX_PROBLEMS, Problems, closest};
+use super::problem::{MAX_PROBLEMS, Problems, closest, unknown_key};
 use super::units;
 
 pub(super) fn check(document: &mut Value, problems: &mut Problems) {
-    check_against(&super::schema(), document, problems);
-}
-
-pub(super) fn check_against(schema: &Value, document: &mut Value, problems: &mut Problems) {
-    walk(document, schema, &[], problems);
+    walk(document, &super::schema(), &[], problems);
 }
 
 /// Returns whether the value can stay.
@@ -59,13 +55,10 @@ fn walk_members(
     let (mut valid, unknown): (Map<_, _>, Map<_, _>) =
         std::mem::take(members).into_iter().partition(|(key, _)| known.contains_key(key));
     for (key, value) in unknown.into_iter().take(MAX_PROBLEMS) {
-        let meant = closest(&key, keys());
-        let message = match meant {
-            Some(meant) => format!("unknown key; did you mean `{meant}`?"),
-            None => format!("unknown key; the keys here are {}", quoted(keys())),
-        };
-        problems.add_another(&[path, &[&key]].concat(), message);
-        meant.into_iter().for_each(|meant| _ = valid.entry(meant).or_insert(value.clone()));
+        problems.add_another(&[path, &[&key]].concat(), unknown_key(&key, keys()));
+        if let Some(meant) = closest(&key, keys()) {
+            valid.entry(meant).or_insert(value);
+        }
     }
     *members = valid;
     for key in strings(&schema["required"]).filter(|key| !members.contains_key(*key)) {
@@ -86,7 +79,7 @@ fn report_missing(schema: &Value, path: &[&str], problems: &mut Problems) {
 }
 
 /// Checks a value without looking at what it holds.
-fn check_alone(value: &Value, schema: &Value) -> Result<(), String> {
+pub(super) fn check_alone(value: &Value, schema: &Value) -> Result<(), String> {
     if let Some(result) = schema["title"].as_str().and_then(|title| units::check(title, value)) {
         return result;
     }
@@ -169,8 +162,4 @@ fn shown(value: &Value) -> String {
 fn strings(value: &Value) -> impl Iterator<Item = &str> {
     let items = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
     items.iter().filter_map(Value::as_str)
-}
-
-fn quoted<'a>(words: impl Iterator<Item = &'a str>) -> String {
-    words.map(|word| format!("`{word}`")).collect::<Vec<_>>().join(", ")
 }

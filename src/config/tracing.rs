@@ -78,6 +78,7 @@ fn exporter(tracing: &file::Tracing, problems: &mut Problems) -> Option<Exporter
         false => Ok(url),
     });
     let endpoint = problems.take(&["tracing", "endpoint"], url)?;
+    warn_of_the_other_protocols_port(&endpoint, tracing.protocol, problems);
     Some(Exporter {
         tls: (endpoint.scheme_str() == Some("https")).then(|| TlsFiles::of(tracing, problems)),
         endpoint,
@@ -88,6 +89,23 @@ fn exporter(tracing: &file::Tracing, problems: &mut Problems) -> Option<Exporter
         resource_attributes: tracing.resource_attributes.clone(),
         timeout: tracing.timeout.0,
     })
+}
+
+fn warn_of_the_other_protocols_port(
+    endpoint: &Uri,
+    protocol: OtlpProtocol,
+    problems: &mut Problems,
+) {
+    let advice = match (protocol, endpoint.port_u16()) {
+        (OtlpProtocol::HttpProtobuf, Some(4317)) => {
+            "4317 is OTLP's port for gRPC; use port 4318, or set the protocol to `grpc`"
+        }
+        (OtlpProtocol::Grpc, Some(4318)) => {
+            "4318 is OTLP's port for HTTP; use port 4317, or set the protocol to `http/protobuf`"
+        }
+        _ => return,
+    };
+    problems.warn_for(None, &["tracing", "endpoint"], advice.into());
 }
 
 pub(super) fn header(name: &str, value: &str) -> Option<(HeaderName, HeaderValue)> {

@@ -8,12 +8,11 @@ use super::outline::Outline;
 /// If the document is Helm values, bare or under `sordino`, this leaves only their `config` and
 /// gives what the chart would override. Neither key is valid in a config file.
 pub(super) fn unwrap(document: &mut Value, lines: &mut Outline) -> Overrides {
-    let mut overrides = Overrides::default();
     let is_nested = descend(document, lines, "sordino");
-    let ports = document["ports"].clone();
+    let (ports, mut overrides) = (document["ports"].clone(), collector(document));
     if !descend(document, lines, "config") {
         if !is_nested {
-            return overrides;
+            return Overrides::default();
         }
         *document = json!({});
     }
@@ -23,6 +22,23 @@ pub(super) fn unwrap(document: &mut Value, lines: &mut Outline) -> Overrides {
         overrides.set(key, &format!("ports.{name}"), format!(":{port}"));
     }
     overrides
+}
+
+/// The chart passes the collector's endpoint and protocol in variables, which beat the config.
+fn collector(values: &Value) -> Overrides {
+    Overrides::from_environment(&|name| {
+        let key = match name {
+            "OTEL_EXPORTER_OTLP_ENDPOINT" => "endpoint",
+            "OTEL_EXPORTER_OTLP_PROTOCOL" => "protocol",
+            _ => return None,
+        };
+        let mut variables = values["extraEnv"].as_array().into_iter().flatten();
+        let value = match variables.find(|variable| variable["name"] == name) {
+            Some(variable) => &variable["value"],
+            None => &values["otlp"][key],
+        };
+        value.as_str().map(Into::into)
+    })
 }
 
 /// Leaves only the map under `key`, if there is one.

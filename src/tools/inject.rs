@@ -3,8 +3,12 @@
 //! The app keeps its port. The port's *name* moves to sordino's number, and Kubernetes resolves a
 //! name for each pod, so traffic shifts as the pods roll.
 
+mod clashes;
 mod companions;
+mod gke;
+pub mod helm;
 mod index;
+mod meshes;
 mod monitors;
 mod neighbours;
 mod network_policies;
@@ -12,6 +16,7 @@ mod object;
 #[cfg(any(test, feature = "fuzzing"))]
 pub mod oracle;
 mod other_kinds;
+mod outsiders;
 mod patches;
 mod pod;
 mod pull_secrets;
@@ -30,6 +35,7 @@ use std::collections::HashSet;
 use serde_json::{Value, json};
 
 use crate::config::Chart;
+use meshes::Namespaces;
 use patches::Patches;
 use pull_secrets::Accounts;
 use remarks::Remarks;
@@ -76,7 +82,16 @@ pub fn component(manifests: &str, chart: &Chart, options: &Options) -> Result<In
 
 /// Gives the `postRenderers` of a Flux HelmRelease.
 pub fn flux(manifests: &str, chart: &Chart, options: &Options) -> Result<Injected, String> {
-    let (patches, warnings) = as_patches(manifests, chart, options)?;
+    let (patches, mut warnings) = as_patches(manifests, chart, options)?;
+    if let (Some(release), Some(namespace)) = (patches.release(), &options.namespace)
+        && !release.starts_with(&format!("{namespace}-"))
+    {
+        warnings.push(format!(
+            "these patches are for a Helm release named `{release}`. If the HelmRelease has \
+             `targetNamespace` and no `releaseName`, Flux names it `{namespace}-{release}`, and skips \
+             them in silence: give `helm template` that name."
+        ));
+    }
     let (text, objects) = patches.post_renderers();
     Ok(Injected { text, warnings }.followed_by(&objects, "the HelmRelease"))
 }
@@ -150,8 +165,16 @@ fn as_patches(
 fn edit<'t>(manifests: &'t str, chart: &Chart, options: &Options) -> Result<Edited<'t>, String> {
     let mut stream = Stream::read(manifests)?;
     let (mut objects, mut remarks) = (stream.objects(), Remarks::default());
+    if objects.iter().any(|object| helm::holds_values(object)) {
+        return Err("the manifests have Helm's values for sordino, which --values would override \
+                    in silence; drop --values, or set `postRenderer: false`"
+            .into());
+    }
     let (workloads, replaced) = edit_the_pods(&mut objects, chart, options, &mut remarks)?;
     refuse_missed_workloads(&workloads, chart, options)?;
+    clashes::refuse_around_the_pods(&objects, &workloads, chart, &mut remarks);
+    outsiders::refuse(&objects, &workloads, chart, &mut remarks);
+    gke::warn_of_health_checks(&objects, &workloads, &mut remarks);
     for object in &mut objects {
         network_policies::admit_both_ports(object, &workloads, chart, &mut remarks);
     }
@@ -189,7 +212,7 @@ fn edit_the_pods(
     options: &Options,
     remarks: &mut Remarks,
 ) -> Result<(Workloads, Names), String> {
-    let accounts = Accounts::of(objects);
+    let (accounts, namespaces) = (Accounts::of(objects), Namespaces::of(objects));
     let wanted: HashSet<_> = options.workloads.iter().collect();
     let (mut workloads, mut replaced, mut kept) = (Vec::new(), Names::new(), Names::new());
     for object in objects.iter_mut().filter(|object| workload::is_workload(object)) {
@@ -197,6 +220,11 @@ fn edit_the_pods(
         if wanted.is_empty() || wanted.contains(&workload.meta.name) {
             pod::inject(object, &mut workload, &accounts, chart, options, remarks)
                 .map_err(|problem| format!("{workload}: {problem}"))?;
+        }
+        if workload.is_injected() && chart.native_sidecar && !options.prepare {
+            let namespace = workload.meta.namespace.as_deref().or(options.namespace.as_deref());
+            let template = &object["spec"]["template"];
+            namespaces.refuse_a_classic_proxy(template, &workload, namespace, remarks);
         }
         let in_its_namespace = |name| (workload.meta.namespace.clone(), name);
         if workload.is_injected() {

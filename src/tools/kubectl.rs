@@ -34,8 +34,13 @@ impl Kubectl {
         let mut command = self.command();
         command.args(["get", "pods", &format!("--selector={selector}"), "--output=json"]);
         let output = output(&mut command, LIST_TIMEOUT).await?;
-        let list: Value = serde_json::from_slice(&output.stdout)
-            .map_err(|_| format!("kubectl cannot list the pods: {}", complaint(&output.stderr)))?;
+        // kubectl prints an empty list even when it fails.
+        let list = match serde_json::from_slice::<Value>(&output.stdout) {
+            Ok(list) if output.status.success() => list,
+            _ => {
+                return Err(format!("kubectl cannot list the pods: {}", complaint(&output.stderr)));
+            }
+        };
         let is_finished =
             |pod: &&Value| matches!(pod["status"]["phase"].as_str(), Some("Succeeded" | "Failed"));
         let pods: Vec<_> =

@@ -117,12 +117,20 @@ def test_installed_alone_it_says_how_to_use_it(version):
     assert 'include "sordino.container" .Subcharts.sordino' in said
 
 
+@pytest.mark.parametrize("version", HELMS)
+def test_helm_warns_of_an_image_that_no_registry_has(version):
+    def said(**image):
+        return helm(version, "install", "ads", "--dry-run=server", values={"image": image})
+
+    assert "\nWARNING: no registry has the image sordino:" in said()
+    assert "WARNING" not in said(repository="a.test/sordino") + said(pullPolicy="Never")
+
+
 @pytest.fixture
 def shell(tmp_path):
     """Runs a script with kubectl and Helm 4, beside the docs' `sordino.yaml`."""
     (tmp_path / "sordino.yaml").write_text(block("docs/kubernetes.md", "YOUR_REGISTRY"))
-    (tmp_path / "helm-plugin").symlink_to(ROOT / "helm-plugin")
-    return lambda script: run(f"PATH={BIN}:$PATH\n{script}", tmp_path, HELM_DATA_HOME=str(tmp_path))
+    return lambda script: run(f"PATH={BIN}:$PATH\n{script}", tmp_path)
 
 
 def test_the_docs_ways_to_inject_run_as_they_are_written(shell, tmp_path):
@@ -133,11 +141,6 @@ def test_the_docs_ways_to_inject_run_as_they_are_written(shell, tmp_path):
     for name in ["ads", "eu-ads"]:
         assert "sordino-admin" in kubectl("get", "deployment", name, "--output=json")
     kubectl("delete", "deployments,services", "ads", "eu-ads")
-
-    chart = f"{with_dependency(EXAMPLE_CHART)} --set sordino.enabled=false"
-    kubectl("create", "namespace", "prod")
-    shell(block("docs/inject.md", "helm plugin install").replace("CHART", chart))
-    assert "sordino-admin" in kubectl("get", "deployment", "ads", "-n", "prod", "--output=json")
 
 
 def test_the_docs_ways_with_no_pipe_run_as_they_are_written(shell, tmp_path):

@@ -23,7 +23,8 @@ def checked(config, directory):
 def test_the_docs_configs_are_the_minimal_one_or_extend_it(tmp_path):
     assert yaml.safe_load(block("README.md", "upstream:")) == MINIMAL
     values = yaml.safe_load(block("docs/kubernetes.md", "YOUR_REGISTRY"))
-    assert values["config"] == MINIMAL
+    decision = MINIMAL["decision"] | {"fields": {"decision": "action"}}
+    assert values["config"] == MINIMAL | {"mode": "verify", "decision": decision}
     assert "YOUR_REGISTRY/sordino" in str(render(values))
 
     checks = yaml.safe_load(block("docs/treatments.md", "max_age"))
@@ -56,25 +57,45 @@ def test_the_snippets_for_routes_protobuf_and_shapes_are_parts_of_the_example_co
         assert any(holds(example, yaml.safe_load(snippet)) for example in examples), snippet
 
 
-@pytest.mark.parametrize("version", HELMS)
-def test_the_diffs_for_a_chart_of_ones_own_give_a_pod_with_the_sidecar(version, tmp_path):
-    def applied(diff):
-        return "".join(line[1:] for line in diff.splitlines(keepends=True) if line[0] != "-")
+def apply(diff, chart):
+    """The diff's first line names its file. An ellipsis separates its parts."""
+    heading, rest = diff.split("\n", 1)
+    file = chart / re.search(r"# ([\w/.]+)", heading)[1]
+    text = file.read_text()
+    for part in rest.split(" …\n"):
+        lines = part.splitlines(keepends=True)
+        old, new = ("".join(line[1:] for line in lines if line[0] != sign) for sign in "+-")
+        assert old in text, old
+        text = text.replace(old, new) if old else text + new
+    file.write_text(text)
 
-    dependency, template = map(applied, blocks("docs/kubernetes.md", "diff"))
-    values = yaml.safe_load(block("docs/kubernetes.md", "YOUR_REGISTRY"))
-    values["ports"]["proxyName"] = ""
+
+@pytest.mark.parametrize("version", HELMS)
+@pytest.mark.parametrize("has_its_own", [False, True])
+def test_the_diffs_work_on_a_chart_from_helm_create(version, has_its_own, tmp_path):
     chart = tmp_path / "ads"
-    (chart / "templates").mkdir(parents=True)
+    output([HELMS[version], "create", chart])
     (tmp_path / "sordino").symlink_to(ROOT)
-    (chart / "Chart.yaml").write_text(f"apiVersion: v2\nname: ads\nversion: 1.0.0\n{dependency}")
-    (chart / "values.yaml").write_text(json.dumps({"sordino": values}))
-    start = "apiVersion: apps/v1\nkind: Deployment\nmetadata: {name: ads}\nspec:\n"
-    (chart / "templates/deployment.yaml").write_text(start + template)
+    for diff in blocks("docs/kubernetes.md", "diff"):
+        apply(diff, chart)
     output([HELMS[version], "dependency", "update", chart])
-    pod = containers(by_kind(output([HELMS[version], "template", chart])))
-    assert pod.keys() == {"sordino", "app"} and "preStop" in pod["app"]["lifecycle"]
-    assert pod["app"]["ports"] == [{"name": "http", "containerPort": 8080}]
+    values = {"sordino": yaml.safe_load(block("docs/kubernetes.md", "YOUR_REGISTRY"))}
+    values["sordino"]["ports"]["proxyName"] = ""
+    if has_its_own:
+        values |= {"podAnnotations": {"a": "b"}, "volumes": [{"name": "a", "emptyDir": {}}]}
+
+    def helm(*arguments):
+        return output([HELMS[version], *arguments, "ads", chart, "-f-"], input=json.dumps(values))
+
+    manifests = by_kind(helm("template"))
+    template, pod = manifests["Deployment"]["spec"]["template"], containers(manifests)
+    own = ["a"] if has_its_own else []
+    assert [*template["metadata"]["annotations"]] == ["sordino/config", *own]
+    volumes = [volume["name"] for volume in template["spec"]["volumes"]]
+    assert volumes == ["sordino-config", "sordino-run", *own]
+    assert pod.keys() == {"sordino", "ads"} and "preStop" in pod["ads"]["lifecycle"]
+    assert pod["ads"]["ports"] == [{"name": "http", "containerPort": 8080, "protocol": "TCP"}]
+    assert pod["ads"]["readinessProbe"]["httpGet"]["port"] == 8000
 
 
 def test_the_one_line_for_a_service_skips_the_guard_only_behind_sordino():
@@ -97,7 +118,7 @@ def test_each_metric_is_documented(service, proxy, decide):
 
 @every_page
 def test_each_command_and_config_has_a_test(page):
-    sources = "".join(path.read_text() for path in ROOT.glob("tests/e2e/test_*.py"))
+    sources = "".join(path.read_text() for path in ROOT.glob("tests/*/test_*.py"))
     name = re.escape(f'"{page}"')
     languages = re.findall(rf'blocks\(\s*{name},\s*"(\w+)"', sources)
     parts = [part for _, part in re.findall(rf"""block\(\s*{name},\s*(["'])(.+?)\1""", sources)]

@@ -67,6 +67,30 @@ def test_both_kinds_of_patches_give_the_pipes_objects(values, namespace, build):
     assert objects(f"{rendered}---\n{yaml.safe_dump_all(beside)}") == piped
 
 
+def test_a_component_works_on_a_base_that_has_a_copy_made_by_a_suffix(tmp_path):
+    def kustomization(directory, **keys):
+        (tmp_path / directory).mkdir()
+        (tmp_path / directory / "kustomization.yaml").write_text(json.dumps(keys))
+
+    kustomization("app", resources=["manifests.yaml"])
+    (tmp_path / "app/manifests.yaml").write_text(PLAIN)
+    kustomization("canary", resources=["../app"], nameSuffix="-canary")
+    kustomization("base", resources=["../app", "../canary"])
+    kustomization("sordino")
+    kustomization("top", resources=["../base"], components=["../sordino"])
+    base = kubectl("kustomize", tmp_path / "base")
+    for flags in [
+        [],
+        ["--workload=ads", "--allow-bypass"],
+        ["--workload=ads-canary", "--allow-bypass"],
+    ]:
+        values = {"config": CONFIG, "liveReload": True}
+        component = inject(base, values, "--emit=kustomize", *flags)
+        (tmp_path / "sordino/kustomization.yaml").write_text(component)
+        built = kubectl("kustomize", tmp_path / "top")
+        assert objects(built) == objects(inject(base, values, *flags))
+
+
 def test_a_component_also_replaces_an_earlier_injection(build):
     earlier, values = inject(PLAIN, EVERYTHING), {"config": CONFIG, "liveReload": True}
     component = inject(earlier, values, "--emit=kustomize")

@@ -88,12 +88,32 @@ def test_it_adds_what_the_chart_adds(values):
     assert sordinos_part(injected) == sordinos_part(render(values))
 
 
+def test_the_dashboard_opens_on_its_release_and_flux_leaves_its_variables():
+    manifests = render(MONITORING)
+    [job] = [it for it in dashboard(manifests)["templating"]["list"] if it["name"] == "job"]
+    [relabeling] = manifests["PodMonitor"]["spec"]["podMetricsEndpoints"][0]["relabelings"]
+    assert job["current"]["value"] == relabeling["replacement"] == "prod/ads-sordino"
+    annotations = manifests.pop("dashboard")["metadata"]["annotations"]
+    assert annotations == {"kustomize.toolkit.fluxcd.io/substitute": "disabled"}
+    assert "${" not in json.dumps(manifests)
+
+
+def test_a_policy_admits_the_proxy_and_the_app_without_any_range():
+    values = {"networkPolicy": POLICY | {"otherPorts": "allow"}}
+    ports = render(values)["NetworkPolicy"]["spec"]["ingress"][1]["ports"]
+    assert [it["port"] for it in ports if it.keys() == {"protocol", "port"}] == [8080, 8000]
+
+
 def test_the_comparison_sets_every_value():
     def keys(schema):
         return schema.get("properties", {}).keys()
 
     schema = json.loads((CHART / "values.schema.json").read_text())
-    assert keys(schema) - {key for values in VALUES for key in values} == {"enabled"}
+    assert keys(schema) - {key for values in VALUES for key in values} == {
+        "enabled",
+        "postRenderer",
+        "inject",
+    }
     for section in ["image", "otlp", "networkPolicy"]:
         tried = {key for values in VALUES for key in values.get(section, {})}
         assert keys(schema["properties"][section]) == tried

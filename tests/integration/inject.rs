@@ -5,11 +5,14 @@ use serde_json::{Value, json};
 use crate::support::*;
 
 mod emit;
+mod helm;
+mod platforms;
 mod surprises;
 
 fn values(changes: Value) -> String {
     let config = config(json!({"upstream": {"url": "http://127.0.0.1:8000"}}));
-    merged(json!({"config": config}), changes).to_string()
+    merged(json!({"config": config, "image": {"repository": "a.test/sordino"}}), changes)
+        .to_string()
 }
 
 fn app() -> Value {

@@ -397,3 +397,18 @@ fn a_selector_covers_each_pod_and_names_those_that_do_not_answer() {
         .exits(1)
         .says("on the PATH");
 }
+
+#[test]
+fn when_kubectl_fails_its_own_error_is_shown() {
+    let directory = tempfile::tempdir().unwrap();
+    let script =
+        "#!/bin/sh\necho '{\"items\": []}'\necho 'Error from server (Forbidden)' >&2\nexit 1";
+    std::fs::write(directory.path().join("kubectl"), script).unwrap();
+    let runnable = std::fs::Permissions::from_mode(0o755);
+    std::fs::set_permissions(directory.path().join("kubectl"), runnable).unwrap();
+    for command in ["status", "record"] {
+        cli_with(&[command, "-l", "app=ads"], "", &[("PATH", directory.path().to_str().unwrap())])
+            .exits(1)
+            .says("kubectl cannot list the pods: Error from server (Forbidden)");
+    }
+}

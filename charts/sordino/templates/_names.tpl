@@ -11,11 +11,18 @@
 {{- printf "%s/%s" .Release.Namespace (include "sordino.fullname" .) }}
 {{- end }}
 
+{{/* Not empty if this chart renders the objects beside the pods. As a post-renderer, sordino does. */}}
+{{- define "sordino.hasObjects" -}}
+{{- if and .Values.enabled (not .Values.postRenderer) }}true{{ end }}
+{{- end }}
+
 {{/* Renders nothing. With a parent's context, the templates would quietly render a part. */}}
 {{- define "sordino.checkContext" -}}
 {{- $values := ternary . dict (kindIs "map" .) | pluck "Values" | first | default dict }}
 {{- if not (and (hasKey $values "nativeSidecar") (hasKey $values "drainSeconds")) }}
 {{- fail "sordino's templates need its own context: pass .Subcharts.sordino (or .Subcharts.ALIAS), inside `with .Subcharts.sordino` if it can be disabled" }}
+{{- else if $values.postRenderer }}
+{{- fail "sordino.postRenderer is for a chart that does not include sordino's templates; set it to false" }}
 {{- end }}
 {{- end }}
 

@@ -6,6 +6,9 @@
 {{- include "sordino.checkContext" . -}}
 {{- if .Values.enabled -}}
 - name: sordino
+  {{- with include "sordino.notes" . }}
+  # {{ . }}
+  {{- end }}
   image: {{ include "sordino.image" . | quote }}
   imagePullPolicy: {{ .Values.image.pullPolicy }}
   args:
@@ -63,6 +66,14 @@
     {{- with .Values.extraVolumeMounts }}
     {{- toYaml . | nindent 4 }}
     {{- end }}
+{{- end }}
+{{- end }}
+
+{{/* A line for the parent's NOTES.txt, if there is something to warn of. Helm shows no subchart's own notes. */}}
+{{- define "sordino.notes" -}}
+{{- $image := include "sordino.image" . }}
+{{- if and .Values.enabled (regexMatch "^sordino[:@]" $image) (ne .Values.image.pullPolicy "Never") -}}
+WARNING: no registry has the image {{ $image }}. Unless it is on the nodes already, push your build, and name it in sordino.image.repository.
 {{- end }}
 {{- end }}
 

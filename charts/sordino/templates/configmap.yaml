@@ -1,4 +1,4 @@
-{{- if and .Values.enabled .Values.liveReload }}
+{{- if and (include "sordino.hasObjects" .) .Values.liveReload }}
 apiVersion: v1
 kind: ConfigMap
 metadata:

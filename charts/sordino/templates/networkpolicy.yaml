@@ -1,5 +1,5 @@
 {{- $policy := .Values.networkPolicy | default dict }}
-{{- if and .Values.enabled $policy.enabled }}
+{{- if and (include "sordino.hasObjects" .) $policy.enabled }}
 {{- if not $policy.otherPorts }}
 {{- fail "sordino.networkPolicy.otherPorts must be `allow` if no other NetworkPolicy selects these pods, and `leave` if one does" }}
 {{- end }}
@@ -19,6 +19,11 @@ spec:
         - {protocol: TCP, port: {{ $admin }}}
     {{- if eq $policy.otherPorts "allow" }}
     - ports:
+        {{- /* A network plugin that has no `endPort` takes a range for its first port alone. */}}
+        - {protocol: TCP, port: {{ int .Values.ports.proxy }}}
+        {{- with dig "upstream" "url" "" .Values.config | regexFind ":[0-9]+/?$" | trimAll ":/" }}
+        - {protocol: TCP, port: {{ . }}}
+        {{- end }}
         {{- if gt $admin 1 }}
         - {protocol: TCP, port: 1, endPort: {{ sub $admin 1 }}}
         {{- end }}

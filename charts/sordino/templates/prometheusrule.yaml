@@ -1,4 +1,4 @@
-{{- if and .Values.enabled .Values.prometheusRule.enabled }}
+{{- if and (include "sordino.hasObjects" .) .Values.prometheusRule.enabled }}
 {{- $job := printf "job=%q" (include "sordino.job" .) }}
 {{- $namespace := printf "namespace=\"%s\"" .Release.Namespace }}
 {{- $selector := .Values.prometheusRule.selector | default (ternary $job $namespace .Values.podMonitor.enabled) }}

@@ -1,4 +1,4 @@
-{{- with and .Values.enabled (include "sordino.tracingHeaders" .) }}
+{{- with and (include "sordino.hasObjects" .) (include "sordino.tracingHeaders" .) }}
 apiVersion: v1
 kind: Secret
 metadata:

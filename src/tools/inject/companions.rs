@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use indexmap::IndexMap;
 use serde_json::{Value, json};
 
-use super::object::{self, Identity, items_mut};
+use super::object::{self, INSTANCE, Identity, items_mut};
 use super::remarks::Remarks;
 use super::sidecar::{self, ADMIN_PORT_NAME, CONFIG_ANNOTATIONS};
 use super::stream::Stream;
@@ -18,7 +18,6 @@ const GUARD_ALERT: &str = include_str!("../../../charts/sordino/files/guard-aler
 const DASHBOARD: &str = include_str!("../../../charts/sordino/files/dashboard.json");
 const OPERATOR: &str = "monitoring.coreos.com/v1";
 
-const INSTANCE: &str = "app.kubernetes.io/instance";
 /// What the API server allows in a ConfigMap.
 const MAX_CONFIG_BYTES: usize = 1 << 20;
 
@@ -151,7 +150,10 @@ impl Owner<'_> {
             let tcp = ranges
                 .map(|(first, last)| json!({"protocol": "TCP", "port": first, "endPort": last}));
             let others = ["UDP", "SCTP"].map(|protocol| json!({"protocol": protocol}));
-            rules.push(json!({"ports": Value::from_iter(tcp.chain(others))}));
+            // A network plugin that has no `endPort` takes a range for its first port alone.
+            let named = [self.chart.ports.proxy, self.chart.app_port];
+            let named = named.into_iter().map(|port| json!({"protocol": "TCP", "port": port}));
+            rules.push(json!({"ports": Value::from_iter(named.chain(tcp).chain(others))}));
         }
         let mut object =
             self.object("networking.k8s.io/v1", "NetworkPolicy", &self.name, &values.labels);
@@ -230,6 +232,14 @@ impl Owner<'_> {
             uid => uid.into(),
         };
         dashboard["title"] = format!("sordino: {}", self.job()).into();
+        for variable in items_mut(&mut dashboard, "/templating/list") {
+            if variable["name"] == "job" {
+                variable["current"] = json!({"text": self.job(), "value": self.job()});
+            }
+        }
+        // Flux would take Grafana's variables for its own, and leave them empty.
+        object["metadata"]["annotations"] =
+            json!({"kustomize.toolkit.fluxcd.io/substitute": "disabled"});
         object["data"] = json!({format!("sordino-{hash}.json"): format!("{dashboard:#}\n")});
         object
     }

@@ -4,6 +4,8 @@ use serde_json::{Map, Value};
 
 use super::yaml::text;
 
+/// The label that names a Helm release, or a set of sordino's own objects.
+pub(super) const INSTANCE: &str = "app.kubernetes.io/instance";
 pub(super) const CONTAINER_LISTS: [&str; 2] = ["initContainers", "containers"];
 /// Where a container names one of its ports for the kubelet to call.
 pub(super) const HANDLERS: [&str; 5] = [
@@ -37,7 +39,7 @@ pub(super) fn is(object: &Value, of_group: &str, kind: &str) -> bool {
     object["kind"] == kind && group(object) == of_group
 }
 
-#[derive(Debug, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(super) struct Identity {
     pub(super) group: String,
     pub(super) kind: String,
@@ -95,4 +97,16 @@ fn member<'v>(map: &'v mut Value, key: &str, empty: Value) -> Result<&'v mut Val
 /// Whether a container's port is this TCP port.
 pub(super) fn is_port(port: &Value, number: u16) -> bool {
     port["containerPort"] == number && is_tcp(port)
+}
+
+/// The port in the annotation `prometheus.io/port`.
+pub(super) fn scraped_port(metadata: &Value) -> Option<u64> {
+    text(&metadata["annotations"]["prometheus.io/port"])?.parse().ok()
+}
+
+/// The names of the Services that an Ingress leads to.
+pub(super) fn backends(ingress: &Value) -> impl Iterator<Item = &str> {
+    let paths = items(ingress, "/spec/rules").iter().flat_map(|rule| items(rule, "/http/paths"));
+    let backends = paths.map(|path| &path["backend"]).chain([&ingress["spec"]["defaultBackend"]]);
+    backends.filter_map(|backend| text(&backend["service"]["name"]))
 }

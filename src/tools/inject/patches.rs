@@ -3,22 +3,34 @@
 //! They are JSON patches, because a strategic merge would duplicate the port's name. Each begins
 //! with `test` operations for all that it relies on, so that it fails on manifests that have changed.
 
+use std::collections::{HashMap, HashSet};
+
 use indexmap::{IndexMap, IndexSet};
 use serde_json::{Value, json};
 
-use super::object::{self, Identity, items};
-use super::yaml::{literal, write};
+use super::object::{self, INSTANCE, Identity, items};
+use super::yaml::{literal, text, write};
 use crate::config::short_hash;
 
 /// What tells one item of a list from another.
 const ITEM_KEYS: [&str; 4] = ["name", "port", "containerPort", "targetPort"];
 
+/// An annotation that objects have only while the patch of a namesake is applied.
+const PASSED_OVER: &str = "sordino-passed-over";
+
 pub(super) struct Patches {
-    /// As kustomize and Flux both take them.
-    patches: Vec<Value>,
-    /// The objects that those expect to find.
-    targets: Vec<Identity>,
+    changed: Vec<Change>,
     added: Vec<Value>,
+    /// Every object of the input.
+    identities: Vec<Identity>,
+    /// The Helm release that the changed objects belong to, if their labels tell.
+    release: Option<String>,
+}
+
+struct Change {
+    target: Identity,
+    /// A list of JSON patch operations, or a merge patch that deletes the object.
+    patch: Value,
 }
 
 impl Patches {
@@ -28,14 +40,15 @@ impl Patches {
         after: Vec<&mut Value>,
         relied_on: impl Fn(&Value) -> bool,
     ) -> Result<Self, String> {
+        let identities = before.iter().map(|it| Identity::of(it)).collect();
         let mut before: IndexMap<_, _> =
             before.into_iter().map(|it| (Identity::of(it), it)).collect();
-        let mut this = Self { patches: Vec::new(), targets: Vec::new(), added: Vec::new() };
+        let mut this = Self { changed: Vec::new(), added: Vec::new(), identities, release: None };
         for new in after {
-            let identity = Identity::of(new);
-            let Some(old) = before.swap_remove(&identity) else {
+            let (target, labels) = (Identity::of(new), &new["metadata"]["labels"]);
+            let Some(old) = before.swap_remove(&target) else {
                 // Only sordino's own objects are new, so any other has a twin.
-                if new["metadata"]["labels"]["app.kubernetes.io/version"].is_null() {
+                if labels["app.kubernetes.io/version"].is_null() {
                     return Err(format!("the manifests have {} twice", object::title(new)));
                 }
                 this.added.push(new.take());
@@ -43,20 +56,38 @@ impl Patches {
             };
             let operations = operations(old, new, relied_on(new));
             if !operations.is_empty() {
-                this.patches.push(patch(&identity, &operations.into()));
-                this.targets.push(identity);
+                this.changed.push(Change { target, patch: operations.into() });
+                let pod_labels = &new["spec"]["template"]["metadata"]["labels"];
+                let release = text(&labels[INSTANCE]).or(text(&pod_labels[INSTANCE]));
+                this.release = this.release.or(release.map(Into::into));
             }
         }
-        for (identity, old) in before {
-            let deletion = json!({"$patch": "delete", "apiVersion": old["apiVersion"], "kind": old["kind"], "metadata": {"name": identity.name}});
-            this.patches.push(patch(&identity, &deletion));
+        for (target, old) in before {
+            let mut patch = json!({"$patch": "delete", "apiVersion": old["apiVersion"]});
+            patch["kind"] = old["kind"].clone();
+            patch["metadata"] = json!({"name": target.name});
+            this.changed.push(Change { target, patch });
         }
         Ok(this)
     }
 
+    pub(super) fn release(&self) -> Option<&str> {
+        self.release.as_deref()
+    }
+
     /// One file, although kustomize takes resources only from others: each new object is generated
     /// as an empty ConfigMap, and a patch turns that into it.
-    pub(super) fn component(mut self) -> String {
+    pub(super) fn component(self) -> String {
+        let (mut patches, mut replacements) = (Vec::new(), Vec::new());
+        let namesakes = namesakes(&self.identities);
+        for change in &self.changed {
+            if let Some(others) = namesakes.get(&change.target) {
+                patches.extend(patches_that_pass_over(others, change));
+            } else {
+                patches.push(patch(&change.target, &change.patch));
+                replacements.extend(must_exist(change));
+            }
+        }
         let mut generated = Vec::new();
         for object in &self.added {
             let name =
@@ -70,24 +101,16 @@ impl Patches {
                 members(&object["metadata"]).map(|(key, it)| add(format!("/metadata/{key}"), it));
             let placeholder =
                 Identity::of(&json!({"kind": "ConfigMap", "metadata": {"name": name}}));
-            self.patches.push(patch(&placeholder, &top.chain(metadata).collect()));
+            patches.push(patch(&placeholder, &top.chain(metadata).collect()));
             generated.push(json!({"name": name, "options": {"disableNameSuffixHash": true}}));
         }
-        // kustomize passes over a patch whose target is gone, but not a replacement whose source is.
-        let must_exist = |identity: &Identity| {
-            let mut source = selector(identity, str::to_owned);
-            let target =
-                json!({"select": selector(identity, regex::escape), "fieldPaths": ["kind"]});
-            source["fieldPath"] = "kind".into();
-            json!({"source": source, "targets": [target]})
-        };
         let mut component =
             json!({"apiVersion": "kustomize.config.k8s.io/v1alpha1", "kind": "Component"});
         if !generated.is_empty() {
             component["configMapGenerator"] = generated.into();
         }
-        component["patches"] = self.patches.into();
-        component["replacements"] = self.targets.iter().map(must_exist).collect();
+        component["patches"] = patches.into();
+        component["replacements"] = replacements.into();
         format!(
             "# Written by `sordino inject --emit kustomize`. Write it again when a `test` fails.\n{}",
             write(&component)
@@ -96,10 +119,65 @@ impl Patches {
 
     /// Gives the text, and the objects that follow the patches in it. Flux's patches cannot add any.
     pub(super) fn post_renderers(self) -> (String, Vec<Value>) {
-        let spec = json!({"spec": {"postRenderers": [{"kustomize": {"patches": self.patches}}]}});
+        let patches: Value = self.changed.iter().map(|it| patch(&it.target, &it.patch)).collect();
+        let spec = json!({"spec": {"postRenderers": [{"kustomize": {"patches": patches}}]}});
         let heading = "# For the HelmRelease, from `sordino inject --emit flux`. Write it again when a `test` fails.";
         (format!("{heading}\n{}", write(&spec)), self.added)
     }
+}
+
+/// kustomize passes over a patch whose target is gone, but fails on a replacement whose source is.
+/// An object that is to be deleted may well be gone.
+fn must_exist(change: &Change) -> Option<Value> {
+    if !change.patch.is_array() {
+        return None;
+    }
+    let mut source = selector(&change.target, str::to_owned);
+    source["fieldPath"] = "kind".into();
+    let target = json!({"select": selector(&change.target, regex::escape), "fieldPaths": ["kind"]});
+    Some(json!({"source": source, "targets": [target]}))
+}
+
+/// For each name, the objects that may once have had it. kustomize also selects an object by the
+/// name that it had before a `namePrefix` or a `nameSuffix`, so `ads` can select `ads-canary` too.
+fn namesakes(identities: &[Identity]) -> HashMap<Identity, Vec<&Identity>> {
+    /// It bounds the work for a name that is nearly all dashes.
+    const MAX_WORDS: usize = 16;
+    let known: HashSet<_> = identities.iter().collect();
+    let mut namesakes = HashMap::<_, Vec<_>>::new();
+    for identity in identities {
+        let words: Vec<_> = identity.name.splitn(MAX_WORDS, '-').collect();
+        let mut shorter = IndexSet::new();
+        for length in 1..words.len() {
+            shorter.extend(words.windows(length).map(|words| words.join("-")));
+        }
+        for name in shorter {
+            let original = Identity { name, ..identity.clone() };
+            if known.contains(&original) {
+                namesakes.entry(original).or_default().push(identity);
+            }
+        }
+    }
+    namesakes
+}
+
+/// Marks the `others`, patches the object that has no mark, and takes the marks off again.
+fn patches_that_pass_over(others: &[&Identity], change: &Change) -> Vec<Value> {
+    let mut patches = Vec::new();
+    for other in others {
+        let metadata = json!({"name": other.name, "annotations": {PASSED_OVER: "namesake"}});
+        let mark = json!({"apiVersion": "v1", "kind": other.kind, "metadata": metadata});
+        patches.push(patch(other, &mark));
+    }
+    let mut own = patch(&change.target, &change.patch);
+    own["target"]["annotationSelector"] = format!("!{PASSED_OVER}").into();
+    patches.push(own);
+
+    let path = format!("/metadata/annotations/{PASSED_OVER}");
+    let mut unmark = patch(&change.target, &json!([{"op": "remove", "path": path}]));
+    unmark["target"] = json!({"annotationSelector": PASSED_OVER});
+    patches.push(unmark);
+    patches
 }
 
 fn patch(target: &Identity, patch: &Value) -> Value {

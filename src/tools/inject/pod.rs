@@ -7,7 +7,7 @@ use super::object::{CONTAINER_LISTS, HANDLERS, is_port, items, items_mut, list, 
 use super::pull_secrets::Accounts;
 use super::remarks::Remarks;
 use super::workload::Workload;
-use super::{Options, other_kinds, scrapes, side_effects, sidecar, tls};
+use super::{Options, clashes, other_kinds, scrapes, side_effects, sidecar, tls};
 use crate::config::Chart;
 
 /// What the app's own port is called once sordino has its name.
@@ -35,9 +35,12 @@ pub(super) fn inject(
     if !items(template, "/spec/containers").iter().any(is_app) {
         return Ok(());
     }
-    remove_earlier_sidecar(template, chart);
+    let earlier = remove_earlier_sidecar(template, chart);
+    let earlier_ports = [sidecar::proxy_port(&earlier), sidecar::admin_port(&earlier)];
+    workload.ports_of_an_earlier_sidecar = earlier_ports.into_iter().flatten().collect();
     let pod = &mut template["spec"];
-    refuse_clashes(pod, chart)?;
+    clashes::refuse_in_containers(pod, chart)?;
+    refuse_misfits(pod, chart)?;
     let uses_host_network = pod["hostNetwork"] == true;
     lengthen_the_grace_period(pod, chart);
     let native = items(pod, "/initContainers").iter().filter(|it| it["restartPolicy"] == "Always");
@@ -48,6 +51,10 @@ pub(super) fn inject(
     let app = app.ok_or("the app's port is one of an earlier sidecar's")?;
     let port_name = name_the_port(app, chart, options)?;
     workload.port_name = Some(port_name.clone());
+    let probe = &app["readinessProbe"]["httpGet"];
+    if probe["port"] == port_name || probe["port"] == chart.app_port {
+        workload.readiness_path = super::yaml::text(&probe["path"]).map(Into::into);
+    }
     if !delay_the_stop(app, chart, options)? {
         remarks.warn(format!(
             "{workload}: the app keeps its own preStop hook. Unless that takes {} s, requests fail \
@@ -78,8 +85,8 @@ fn declares(container: &Value, number: u16) -> bool {
     items(container, "/ports").iter().any(|port| is_port(port, number))
 }
 
-/// Undoes an earlier injection, which may have had other values.
-fn remove_earlier_sidecar(template: &mut Value, chart: &Chart) {
+/// Undoes an earlier injection, which may have had other values. Gives its container, or null.
+fn remove_earlier_sidecar(template: &mut Value, chart: &Chart) -> Value {
     if let Some(Value::Object(annotations)) = template.pointer_mut("/metadata/annotations") {
         annotations.retain(|key, _| !sidecar::is_own_annotation(key));
     }
@@ -124,20 +131,11 @@ fn remove_earlier_sidecar(template: &mut Value, chart: &Chart) {
             ports.remove(own);
         }
     }
+    earlier
 }
 
-fn refuse_clashes(pod: &Value, chart: &Chart) -> Result<(), String> {
-    let containers = CONTAINER_LISTS.iter().flat_map(|key| items(&pod[key], ""));
-    for container in containers {
-        for (key, number) in [("proxy", chart.ports.proxy), ("admin", chart.ports.admin)] {
-            if declares(container, number) {
-                let name = &container["name"];
-                return Err(format!(
-                    "the container {name} has port {number}; change `ports.{key}`"
-                ));
-            }
-        }
-    }
+/// Refuses values that this pod cannot start with.
+fn refuse_misfits(pod: &Value, chart: &Chart) -> Result<(), String> {
     let is_taken = |new: &&Value| items(pod, "/volumes").iter().any(|it| it["name"] == new["name"]);
     if let Some(taken) = chart.extra_volumes.iter().find(is_taken) {
         return Err(format!(

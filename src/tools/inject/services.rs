@@ -35,6 +35,15 @@ pub(super) fn target(port: &Value) -> &Value {
     if port["targetPort"].is_null() { &port["port"] } else { &port["targetPort"] }
 }
 
+/// The workloads whose pods a Service selects. One with no selector has none.
+pub(super) fn pods_behind<'w>(service: &Value, workloads: &'w Workloads) -> Vec<&'w Workload> {
+    let labels = &service["spec"]["selector"];
+    if labels.as_object().is_none_or(|labels| labels.is_empty()) {
+        return Vec::new();
+    }
+    workloads.selected(object::namespace(service), &json!({"matchLabels": labels}))
+}
+
 pub(super) fn leads_to_the_proxy(port: &Value, workload: &Workload, chart: &Chart) -> bool {
     let is_the_proxy = |name: &String| target(port) == name || target(port) == chart.ports.proxy;
     is_tcp(port) && workload.port_name.as_ref().is_some_and(is_the_proxy)
@@ -48,11 +57,7 @@ pub(super) fn lead_to_the_proxy<'w>(
 ) -> Services<'w> {
     let mut services = Vec::new();
     for object in objects.iter_mut().filter(|object| is(object, "", "Service")) {
-        let labels = &object["spec"]["selector"];
-        let behind = match labels.as_object().is_some_and(|labels| !labels.is_empty()) {
-            true => workloads.selected(object::namespace(object), &json!({"matchLabels": labels})),
-            false => Vec::new(),
-        };
+        let behind = pods_behind(object, workloads);
         let is_retargeted = retarget(object, &behind, chart, remarks);
         for workload in &behind {
             judge_the_way(object, workload, chart, remarks);

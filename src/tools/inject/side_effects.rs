@@ -118,10 +118,8 @@ fn load_balancer(object: &Value, services: &Services<'_>) -> Option<String> {
     if !marks.any(is_of_aws) {
         return None;
     }
-    let paths = items(object, "/spec/rules").iter().flat_map(|rule| items(rule, "/http/paths"));
-    let backends = paths.map(|path| &path["backend"]).chain([&object["spec"]["defaultBackend"]]);
     let own = is(object, "", "Service").then(|| object::name(object));
-    let names = backends.filter_map(|backend| text(&backend["service"]["name"])).chain(own);
+    let names = object::backends(object).chain(own);
     let mut services = names.flat_map(|name| services.named(object::namespace(object), name));
     let service = services.find(|service| service.is_retargeted)?;
     let name = first_injected(service.behind.iter().copied())?.port_name.as_ref()?;

@@ -16,6 +16,7 @@ pub(super) const CONFIG_ANNOTATIONS: [&str; 2] = ["sordino/config", "sordino/con
 /// It makes the pods roll when the Secret changes.
 const HEADERS_ANNOTATION: &str = "sordino/headers-hash";
 const LISTEN_FLAG: &str = "--listen=:";
+const ADMIN_FLAG: &str = "--admin-listen=:";
 const DRAIN_FILE: &str = "/run/sordino/drain";
 const RESOURCE_ATTRIBUTES: &str = "OTEL_RESOURCE_ATTRIBUTES";
 
@@ -36,10 +37,18 @@ pub(super) fn shortened(name: &str, length: usize) -> String {
     name.strip_suffix('-').unwrap_or(name).into()
 }
 
-/// The port that an earlier sidecar listens on.
+/// The port that an earlier sidecar takes calls on.
 pub(super) fn proxy_port(container: &Value) -> Option<u16> {
+    port_in_flag(container, LISTEN_FLAG)
+}
+
+pub(super) fn admin_port(container: &Value) -> Option<u16> {
+    port_in_flag(container, ADMIN_FLAG)
+}
+
+fn port_in_flag(container: &Value, flag: &str) -> Option<u16> {
     let mut arguments = items(container, "/args").iter();
-    arguments.find_map(|argument| argument.as_str()?.strip_prefix(LISTEN_FLAG)?.parse().ok())
+    arguments.find_map(|argument| argument.as_str()?.strip_prefix(flag)?.parse().ok())
 }
 
 /// With no `proxy_name`, the app's container declares the proxy's port.
@@ -48,7 +57,7 @@ pub(super) fn container(fullname: &str, chart: &Chart, proxy_name: &str) -> Valu
         "run".into(),
         "--config=/etc/sordino/config.yaml".into(),
         format!("{LISTEN_FLAG}{}", chart.ports.proxy),
-        format!("--admin-listen=:{}", chart.ports.admin),
+        format!("{ADMIN_FLAG}{}", chart.ports.admin),
         "--control-socket=/run/sordino/control.sock".into(),
     ];
     if chart.native_sidecar {
@@ -73,7 +82,7 @@ pub(super) fn container(fullname: &str, chart: &Chart, proxy_name: &str) -> Valu
 
     let mut container = json!({
         "name": NAME,
-        "image": image(chart),
+        "image": chart.image_name(),
         "imagePullPolicy": chart.image.pull_policy,
         "args": arguments,
         "terminationMessagePolicy": "FallbackToLogsOnError",
@@ -97,23 +106,6 @@ pub(super) fn container(fullname: &str, chart: &Chart, proxy_name: &str) -> Valu
             json!({"preStop": {"exec": {"command": ["/sordino", "drain", DRAIN_FILE]}}});
     }
     literal(container)
-}
-
-fn image(chart: &Chart) -> String {
-    let image = &chart.image;
-    let first_part = image.repository.split_once('/').map(|(first, _)| first);
-    let names_a_registry =
-        first_part.is_some_and(|it| it.contains(['.', ':']) || it == "localhost");
-    let global = chart.global["imageRegistry"].as_str().filter(|registry| !registry.is_empty());
-    let name = match global.unwrap_or(&image.registry).trim_end_matches('/') {
-        registry if registry.is_empty() || names_a_registry => image.repository.clone(),
-        registry => format!("{registry}/{}", image.repository),
-    };
-    match (image.digest.as_str(), image.tag.as_str()) {
-        ("", "") => format!("{name}:{}", env!("CARGO_PKG_VERSION")),
-        ("", tag) => format!("{name}:{tag}"),
-        (digest, _) => format!("{name}@{digest}"),
-    }
 }
 
 /// A variable can refer only to those before it, and one of `extraEnv` replaces sordino's own.

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::index::{Index, Meta};
 use super::neighbours::Neighbour;
-use super::object::{is, items};
+use super::object::{self, is, items};
 use super::yaml::text;
 
 pub(super) type Workloads = Index<Workload>;
@@ -24,6 +24,11 @@ pub(super) struct Workload {
     pub(super) containers: String,
     /// The ports that its containers declared before any edit.
     pub(super) ports: Vec<Value>,
+    /// The one in its `prometheus.io/port`.
+    pub(super) scraped_port: Option<u64>,
+    pub(super) ports_of_an_earlier_sidecar: Vec<u16>,
+    /// The path of the app's readiness probe, if that is on the port which sordino takes over.
+    pub(super) readiness_path: Option<String>,
     /// The name that the app's port had. It is set for a workload that gains the sidecar.
     pub(super) port_name: Option<String>,
     /// The pod's other containers, also only for such a workload.
@@ -56,6 +61,9 @@ impl Workload {
                 .into(),
             containers: containers.iter().map(describe).collect::<Vec<_>>().join(", "),
             ports: containers.iter().flat_map(|it| items(it, "/ports")).cloned().collect(),
+            scraped_port: object::scraped_port(&template["metadata"]),
+            ports_of_an_earlier_sidecar: Vec::new(),
+            readiness_path: None,
             port_name: None,
             neighbours: Vec::new(),
             is_reached: Cell::new(false),

@@ -79,6 +79,12 @@ fn beginning(hints: &Hints) -> Yaml {
         let target = hints.upstream.as_ref().or(origin).and_then(|url| url.parse::<Target>().ok());
         let is_taken = target.is_some_and(|target| target.authority.port_u16() == Some(8080));
         yaml.line(0, "sordino:", "");
+        yaml.line(1, "image:", "");
+        yaml.line(
+            2,
+            "repository: sordino",
+            "ASSUMED to be on the nodes; else name your registry's",
+        );
         yaml.line(1, "ports:", "");
         let port = if is_taken { "proxy: 8081" } else { "proxy: 8080" };
         yaml.line(2, port, "ASSUMED to be free in the pod");

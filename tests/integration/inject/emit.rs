@@ -49,3 +49,14 @@ fn the_pods_part_needs_no_manifests() {
         .exits(2)
         .says("set `podMonitor.selector`");
 }
+
+#[test]
+fn flux_is_told_of_the_release_name_that_a_target_namespace_gives() {
+    let said = |release: &str| {
+        let labels = json!({"metadata": {"labels": {"app.kubernetes.io/instance": release}}});
+        let manifests = stream(&[merged(deployment(), labels), service(json!({}))]);
+        run(json!({}), &["--emit=flux", "--namespace=prod"], manifests).exits(0).stderr
+    };
+    assert!(said("ads").contains("`targetNamespace`") && said("ads").contains("`prod-ads`"));
+    assert_eq!(said("prod-ads"), "");
+}

@@ -12,7 +12,7 @@ fn beside(object: Value) -> Vec<Value> {
 }
 
 #[track_caller]
-fn assert_refused(manifests: &[Value], parts: &[&str]) {
+pub(super) fn assert_refused(manifests: &[Value], parts: &[&str]) {
     let refused = run(json!({}), &[], stream(manifests)).exits(2);
     let allowed = run(json!({}), &["--allow-bypass"], stream(manifests)).exits(0);
     assert_eq!(refused.stdout, "");
@@ -26,7 +26,7 @@ fn assert_refused(manifests: &[Value], parts: &[&str]) {
 }
 
 #[track_caller]
-fn assert_quiet(changes: Value, manifests: &[Value]) {
+pub(super) fn assert_quiet(changes: Value, manifests: &[Value]) {
     assert_eq!(run(changes, &[], stream(manifests)).exits(0).stderr, "", "{}", stream(manifests));
 }
 
