@@ -8,7 +8,7 @@ use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderValue};
 use serde_json::{Value, json};
 use sordino::config::{Config, Overrides};
-use sordino::route::{Edit, Head, Match, Purpose};
+use sordino::decision::route::{Edit, Head, Match, Purpose};
 
 #[global_allocator]
 static ALLOCATOR: AllocProfiler<mimalloc::MiMalloc> = AllocProfiler::new(mimalloc::MiMalloc);

@@ -7,8 +7,8 @@ use bytes::Bytes;
 use http::HeaderMap;
 use serde_json::{Value, json};
 use sordino::config::{Config, Overrides};
-use sordino::policy::{Policy, State, Treatment, Uninspected, fold};
-use sordino::route::{Head, Inspection, Match, Purpose};
+use sordino::decision::policy::{Policy, State, Treatment, Uninspected, fold};
+use sordino::decision::route::{Head, Inspection, Match, Purpose};
 
 /// Short names, so that a fuzzer finds them.
 const ACTIONS: [&str; 2] = ["a", "1"];

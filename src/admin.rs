@@ -3,6 +3,7 @@
 
 mod control;
 mod guard;
+pub mod guard_counter;
 mod recording;
 mod status;
 

@@ -15,9 +15,9 @@ use tokio::sync::Semaphore;
 use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::{MissedTickBehavior, interval, sleep};
 
+use crate::admin::guard_counter::Counter;
 use crate::admin::{self, Admin, ControlSocket};
 use crate::config::{Config, Invalid, Listen, Watch};
-use crate::guard::Counter;
 use crate::health::Reload;
 use crate::lifecycle::{Lifecycle, Phase};
 use crate::net::{Buffers, Heap, Memory, Permits, Port, probe_when_idle};

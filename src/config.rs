@@ -4,33 +4,31 @@
 //! on, so that one run reports every problem.
 
 mod address;
-mod chart;
 mod environment;
 pub mod file;
 mod outline;
 mod overrides;
-mod problem;
+pub mod problem;
 pub mod protobuf_schema;
 mod resend;
 mod restart;
 mod routes;
 pub mod settings;
-mod shape;
+pub mod shape;
 mod stamp;
 pub mod text;
 mod tls;
 mod tracing;
 mod units;
-mod values;
+pub mod values;
 mod watch;
-mod yaml;
+pub mod yaml;
 
 use std::panic::catch_unwind;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub use address::{Address, Listen, Target};
-pub use chart::Chart;
 pub use file::{File, Mode};
 pub use overrides::Overrides;
 pub use problem::{Invalid, closest};
@@ -39,7 +37,7 @@ pub use tracing::{Exporter, Tracing};
 pub use watch::Watch;
 pub use yaml::parse_document;
 
-use crate::route::Judge;
+use crate::decision::route::Judge;
 use problem::Problems;
 use stamp::Stamp;
 
@@ -100,7 +98,7 @@ impl Source {
         self.parse(&self.read()?)
     }
 
-    fn blame(&self, invalid: Invalid) -> Invalid {
+    pub fn blame(&self, invalid: Invalid) -> Invalid {
         invalid.in_file(self.path.display().to_string())
     }
 }

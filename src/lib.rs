@@ -4,6 +4,9 @@
 //! public for the benchmarks and the fuzzers alone. Modules are listed from the top layer down, and
 //! import only downwards.
 
+#[cfg(any(test, feature = "fuzzing"))]
+mod testing;
+
 pub mod cli;
 
 mod tools;
@@ -15,8 +18,6 @@ mod admin;
 mod server;
 
 mod proxy;
-
-mod guard;
 
 mod upstream;
 
@@ -32,14 +33,7 @@ mod safeguard;
 pub mod config;
 
 #[doc(hidden)]
-pub mod route;
-
-mod protocol;
-
-mod codec;
-
-#[doc(hidden)]
-pub mod policy;
+pub mod decision;
 
 mod lifecycle;
 
@@ -52,22 +46,22 @@ mod numbers;
 /// What the fuzz targets call.
 #[cfg(feature = "fuzzing")]
 pub mod fuzz {
-    pub use crate::codec::check_answer as answer;
-    pub use crate::codec::json::check_skip as json_skip;
+    pub use crate::decision::codec::check_answer as answer;
+    pub use crate::decision::protocol::envelopes::check as envelopes;
+    pub use crate::decision::protocol::grpc::parse_timeout as grpc_timeout;
     pub use crate::net::frames::check as http2_frames;
-    pub use crate::protocol::envelopes::check as envelopes;
-    pub use crate::protocol::grpc::parse_timeout as grpc_timeout;
-    pub use crate::record::redact::oracle::check as redact;
-    pub use crate::route::oracle::check as protobuf;
-    pub use crate::route::oracle::fields::{
+    pub use crate::telemetry::check_trace_headers as trace_headers;
+    pub use crate::testing::fields::{
         check_json as json_fields, check_protobuf as protobuf_fields,
     };
-    pub use crate::route::oracle::shapes::{
+    pub use crate::testing::http1::check as http1;
+    pub use crate::testing::json_skip::check as json_skip;
+    pub use crate::testing::manifests::check as manifests;
+    pub use crate::testing::openapi::check as openapi;
+    pub use crate::testing::protobuf::check as protobuf;
+    pub use crate::testing::redaction::check as redact;
+    pub use crate::testing::shapes::{
         check_json as json_shapes, check_protobuf as protobuf_shapes,
     };
-    pub use crate::telemetry::check_trace_headers as trace_headers;
-    pub use crate::tools::inject::oracle::check as manifests;
-    pub use crate::tools::openapi::oracle::check as openapi;
-    pub use crate::tools::traffic::oracle::check as traffic;
-    pub use crate::upstream::http1::oracle::check as http1;
+    pub use crate::testing::traffic::check as traffic;
 }

@@ -7,8 +7,8 @@ use std::time::Duration;
 use tokio::time::{sleep, timeout};
 
 use super::Admin;
+use crate::admin::guard_counter::Counter;
 use crate::config::Mode;
-use crate::guard::Counter;
 use crate::telemetry::Snapshot;
 
 /// As often as Prometheus usually asks.

@@ -11,19 +11,19 @@ use http::HeaderName;
 use prost_reflect::DescriptorPool;
 use tokio::sync::mpsc::UnboundedReceiver;
 
-use crate::protocol::method_at;
+use crate::decision::protocol::method_at;
+use crate::decision::route::{Head, Outside, Paths, template_of};
 use crate::proxy::Shared;
 use crate::record::redact::{Notes, Place, Redacted, Redactor};
 use crate::record::{CommonPaths, Order, Record, Sample, Summary, Tap};
-use crate::route::{Head, Outside, Paths, template_of};
 
 /// Further variants, and those with longer names, share one quota.
 const MAX_GROUPS: usize = 1024;
 const MAX_GROUP_BYTES: usize = 256;
 const OTHER_GROUP: &str = "_other";
 
-pub(super) struct Recording {
-    pub(super) tap: Arc<Tap>,
+pub struct Recording {
+    pub tap: Arc<Tap>,
     samples: UnboundedReceiver<Sample>,
     shared: Arc<Shared>,
     order: Order,
@@ -38,7 +38,7 @@ pub(super) struct Recording {
 }
 
 impl Recording {
-    pub(super) fn start(mut order: Order, shared: Arc<Shared>) -> Result<Self, String> {
+    pub fn start(mut order: Order, shared: Arc<Shared>) -> Result<Self, String> {
         let kept_headers = order.keep_headers.iter().map(HeaderName::try_from);
         let kept_headers: Vec<_> =
             kept_headers.collect::<Result<_, _>>().map_err(|error| error.to_string())?;
@@ -85,12 +85,12 @@ impl Recording {
         })
     }
 
-    pub(super) fn duration(&self) -> Duration {
+    pub fn duration(&self) -> Duration {
         self.order.duration
     }
 
     /// Gives nothing once the count is reached, or the tap is closed and its queue is empty.
-    pub(super) async fn next(&mut self) -> Option<Record> {
+    pub async fn next(&mut self) -> Option<Record> {
         while Some(self.summary.taken) != self.order.count {
             let sample = self.next_sample().await?;
             if let Some(record) = self.take(sample) {
@@ -200,7 +200,7 @@ impl Recording {
         if has_room || groups.contains_key(name) { name.into() } else { OTHER_GROUP.into() }
     }
 
-    pub(super) fn finish(mut self) -> Summary {
+    pub fn finish(mut self) -> Summary {
         let Notes { found, redacted, namesakes, dropped_query } = std::mem::take(&mut self.notes);
         let unseen = self.redactor.places.iter().enumerate().filter(|(at, _)| !found.contains(at));
         Summary {

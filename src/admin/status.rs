@@ -8,9 +8,9 @@ use strum::VariantArray;
 
 use super::Admin;
 use crate::config::{Config, Exporter, File};
+use crate::decision::policy::{Anomaly, State, Uninspected};
+use crate::decision::route::Route;
 use crate::health::{Health, Problem, SHORT_WINDOW};
-use crate::policy::{Anomaly, State, Uninspected};
-use crate::route::Route;
 use crate::telemetry::{Effects, Snapshot, VariantCounts, timestamp};
 
 const REDACTED: &str = "<redacted>";
@@ -19,7 +19,7 @@ const REDACTED: &str = "<redacted>";
 const MAX_PROBLEMS: usize = 50;
 
 impl Admin {
-    pub(super) fn status(&self) -> Value {
+    pub fn status(&self) -> Value {
         let config = self.shared.config.load();
         let health = self.health.lock();
         let counts = Snapshot::of(&self.shared.telemetry);

@@ -8,36 +8,36 @@ use http::{HeaderMap, HeaderName, HeaderValue, Uri};
 use super::Error;
 use super::runtime::block_on;
 use super::text::{inert, list};
-use crate::codec::Format;
 use crate::config::{Config, Overrides, Source};
-use crate::protocol::Framing;
-use crate::route::{Head, Judge, Match, Route};
+use crate::decision::codec::Format;
+use crate::decision::protocol::Framing;
+use crate::decision::route::{Head, Judge, Match, Route};
 use crate::tools::kubectl::{Kubectl, Pod};
 use crate::tools::openapi::Description;
 use crate::tools::traffic::{self, Traffic};
 
 #[derive(Args)]
-pub(super) struct ConfigFile {
+pub struct ConfigFile {
     /// The config file, or Helm values that hold it
     #[arg(short = 'c', long = "config", value_name = "FILE", env = "SORDINO_CONFIG")]
-    pub(super) path: PathBuf,
+    pub path: PathBuf,
 }
 
 impl ConfigFile {
     /// The file under the `OTEL_*` variables, as `run` sees it.
-    pub(super) fn with_environment(&self) -> Source {
+    pub fn with_environment(&self) -> Source {
         let overrides = Overrides::from_environment(&|name| std::env::var(name).ok());
         Source { path: self.path.clone(), overrides }
     }
 
     /// The file alone, for the commands that only judge.
-    pub(super) fn load(&self) -> Result<Config, Error> {
+    pub fn load(&self) -> Result<Config, Error> {
         Ok(Source::file(&self.path).load()?)
     }
 }
 
 #[derive(Args)]
-pub(super) struct RequestHead {
+pub struct RequestHead {
     /// The path, and any query, that the request is sent to; it chooses the route [default: the first route]
     #[arg(long = "path", value_name = "PATH")]
     target: Option<Uri>,
@@ -47,23 +47,23 @@ pub(super) struct RequestHead {
 }
 
 /// A request's head, and the route that it leads to.
-pub(super) struct Routed<'j> {
-    pub(super) route: &'j Route,
+pub struct Routed<'j> {
+    pub route: &'j Route,
     /// Absent if no path was given and the route's first is a template.
-    pub(super) target: Option<String>,
+    pub target: Option<String>,
     headers: HeaderMap,
     found: Match,
     query: Option<String>,
 }
 
 impl Routed<'_> {
-    pub(super) fn head(&self) -> Head<'_> {
+    pub fn head(&self) -> Head<'_> {
         Head { headers: &self.headers, found: &self.found, query: self.query.as_deref() }
     }
 }
 
 impl RequestHead {
-    pub(super) fn route<'j>(&self, judge: &'j Judge) -> Result<Routed<'j>, Error> {
+    pub fn route<'j>(&self, judge: &'j Judge) -> Result<Routed<'j>, Error> {
         let headers: HeaderMap = self.headers.iter().cloned().collect();
         if judge.routes.is_empty() {
             return Err(Error::Usage("the config has no route, so sordino only forwards".into()));
@@ -94,7 +94,7 @@ fn header(text: &str) -> Result<(HeaderName, HeaderValue), &'static str> {
 }
 
 #[derive(Args)]
-pub(super) struct Pods {
+pub struct Pods {
     /// Run your kubectl on each pod that has these labels, such as app=ads
     #[arg(short = 'l', long, value_name = "SELECTOR")]
     selector: Option<String>,
@@ -108,7 +108,7 @@ pub(super) struct Pods {
 
 impl Pods {
     /// Gives nothing without a selector.
-    pub(super) async fn find(&self) -> Result<Option<(Kubectl, Vec<Pod>)>, Error> {
+    pub async fn find(&self) -> Result<Option<(Kubectl, Vec<Pod>)>, Error> {
         let Some(selector) = &self.selector else { return Ok(None) };
         let flags = [("namespace", &self.namespace), ("context", &self.context)].into_iter();
         let flags = flags.filter_map(|(flag, value)| Some(format!("--{flag}={}", value.as_ref()?)));
@@ -119,14 +119,14 @@ impl Pods {
 }
 
 #[derive(Args)]
-pub(super) struct OpenApi {
+pub struct OpenApi {
     /// The service's own description in OpenAPI 3, such as FastAPI's /openapi.json
     #[arg(long = "openapi", value_name = "FILE|URL")]
     source: Option<String>,
 }
 
 impl OpenApi {
-    pub(super) fn load(&self) -> Result<Option<Description>, Error> {
+    pub fn load(&self) -> Result<Option<Description>, Error> {
         let Some(source) = &self.source else { return Ok(None) };
         let unusable = |why| Error::Usage(inert(&format!("--openapi {source}: {why}")));
         block_on(async { Description::load(source).await.map(Some).map_err(unusable) })
@@ -134,7 +134,7 @@ impl OpenApi {
 }
 
 #[derive(Args)]
-pub(super) struct TrafficFile {
+pub struct TrafficFile {
     /// What `record` wrote, or bodies as JSON Lines, a JSON array or a container log; - is stdin
     #[arg(value_name = "TRAFFIC")]
     traffic: PathBuf,
@@ -147,7 +147,7 @@ pub(super) struct TrafficFile {
 }
 
 impl TrafficFile {
-    pub(super) fn open(&self) -> Result<Traffic, Error> {
+    pub fn open(&self) -> Result<Traffic, Error> {
         let path = self.path_field.clone();
         let fields = self.body_field.clone().map(|body| traffic::LogFields { body, path });
         Ok(Traffic::open(&self.traffic, fields)?)

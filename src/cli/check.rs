@@ -6,10 +6,10 @@ use indexmap::IndexSet;
 use super::arguments::{ConfigFile, OpenApi};
 use super::text::{inert, list, table};
 use super::{Error, print};
-use crate::codec::Shape;
 use crate::config::{Config, Mode, closest};
-use crate::policy::{FieldRules, Policy, Rule, Treatment};
-use crate::route::{DecisionField, Route};
+use crate::decision::codec::Shape;
+use crate::decision::policy::{FieldRules, Policy, Rule, Treatment};
+use crate::decision::route::{DecisionField, Route};
 use crate::tools::openapi::Findings;
 
 /// Validate a config, and say when an unmodified guard would still warn
@@ -18,7 +18,7 @@ use crate::tools::openapi::Findings;
 /// differ, or if the description does not say what a route's requests are.
 #[derive(Args)]
 #[command(after_help = "Example:\n  sordino check --config sordino.yaml --variant thompson_v3")]
-pub(super) struct Check {
+pub struct Check {
     #[command(flatten)]
     config: ConfigFile,
     /// Exit with 1 unless this variant has a rule; repeatable
@@ -29,7 +29,7 @@ pub(super) struct Check {
 }
 
 impl Check {
-    pub(super) fn run(self) -> Result<(), Error> {
+    pub fn run(self) -> Result<(), Error> {
         let config = self.config.with_environment().load()?;
         let (routes, warnings) = (&config.judge.routes, config.warnings());
         let validity = if warnings.is_empty() { "valid" } else { "valid, but see the warnings" };

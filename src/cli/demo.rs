@@ -17,14 +17,14 @@ use crate::tools::demo::{self, Findings, Retirement, Service};
 /// proxy, and prints what was measured. Then the service begins to refuse an action.
 #[derive(Args)]
 #[command(after_help = "Example:\n  sordino demo --serve")]
-pub(super) struct Demo {
+pub struct Demo {
     /// Afterwards keep the service and the proxy running, until Ctrl-C
     #[arg(long)]
     serve: bool,
 }
 
 impl Demo {
-    pub(super) fn run(self, heap: Heap) -> Result<(), Error> {
+    pub fn run(self, heap: Heap) -> Result<(), Error> {
         block_on(async {
             let service = Service::start().await?;
             print(report(&demo::measure(&service, heap).await?))?;

@@ -13,13 +13,13 @@ use super::Error;
 /// which gets SIGTERM only after the service has gone, and whose image has no shell.
 #[derive(Args)]
 #[command(after_help = "Example:\n  sordino drain /run/sordino/drain")]
-pub(super) struct Drain {
+pub struct Drain {
     /// The proxy's --drain-file
     file: PathBuf,
 }
 
 impl Drain {
-    pub(super) fn run(self) -> Result<(), Error> {
+    pub fn run(self) -> Result<(), Error> {
         let created = std::fs::File::options().create(true).append(true).open(&self.file);
         let failed =
             |error| Error::Failed(format!("cannot create {}: {error}", self.file.display()));
@@ -28,7 +28,7 @@ impl Drain {
 }
 
 /// Removes the file of an earlier drain: a restarted container finds its volumes as it left them.
-pub(super) fn clear(path: &Path) -> Result<(), Error> {
+pub fn clear(path: &Path) -> Result<(), Error> {
     let refuse = |why: &str| Err(Error::Usage(format!("--drain-file {}: {why}", path.display())));
     match path.metadata() {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),

@@ -15,10 +15,10 @@ use similar::algorithms::{Capture, Compact, Replace, myers};
 use super::arguments::{ConfigFile, RequestHead, Routed};
 use super::text::{inert, list, table};
 use super::{Error, print};
-use crate::codec::Format;
 use crate::config::{Mode, text};
-use crate::policy::{Flaw, Uninspected, Verdict};
-use crate::route::{Edit, Inspection, Outside};
+use crate::decision::codec::Format;
+use crate::decision::policy::{Flaw, Uninspected, Verdict};
+use crate::decision::route::{Edit, Inspection, Outside};
 
 const MARGIN_MIB: u64 = 64;
 
@@ -27,7 +27,7 @@ const MARGIN_MIB: u64 = 64;
 #[command(after_help = r#"Examples:
   echo '{"policy_variant": "fixed_v1"}' | sordino explain --config sordino.yaml
   sordino explain --config sordino.yaml -H content-type:application/protobuf request.bin"#)]
-pub(super) struct Explain {
+pub struct Explain {
     #[command(flatten)]
     config: ConfigFile,
     /// Print one JSON object
@@ -41,7 +41,7 @@ pub(super) struct Explain {
 }
 
 impl Explain {
-    pub(super) fn run(self) -> Result<(), Error> {
+    pub fn run(self) -> Result<(), Error> {
         let config = self.config.load()?;
         let routed = self.head.route(&config.judge)?;
         let body = self.read_body(routed.route.max_body_bytes)?;

@@ -7,8 +7,8 @@ use clap::{Args, ValueEnum};
 
 use super::text::inert;
 use super::{Error, print};
-use crate::config::{Chart, text};
-use crate::tools::inject::{self, Injected, Options, helm};
+use crate::config::text;
+use crate::tools::inject::{self, Chart, Injected, Options, helm};
 
 const MAX_MANIFESTS_MIB: u64 = 64;
 
@@ -20,7 +20,7 @@ const MAX_MANIFESTS_MIB: u64 = 64;
 #[command(
     after_help = "Example:\n  kubectl kustomize . | sordino inject --values sordino.yaml | kubectl apply --filename -"
 )]
-pub(super) struct Inject {
+pub struct Inject {
     /// The chart's values, bare or under `sordino:` [default: those that Helm renders with `postRenderer: true`]
     #[arg(short = 'f', long, value_name = "FILE")]
     values: Option<PathBuf>,
@@ -63,7 +63,7 @@ enum Form {
 }
 
 impl Inject {
-    pub(super) fn run(self) -> Result<(), Error> {
+    pub fn run(self) -> Result<(), Error> {
         let injected = match &self.values {
             Some(path) => match Chart::load(path)? {
                 Some(chart) => self.with_a_file_of_values(&chart)?,

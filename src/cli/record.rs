@@ -39,7 +39,7 @@ const GROUPS_SHOWN: usize = 10;
   sordino record -l app.kubernetes.io/instance=ads --per-variant 300 >traffic.jsonl
   kubectl exec POD -c sordino -- /sordino record --for 60s --per-variant 300 \\
     --redact session.user_id >traffic.jsonl")]
-pub(super) struct Record {
+pub struct Record {
     /// The proxy's --control-socket
     #[arg(long, value_name = "PATH", default_value = "/run/sordino/control.sock")]
     control_socket: PathBuf,
@@ -76,7 +76,7 @@ pub(super) struct Record {
 }
 
 impl Record {
-    pub(super) fn run(self) -> Result<(), Error> {
+    pub fn run(self) -> Result<(), Error> {
         if self.relay {
             return recording::relay(&self.control_socket).map_err(Error::Failed);
         }

@@ -11,8 +11,8 @@ use regex::Regex;
 use super::arguments::{ConfigFile, RequestHead, TrafficFile};
 use super::text::{inert, list, table};
 use super::{Error, print};
+use crate::admin::guard_counter::Selector;
 use crate::config::settings;
-use crate::guard::Selector;
 use crate::numbers::grouped;
 use crate::tools::proof::{Against, Comparison, Cost, Guard, Moved, Outcome};
 use crate::tools::replay::{self, Report, Usual, VariantReport};
@@ -39,7 +39,7 @@ const GUARD_LOG: GuardSource = GuardSource { flag: "--guard-log", movement: "lin
   sordino replay --config sordino.yaml traffic.jsonl
   sordino replay --config sordino.yaml --against http://127.0.0.1:8000 \\
     --guard-metric posteriors_missing_total traffic.jsonl")]
-pub(super) struct Replay {
+pub struct Replay {
     #[command(flatten)]
     config: ConfigFile,
     #[command(flatten)]
@@ -96,7 +96,7 @@ fn tolerance(text: &str) -> Result<f64, &'static str> {
 }
 
 impl Replay {
-    pub(super) fn run(self) -> Result<(), Error> {
+    pub fn run(self) -> Result<(), Error> {
         let config = self.config.load()?;
         let metric =
             self.guard_metric.map(|selector| Guard::Metric { selector, url: self.metrics_url });
@@ -261,7 +261,7 @@ fn cost(cost: Cost) -> String {
 }
 
 /// Empty if every record was usable.
-pub(super) fn bad_records(reading: &Reading) -> String {
+pub fn bad_records(reading: &Reading) -> String {
     let mut text = match reading.other_requests {
         0 => String::new(),
         others => format!("{} requests are to other paths.\n", grouped(others)),

@@ -12,9 +12,9 @@ use super::arguments::ConfigFile;
 use super::runtime::block_on;
 use super::{Error, drain};
 use crate::admin::ControlSocket;
+use crate::admin::guard_counter::Counter;
 use crate::app::{App, Signals};
 use crate::config::Watch;
-use crate::guard::Counter;
 use crate::net::Heap;
 use crate::telemetry::Output;
 
@@ -24,7 +24,7 @@ use crate::telemetry::Output;
 /// signal ends it at once. The standard OTEL_* variables set up tracing.
 #[derive(Args)]
 #[command(after_help = "Example:\n  sordino run --config sordino.yaml --listen :8080")]
-pub(super) struct Run {
+pub struct Run {
     #[command(flatten)]
     config: ConfigFile,
     /// Where callers connect: IP:PORT, or :PORT for every address
@@ -58,7 +58,7 @@ pub(super) struct Run {
 }
 
 impl Run {
-    pub(super) fn run(self, heap: Heap) -> Result<(), Error> {
+    pub fn run(self, heap: Heap) -> Result<(), Error> {
         let mut source = self.config.with_environment();
         for (key, flag, value) in [
             ("listen", "--listen", self.listen),
@@ -100,7 +100,7 @@ impl Run {
 }
 
 /// Stdout without the standard library's buffer and lock, which a stall would hold at exit.
-pub(super) fn stdout() -> io::Result<Output> {
+pub fn stdout() -> io::Result<Output> {
     let stdout = File::from(io::stdout().as_fd().try_clone_to_owned()?);
     Ok(Output { is_terminal: stdout.is_terminal(), writer: Box::new(stdout) })
 }

@@ -3,7 +3,7 @@
 use super::Error;
 
 /// Runs a command's main future on this thread.
-pub(super) fn block_on<T>(main: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+pub fn block_on<T>(main: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build_local(Default::default())?;

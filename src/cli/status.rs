@@ -30,7 +30,7 @@ const SHOWN: usize = 10;
 #[command(after_help = "Examples:
   sordino status
   sordino status -l app.kubernetes.io/instance=ads --namespace prod")]
-pub(super) struct Status {
+pub struct Status {
     /// An admin port's URL, or a file of status.json documents; - is stdin [default: http://127.0.0.1:9464]
     #[arg(value_name = "SOURCE", conflicts_with = "selector")]
     sources: Vec<String>,
@@ -46,7 +46,7 @@ pub(super) struct Status {
 }
 
 impl Status {
-    pub(super) fn run(self) -> Result<(), Error> {
+    pub fn run(self) -> Result<(), Error> {
         block_on(async {
             let fleet: Fleet = self.read().await?.into_iter().collect();
             let unanswered =

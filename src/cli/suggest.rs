@@ -15,7 +15,7 @@ use crate::tools::suggest::{self, Hints};
 /// The config goes to stdout, in observe mode. What traffic cannot tell is marked ASSUMED.
 #[derive(Args)]
 #[command(after_help = "Example:\n  sordino suggest traffic.jsonl > sordino.yaml")]
-pub(super) struct Suggest {
+pub struct Suggest {
     #[command(flatten)]
     traffic: TrafficFile,
     /// Write Helm values in place of a config file
@@ -47,7 +47,7 @@ pub(super) struct Suggest {
 }
 
 impl Suggest {
-    pub(super) fn run(self) -> Result<(), Error> {
+    pub fn run(self) -> Result<(), Error> {
         let (traffic, openapi) = (self.traffic.open()?, self.openapi.load()?);
         let Self {
             helm,

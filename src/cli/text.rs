@@ -7,7 +7,7 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use tabwriter::TabWriter;
 
 /// Aligns rows whose cells are separated by tabs.
-pub(super) fn table(rows: impl IntoIterator<Item = String>) -> String {
+pub fn table(rows: impl IntoIterator<Item = String>) -> String {
     let mut aligned = TabWriter::new(Vec::new()).padding(2);
     for row in rows {
         writeln!(aligned, "{row}").expect("writing to memory cannot fail");
@@ -17,7 +17,7 @@ pub(super) fn table(rows: impl IntoIterator<Item = String>) -> String {
 }
 
 /// A caller's text, with whatever a terminal would act on escaped.
-pub(super) fn inert(text: &str) -> String {
+pub fn inert(text: &str) -> String {
     let mut inert = String::new();
     for character in text.chars() {
         match character {
@@ -29,19 +29,19 @@ pub(super) fn inert(text: &str) -> String {
 }
 
 /// The items with commas between them, or "none".
-pub(super) fn list(items: impl IntoIterator<Item = impl ToString>) -> String {
+pub fn list(items: impl IntoIterator<Item = impl ToString>) -> String {
     let items: Vec<_> = items.into_iter().map(|item| item.to_string()).collect();
     if items.is_empty() { "none".into() } else { items.join(", ") }
 }
 
 /// The first `most` items, inert, and a count of the rest.
-pub(super) fn first_of(items: &[String], most: usize) -> String {
+pub fn first_of(items: &[String], most: usize) -> String {
     let more = items.len().checked_sub(most).filter(|&more| more > 0);
     list(items.iter().take(most).map(|it| inert(it)).chain(more.map(|it| format!("and {it} more"))))
 }
 
 /// A spinner and a line in indicatif's template. It is drawn on stderr, if that is a terminal.
-pub(super) fn progress(template: &str) -> ProgressBar {
+pub fn progress(template: &str) -> ProgressBar {
     let style = ProgressStyle::with_template(&format!("{{spinner}} {template}"));
     let bar = ProgressBar::no_length()
         .with_style(style.expect("the templates are valid"))

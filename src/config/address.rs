@@ -19,7 +19,7 @@ pub enum Listen {
 
 impl Listen {
     /// Whether a connection to `target` would come back here.
-    pub(super) fn receives(self, target: &Target) -> bool {
+    pub fn receives(self, target: &Target) -> bool {
         let Address::Tcp { host, port } = &target.address else { return false };
         let Some(ip) = parse_ip(host) else { return false };
         let ip = if ip.is_unspecified() { Ipv4Addr::LOCALHOST.into() } else { ip };

@@ -11,7 +11,7 @@ use strum::Display;
 
 pub use super::resend::Resend;
 use super::units::{Age, Delay, DelayOrAuto, Size, Timeout};
-use crate::policy::{Anomaly, Name, Treatment};
+use crate::decision::policy::{Anomaly, Name, Treatment};
 
 macro_rules! sections {
     ($($item:item)*) => {$(

@@ -8,16 +8,16 @@ use serde_saphyr::Spanned;
 
 /// A document's keys and list items, each with its line.
 #[derive(Debug, Default)]
-pub(super) struct Outline(HashMap<String, (u64, Outline)>);
+pub struct Outline(HashMap<String, (u64, Outline)>);
 
 impl Outline {
     /// What is below `key`.
-    pub(super) fn take(&mut self, key: &str) -> Self {
+    pub fn take(&mut self, key: &str) -> Self {
         self.0.remove(key).map(|(_, below)| below).unwrap_or_default()
     }
 
     /// The line of the last key of `path` that the document has.
-    pub(super) fn line(&self, path: &[&str]) -> Option<u64> {
+    pub fn line(&self, path: &[&str]) -> Option<u64> {
         let (line, below) = self.0.get(*path.first()?)?;
         below.line(&path[1..]).or(Some(*line))
     }

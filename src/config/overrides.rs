@@ -9,8 +9,8 @@ use super::problem::Problems;
 pub struct Overrides {
     values: Vec<Override>,
     /// Variables that cannot be used, each with the reason.
-    pub(super) ignored: Vec<(String, String)>,
-    pub(super) pod: String,
+    pub ignored: Vec<(String, String)>,
+    pub pod: String,
 }
 
 #[derive(Debug, Clone)]
@@ -26,7 +26,7 @@ impl Overrides {
         self.values.push(Override { key, origin: origin.to_owned(), value: value.into() });
     }
 
-    pub(super) fn apply(&self, document: &mut Value, problems: &mut Problems) {
+    pub fn apply(&self, document: &mut Value, problems: &mut Problems) {
         for (variable, reason) in &self.ignored {
             problems.warn_of(variable, reason);
         }

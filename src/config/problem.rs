@@ -7,7 +7,7 @@ use super::outline::Outline;
 use super::stamp::Stamp;
 
 /// The most problems, and the most warnings, that are kept of one config.
-pub(super) const MAX_PROBLEMS: usize = 100;
+pub const MAX_PROBLEMS: usize = 100;
 const MAX_KEY_BYTES: usize = 256;
 const MAX_MESSAGE_BYTES: usize = 2048;
 
@@ -35,32 +35,32 @@ pub struct Invalid {
     file: String,
     problems: Vec<Problem>,
     /// The other files that were read, a change to which may mend it.
-    pub(super) stamps: Vec<Stamp>,
+    pub stamps: Vec<Stamp>,
 }
 
 impl Invalid {
-    pub(super) fn at_line(line: Option<u64>, message: String) -> Self {
+    pub fn at_line(line: Option<u64>, message: String) -> Self {
         let problem =
             Problem { path: KeyPath::new(), line, origin: None, message, inheritor: None };
         Self { file: "config".into(), problems: vec![problem], stamps: Vec::new() }
     }
 
-    pub(super) fn whole(message: String) -> Self {
+    pub fn whole(message: String) -> Self {
         Self::at_line(None, message)
     }
 
-    pub(super) fn followed_by(mut self, other: Self) -> Self {
+    pub fn followed_by(mut self, other: Self) -> Self {
         self.problems.extend(other.problems);
         self.stamps.extend(other.stamps);
         self
     }
 
-    pub(super) fn in_file(self, file: String) -> Self {
+    pub fn in_file(self, file: String) -> Self {
         Self { file, ..self }
     }
 
     /// Passes over the problems of keys that name a schema's file.
-    pub(super) fn unless_of_files(mut self) -> Result<(), Self> {
+    pub fn unless_of_files(mut self) -> Result<(), Self> {
         self.problems.retain(|problem| problem.path.last().is_none_or(|key| key != "file"));
         if self.problems.is_empty() { Ok(()) } else { Err(self) }
     }
@@ -103,7 +103,7 @@ impl std::error::Error for Invalid {}
 
 /// Collects problems while a config is checked.
 #[derive(Debug, Default)]
-pub(super) struct Problems {
+pub struct Problems {
     lines: Outline,
     origins: HashMap<KeyPath, String>,
     found: Vec<Problem>,
@@ -112,50 +112,50 @@ pub(super) struct Problems {
 }
 
 impl Problems {
-    pub(super) fn new(lines: Outline) -> Self {
+    pub fn new(lines: Outline) -> Self {
         Self { lines, ..Self::default() }
     }
 
-    pub(super) fn overridden(&mut self, path: &[&str], origin: &str) {
+    pub fn overridden(&mut self, path: &[&str], origin: &str) {
         self.origins.insert(key_path(path), origin.to_owned());
     }
 
-    pub(super) fn is_empty(&self) -> bool {
+    pub fn is_empty(&self) -> bool {
         self.found.is_empty()
     }
 
     /// Whether the value at `path`, or one that holds it, was already found wrong.
-    pub(super) fn covers(&self, path: &[&str]) -> bool {
+    pub fn covers(&self, path: &[&str]) -> bool {
         let path = key_path(path);
         self.found.iter().any(|problem| path.starts_with(&problem.path))
     }
 
     /// Notes a problem, unless it only follows from an earlier one.
-    pub(super) fn add(&mut self, path: &[&str], message: impl Into<String>) {
+    pub fn add(&mut self, path: &[&str], message: impl Into<String>) {
         if !self.covers(path) {
             self.add_another(path, message);
         }
     }
 
     /// Notes a problem of a value that may have several.
-    pub(super) fn add_another(&mut self, path: &[&str], message: impl Into<String>) {
+    pub fn add_another(&mut self, path: &[&str], message: impl Into<String>) {
         self.add_for(None, path, message.into());
     }
 
     /// `inheritor` is a route that inherits the key.
-    pub(super) fn add_for(&mut self, inheritor: Option<&str>, path: &[&str], message: String) {
+    pub fn add_for(&mut self, inheritor: Option<&str>, path: &[&str], message: String) {
         let problem = self.problem(inheritor, path, message);
         keep(&mut self.found, problem);
     }
 
     /// Notes what is probably a mistake, but does not keep the config from loading.
-    pub(super) fn warn_for(&mut self, inheritor: Option<&str>, path: &[&str], message: String) {
+    pub fn warn_for(&mut self, inheritor: Option<&str>, path: &[&str], message: String) {
         let problem = self.problem(inheritor, path, message);
         keep(&mut self.warnings, problem);
     }
 
     /// Notes a variable that is set and cannot be used.
-    pub(super) fn warn_of(&mut self, variable: &str, message: &str) {
+    pub fn warn_of(&mut self, variable: &str, message: &str) {
         let problem = self.problem(None, &[], format!("{variable} is ignored: {message}"));
         keep(&mut self.warnings, Problem { origin: Some("environment".into()), ..problem });
     }
@@ -169,27 +169,27 @@ impl Problems {
     }
 
     /// Notes other files that the config is made from.
-    pub(super) fn depends_on(&mut self, stamps: Vec<Stamp>) {
+    pub fn depends_on(&mut self, stamps: Vec<Stamp>) {
         self.stamps.extend(stamps);
     }
 
     /// The warnings of a config that has no problem, with the files that it is made from.
-    pub(super) fn into_remarks(mut self) -> Invalid {
+    pub fn into_remarks(mut self) -> Invalid {
         self.found = std::mem::take(&mut self.warnings);
         self.into_invalid()
     }
 
-    pub(super) fn into_invalid(mut self) -> Invalid {
+    pub fn into_invalid(mut self) -> Invalid {
         self.found.sort_by_key(|problem| problem.line);
         Invalid { file: "config".into(), problems: self.found, stamps: self.stamps }
     }
 
-    pub(super) fn take<T>(&mut self, path: &[&str], result: Result<T, String>) -> Option<T> {
+    pub fn take<T>(&mut self, path: &[&str], result: Result<T, String>) -> Option<T> {
         result.map_err(|message| self.add(path, message)).ok()
     }
 
     /// The problems in file order, or `message` if there is none more exact.
-    pub(super) fn or_whole(self, message: String) -> Invalid {
+    pub fn or_whole(self, message: String) -> Invalid {
         if self.found.is_empty() {
             return Invalid::whole(message);
         }
@@ -206,7 +206,7 @@ fn keep(list: &mut Vec<Problem>, problem: Problem) {
 }
 
 /// What to say of a key that is not among the `known` ones.
-pub(super) fn unknown_key<'a>(key: &str, known: impl Iterator<Item = &'a str> + Clone) -> String {
+pub fn unknown_key<'a>(key: &str, known: impl Iterator<Item = &'a str> + Clone) -> String {
     if let Some(meant) = closest(key, known.clone()) {
         return format!("unknown key; did you mean `{meant}`?");
     }

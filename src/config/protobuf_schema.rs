@@ -40,7 +40,7 @@ pub fn of_text(text: String) -> Result<DescriptorPool, String> {
 
 type Stamps = Rc<RefCell<Vec<Stamp>>>;
 
-pub(super) fn from_text(
+pub fn from_text(
     text: String,
     directory: &Path,
     stamps: &Stamps,
@@ -49,11 +49,7 @@ pub(super) fn from_text(
     compile(Sources { inline, roots, stamps: stamps.clone() }, &[INLINE.into()])
 }
 
-pub(super) fn from_file(
-    file: &Path,
-    directory: &Path,
-    stamps: &Stamps,
-) -> Result<DescriptorPool, String> {
+pub fn from_file(file: &Path, directory: &Path, stamps: &Stamps) -> Result<DescriptorPool, String> {
     let path = directory.join(file);
     let bytes = read(&path, stamps).map_err(|e| format!("cannot read {}: {e}", path.display()))?;
     if path.extension().is_some_and(|extension| extension == "proto") {

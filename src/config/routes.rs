@@ -16,12 +16,12 @@ use std::path::Path;
 
 use serde_json::Value;
 
-pub(super) use section::inherit;
+pub use section::inherit;
 
 use super::file::{Decision, File};
 use super::problem::Problems;
-use crate::codec::{Bounds, Codec, Layout, Location, Shape, Spec, Step};
-use crate::route::{DIGEST_HEADERS, EditedKeys, Judge, Route, Unfit};
+use crate::decision::codec::{Bounds, Codec, Layout, Location, Shape, Spec, Step};
+use crate::decision::route::{DIGEST_HEADERS, EditedKeys, Judge, Route, Unfit};
 use fields::Places;
 use named::NamedFields;
 use section::Section;
@@ -33,7 +33,7 @@ const MAX_ENTRY_BYTES: usize = 64 << 20;
 
 /// `written` is the document before routes inherited anything, and `directory` is where it is.
 /// Gives nothing if the config has any problem.
-pub(super) fn judge(
+pub fn judge(
     file: &File,
     written: &Value,
     directory: &Path,

@@ -46,7 +46,7 @@ pub struct Server {
 }
 
 impl Server {
-    pub(super) fn of(file: &File, problems: &mut Problems) -> Option<Self> {
+    pub fn of(file: &File, problems: &mut Problems) -> Option<Self> {
         let limits = &file.limits;
         // A config that raises the other limits gets the memory for them.
         let connections = limits.max_connections.max(USUAL_CONNECTIONS);
@@ -88,7 +88,7 @@ pub struct Proxy {
 }
 
 impl Proxy {
-    pub(super) fn of(file: &File, pod: &str, problems: &mut Problems) -> Self {
+    pub fn of(file: &File, pod: &str, problems: &mut Problems) -> Self {
         let limits = &file.limits;
         if limits.max_buffered_bytes.0 < limits.max_body_bytes.0 {
             let advice = "must be at least limits.max_body_bytes";
@@ -146,7 +146,7 @@ pub struct Upstream {
 }
 
 impl Upstream {
-    pub(super) fn of(file: &File, problems: &mut Problems) -> Option<Self> {
+    pub fn of(file: &File, problems: &mut Problems) -> Option<Self> {
         let upstream = &file.upstream;
         let source = problems.take(&["upstream", "source"], source(&upstream.source));
         Some(Self {
@@ -190,7 +190,7 @@ pub struct Admin {
 }
 
 impl Admin {
-    pub(super) fn of(admin: &file::Admin, problems: &mut Problems) -> Option<Self> {
+    pub fn of(admin: &file::Admin, problems: &mut Problems) -> Option<Self> {
         let status_from = networks(&admin.status_from, &["admin", "status_from"], problems);
         let listen = problems.take(&["admin", "listen"], admin.listen.parse())?;
         Some(Self { listen, stall_timeout: admin.stall_timeout.0, status_from })

@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 use super::problem::{MAX_PROBLEMS, Problems, closest, unknown_key};
 use super::units;
 
-pub(super) fn check(document: &mut Value, problems: &mut Problems) {
+pub fn check(document: &mut Value, problems: &mut Problems) {
     walk(document, &super::schema(), &[], problems);
 }
 
@@ -79,7 +79,7 @@ fn report_missing(schema: &Value, path: &[&str], problems: &mut Problems) {
 }
 
 /// Checks a value without looking at what it holds.
-pub(super) fn check_alone(value: &Value, schema: &Value) -> Result<(), String> {
+pub fn check_alone(value: &Value, schema: &Value) -> Result<(), String> {
     if let Some(result) = schema["title"].as_str().and_then(|title| units::check(title, value)) {
         return result;
     }

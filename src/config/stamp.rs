@@ -6,14 +6,14 @@ use std::path::{Path, PathBuf};
 /// For a schema or a certificate, which may be too large to read at each look.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Stamp {
-    pub(super) path: PathBuf,
+    pub path: PathBuf,
     /// Its inode, its size and the time of its last change. Absent while there is no such file.
     state: Option<(u64, u64, i64, i64)>,
 }
 
 impl Stamp {
     /// Take it before the file is read.
-    pub(super) fn of(path: &Path) -> Self {
+    pub fn of(path: &Path) -> Self {
         let state =
             path.metadata().ok().map(|it| (it.ino(), it.len(), it.ctime(), it.ctime_nsec()));
         Self { path: path.to_owned(), state }

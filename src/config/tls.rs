@@ -29,7 +29,7 @@ pub struct Unusable {
 }
 
 impl TlsFiles {
-    pub(super) fn of(tracing: &file::Tracing, problems: &mut Problems) -> Self {
+    pub fn of(tracing: &file::Tracing, problems: &mut Problems) -> Self {
         let files = Self {
             ca: tracing.ca_file.clone(),
             certificate: tracing.client_cert_file.clone(),

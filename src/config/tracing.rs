@@ -44,7 +44,7 @@ impl Exporter {
 }
 
 impl Tracing {
-    pub(super) fn of(tracing: &file::Tracing, problems: &mut Problems) -> Self {
+    pub fn of(tracing: &file::Tracing, problems: &mut Problems) -> Self {
         Self {
             sample_ratio: tracing.sample_ratio,
             parent_based: tracing.parent_based,
@@ -108,12 +108,12 @@ fn warn_of_the_other_protocols_port(
     problems.warn_for(None, &["tracing", "endpoint"], advice.into());
 }
 
-pub(super) fn header(name: &str, value: &str) -> Option<(HeaderName, HeaderValue)> {
+pub fn header(name: &str, value: &str) -> Option<(HeaderName, HeaderValue)> {
     let value = HeaderValue::try_from(value).ok().filter(|value| value.to_str().is_ok());
     HeaderName::try_from(name).ok().zip(value)
 }
 
-pub(super) fn url(text: &str) -> Result<Uri, String> {
+pub fn url(text: &str) -> Result<Uri, String> {
     let url = text.parse::<Uri>().unwrap_or_default();
     let (Some("http" | "https"), Some(authority)) = (url.scheme_str(), url.authority()) else {
         return Err("must be a URL such as http://collector:4318 or https://collector:4317".into());
@@ -125,7 +125,7 @@ pub(super) fn url(text: &str) -> Result<Uri, String> {
 }
 
 /// Puts the path of OTLP's traces behind that of `base`, and before any query.
-pub(super) fn with_traces_path(base: &Uri) -> Result<Uri, String> {
+pub fn with_traces_path(base: &Uri) -> Result<Uri, String> {
     let query = base.query().map(|query| format!("?{query}")).unwrap_or_default();
     let path = format!("{}/v1/traces{query}", base.path().trim_end_matches('/'));
     let url = http::uri::Builder::from(base.clone()).path_and_query(path).build();

@@ -28,11 +28,11 @@ impl<const MAY_BE_ZERO: bool, const MAX_DAYS: u64> Time<MAY_BE_ZERO, MAX_DAYS> {
         (false, _) => "age",
     };
 
-    pub(super) fn secs(secs: u64) -> Self {
+    pub fn secs(secs: u64) -> Self {
         Self(Duration::from_secs(secs))
     }
 
-    pub(super) fn millis(millis: u64) -> Self {
+    pub fn millis(millis: u64) -> Self {
         Self(Duration::from_millis(millis))
     }
 }
@@ -169,7 +169,7 @@ impl JsonSchema for Size {
 }
 
 /// Checks a value whose schema has the title of one of these units.
-pub(super) fn check(title: &str, value: &Value) -> Option<Result<(), String>> {
+pub fn check(title: &str, value: &Value) -> Option<Result<(), String>> {
     let value = value.clone();
     match title {
         Delay::TITLE => Some(Delay::try_from(value).map(drop)),

@@ -7,7 +7,7 @@ use super::outline::Outline;
 
 /// If the document is Helm values, bare or under `sordino`, this leaves only their `config` and
 /// gives what the chart would override. Neither key is valid in a config file.
-pub(super) fn unwrap(document: &mut Value, lines: &mut Outline) -> Overrides {
+pub fn unwrap(document: &mut Value, lines: &mut Outline) -> Overrides {
     let is_nested = descend(document, lines, "sordino");
     let (ports, mut overrides) = (document["ports"].clone(), collector(document));
     if !descend(document, lines, "config") {
@@ -42,7 +42,7 @@ fn collector(values: &Value) -> Overrides {
 }
 
 /// Leaves only the map under `key`, if there is one.
-pub(super) fn descend(document: &mut Value, lines: &mut Outline, key: &str) -> bool {
+pub fn descend(document: &mut Value, lines: &mut Outline, key: &str) -> bool {
     let Some(inner) = document.get_mut(key).filter(|inner| inner.is_object()) else { return false };
     *document = inner.take();
     *lines = lines.take(key);

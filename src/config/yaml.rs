@@ -15,7 +15,7 @@ pub fn parse_document(bytes: &[u8]) -> Result<Value, String> {
         .or_else(|_| from_yaml(&text).map_err(|it| it.in_file("the document".into()).to_string()))
 }
 
-pub(super) fn parse(bytes: &[u8]) -> Result<(Value, Outline), Invalid> {
+pub fn parse(bytes: &[u8]) -> Result<(Value, Outline), Invalid> {
     let text = decode(bytes).map_err(|line| Invalid::at_line(Some(line), NOT_UTF8.into()))?;
     let document = match from_yaml(&text)? {
         Value::Null => Value::Object(serde_json::Map::new()),
@@ -27,7 +27,7 @@ pub(super) fn parse(bytes: &[u8]) -> Result<(Value, Outline), Invalid> {
 
 /// Text pasted from a web page may have no-break spaces. They look like spaces, and the errors
 /// that they cause make no sense without them.
-pub(super) fn with_invisible_causes(invalid: Invalid, bytes: &[u8]) -> Invalid {
+pub fn with_invisible_causes(invalid: Invalid, bytes: &[u8]) -> Invalid {
     let text = decode(bytes).unwrap_or_default();
     let has_one = |line: &str| line.split('#').next().is_some_and(|code| code.contains('\u{a0}'));
     let Some((line, _)) = (1..).zip(text.lines()).find(|(_, line)| has_one(line)) else {

@@ -7,7 +7,7 @@ use super::ended::{Ended, Journal};
 use super::findings::{EndedFinding, Finding};
 use super::problem::Problem;
 use super::words::Phrase;
-use crate::policy::Anomaly;
+use crate::decision::policy::Anomaly;
 use crate::telemetry::{Suspects, VariantCounts, timestamp};
 
 /// For callers that have lost their state or are refused. One caller among several is enough.

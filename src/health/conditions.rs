@@ -8,7 +8,7 @@ use std::time::SystemTime;
 use serde::{Deserialize, Serialize};
 use strum::{EnumString, IntoStaticStr, VariantArray};
 
-use crate::policy::Anomaly;
+use crate::decision::policy::Anomaly;
 use crate::telemetry::SUSPENSION_ADVICE;
 
 /// The worst comes first.

@@ -9,7 +9,7 @@ use super::conditions::{Condition, Severity};
 use super::detector::{Ending, Incident, LONG_WINDOW};
 use super::problem::Problem;
 use super::words::{clock, code, of_route};
-use crate::policy::Anomaly;
+use crate::decision::policy::Anomaly;
 use crate::telemetry::{Counted, timestamp};
 
 const MAX_ENTRIES: usize = 20;
@@ -167,7 +167,7 @@ impl Ended {
     }
 
     /// Adds what has become of it to the detail.
-    fn as_of(mut self, now: SystemTime) -> Self {
+    fn told_at(mut self, now: SystemTime) -> Self {
         let mut sentences = vec![self.detail];
         match self.reason {
             Ending::Recovered if self.anomalies.is_some() => {
@@ -210,6 +210,6 @@ impl Journal {
     }
 
     pub fn entries(&self, now: SystemTime) -> Vec<Ended> {
-        self.entries.iter().map(|entry| entry.clone().as_of(now)).collect()
+        self.entries.iter().map(|entry| entry.clone().told_at(now)).collect()
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use super::detector::Ending;
-use crate::policy::Anomaly;
+use crate::decision::policy::Anomaly;
 use crate::telemetry::Suspects;
 
 /// The fields of an `always_firing` line, and an item of that list in `/status.json`.

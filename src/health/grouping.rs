@@ -8,8 +8,8 @@ use super::anomaly::Sighting;
 use super::conditions::Condition;
 use super::problem::Problem;
 use super::words::{code, of_route};
+use crate::decision::policy::Anomaly;
 use crate::numbers::{counted, grouped};
-use crate::policy::Anomaly;
 use crate::telemetry::{Commonest, Counted};
 
 /// If more variants of a route than this have the same kind of anomaly, they share one problem.

@@ -8,8 +8,8 @@ use super::detector::{Detector, Ending, Incident, Level, Rule, SHORT_WINDOW, Sha
 use super::ended::{Ended, Journal};
 use super::problem::Problem;
 use super::words::code;
+use crate::decision::policy::Uninspected;
 use crate::numbers::counted;
-use crate::policy::Uninspected;
 use crate::telemetry::{Commonest, Totals, UninspectedCounts, timestamp};
 
 /// The chart's alert has the same two floors: one for a pod that has never judged a request, and

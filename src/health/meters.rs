@@ -9,7 +9,7 @@ use super::detector::{ANY, Detector, Ending, Incident, Level, Rule, Share, Tick}
 use super::ended::{Ended, Journal};
 use super::problem::Problem;
 use super::words::{Phrase, code};
-use crate::policy::Uninspected;
+use crate::decision::policy::Uninspected;
 use crate::telemetry::{Answers, LatestErrors, Totals};
 
 /// Fewer failures than this, or fewer answers of 4xx, raise no alarm. The chart's alerts have the

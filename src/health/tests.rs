@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::conditions::Severity;
 use super::*;
 use crate::config::{file, settings};
-use crate::policy::Anomaly;
+use crate::decision::policy::Anomaly;
 use crate::safeguard::{Cause, Evidence};
 use crate::telemetry::{Outage, SuspendedEdits, VariantCounts, timestamp};
 

@@ -13,7 +13,7 @@ use super::ended::{Ended, Journal};
 use super::findings::{EndedFinding, Finding};
 use super::problem::Problem;
 use super::words::Phrase;
-use crate::policy::Anomaly;
+use crate::decision::policy::Anomaly;
 use crate::telemetry::{Suspects, VariantCounts, VariantSnapshot, VariantTotals};
 
 /// Each of these is a comparison of its own, so the edit is evidently what was refused.

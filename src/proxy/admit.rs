@@ -9,7 +9,7 @@ use crate::net::{Pressure, SMALL_BYTES};
 use crate::telemetry::Fault;
 use crate::upstream::Response;
 
-pub(super) async fn admit(
+pub async fn admit(
     request: Request<Routed>,
     mut inner: impl Inner<Routed>,
 ) -> Result<Response, Error> {

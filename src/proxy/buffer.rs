@@ -8,16 +8,16 @@ use super::layer::Inner;
 use super::request::{Buffered, Cleaned, Whole};
 use super::{Error, Exchange, Request, Shared};
 use crate::config::Config;
+use crate::decision::policy::Uninspected;
+use crate::decision::protocol::Framing;
+use crate::decision::route::Route;
 use crate::net::{Permit, Pressure, SMALL_BYTES};
-use crate::policy::Uninspected;
-use crate::protocol::Framing;
-use crate::route::Route;
 use crate::upstream::{self, Response};
 
 /// Larger bodies leave a quarter of `limits.max_buffered_bytes` to those up to this size.
 const MEDIUM_BYTES: usize = 128 << 10;
 
-pub(super) async fn buffer(
+pub async fn buffer(
     mut request: Request<Cleaned>,
     mut inner: impl Inner<Buffered>,
 ) -> Result<Response, Error> {
@@ -78,7 +78,7 @@ async fn read(
 
 /// Says whether the body may take `capacity` bytes. A small one may for as long as any request is
 /// admitted, so that large or slow bodies cannot keep it from being judged.
-pub(super) fn reserve(
+pub fn reserve(
     permit: &mut Option<Permit>,
     capacity: usize,
     shared: &Shared,

@@ -84,15 +84,15 @@ impl Caller {
         self.address
     }
 
-    pub(super) fn address_text(&self) -> &CompactString {
+    pub fn address_text(&self) -> &CompactString {
         &self.address_text
     }
 
-    pub(super) fn connection(&self) -> &dyn CallerConnection {
+    pub fn connection(&self) -> &dyn CallerConnection {
         &*self.connection
     }
 
-    pub(super) fn trust(&self, config: &Arc<Config>) -> Trust {
+    pub fn trust(&self, config: &Arc<Config>) -> Trust {
         let mut known = self.trust.borrow_mut();
         if let Some((known_for, trust)) = &*known
             && known_for.as_ptr() == Arc::as_ptr(config)
@@ -117,11 +117,11 @@ impl Caller {
         self.backlog.get_or_init(|| Backlog::new(self.client.account())).clone()
     }
 
-    pub(super) fn backlog(&self) -> Option<&Rc<Backlog>> {
+    pub fn backlog(&self) -> Option<&Rc<Backlog>> {
         self.backlog.get()
     }
 
-    pub(super) fn switch_to(&self, tunnel: Tunnel) {
+    pub fn switch_to(&self, tunnel: Tunnel) {
         self.connection.close_after_response(Closing::Normally);
         self.tunnel.set(Some(tunnel.into()));
     }
@@ -132,16 +132,16 @@ impl Caller {
     }
 
     /// A connection has one large body judged at a time, however many streams it has.
-    pub(super) async fn turn_for_a_large_body(&self) -> impl Drop {
+    pub async fn turn_for_a_large_body(&self) -> impl Drop {
         self.large_body.lock().await
     }
 
     /// The timer of an earlier request. Moving one on costs far less than making one.
-    pub(super) fn take_spare_timer(&self) -> Option<Pin<Box<Sleep>>> {
+    pub fn take_spare_timer(&self) -> Option<Pin<Box<Sleep>>> {
         self.spare_timer.take()
     }
 
-    pub(super) fn keep_timer(&self, timer: Pin<Box<Sleep>>) {
+    pub fn keep_timer(&self, timer: Pin<Box<Sleep>>) {
         self.spare_timer.set(Some(timer));
     }
 }

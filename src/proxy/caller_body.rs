@@ -13,8 +13,8 @@ use hyper::body::Incoming;
 
 use super::exchange::{Exchange, Upload};
 use super::headers;
+use crate::decision::protocol::lists;
 use crate::net::{Account, Stall};
-use crate::protocol::lists;
 use crate::telemetry::CallerFault;
 use crate::upstream::{self, ErrorKind, RequestBody};
 
@@ -23,7 +23,7 @@ use crate::upstream::{self, ErrorKind, RequestBody};
 const WAIT_FOR_CONTINUE: Duration = Duration::from_secs(5);
 
 /// It tells its exchange how it ended.
-pub(super) struct CallerBody {
+pub struct CallerBody {
     incoming: Incoming,
     /// Made at the first read, by when the protocol is known.
     stall: Option<Stall>,
@@ -35,11 +35,7 @@ pub(super) struct CallerBody {
 }
 
 impl CallerBody {
-    pub(super) fn wrap(
-        incoming: Incoming,
-        head: &request::Parts,
-        exchange: &Rc<Exchange>,
-    ) -> RequestBody {
+    pub fn wrap(incoming: Incoming, head: &request::Parts, exchange: &Rc<Exchange>) -> RequestBody {
         if incoming.is_end_stream() {
             let _ = exchange.upload.set(Upload::Whole);
             return RequestBody::default();

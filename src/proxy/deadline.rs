@@ -12,7 +12,7 @@ use super::request::Ready;
 use super::{Error, Exchange, Request};
 use crate::upstream::Response;
 
-pub(super) async fn deadline(
+pub async fn deadline(
     mut request: Request<Ready>,
     mut inner: impl Inner<Ready>,
 ) -> Result<Response, Error> {

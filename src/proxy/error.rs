@@ -6,22 +6,22 @@ use http::StatusCode;
 use serde_json::json;
 
 use super::exchange::{Exchange, Upload};
-use crate::policy::{State, Verdict};
-use crate::protocol::Refusal;
-use crate::protocol::grpc::Code;
+use crate::decision::policy::{State, Verdict};
+use crate::decision::protocol::Refusal;
+use crate::decision::protocol::grpc::Code;
 use crate::telemetry::{CallerFault, Fault, Telemetry};
 use crate::upstream::{self, ErrorKind};
 
 #[derive(Debug)]
 pub struct Error {
-    pub(super) blame: Blame,
+    pub blame: Blame,
     pub refusal: Box<Refusal>,
     /// The caller gets no response, but the closest thing to a refused connection that is left.
-    pub(super) hangs_up: bool,
+    pub hangs_up: bool,
 }
 
 #[derive(Debug)]
-pub(super) enum Blame {
+pub enum Blame {
     /// It is counted, and never logged.
     Caller(CallerFault),
     /// It is counted, and logged with its cause at a limited rate.
@@ -41,11 +41,11 @@ impl Error {
         Self { blame, refusal: Refusal::new(status, code, detail.into()).into(), hangs_up: false }
     }
 
-    pub(super) fn bad_request(detail: &str) -> Self {
+    pub fn bad_request(detail: &str) -> Self {
         Self::new(Blame::Caller(CallerFault::BadRequest), 400, Code::Internal, detail)
     }
 
-    pub(super) fn unsupported(detail: &str) -> Self {
+    pub fn unsupported(detail: &str) -> Self {
         Self::new(Blame::Caller(CallerFault::BadRequest), 501, Code::Unimplemented, detail)
     }
 
@@ -66,7 +66,7 @@ impl Error {
         Self::new(Blame::Caller(fault), status, code, detail)
     }
 
-    pub(super) fn timeout(cause: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
+    pub fn timeout(cause: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
         let blame = Blame::Service(Fault::Timeout, io::Error::other(cause));
         Self::new(blame, 504, Code::DeadlineExceeded, "The service did not answer in time.")
     }
@@ -81,7 +81,7 @@ impl Error {
         Self::new(blame, 503, Code::Unavailable, detail)
     }
 
-    pub(super) fn outsider(reason: String) -> Self {
+    pub fn outsider(reason: String) -> Self {
         let blame = Blame::Refused(Fault::Outsider, io::Error::other(reason.clone()));
         Self::new(blame, 403, Code::PermissionDenied, reason)
     }
@@ -90,12 +90,12 @@ impl Error {
         Self::overloaded(Fault::MemoryLimit, "limits.max_memory_bytes is nearly used up")
     }
 
-    pub(super) fn panicked() -> Self {
+    pub fn panicked() -> Self {
         Self::new(Blame::Bug, 500, Code::Internal, "sordino has a bug.")
     }
 
     /// `item` is its index in a batch.
-    pub(super) fn rejected(item: Option<usize>, verdict: &Verdict<'_>) -> Self {
+    pub fn rejected(item: Option<usize>, verdict: &Verdict<'_>) -> Self {
         let whose = item.map(|index| format!(" of item {index}")).unwrap_or_default();
         let detail = match verdict.state {
             State::Malformed => format!("The posteriors{whose} are malformed."),
@@ -109,7 +109,7 @@ impl Error {
     }
 
     /// When the caller's body has failed, the service is not to blame for what follows.
-    pub(super) fn of_upstream(error: upstream::Error, exchange: &Exchange) -> Self {
+    pub fn of_upstream(error: upstream::Error, exchange: &Exchange) -> Self {
         if let Some(&Upload::Failed(fault)) = exchange.upload.get() {
             return Self::of_caller(fault);
         }
@@ -142,7 +142,7 @@ impl Error {
     }
 
     /// The same error, met after the response's head has been passed on.
-    pub(super) fn within_response(mut self) -> Self {
+    pub fn within_response(mut self) -> Self {
         if let Blame::Service(fault, _) = &mut self.blame {
             *fault = Fault::Body;
         }
@@ -157,7 +157,7 @@ impl Error {
         telemetry.refused_unread(self.refusal.status);
     }
 
-    pub(super) fn report(&self, exchange: &Exchange) {
+    pub fn report(&self, exchange: &Exchange) {
         let (telemetry, mut observation) =
             (exchange.telemetry(), exchange.observation.borrow_mut());
         match &self.blame {

@@ -11,33 +11,33 @@ use tokio::time::Instant;
 use super::judged::Judged;
 use super::{Caller, Shared};
 use crate::config::Config;
+use crate::decision::protocol::Protocol;
 use crate::net::{Account, Charge, Permit};
-use crate::protocol::Protocol;
 use crate::telemetry::{CallerFault, Observation, Telemetry};
 
 /// More than this fraction of `limits.max_requests` is many streams: by default, 64.
 const MANY_STREAMS_DIVISOR: usize = 128;
 
-pub(super) struct Exchange {
-    pub(super) caller: Rc<Caller>,
-    pub(super) config: Arc<Config>,
-    pub(super) version: Version,
+pub struct Exchange {
+    pub caller: Rc<Caller>,
+    pub config: Arc<Config>,
+    pub version: Version,
     /// Unset for plain HTTP. The instant is when the caller stops waiting, if it has said.
     rpc: OnceCell<(Protocol, Option<Instant>)>,
     /// Absent if the request is past the limit on requests in flight.
-    pub(super) permit: Option<Permit>,
+    pub permit: Option<Permit>,
     /// For a large head of an HTTP/2 stream, of which one connection can have thousands.
     _head: Option<Box<Charge>>,
-    pub(super) observation: RefCell<Observation>,
+    pub observation: RefCell<Observation>,
     /// Set once a decision request has been judged.
-    pub(super) judged: OnceCell<Judged>,
+    pub judged: OnceCell<Judged>,
     /// Unset while the caller's body is still being read.
-    pub(super) upload: OnceCell<Upload>,
+    pub upload: OnceCell<Upload>,
 }
 
 /// How the caller's body ended.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Upload {
+pub enum Upload {
     Whole,
     Failed(CallerFault),
     /// Nobody wanted the rest.
@@ -45,7 +45,7 @@ pub(super) enum Upload {
 }
 
 impl Exchange {
-    pub(super) fn begin(caller: &Rc<Caller>, head: &request::Parts) -> Rc<Self> {
+    pub fn begin(caller: &Rc<Caller>, head: &request::Parts) -> Rc<Self> {
         let Shared { config, telemetry, requests, .. } = &*caller.shared;
         let config = config.load_full();
         // A connection with many streams gets only half, so that a few cannot shut out the others.
@@ -67,7 +67,7 @@ impl Exchange {
         })
     }
 
-    pub(super) fn speaks(&self, protocol: Protocol, headers: &HeaderMap) {
+    pub fn speaks(&self, protocol: Protocol, headers: &HeaderMap) {
         let deadline =
             protocol.timeout(headers).and_then(|limit| Instant::now().checked_add(limit));
         let _ = self.rpc.set((protocol, deadline));
@@ -76,25 +76,25 @@ impl Exchange {
         }
     }
 
-    pub(super) fn protocol(&self) -> Protocol {
+    pub fn protocol(&self) -> Protocol {
         self.rpc.get().map_or(Protocol::Http, |(protocol, _)| *protocol)
     }
 
-    pub(super) fn deadline(&self) -> Option<Instant> {
+    pub fn deadline(&self) -> Option<Instant> {
         self.rpc.get()?.1
     }
 
     /// The service has the same deadline, and its timer may fire just before sordino's does.
-    pub(super) fn is_at_its_deadline(&self) -> bool {
+    pub fn is_at_its_deadline(&self) -> bool {
         const TIMER_RESOLUTION: Duration = Duration::from_millis(2);
         self.deadline().is_some_and(|deadline| Instant::now() + TIMER_RESOLUTION >= deadline)
     }
 
-    pub(super) fn shared(&self) -> &Shared {
+    pub fn shared(&self) -> &Shared {
         &self.caller.shared
     }
 
-    pub(super) fn telemetry(&self) -> &Telemetry {
+    pub fn telemetry(&self) -> &Telemetry {
         &self.shared().telemetry
     }
 }
@@ -119,7 +119,7 @@ impl Drop for Exchange {
 }
 
 /// About what a head takes in memory.
-pub(super) fn head_bytes(head: &request::Parts) -> usize {
+pub fn head_bytes(head: &request::Parts) -> usize {
     const HEADER_OVERHEAD: usize = 128;
     let target = head.uri.path_and_query().map_or(0, |target| target.as_str().len());
     let headers = head.headers.iter().map(|(name, value)| name.as_str().len() + value.len());

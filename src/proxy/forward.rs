@@ -6,10 +6,10 @@ use tower::Service;
 
 use super::request::Ready;
 use super::{Error, Request};
-use crate::protocol::Protocol;
+use crate::decision::protocol::Protocol;
 use crate::upstream::{ErrorKind, Response};
 
-pub(super) async fn forward(
+pub async fn forward(
     Request { mut message, exchange, .. }: Request<Ready>,
 ) -> Result<Response, Error> {
     message.needs_http2 = exchange.protocol() == Protocol::Grpc;

@@ -10,7 +10,7 @@ use http::{HeaderName, HeaderValue};
 
 use super::Exchange;
 use super::trust::Trust;
-use crate::protocol::remove_where;
+use crate::decision::protocol::remove_where;
 use crate::telemetry::Fault;
 use crate::upstream::Request;
 
@@ -18,7 +18,7 @@ static X_FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 static X_REAL_IP: HeaderName = HeaderName::from_static("x-real-ip");
 
 /// Gives whether the request has forwarding headers that are believed.
-pub(super) fn name_the_peer(message: &mut Request, exchange: &Exchange) -> bool {
+pub fn name_the_peer(message: &mut Request, exchange: &Exchange) -> bool {
     let Request { head, more_headers, .. } = message;
     let (headers, caller) = (&mut head.headers, &exchange.caller);
     let has_claims = headers.keys().any(is_claim);

@@ -7,10 +7,10 @@ use smallvec::SmallVec;
 use super::layer::Inner;
 use super::request::{Cleaned, Routed};
 use super::{Error, Request, forwarded};
-use crate::protocol::{has_other_coding, header_list, lists, remove_where};
+use crate::decision::protocol::{has_other_coding, header_list, lists, remove_where};
 use crate::upstream::{self, ErrorKind, Response};
 
-pub(super) async fn headers(
+pub async fn headers(
     mut request: Request<Routed>,
     mut inner: impl Inner<Cleaned>,
 ) -> Result<Response, Error> {
@@ -54,11 +54,11 @@ fn is_own(name: &HeaderName) -> bool {
 }
 
 /// Drops what a caller must not be able to say to the service, in a head or in trailers.
-pub(super) fn remove_own(headers: &mut HeaderMap) {
+pub fn remove_own(headers: &mut HeaderMap) {
     remove_where(headers, is_own);
 }
 
-pub(super) fn remove_hop_by_hop(headers: &mut HeaderMap) {
+pub fn remove_hop_by_hop(headers: &mut HeaderMap) {
     let named =
         header_list(headers, &CONNECTION).filter(|item| !item.eq_ignore_ascii_case(b"keep-alive"));
     let named: SmallVec<[_; 2]> =
@@ -120,7 +120,7 @@ fn take_from_service(response: &mut Response) {
         return;
     }
     if names_upgrade {
-        crate::protocol::fold_lines(headers, &UPGRADE, ", ");
+        crate::decision::protocol::fold_lines(headers, &UPGRADE, ", ");
     }
     let protocols = headers.get(UPGRADE).filter(|_| names_upgrade).cloned();
     remove_hop_by_hop(headers);

@@ -18,10 +18,10 @@ use super::request::{Buffered, Original, Treated, Whole};
 use super::{Error, Exchange, Request, Shared};
 use crate::config::file::Resend;
 use crate::config::{Config, Mode};
+use crate::decision::policy::{FieldEdits, Uninspected};
+use crate::decision::protocol::Framing;
+use crate::decision::route::{Changes, Head, Inspection, Purpose};
 use crate::net::{Permit, SMALL_BYTES};
-use crate::policy::{FieldEdits, Uninspected};
-use crate::protocol::Framing;
-use crate::route::{Changes, Head, Inspection, Purpose};
 use crate::safeguard::{Assignment, Safeguard};
 use crate::telemetry::Observation;
 use crate::upstream::{self, MoreHeaders, Pieces, Response};
@@ -29,7 +29,7 @@ use crate::upstream::{self, MoreHeaders, Pieces, Response};
 /// Judging this much takes as long as serving several small requests.
 const LARGE_BYTES: usize = 128 << 10;
 
-pub(super) async fn inspect(
+pub async fn inspect(
     Request { mut message, exchange, stage }: Request<Buffered>,
     mut inner: impl Inner<Treated>,
 ) -> Result<Response, Error> {

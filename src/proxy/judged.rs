@@ -7,17 +7,17 @@ use bytes::{Bytes, BytesMut};
 use http::HeaderMap;
 use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
 
-use crate::codec::{Decision, Decisions};
 use crate::config::Config;
-use crate::policy::FieldEdits;
-use crate::route::{DecisionField, Inspection, MAX_ANSWER_BYTES, Route};
+use crate::decision::codec::{Decision, Decisions};
+use crate::decision::policy::FieldEdits;
+use crate::decision::route::{DecisionField, Inspection, MAX_ANSWER_BYTES, Route};
 use crate::safeguard::{Assignment, Failure, FailureKind, Outcome, Report};
 use crate::telemetry::{Fault, Observation, Origin, Summary, Telemetry};
 
 /// nginx's status for a caller that has left before its answer.
 const CALLER_LEFT: u16 = 499;
 
-pub(super) struct Judged {
+pub struct Judged {
     /// The index of its route in the exchange's config.
     route: usize,
     items: usize,
@@ -28,7 +28,7 @@ pub(super) struct Judged {
 }
 
 impl Judged {
-    pub(super) fn new(
+    pub fn new(
         route: usize,
         inspection: &Inspection<'_>,
         assignment: Assignment,
@@ -43,20 +43,20 @@ impl Judged {
         }
     }
 
-    pub(super) fn head_edit(&self) -> FieldEdits {
+    pub fn head_edit(&self) -> FieldEdits {
         self.head_edit
     }
 
-    pub(super) fn route<'c>(&self, config: &'c Config) -> &'c Route {
+    pub fn route<'c>(&self, config: &'c Config) -> &'c Route {
         &config.judge.routes[self.route]
     }
 
-    pub(super) fn assignment(&self) -> &Assignment {
+    pub fn assignment(&self) -> &Assignment {
         &self.assignment
     }
 
     /// Call it once: when the response has ended, or when the caller has left before its start.
-    pub(super) fn finish(
+    pub fn finish(
         &self,
         observation: &Observation,
         answer: Option<AnswerCopy>,
@@ -123,7 +123,7 @@ impl Judged {
 }
 
 /// As much of an answer as `fields.decision` needs. It is taken as the answer passes.
-pub(super) struct AnswerCopy {
+pub struct AnswerCopy {
     headers: HeaderMap,
     body: Bytes,
     needs_body: bool,
@@ -131,7 +131,7 @@ pub(super) struct AnswerCopy {
 
 impl AnswerCopy {
     /// Gives nothing if the route has no `fields.decision`.
-    pub(super) fn begin(headers: &HeaderMap, route: &Route) -> Option<Self> {
+    pub fn begin(headers: &HeaderMap, route: &Route) -> Option<Self> {
         let field = route.decision.as_ref()?;
         let is_needed = |name: &http::HeaderName| match field {
             DecisionField::Header(wanted) => name == wanted,
@@ -148,7 +148,7 @@ impl AnswerCopy {
     }
 
     /// Returns false once the answer is too large to be read.
-    pub(super) fn add(&mut self, data: &Bytes) -> bool {
+    pub fn add(&mut self, data: &Bytes) -> bool {
         if !self.needs_body {
             return true;
         }
@@ -165,7 +165,7 @@ impl AnswerCopy {
         true
     }
 
-    pub(super) fn needs_body(&self) -> bool {
+    pub fn needs_body(&self) -> bool {
         self.needs_body
     }
 }

@@ -10,7 +10,7 @@ use super::layer::Inner;
 use super::request::Received;
 use super::{Closing, Exchange, Request, Response};
 
-pub(super) async fn keep_alive(
+pub async fn keep_alive(
     request: Request<Received>,
     mut inner: impl Inner<Received, Response, Infallible>,
 ) -> Result<Response, Infallible> {

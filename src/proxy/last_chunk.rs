@@ -11,7 +11,7 @@ use std::task::{Poll, ready};
 use bytes::{Buf, Bytes};
 use http::HeaderMap;
 
-use crate::protocol::last_chunk;
+use crate::decision::protocol::last_chunk;
 
 const WITHOUT_TRAILERS: &[u8] = b"0\r\n\r\n";
 
@@ -22,7 +22,7 @@ pub struct LastChunk {
 }
 
 impl LastChunk {
-    pub(super) fn set(&self, trailers: &HeaderMap) {
+    pub fn set(&self, trailers: &HeaderMap) {
         self.unwritten.replace(last_chunk(Some(trailers)));
     }
 

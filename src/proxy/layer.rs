@@ -12,7 +12,7 @@ use super::{Error, Request};
 use crate::upstream;
 
 /// The rest of the stack, as a layer sees it. It is always ready, so it may be called at once.
-pub(super) trait Inner<Stage, R = upstream::Response, E = Error>:
+pub trait Inner<Stage, R = upstream::Response, E = Error>:
     Service<Request<Stage>, Response = R, Error = E>
 {
 }
@@ -22,12 +22,12 @@ impl<S, Stage, R, E> Inner<Stage, R, E> for S where
 {
 }
 
-pub(super) fn around<F: Clone, S>(function: F) -> impl Layer<S, Service = Around<F, S>> {
+pub fn around<F: Clone, S>(function: F) -> impl Layer<S, Service = Around<F, S>> {
     layer_fn(move |inner| Around { function: function.clone(), inner })
 }
 
 #[derive(Clone)]
-pub(super) struct Around<F, S> {
+pub struct Around<F, S> {
     function: F,
     inner: S,
 }

@@ -11,7 +11,7 @@ use super::request::Received;
 use super::{Caller, Exchange, Request, Response};
 use crate::upstream;
 
-pub(super) fn observe<S: Inner<Received, Response, Infallible>>(
+pub fn observe<S: Inner<Received, Response, Infallible>>(
     caller: &Rc<Caller>,
     request: http::Request<Incoming>,
     mut inner: S,

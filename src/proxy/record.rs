@@ -13,7 +13,7 @@ use super::request::Cleaned;
 use crate::record::Copying;
 use crate::upstream::{self, Unread};
 
-pub(super) fn record<S: Inner<Cleaned>>(mut request: Request<Cleaned>, mut inner: S) -> S::Future {
+pub fn record<S: Inner<Cleaned>>(mut request: Request<Cleaned>, mut inner: S) -> S::Future {
     if let Some(tap) = request.exchange.shared().recorder.tap() {
         let (config, message) = (&request.exchange.config, &mut *request.message);
         let is_wanted = match config.judge.routes.is_empty() {

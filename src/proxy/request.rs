@@ -6,57 +6,57 @@ use std::rc::Rc;
 use bytes::Bytes;
 
 use super::Exchange;
+use crate::decision::protocol::Framing;
+use crate::decision::route::{Changes, Match};
 use crate::net::Permit;
-use crate::protocol::Framing;
-use crate::route::{Changes, Match};
 use crate::upstream;
 
 /// It is small, because every layer moves it.
-pub(super) struct Request<Stage> {
-    pub(super) message: Box<upstream::Request>,
-    pub(super) exchange: Rc<Exchange>,
-    pub(super) stage: Stage,
+pub struct Request<Stage> {
+    pub message: Box<upstream::Request>,
+    pub exchange: Rc<Exchange>,
+    pub stage: Stage,
 }
 
 impl<Stage> Request<Stage> {
     /// `advance` takes what this stage knows, and gives the next.
-    pub(super) fn map<Next>(self, advance: impl FnOnce(Stage) -> Next) -> Request<Next> {
+    pub fn map<Next>(self, advance: impl FnOnce(Stage) -> Next) -> Request<Next> {
         Request { message: self.message, exchange: self.exchange, stage: advance(self.stage) }
     }
 }
 
 /// As the caller sent it.
-pub(super) struct Received;
+pub struct Received;
 
 /// The exchange knows its protocol. A decision request has its match.
-pub(super) struct Routed(pub(super) Option<Match>);
+pub struct Routed(pub Option<Match>);
 
 /// Its head is fit for the next hop.
-pub(super) struct Cleaned(pub(super) Option<Match>);
+pub struct Cleaned(pub Option<Match>);
 
 /// A decision request that can be inspected has its whole body here, and none in its message.
-pub(super) struct Buffered(pub(super) Option<Whole>);
+pub struct Buffered(pub Option<Whole>);
 
-pub(super) struct Whole {
-    pub(super) found: Match,
-    pub(super) framing: Framing,
-    pub(super) body: Bytes,
+pub struct Whole {
+    pub found: Match,
+    pub framing: Framing,
+    pub body: Bytes,
 }
 
 /// Its message has been judged. It has the original if it was edited and may be resent.
-pub(super) struct Treated(pub(super) Option<Original>);
+pub struct Treated(pub Option<Original>);
 
 /// What the edit of a request has replaced.
-pub(super) struct Original {
-    pub(super) body: Bytes,
+pub struct Original {
+    pub body: Bytes,
     /// Present if a header or the query was edited.
-    pub(super) head: Option<Box<http::request::Parts>>,
+    pub head: Option<Box<http::request::Parts>>,
     /// How many of the message's `more_headers` were there before sordino's own.
-    pub(super) more_headers: usize,
+    pub more_headers: usize,
     /// Its share of `limits.max_buffered_bytes`, if it is large.
-    pub(super) permit: Option<Permit>,
-    pub(super) changes: Changes,
+    pub permit: Option<Permit>,
+    pub changes: Changes,
 }
 
 /// Its message is what the service is to get.
-pub(super) struct Ready;
+pub struct Ready;

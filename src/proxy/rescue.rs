@@ -12,7 +12,7 @@ use super::request::Received;
 use super::{Closing, Error, Request, Response, ResponseBody};
 use crate::telemetry::Fault;
 
-pub(super) async fn rescue(
+pub async fn rescue(
     request: Request<Received>,
     mut inner: impl Inner<Received>,
 ) -> Result<Response, Infallible> {

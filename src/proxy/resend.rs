@@ -14,9 +14,9 @@ use super::layer::Inner;
 use super::request::{Original, Ready, Treated};
 use super::{Error, Exchange, Request};
 use crate::config::file::Resend;
-use crate::protocol::grpc::ResponseStatus;
-use crate::protocol::{MAX_ERROR_BYTES, Protocol, ServiceError};
-use crate::route::Changes;
+use crate::decision::protocol::grpc::ResponseStatus;
+use crate::decision::protocol::{MAX_ERROR_BYTES, Protocol, ServiceError};
+use crate::decision::route::Changes;
 use crate::upstream::{self, RequestBody, Response};
 
 /// How long the text of a refusal is waited for, where that decides whether to resend.
@@ -24,7 +24,7 @@ const WAIT_FOR_TEXT: Duration = Duration::from_secs(1);
 /// Any other refusal is read only so that its connection can take the original.
 const WAIT_FOR_END: Duration = Duration::from_millis(50);
 
-pub(super) async fn resend(
+pub async fn resend(
     Request { message, exchange, stage: Treated(original) }: Request<Treated>,
     mut inner: impl Inner<Ready>,
 ) -> Result<Response, Error> {

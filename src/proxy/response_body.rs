@@ -14,16 +14,16 @@ use tokio::sync::oneshot;
 
 use super::judged::AnswerCopy;
 use super::{Closing, Error, Exchange, Response, headers};
+use crate::decision::protocol::envelopes::Envelopes;
+use crate::decision::protocol::grpc::{Code, ResponseStatus};
+use crate::decision::protocol::{Protocol, Refusal};
 use crate::net::{Pressure, Stall};
-use crate::protocol::envelopes::Envelopes;
-use crate::protocol::grpc::{Code, ResponseStatus};
-use crate::protocol::{Protocol, Refusal};
 use crate::telemetry::{Origin, Outcome};
 use crate::upstream;
 
 pub struct ResponseBody {
     source: Source,
-    pub(super) exchange: Rc<Exchange>,
+    pub exchange: Rc<Exchange>,
 }
 
 enum Source {
@@ -57,7 +57,7 @@ struct Relay {
 }
 
 impl ResponseBody {
-    pub(super) fn of_service(mut response: upstream::Response, exchange: Rc<Exchange>) -> Response {
+    pub fn of_service(mut response: upstream::Response, exchange: Rc<Exchange>) -> Response {
         // HTTP/2 can have both a length and trailers, and HTTP/1.1 cannot.
         if response.body().is_http2()
             && !response.body().is_end_stream()
@@ -92,14 +92,14 @@ impl ResponseBody {
         })
     }
 
-    pub(super) fn of_refusal(error: &Error, body: Bytes, exchange: Rc<Exchange>) -> Self {
+    pub fn of_refusal(error: &Error, body: Bytes, exchange: Rc<Exchange>) -> Self {
         let Refusal { status, code, .. } = *error.refusal;
         let (body, hangs_up) = (Full::new(body), error.hangs_up);
         Self { source: Source::Refusal { status, code, body, hangs_up }, exchange }
     }
 
     /// How the response stands. Only its end makes that final.
-    pub(super) fn outcome(&self) -> Outcome {
+    pub fn outcome(&self) -> Outcome {
         match self.source {
             Source::Service(ref relay) => {
                 let (status, grpc) = (relay.status.so_far(), relay.status.code());

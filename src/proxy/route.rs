@@ -5,9 +5,9 @@ use http::Method;
 use super::Request;
 use super::layer::Inner;
 use super::request::{Received, Routed};
-use crate::protocol::Protocol;
+use crate::decision::protocol::Protocol;
 
-pub(super) fn route<S: Inner<Routed>>(request: Request<Received>, mut inner: S) -> S::Future {
+pub fn route<S: Inner<Routed>>(request: Request<Received>, mut inner: S) -> S::Future {
     let (head, exchange) = (&request.message.head, &request.exchange);
     let judge = &exchange.config.judge;
     let found = judge.find(&head.method, head.uri.path());

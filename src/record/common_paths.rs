@@ -6,7 +6,7 @@
 use std::collections::{HashMap, VecDeque};
 
 use super::Sample;
-use crate::route::template_of;
+use crate::decision::route::template_of;
 
 const COMMON_SHARE: f64 = 0.1;
 /// Before the end, a path is common once there are this many requests, and its count is this many

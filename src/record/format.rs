@@ -9,7 +9,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, Method, Uri};
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
-use crate::protocol::Framing;
+use crate::decision::protocol::Framing;
 
 /// What to record. The recording also ends when the client closes its side.
 #[derive(Clone, Serialize, Deserialize)]

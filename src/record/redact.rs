@@ -1,15 +1,13 @@
 //! Keeps secrets, and the values that the user names, out of a recording.
 
-mod forms;
-mod json;
-#[cfg(any(test, feature = "fuzzing"))]
-pub mod oracle;
+pub mod forms;
+pub mod json;
 mod pairs;
 mod protobuf;
-mod secrets;
+pub mod secrets;
 mod shuffle;
 mod stand_in;
-mod walk;
+pub mod walk;
 
 use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue};
@@ -19,9 +17,9 @@ use prost_reflect::{DynamicMessage, MessageDescriptor};
 
 pub use walk::Notes;
 
-use crate::codec::Format;
-use crate::protocol::Framing;
-use crate::route::{Outside, Route, is_long_id};
+use crate::decision::codec::Format;
+use crate::decision::protocol::Framing;
+use crate::decision::route::{Outside, Route, is_long_id};
 use forms::Search;
 use stand_in::StandIns;
 use walk::Walk;

@@ -8,8 +8,8 @@ use http::{HeaderMap, HeaderName, HeaderValue, Method, request};
 use parking_lot::Mutex;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
+use crate::decision::protocol::Framing;
 use crate::net::{Permit, Permits};
-use crate::protocol::Framing;
 
 /// The bytes of all copies, those being made and those in the queue. This bounds the queue.
 const MAX_HELD_BYTES: usize = 8 << 20;

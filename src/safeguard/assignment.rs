@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 use super::comparison::Group;
 use super::outcome::{Failure, FailureKind, Outcome, Report};
 use super::variant::{Others, Role, Variant};
-use crate::codec::Decision;
+use crate::decision::codec::Decision;
 
 /// A batch counts as one request for each of its variants, however many items they have.
 #[derive(Debug, Default)]

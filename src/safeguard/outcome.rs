@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::codec::Decision;
+use crate::decision::codec::Decision;
 
 /// How a request's first attempt ended. A resend does not change it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

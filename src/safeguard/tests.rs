@@ -6,7 +6,7 @@ use std::collections::VecDeque;
 use fastrand::Rng;
 
 use super::*;
-use crate::codec::Decision;
+use crate::decision::codec::Decision;
 
 const SECOND: Duration = Duration::from_secs(1);
 const SAMPLE: u32 = 400;

@@ -12,7 +12,7 @@ use super::siblings::Siblings;
 use super::suspension::{Backoff, Cause, Evidence, Suspension};
 use super::trigger::Trigger;
 use super::verification::{Sample, Shift, Verified};
-use crate::codec::Decision;
+use crate::decision::codec::Decision;
 
 /// The evidence that is enough once the route's edits have been shown to fail with the same status.
 /// Two edited requests that fail beside two unedited ones that succeed give this much.
@@ -106,7 +106,7 @@ enum Conclusion {
 }
 
 impl Variant {
-    pub(super) fn new(siblings: Arc<Siblings>) -> Self {
+    pub fn new(siblings: Arc<Siblings>) -> Self {
         Self {
             is_editing: AtomicBool::new(true),
             is_verified: AtomicBool::new(false),
@@ -128,7 +128,7 @@ impl Variant {
 
     /// Gives a request its role. `sample` is the size of the sample, if the variant's rule has to
     /// be verified. In a comparison, `group` is told whether the edit is likely to fail.
-    pub(super) fn role(
+    pub fn role(
         &self,
         sample: Option<u32>,
         now: Instant,
@@ -156,7 +156,7 @@ impl Variant {
     }
 
     /// Returns whether this request is to be a probe.
-    pub(super) fn start_probe_if_due(&self, now: Instant) -> bool {
+    pub fn start_probe_if_due(&self, now: Instant) -> bool {
         self.update(|state| match &mut state.phase {
             Phase::Suspended(suspension) => suspension.start_probe_if_due(&state.backoff, now),
             _ => false,
@@ -164,7 +164,7 @@ impl Variant {
     }
 
     /// Takes the outcome of a request, and returns whether the variant's standing may have changed.
-    pub(super) fn report(
+    pub fn report(
         &self,
         role: Role,
         report: Report<'_>,
@@ -287,17 +287,17 @@ impl Variant {
         state.trigger = Trigger::default();
     }
 
-    pub(super) fn refusals_are_doubted(&self) -> bool {
+    pub fn refusals_are_doubted(&self) -> bool {
         self.refusals_are_doubted.load(Relaxed)
     }
 
     /// The doubt lasts until a comparison shows that the edit does fail requests.
-    pub(super) fn doubt_refusals(&self) {
+    pub fn doubt_refusals(&self) {
         self.refusals_are_doubted.store(true, Relaxed);
     }
 
     /// Gives nothing for a variant that is simply being edited, or compared after some failures.
-    pub(super) fn standing(&self) -> Option<Standing> {
+    pub fn standing(&self) -> Option<Standing> {
         let state = self.state.lock();
         match &state.phase {
             Phase::Suspended(suspension) if !suspension.is_provisional() => {
@@ -315,7 +315,7 @@ impl Variant {
     }
 
     /// Gives the time of the latest call at which the variant had had a new request.
-    pub(super) fn update_last_use(&self, now: Instant) -> Instant {
+    pub fn update_last_use(&self, now: Instant) -> Instant {
         let mut state = self.state.lock();
         if self.is_used.swap(false, Relaxed) {
             state.last_use = Some(now);
@@ -324,14 +324,14 @@ impl Variant {
     }
 
     /// The edit is another one now, so what was learned about the old one no longer counts.
-    pub(super) fn route_replaced(&self, now: Instant) {
+    pub fn route_replaced(&self, now: Instant) {
         self.refusals_are_doubted.store(false, Relaxed);
         self.update(|state| state.start_afresh(now));
     }
 
     /// As [`Variant::route_replaced`], unless it may have been an edit that ended the old service.
     /// Another edit would then end the new one, and no comparison would ever finish.
-    pub(super) fn service_replaced(&self, now: Instant) {
+    pub fn service_replaced(&self, now: Instant) {
         self.update(|state| {
             state.verified = None;
             match &mut state.phase {

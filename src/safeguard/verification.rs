@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use serde::Serialize;
 
 use super::comparison::{CONVINCING, Comparison, Group};
-use crate::codec::Decision;
+use crate::decision::codec::Decision;
 use crate::statistics::{
     Counts, distributions_differ, evidence_of_difference, largest_plausible_difference,
 };

@@ -19,7 +19,7 @@ use crate::upstream::{Dialer, Prober};
 
 /// Ends when the port has been closed for the shutdown. `first_look` is dropped once the service
 /// has been tried, and the port is open if it accepted.
-pub(super) async fn follow_the_service(
+pub async fn follow_the_service(
     port: Port,
     mut acceptor: Acceptor,
     dialer: Arc<Dialer>,

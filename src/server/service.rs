@@ -13,7 +13,7 @@ use crate::proxy::{self, Caller, Response};
 
 /// On an error, hyper closes an HTTP/1 connection without a response, and resets an HTTP/2 stream
 /// for the error's reason. `REFUSED_STREAM` tells a client that it may send the request elsewhere.
-pub(super) fn service(
+pub fn service(
     caller: &Rc<Caller>,
 ) -> impl Service<
     http::Request<Incoming>,

@@ -47,7 +47,7 @@ impl Fault {
     pub const OVERLOAD: [Self; 3] = [Self::RequestLimit, Self::MemoryLimit, Self::DescriptorLimit];
 
     /// The `event` of its log line.
-    pub(super) fn event(self) -> &'static str {
+    pub fn event(self) -> &'static str {
         match self {
             Self::Export => "export_error",
             Self::ExportWarning => "export_warning",
@@ -67,11 +67,11 @@ impl Fault {
 pub struct Faults {
     tallies: [Tally; Fault::COUNT],
     /// The latest of each that the limiter let through.
-    pub(super) latest: Mutex<[Option<(SystemTime, String)>; Fault::COUNT]>,
+    pub latest: Mutex<[Option<(SystemTime, String)>; Fault::COUNT]>,
 }
 
 impl Faults {
-    pub(super) fn new(log: &settings::Log) -> Self {
+    pub fn new(log: &settings::Log) -> Self {
         Self { tallies: std::array::from_fn(|_| Tally::new(log)), latest: Mutex::default() }
     }
 

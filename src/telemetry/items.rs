@@ -5,8 +5,8 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::metrics::{VariantCounts, Variants};
-use crate::policy::{Application, Treatment};
-use crate::route::Inspection;
+use crate::decision::policy::{Application, Treatment};
+use crate::decision::route::Inspection;
 
 /// In the order of the verdicts.
 #[derive(Default)]
@@ -24,11 +24,7 @@ struct Item {
 }
 
 impl Items {
-    pub(super) fn of(
-        inspection: &Inspection<'_>,
-        route: Option<&Arc<str>>,
-        variants: &Variants,
-    ) -> Self {
+    pub fn of(inspection: &Inspection<'_>, route: Option<&Arc<str>>, variants: &Variants) -> Self {
         let mut items = SmallVec::<[Item; 1]>::with_capacity(inspection.items.len());
         // A rejected request goes nowhere, so none of its edits is made.
         let is_rejected = inspection.rejection().is_some();
@@ -54,20 +50,20 @@ impl Items {
         Self(items)
     }
 
-    pub(super) fn has_an_edit(&self) -> bool {
+    pub fn has_an_edit(&self) -> bool {
         self.0.iter().any(Item::is_edited)
     }
 
-    pub(super) fn has_a_withheld_edit(&self) -> bool {
+    pub fn has_a_withheld_edit(&self) -> bool {
         self.0.iter().any(|item| item.edit.is_some() && item.is_withheld)
     }
 
-    pub(super) fn variants(&self) -> impl Iterator<Item = &Arc<VariantCounts>> {
+    pub fn variants(&self) -> impl Iterator<Item = &Arc<VariantCounts>> {
         self.0.iter().map(|item| &item.variant)
     }
 
     /// Each variant that was edited, once.
-    pub(super) fn edited_variants(&self) -> Vec<&Arc<VariantCounts>> {
+    pub fn edited_variants(&self) -> Vec<&Arc<VariantCounts>> {
         let edited = self.0.iter().filter(|item| item.is_edited());
         let mut variants: Vec<_> = edited.map(|item| &item.variant).collect();
         variants.sort_by_key(|variant| Arc::as_ptr(variant));
@@ -76,7 +72,7 @@ impl Items {
     }
 
     /// Counts what each edit has come to. `was_resent` says that the original followed it.
-    pub(super) fn count_edits(&self, was_resent: bool) {
+    pub fn count_edits(&self, was_resent: bool) {
         for item in &self.0 {
             let counts = &item.variant.edits;
             let stands = !was_resent && !item.is_withheld;

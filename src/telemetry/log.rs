@@ -16,15 +16,15 @@ use std::time::{Duration, SystemTime};
 use parking_lot::Mutex;
 use strum::EnumCount;
 
-pub(super) use event::RefusedLine;
+pub use event::RefusedLine;
 pub use event::{AnomalyLine, Event};
-pub(super) use limiter::{Limiter, Tally};
+pub use limiter::{Limiter, Tally};
 
 use super::text::with_causes;
 use super::{Fault, Output, Telemetry, VariantCounts};
 use crate::config::settings;
+use crate::decision::policy::Anomaly;
 use crate::net::Permits;
-use crate::policy::Anomaly;
 use format::Line;
 use writer::Writer;
 
@@ -39,7 +39,7 @@ const RECENT: usize = 50;
 /// One kind may write as much as this many variants together.
 const VARIANTS_PER_KIND: u32 = 5;
 
-enum Message {
+pub enum Message {
     Event(SystemTime, Event),
     /// Has the writer look at `finishing`.
     Wake,
@@ -50,9 +50,9 @@ pub struct Log {
     /// Caps each kind over all its variants, so that a flood of one kind cannot hide another.
     kinds: [Limiter; Anomaly::COUNT],
     /// These three cap the safeguard's lines over all variants.
-    pub(super) refused_edits: Limiter,
-    pub(super) suspensions: Limiter,
-    pub(super) verifications: Limiter,
+    pub refused_edits: Limiter,
+    pub suspensions: Limiter,
+    pub verifications: Limiter,
     diagnostics: (Limiter, Permits),
     recent: Mutex<VecDeque<Arc<AnomalyLine>>>,
     finishing: AtomicBool,
@@ -61,7 +61,7 @@ pub struct Log {
 }
 
 impl Log {
-    pub(super) fn new(config: &settings::Log, output: Output) -> (Self, Writer) {
+    pub fn new(config: &settings::Log, output: Output) -> (Self, Writer) {
         let (queue, messages) = mpsc::sync_channel(QUEUE);
         let (alive, finished) = mpsc::channel();
         let kind_limiter =
@@ -100,7 +100,7 @@ impl Log {
         self.recent.lock().iter().cloned().collect()
     }
 
-    pub(super) fn finish(&self, timeout: Duration) {
+    pub fn finish(&self, timeout: Duration) {
         self.finishing.store(true, SeqCst);
         // A full queue wakes the writer just as well.
         let _ = self.queue.try_send(Message::Wake);
@@ -127,7 +127,7 @@ impl Telemetry {
     }
 
     /// Counts an anomaly. `line` is called only if the limits let it be logged.
-    pub(super) fn anomaly(
+    pub fn anomaly(
         &self,
         variant: &Arc<VariantCounts>,
         kind: Anomaly,
@@ -152,7 +152,7 @@ impl Telemetry {
     }
 
     /// `trace_id` is called only if the fault is going to be logged.
-    pub(super) fn fault_in_trace(
+    pub fn fault_in_trace(
         &self,
         fault: Fault,
         error: &dyn Error,

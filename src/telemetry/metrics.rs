@@ -16,14 +16,14 @@ mod variant;
 mod variants;
 
 pub use commonest::{Commonest, Counted};
-pub(super) use count::Count;
+pub use count::Count;
 pub use counters::{CallerFault, Closed, Waits};
-pub(super) use counters::{Counters, RouteCounters};
+pub use counters::{Counters, RouteCounters};
 pub use decisions::UnlistedActions;
 pub use exposition::Format;
 pub use histogram::Buckets;
 pub use labels::NONE;
-pub(super) use labels::OTHER;
+pub use labels::OTHER;
 pub use suspects::{Candidates, Suspects};
 pub use variant::{Effects, VariantCounts};
-pub(super) use variants::Variants;
+pub use variants::Variants;

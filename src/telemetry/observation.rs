@@ -17,12 +17,12 @@ use super::metrics::{NONE, RouteCounters};
 use super::summary::{Outcome, RefusedEdit, Summary};
 use super::trace::{Client, Context, Record, Subject};
 use super::{CallerFault, Candidates, Fault, Origin, Telemetry, clipped, timestamp};
-use crate::codec::Decision;
 use crate::config::file::Resend;
 use crate::config::{Config, Mode};
-use crate::policy::{Anomaly, Uninspected, Verdict};
-use crate::protocol::grpc::Code;
-use crate::route::{Inspection, Judgement, Route};
+use crate::decision::codec::Decision;
+use crate::decision::policy::{Anomaly, Uninspected, Verdict};
+use crate::decision::protocol::grpc::Code;
+use crate::decision::route::{Inspection, Judgement, Route};
 
 pub struct Observation {
     started: Instant,

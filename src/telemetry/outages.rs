@@ -18,7 +18,7 @@ pub struct Outage {
     pub is_first: bool,
 }
 
-pub(super) struct Outages {
+pub struct Outages {
     current: Option<Outage>,
     latest_length: Duration,
     /// How many there have been.
@@ -30,7 +30,7 @@ pub(super) struct Outages {
 }
 
 impl Outages {
-    pub(super) fn new(log: &settings::Log) -> Self {
+    pub fn new(log: &settings::Log) -> Self {
         let error = "no connection has been accepted yet".into();
         Self {
             current: Some(Outage { began: SystemTime::now(), error, is_first: true }),
@@ -90,12 +90,12 @@ impl Telemetry {
         self.log_outages();
     }
 
-    pub(super) fn log_outages(&self) {
+    pub fn log_outages(&self) {
         // The lock keeps the lines in order.
         self.outages.lock().due().into_iter().for_each(|event| self.emit(event));
     }
 
-    pub(super) fn outage(&self) -> Option<Outage> {
+    pub fn outage(&self) -> Option<Outage> {
         self.outages.lock().current.clone()
     }
 }

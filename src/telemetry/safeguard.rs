@@ -12,7 +12,7 @@ use super::metrics::{NONE, OTHER};
 use super::safeguard_lines::{ResumeReason, SuspendedEdits, VerifiedEdits, VerifyingEdits};
 use super::{Event, Telemetry, VariantCounts, timestamp};
 use crate::config::{Config, Mode};
-use crate::policy::Rule;
+use crate::decision::policy::Rule;
 use crate::safeguard::{Cause, Standing, Status};
 
 pub const SUSPENSION_ADVICE: &str = "Callers are served, but the guard warns again, so watch the \
@@ -36,7 +36,7 @@ pub struct SafeguardView {
 
 /// What the log has last said of each variant, by its route and its name in the safeguard's table.
 #[derive(Debug, Default)]
-pub(super) struct Logged {
+pub struct Logged {
     suspended: BTreeMap<Key, (Instant, Cause)>,
     verified: BTreeMap<Key, Instant>,
 }
@@ -83,7 +83,7 @@ fn wall_time(instant: Instant) -> String {
 }
 
 /// Whether the config edits any request of this variant. No name stands for all of a route's.
-pub(super) fn is_edited(config: &Config, route: Option<&str>, variant: Option<&str>) -> bool {
+pub fn is_edited(config: &Config, route: Option<&str>, variant: Option<&str>) -> bool {
     let Some(route) = config.judge.route(route).filter(|_| config.proxy.mode != Mode::Observe)
     else {
         return false;
@@ -176,7 +176,7 @@ impl Telemetry {
     }
 
     /// Logs a refusal of an edit: one whose original was then accepted, or any if none is resent.
-    pub(super) fn edit_refused(
+    pub fn edit_refused(
         &self,
         variant: &VariantCounts,
         status: StatusCode,

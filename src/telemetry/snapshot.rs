@@ -11,7 +11,7 @@ use super::metrics::{Buckets, RouteCounters, UnlistedActions, Waits};
 use super::outages::Outage;
 use super::summary::TreatmentLabel;
 use super::{Fault, Origin, Telemetry, VariantCounts};
-use crate::policy::{Anomaly, Uninspected};
+use crate::decision::policy::{Anomaly, Uninspected};
 
 /// By the reason.
 pub type UninspectedCounts = [u64; Uninspected::COUNT];

@@ -6,9 +6,9 @@ use http::StatusCode;
 use strum::{EnumCount, IntoStaticStr, VariantArray};
 
 use super::Fault;
-use crate::policy::{Treatment, Uninspected};
-use crate::protocol::grpc::Code;
-use crate::route::Judgement;
+use crate::decision::policy::{Treatment, Uninspected};
+use crate::decision::protocol::grpc::Code;
+use crate::decision::route::Judgement;
 
 #[derive(Debug, Default)]
 pub struct Summary {
@@ -63,7 +63,7 @@ pub enum Origin {
 /// The label `treatment` of a response.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, EnumCount, IntoStaticStr, VariantArray)]
 #[strum(serialize_all = "snake_case")]
-pub(super) enum TreatmentLabel {
+pub enum TreatmentLabel {
     #[strum(serialize = "_none")]
     Uninspected,
     /// The pod enforces and the request went untreated, so a failure is no edit's doing.
@@ -82,7 +82,7 @@ impl Outcome {
 
 impl Summary {
     /// What became of its edit, as spans spell it.
-    pub(super) fn edit(&self) -> Option<&'static str> {
+    pub fn edit(&self) -> Option<&'static str> {
         if self.resent.is_some() {
             Some("resent")
         } else if self.is_refused {
@@ -96,7 +96,7 @@ impl Summary {
         }
     }
 
-    pub(super) fn treatment_label(&self) -> TreatmentLabel {
+    pub fn treatment_label(&self) -> TreatmentLabel {
         let Some(judgement) = self.judgement else { return TreatmentLabel::Uninspected };
         match judgement.furthest {
             _ if self.pod_enforces && !judgement.is_enforced => TreatmentLabel::Observed,

@@ -4,10 +4,10 @@ use std::error::Error;
 use std::time::SystemTime;
 
 /// The most of a caller's text that a log line or a span holds, in bytes.
-pub(super) const MAX_TEXT: usize = 256;
+pub const MAX_TEXT: usize = 256;
 
 /// A caller's text, cut to a bounded size.
-pub(super) fn clipped(text: &str) -> String {
+pub fn clipped(text: &str) -> String {
     match text.floor_char_boundary(MAX_TEXT) {
         end if end < text.len() => format!("{}…", &text[..end]),
         _ => text.to_owned(),

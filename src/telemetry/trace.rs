@@ -9,7 +9,7 @@ mod context;
 mod export;
 mod feedback;
 mod otlp;
-pub(super) mod propagation;
+pub mod propagation;
 mod record;
 mod subject;
 
@@ -21,10 +21,10 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
-pub(super) use client::Client;
-pub(super) use context::Context;
-pub(super) use record::Record;
-pub(super) use subject::Subject;
+pub use client::Client;
+pub use context::Context;
+pub use record::Record;
+pub use subject::Subject;
 
 use crate::config::Tracing;
 use export::Exporter;
@@ -55,7 +55,7 @@ pub struct Tracer {
 
 impl Tracer {
     /// Gives nothing while tracing is off.
-    pub(super) fn new(settings: &Tracing) -> Option<(Self, Exporter)> {
+    pub fn new(settings: &Tracing) -> Option<(Self, Exporter)> {
         let target = settings.exporter.as_ref()?;
         let (alive, finished) = mpsc::channel();
         let exporter = Exporter::new(target, alive);
@@ -70,7 +70,7 @@ impl Tracer {
     }
 
     /// Queues a request, or says how many spans are lost with it.
-    pub(super) fn offer(&self, record: Record) -> Result<(), u64> {
+    pub fn offer(&self, record: Record) -> Result<(), u64> {
         let mut queue = self.queue.lock();
         let (waiting, room) = match record.identity.kept {
             true => (&mut queue.kept, KEPT_ROOM),
@@ -91,7 +91,7 @@ impl Tracer {
         *self.last_export.lock()
     }
 
-    pub(super) fn finish(&self, timeout: Duration) {
+    pub fn finish(&self, timeout: Duration) {
         self.finishing.cancel();
         let _ = self.finished.lock().recv_timeout(timeout);
     }

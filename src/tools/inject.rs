@@ -3,6 +3,7 @@
 //! The app keeps its port. The port's *name* moves to sordino's number, and Kubernetes resolves a
 //! name for each pod, so traffic shifts as the pods roll.
 
+mod chart;
 mod clashes;
 mod companions;
 mod gke;
@@ -13,8 +14,6 @@ mod monitors;
 mod neighbours;
 mod network_policies;
 mod object;
-#[cfg(any(test, feature = "fuzzing"))]
-pub mod oracle;
 mod other_kinds;
 mod outsiders;
 mod patches;
@@ -28,13 +27,13 @@ mod sidecar;
 mod stream;
 mod tls;
 mod workload;
-mod yaml;
+pub mod yaml;
 
 use std::collections::HashSet;
 
 use serde_json::{Value, json};
 
-use crate::config::Chart;
+pub use chart::Chart;
 use meshes::Namespaces;
 use patches::Patches;
 use pull_secrets::Accounts;

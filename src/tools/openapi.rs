@@ -5,8 +5,6 @@ mod dialect;
 mod edits;
 mod fault;
 mod operation;
-#[cfg(any(test, feature = "fuzzing"))]
-pub mod oracle;
 mod sample;
 mod schema;
 
@@ -15,12 +13,12 @@ use std::time::Duration;
 use serde_json::Value;
 
 pub use check::Findings;
-pub(super) use operation::{Operation, sounds_like_a_decision};
-pub(super) use schema::Schema;
+pub use operation::{Operation, sounds_like_a_decision};
+pub use schema::Schema;
 
 use super::fetch::{Fetch, is_url};
 use crate::config::parse_document;
-use crate::route::Paths;
+use crate::decision::route::Paths;
 
 const FETCH: Fetch =
     Fetch { usual_name: "openapi.json", max_mib: 32, timeout: Duration::from_secs(30) };
@@ -28,7 +26,7 @@ const FETCH: Fetch =
 pub struct Description {
     document: Value,
     /// The scheme, host and port of the server that gave it, if one did.
-    pub(super) origin: Option<String>,
+    pub origin: Option<String>,
 }
 
 impl Description {
@@ -39,7 +37,7 @@ impl Description {
         Ok(Self { origin, ..Self::parse(&FETCH.read(source).await?)? })
     }
 
-    fn parse(bytes: &[u8]) -> Result<Self, String> {
+    pub fn parse(bytes: &[u8]) -> Result<Self, String> {
         let mut document = parse_document(bytes)?;
         if !document["swagger"].is_null() && document["openapi"].is_null() {
             return Err("it is Swagger 2; convert it to OpenAPI 3".into());
@@ -51,13 +49,13 @@ impl Description {
         Ok(Self { document, origin: None })
     }
 
-    pub(super) fn operations(&self) -> impl Iterator<Item = Operation<'_>> {
+    pub fn operations(&self) -> impl Iterator<Item = Operation<'_>> {
         let paths = self.document["paths"].as_object().into_iter().flatten();
         paths.filter_map(|(path, item)| Operation::of(&self.document, path, item))
     }
 
     /// The one that a config's path leads to, with or without the prefix of a server.
-    pub(super) fn operation(&self, path: &str) -> Option<Operation<'_>> {
+    pub fn operation(&self, path: &str) -> Option<Operation<'_>> {
         let (mut operations, mut paths) = (self.operations().collect::<Vec<_>>(), Paths::default());
         for (index, operation) in operations.iter().enumerate() {
             for spelling in &operation.spellings {

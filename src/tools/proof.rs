@@ -30,14 +30,14 @@ use tokio::sync::mpsc;
 pub use comparison::Comparison;
 pub use cost::Cost;
 pub use guard::{Guard, Moved};
-pub(super) use outage::{Loss, Outage};
+pub use outage::{Loss, Outage};
 pub use outcome::Outcome;
-pub(super) use pair::{Message, Pair};
-pub(super) use turn::Findings;
+pub use pair::{Message, Pair};
+pub use turn::Findings;
 
 use super::traffic::Error;
+use crate::admin::guard_counter::Counter;
 use crate::config::settings;
-use crate::guard::Counter;
 use calls::Calls;
 use guard::{LogFile, Meter, Source};
 
@@ -86,21 +86,21 @@ impl Against {
 
 /// Makes the calls on a thread of its own, so that a slow file holds up none that is in flight.
 pub struct Comparer {
-    pub(super) url: String,
+    pub url: String,
     /// The URL's own path, which beats every other.
-    pub(super) path: Option<String>,
-    pub(super) compare_field: Option<String>,
+    pub path: Option<String>,
+    pub compare_field: Option<String>,
     pairs: mpsc::Sender<Pair>,
     thread: JoinHandle<io::Result<Findings>>,
 }
 
 impl Comparer {
     /// Waits for room. If this fails, [`Comparer::finish`] says why.
-    pub(super) fn offer(&self, pair: Pair) -> Result<(), Error> {
+    pub fn offer(&self, pair: Pair) -> Result<(), Error> {
         self.pairs.blocking_send(pair).map_err(|_| Error::Failed("the comparison stopped".into()))
     }
 
-    pub(super) fn finish(self) -> Result<Findings, Error> {
+    pub fn finish(self) -> Result<Findings, Error> {
         drop(self.pairs);
         let compared = self.thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
         compared.map_err(|error| Error::Failed(error.to_string()))

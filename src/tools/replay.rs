@@ -12,8 +12,8 @@ use super::proof::{Comparer, Comparison, Cost, Loss, Message, Moved, Outage, Pai
 use super::traffic::feedback::looks_like_feedback;
 use super::traffic::{Error, Reading, Recorded, Skip, Traffic};
 use crate::config::Config;
-use crate::policy::{Anomaly, Policy, Rule, State, Treatment, Verdict};
-use crate::route::{Head, Inspection, Purpose, Route};
+use crate::decision::policy::{Anomaly, Policy, Rule, State, Treatment, Verdict};
+use crate::decision::route::{Head, Inspection, Purpose, Route};
 
 /// Rows for the variants of one rule. Further ones share that rule's `_other`.
 const VARIANTS_PER_RULE: usize = 256;

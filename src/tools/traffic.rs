@@ -1,14 +1,12 @@
 //! Recorded requests: reading them, suggesting a config from them, replaying them.
 
-mod body_field;
-pub(super) mod decode;
-pub(super) mod feedback;
+pub mod body_field;
+pub mod decode;
+pub mod feedback;
 mod foreign;
 mod log_fields;
 mod log_prefix;
-#[cfg(any(test, feature = "fuzzing"))]
-pub mod oracle;
-mod records;
+pub mod records;
 
 use std::cell::Cell;
 use std::collections::BTreeSet;
@@ -57,7 +55,7 @@ pub struct Reading {
     pub other_requests: u64,
     /// The arrays that the records were in.
     #[serde(skip)]
-    pub(super) arrays: u64,
+    pub arrays: u64,
 }
 
 #[derive(Debug, Serialize)]
@@ -68,15 +66,15 @@ pub struct BadRecord {
 
 /// One request of a traffic file.
 #[derive(Clone)]
-pub(super) struct Recorded {
-    pub(super) line: u64,
+pub struct Recorded {
+    pub line: u64,
     /// Absent, like all headers, for a bare body.
-    pub(super) target: Option<Uri>,
-    pub(super) method: Method,
-    pub(super) headers: HeaderMap,
-    pub(super) body: Bytes,
+    pub target: Option<Uri>,
+    pub method: Method,
+    pub headers: HeaderMap,
+    pub body: Bytes,
     /// Where `record` has replaced a value.
-    pub(super) stand_ins: BTreeSet<String>,
+    pub stand_ins: BTreeSet<String>,
 }
 
 impl Recorded {
@@ -87,7 +85,7 @@ impl Recorded {
 }
 
 /// Why a visitor does not take a request.
-pub(super) enum Skip {
+pub enum Skip {
     /// It is no decision request.
     Other,
     /// Counted, and the rest goes on.
@@ -117,7 +115,7 @@ impl Traffic {
         Ok(Self { name, file, log_fields, bodies_are_arrays: false })
     }
 
-    pub(super) fn with_arrays(self, bodies_are_arrays: bool) -> Self {
+    pub fn with_arrays(self, bodies_are_arrays: bool) -> Self {
         Self { bodies_are_arrays, ..self }
     }
 
@@ -127,7 +125,7 @@ impl Traffic {
 
     /// Goes back to the start. What cannot seek, a pipe for one, is first copied to a file that
     /// has no name, and so is gone when the process ends.
-    pub(super) fn rewind(&mut self) -> Result<(), Error> {
+    pub fn rewind(&mut self) -> Result<(), Error> {
         if self.file.metadata().is_ok_and(|metadata| metadata.is_file()) {
             return self.file.rewind().map_err(|error| self.unreadable(error));
         }
@@ -154,7 +152,7 @@ impl Traffic {
     }
 
     /// Calls `visit` with each request. Fails if it takes none.
-    pub(super) fn each_request(
+    pub fn each_request(
         &self,
         mut visit: impl FnMut(&Recorded) -> Result<(), Skip>,
     ) -> Result<Reading, Error> {
@@ -249,7 +247,7 @@ impl Traffic {
         smallvec![request]
     }
 
-    pub(super) fn has_body_field(&self) -> bool {
+    pub fn has_body_field(&self) -> bool {
         self.log_fields.is_some()
     }
 

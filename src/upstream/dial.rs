@@ -34,10 +34,10 @@ pub struct Descriptors {
 
 /// What the clients on all workers share.
 pub struct Dialer {
-    pub(super) memory: Arc<Memory>,
-    pub(super) liveness: Arc<Liveness>,
-    pub(super) keep_alive: Arc<KeepAlive>,
-    pub(super) version: ServiceVersion,
+    pub memory: Arc<Memory>,
+    pub liveness: Arc<Liveness>,
+    pub keep_alive: Arc<KeepAlive>,
+    pub version: ServiceVersion,
     descriptors: Descriptors,
     gentle_closes: DefaultDirectRateLimiter,
     /// Where sordino itself listens.
@@ -64,7 +64,7 @@ impl Dialer {
     }
 
     /// For a caller's second or later connection. A quarter is left for callers that are new.
-    pub(super) fn extra_descriptor(&self) -> Result<Permit, Error> {
+    pub fn extra_descriptor(&self) -> Result<Permit, Error> {
         let Descriptors { permits, limit } = &self.descriptors;
         let none_left = || ErrorKind::NoDescriptor.because("the limit on open files is near");
         permits.acquire(1, limit / 4 * 3).ok_or_else(none_left)
@@ -72,7 +72,7 @@ impl Dialer {
 
     /// Connects for a caller. After a refusal it returns once sordino's own port has closed, so
     /// that the caller's next attempt is refused too.
-    pub(super) async fn connect(
+    pub async fn connect(
         &self,
         settings: &settings::Upstream,
         origin: Origin,
@@ -90,11 +90,7 @@ impl Dialer {
         }
     }
 
-    pub(super) async fn open(
-        &self,
-        settings: &settings::Upstream,
-        origin: Origin,
-    ) -> io::Result<Stream> {
+    pub async fn open(&self, settings: &settings::Upstream, origin: Origin) -> io::Result<Stream> {
         let open = async {
             match &settings.target.address {
                 Address::Tcp { host, port } => {
@@ -177,7 +173,7 @@ impl Dialer {
 }
 
 /// A time-out is no refusal: a service that is only overloaded still serves other callers.
-pub(super) fn is_refusal(error: &io::Error) -> bool {
+pub fn is_refusal(error: &io::Error) -> bool {
     use io::ErrorKind::{ConnectionRefused, HostUnreachable, NetworkUnreachable, NotFound};
     matches!(error.kind(), ConnectionRefused | NotFound | HostUnreachable | NetworkUnreachable)
 }

@@ -42,13 +42,13 @@ impl ErrorKind {
     }
 
     /// For a request whose time ran out while it waited for another request's attempt to connect.
-    pub(super) fn connect_timeout(settings: &settings::Upstream) -> Error {
+    pub fn connect_timeout(settings: &settings::Upstream) -> Error {
         Self::Connect.because(format!("cannot connect to {}: timed out", settings.url))
     }
 }
 
 impl Error {
-    pub(super) fn not_reading() -> Self {
+    pub fn not_reading() -> Self {
         ErrorKind::NotReading.because("the service did not read for upstream.timeout")
     }
 }

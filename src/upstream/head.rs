@@ -5,10 +5,10 @@ use http::uri::{Authority, PathAndQuery, Scheme};
 use http::{HeaderValue, Uri, Version, request};
 
 use super::{Error, ErrorKind, Request};
-use crate::protocol::fold_lines;
+use crate::decision::protocol::fold_lines;
 
 /// `is_last` asks the service to close the connection behind its response.
-pub(super) fn for_http1(request: &mut Request, is_last: bool) {
+pub fn for_http1(request: &mut Request, is_last: bool) {
     let Request { head, more_headers, settings, takes_trailers, .. } = request;
     // Some servers read only the first line of `Connection`, and only if it is one word.
     more_headers.extend(is_last.then(|| ("connection", "close".into())));
@@ -30,7 +30,7 @@ pub(super) fn for_http1(request: &mut Request, is_last: bool) {
     head.version = Version::HTTP_11;
 }
 
-pub(super) fn for_http2(head: &mut request::Parts, fallback: &Authority) -> Result<(), Error> {
+pub fn for_http2(head: &mut request::Parts, fallback: &Authority) -> Result<(), Error> {
     let invalid = || ErrorKind::InvalidRequest.because("the Host header is not valid");
     let host = head.headers.remove(HOST).filter(|host| !host.is_empty());
     let mut uri = std::mem::take(&mut head.uri).into_parts();

@@ -4,12 +4,10 @@
 //! large buffers. Here an exchange runs in the task of the request that it serves, so that a close
 //! on one side is passed on to the other, and an idle connection is little more than its socket.
 
-mod connection;
+pub mod connection;
 mod decoder;
 mod field;
 mod head;
-#[cfg(any(test, feature = "fuzzing"))]
-pub mod oracle;
 mod pool;
 #[cfg(test)]
 mod tests;
@@ -30,7 +28,7 @@ use tokio::runtime::Handle;
 use tokio::time::timeout;
 use tracing::debug;
 
-pub(super) use pool::Pool;
+pub use pool::Pool;
 
 use super::keep_alive::KeepAlive;
 use super::notice::ConnectionGuard;
@@ -48,7 +46,7 @@ const USUAL_MAP_CAPACITY: usize = 64;
 const CLOSE_WAIT: Duration = Duration::from_millis(250);
 
 /// A connection, with what has to last as long as it does.
-struct Open {
+pub struct Open {
     connection: Connection<Socket>,
     /// A reload may change where and how to connect.
     settings: Arc<settings::Upstream>,
@@ -99,7 +97,7 @@ impl Client {
 
 /// Sends a request again only if none of it was written, or if its method is safe and it has no
 /// body: and only in place of an idle connection that turned out to be closed.
-pub(super) fn send(
+pub fn send(
     client: Client,
     mut request: Box<Request>,
 ) -> impl Future<Output = Result<Response<ResponseBody>, Error>> {

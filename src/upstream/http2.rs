@@ -17,7 +17,7 @@ use http_body::{Body, Frame};
 use tokio::task::AbortHandle;
 use tracing::debug;
 
-pub(super) use connection::Current;
+pub use connection::Current;
 
 use super::request::Framing;
 use super::{Client, Error, ErrorKind, Request};
@@ -29,7 +29,7 @@ use upload::Upload;
 const ATTEMPTS: u32 = 16;
 
 /// Sends a request again only if it was never written, or if the service refused it unprocessed.
-pub(super) async fn send(
+pub async fn send(
     client: Client,
     mut request: Box<Request>,
 ) -> Result<Response<ResponseBody>, Error> {

@@ -16,9 +16,9 @@ use tokio::task::AbortHandle;
 use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
+use crate::decision::protocol::header_list;
 use crate::net::Socket;
 use crate::net::stream::{is_quiet_now, poll_ended};
-use crate::protocol::header_list;
 
 /// Below gunicorn's 2 s, the shortest default of the common servers.
 const AT_FIRST: Duration = Duration::from_millis(900);
@@ -40,7 +40,7 @@ fn with_margin(lifetime: Duration) -> Duration {
 }
 
 /// How long a connection is reused if its response has `Keep-Alive: timeout=SECONDS`.
-pub(super) fn stated(headers: &HeaderMap) -> Option<Duration> {
+pub fn stated(headers: &HeaderMap) -> Option<Duration> {
     header_list(headers, &http::HeaderName::from_static("keep-alive")).find_map(|parameter| {
         let (name, value) = str::from_utf8(parameter).ok()?.split_once('=')?;
         let seconds = value.trim().trim_matches('"').parse().ok()?;
@@ -50,9 +50,9 @@ pub(super) fn stated(headers: &HeaderMap) -> Option<Duration> {
 }
 
 /// Dropping it closes the connection.
-pub(super) type Trial = AbortOnDropHandle<()>;
+pub type Trial = AbortOnDropHandle<()>;
 
-pub(super) struct KeepAlive {
+pub struct KeepAlive {
     reuse_millis: AtomicU64,
     trials: Mutex<Trials>,
 }
@@ -83,7 +83,7 @@ impl Default for KeepAlive {
 
 impl KeepAlive {
     /// How long an idle connection may be reused.
-    pub(super) fn reuse_for(&self) -> Duration {
+    pub fn reuse_for(&self) -> Duration {
         Duration::from_millis(self.reuse_millis.load(Relaxed))
     }
 
@@ -92,14 +92,14 @@ impl KeepAlive {
     }
 
     /// The service has been replaced.
-    pub(super) fn forget(&self) {
+    pub fn forget(&self) {
         self.end_trial();
         self.set(AT_FIRST);
     }
 
     /// The service has closed a connection that was still to be reused. If that had another cause
     /// than its idle time, the next trial corrects this.
-    pub(super) fn closed_after(&self, idle: Duration) {
+    pub fn closed_after(&self, idle: Duration) {
         if idle >= SHORTEST {
             self.end_trial();
             self.set(with_margin(idle).min(self.reuse_for()));
@@ -107,11 +107,7 @@ impl KeepAlive {
     }
 
     /// Leaves a retired connection open, unless there is a trial already. Then it closes it.
-    pub(super) fn begin_trial(
-        self: &Arc<Self>,
-        socket: Socket,
-        idle_since: Instant,
-    ) -> Option<Trial> {
+    pub fn begin_trial(self: &Arc<Self>, socket: Socket, idle_since: Instant) -> Option<Trial> {
         let mut trials = self.trials.lock();
         if trials.is_open() || trials.not_before.is_some_and(|time| Instant::now() < time) {
             return None;
@@ -121,7 +117,7 @@ impl KeepAlive {
         Some(AbortOnDropHandle::new(task))
     }
 
-    pub(super) fn end_trial(&self) {
+    pub fn end_trial(&self) {
         self.trials.lock().close();
     }
 
@@ -140,7 +136,7 @@ impl KeepAlive {
     }
 
     /// For the time that a new connection waits for its first answer. It never ends.
-    pub(super) async fn make_way(&self) {
+    pub async fn make_way(&self) {
         if self.trials.lock().is_open() {
             tokio::time::sleep(SUSPICIOUS_WAIT).await;
             let mut trials = self.trials.lock();

@@ -19,7 +19,7 @@ use crate::net::stream::Stream;
 /// The type of a request to `sock_diag(7)`, and of an answer that is no error.
 const SOCK_DIAG_BY_FAMILY: u16 = 20;
 
-pub(super) enum Listener {
+pub enum Listener {
     Tcp { netlink: Socket, query: Vec<u8> },
     Unix(PathBuf),
 }
@@ -27,7 +27,7 @@ pub(super) enum Listener {
 impl Listener {
     /// The listener that has just accepted `stream`, if the kernel shows it. It does not for another
     /// host, behind address translation, or in a sandbox with no `sock_diag`.
-    pub(super) fn behind(stream: &Stream, address: &Address) -> Option<Self> {
+    pub fn behind(stream: &Stream, address: &Address) -> Option<Self> {
         let listener = match (stream, address) {
             (Either::Left(stream), _) => {
                 let (service, own) = (stream.peer_addr().ok()?, stream.local_addr().ok()?);
@@ -46,7 +46,7 @@ impl Listener {
     }
 
     /// Any failure to ask gives `false`, so a "no" has to be confirmed by connecting.
-    pub(super) fn exists(&self) -> bool {
+    pub fn exists(&self) -> bool {
         match self {
             Self::Tcp { netlink, query } => {
                 let (mut netlink, mut header) = (netlink, [0; 16]);

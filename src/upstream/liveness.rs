@@ -14,7 +14,7 @@ const CONFIRMATION: Duration = Duration::from_millis(100);
 
 /// The latest that a caller's connection has seen since the prober last asked.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(super) enum Evidence {
+pub enum Evidence {
     #[default]
     Nothing,
     Connected,
@@ -69,7 +69,7 @@ impl Liveness {
     }
 
     /// About how long it is from one new caller to the next.
-    pub(super) fn time_between_callers(&self) -> Duration {
+    pub fn time_between_callers(&self) -> Duration {
         match *self.arrivals.lock() {
             Some(arrivals) => arrivals.gap.max(arrivals.latest.elapsed()),
             None => Duration::MAX,
@@ -80,12 +80,12 @@ impl Liveness {
         let _ = self.is_up.subscribe().wait_for(|is_up| !is_up).await;
     }
 
-    pub(super) fn connected(&self) {
+    pub fn connected(&self) {
         *self.evidence.lock() = Evidence::Connected;
     }
 
     /// The service has closed a connection, which is how its end first shows.
-    pub(super) fn doubt(&self) {
+    pub fn doubt(&self) {
         let mut evidence = self.evidence.lock();
         if *evidence == Evidence::Connected {
             *evidence = Evidence::Nothing;
@@ -94,25 +94,25 @@ impl Liveness {
     }
 
     /// Says whether the service refuses everyone. One caller's refusal sends no other away.
-    pub(super) async fn confirm_refusal(&self) -> bool {
+    pub async fn confirm_refusal(&self) -> bool {
         *self.evidence.lock() = Evidence::Refused;
         self.doubts.notify_one();
         timeout(CONFIRMATION, self.down()).await.is_ok()
     }
 
-    pub(super) async fn doubted(&self) {
+    pub async fn doubted(&self) {
         self.doubts.notified().await;
     }
 
-    pub(super) fn take_evidence(&self) -> Evidence {
+    pub fn take_evidence(&self) -> Evidence {
         std::mem::take(&mut self.evidence.lock())
     }
 
-    pub(super) fn route(&self) -> Option<Route> {
+    pub fn route(&self) -> Option<Route> {
         *self.route.lock()
     }
 
-    pub(super) fn set_route(&self, route: Option<Route>) {
+    pub fn set_route(&self, route: Option<Route>) {
         *self.route.lock() = route;
     }
 }

@@ -96,7 +96,7 @@ impl RequestBody {
         Poll::Ready(Ok(data))
     }
 
-    pub(super) fn framing(&self, method: &Method) -> Framing {
+    pub fn framing(&self, method: &Method) -> Framing {
         let unread = self.unread.as_ref().map_or(Some(0), |unread| unread.size_hint().exact());
         let length = unread.filter(|_| self.trailers.is_none());
         match length.map(|unread| unread + self.in_memory() as u64) {
@@ -111,7 +111,7 @@ impl RequestBody {
 
 /// What a request's head has to say of its body.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Framing {
+pub enum Framing {
     /// There is no body, and the method does not call for a length.
     AsItCame,
     Length(u64),

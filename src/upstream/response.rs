@@ -29,7 +29,7 @@ struct ReadAhead {
 }
 
 impl ResponseBody {
-    pub(super) fn new(source: Source) -> Self {
+    pub fn new(source: Source) -> Self {
         Self { source, ahead: None }
     }
 

@@ -11,8 +11,8 @@ use tower::ServiceExt;
 
 use super::{Client, ClientFactory, Descriptors, Dialer, ErrorKind, Origin, Request, RequestBody};
 use crate::config::settings;
+use crate::decision::protocol::Protocol;
 use crate::net::{Memory, Permits};
-use crate::protocol::Protocol;
 
 const MAX_ANSWER_BYTES: usize = 16 << 20;
 

@@ -16,7 +16,7 @@ pub fn is_localhost(address: IpAddr) -> bool {
 }
 
 /// Linux takes a connection to the unspecified address for one to localhost.
-pub(super) fn is_on_loopback(service: IpAddr) -> bool {
+pub fn is_on_loopback(service: IpAddr) -> bool {
     service.to_canonical().is_loopback() || service.is_unspecified()
 }
 
@@ -42,7 +42,7 @@ impl Origin {
 
     /// The address to bind, given `upstream.source`. With none the kernel chooses, which on
     /// loopback is localhost.
-    pub(super) fn source(self, configured: Option<IpAddr>, service: IpAddr) -> Option<IpAddr> {
+    pub fn source(self, configured: Option<IpAddr>, service: IpAddr) -> Option<IpAddr> {
         let is_ipv4 = service.to_canonical().is_ipv4();
         let source = match configured {
             Some(address) => address,
@@ -54,7 +54,7 @@ impl Origin {
     }
 
     /// `route` is how sordino's own connections reach the service.
-    pub(super) fn view(self, configured: Option<IpAddr>, route: Route) -> ServiceView {
+    pub fn view(self, configured: Option<IpAddr>, route: Route) -> ServiceView {
         if let Some(source) = self.source(configured, route.service) {
             return ServiceView { peer: Some(source), hides_remote_callers: false };
         }
@@ -74,14 +74,14 @@ impl Origin {
 
 /// The two ends of a connection to the service.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Route {
-    pub(super) service: IpAddr,
-    pub(super) own: IpAddr,
+pub struct Route {
+    pub service: IpAddr,
+    pub own: IpAddr,
 }
 
 impl Route {
     /// Gives nothing for a Unix socket.
-    pub(super) fn of(stream: &Stream) -> Option<Self> {
+    pub fn of(stream: &Stream) -> Option<Self> {
         let socket = socket(stream);
         let service = socket.peer_addr().ok()?.as_socket()?.ip();
         let own = socket.local_addr().ok()?.as_socket()?.ip();

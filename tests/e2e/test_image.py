@@ -97,7 +97,7 @@ def test_the_build_context_has_each_file_that_the_build_reads():
     script = (ROOT / "benches/pgo").read_text()
     read = [ROOT / name for name in re.findall(r"(?m)^ *source (\S+)", script)]
     for source in [*ROOT.glob("src/**/*.rs"), *ROOT.glob("benches/rig/*.rs")]:
-        if source.name not in ["oracle.rs", "tests.rs"]:
+        if source.name != "tests.rs" and "testing" not in source.relative_to(ROOT).parts:
             code = source.read_text().split("#[cfg(test)]\nmod tests {")[0]
             names = re.findall(r'include_(?:str|bytes)!\("(.+?)"\)', code)
             read += [(source.parent / name).resolve() for name in names]

@@ -26,7 +26,7 @@ WRITTEN = {
     file.relative_to(SOURCE).with_suffix("").parts: written_imports(file)
     for file in SOURCE.rglob("*.rs")
     # Oracles and tests may use anything.
-    if file.stem not in ("lib", "main", "oracle", "tests") and "oracle" not in file.parts
+    if not {"lib", "main", "testing", "tests"} & {*file.relative_to(SOURCE).with_suffix("").parts}
 }
 
 
@@ -50,11 +50,20 @@ IMPORTS = {
 }
 
 
+def declared(file):
+    return re.findall(r"(?m)^(?:pub )?mod (\w+);", (SOURCE / file).read_text())
+
+
 def test_modules_import_only_from_those_below_them():
-    order = re.findall(r"(?m)^(?:pub )?mod (\w+);", (SOURCE / "lib.rs").read_text())
+    layers, parts = declared("lib.rs"), declared("decision.rs")
+
+    def depth(module):
+        is_a_part = module[0] == "decision" and len(module) > 1
+        return layers.index(module[0]), parts.index(module[1]) if is_a_part else 0
+
     edges = [(module, other) for module, others in IMPORTS.items() for other in others]
-    assert (("proxy", "inspect"), ("route", "inspection")) in edges
-    assert [edge for edge in edges if order.index(edge[1][0]) < order.index(edge[0][0])] == []
+    assert (("proxy", "inspect"), ("decision", "route", "inspection")) in edges
+    assert [(module, other) for module, other in edges if depth(other) < depth(module)] == []
 
 
 def test_no_files_import_each_other_in_a_circle():

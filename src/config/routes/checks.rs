@@ -6,9 +6,9 @@ use serde_json::Value;
 use super::form::entry_type;
 use super::paths::{field_of, steps};
 use super::section::Section;
-use crate::codec::{Form, Leaf, Shape, StateKey, Step, Values};
 use crate::config::file::EntryCheck;
-use crate::policy::{Check, Checks, Range, Reading, Rules};
+use crate::decision::codec::{Form, Leaf, Shape, StateKey, Step, Values};
+use crate::decision::policy::{Check, Checks, Range, Reading, Rules};
 
 /// The most values that are read of one entry.
 const MAX_NUMBERS: usize = 64;
@@ -21,7 +21,7 @@ struct EntryType {
 }
 
 /// The values are absent if nothing is checked, and the scan then skips each entry.
-pub(super) fn checks(
+pub fn checks(
     section: &mut Section<'_>,
     rules: &Rules,
     form: &Form,

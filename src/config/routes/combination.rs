@@ -11,7 +11,7 @@ use crate::config::file::{Decision, Shape};
 const MAX_KEYS: usize = 64;
 
 /// Gives whether they do.
-pub(super) fn check(section: &mut Section<'_>) -> bool {
+pub fn check(section: &mut Section<'_>) -> bool {
     let mistake = match section.is_wrong(&["shape"]) || section.is_wrong(&["columns"]) {
         true => return section.keys.columns.is_empty() && section.keys.shape == Shape::Map,
         false => first_mistake(section),
@@ -92,7 +92,7 @@ fn tensor_shape<'s>(section: &Section<'s>) -> Option<Mistake<'s>> {
 }
 
 /// The keys of an item's state, or of the columns.
-pub(super) fn state_keys(keys: &Decision) -> Vec<&str> {
+pub fn state_keys(keys: &Decision) -> Vec<&str> {
     match keys.shape {
         Shape::Inline => keys
             .prior

@@ -5,12 +5,12 @@ use prost_reflect::{FieldDescriptor, Kind, MessageDescriptor, MethodDescriptor};
 use super::fields::header_name;
 use super::paths::{field_of, is_wrapper, steps};
 use super::section::Section;
-use crate::codec::AnswerPath;
-use crate::route::DecisionField;
+use crate::decision::codec::AnswerPath;
+use crate::decision::route::DecisionField;
 
 const KEY: [&str; 2] = ["fields", "decision"];
 
-pub(super) fn decision_field(
+pub fn decision_field(
     section: &mut Section<'_>,
     method: Option<&MethodDescriptor>,
 ) -> Option<DecisionField> {

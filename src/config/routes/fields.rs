@@ -9,21 +9,21 @@ use super::paths::{
     steps,
 };
 use super::section::Section;
-use crate::codec::Scalar;
-use crate::codec::{Field, INPUTS, Layout, Leaf, Location, Step};
 use crate::config::file::{Shape, Spellings};
-use crate::route::Outside;
+use crate::decision::codec::Scalar;
+use crate::decision::codec::{Field, INPUTS, Layout, Leaf, Location, Step};
+use crate::decision::route::Outside;
 
 /// Where a route's requests keep their fields.
-pub(super) struct Places {
-    pub(super) layout: Layout,
-    pub(super) envelope: Vec<Outside>,
+pub struct Places {
+    pub layout: Layout,
+    pub envelope: Vec<Outside>,
     /// The type of one decision request, if there is a schema.
-    pub(super) request: Option<MessageDescriptor>,
+    pub request: Option<MessageDescriptor>,
 }
 
 /// `body` is the request's type, if there is a schema. Gives nothing if the posteriors cannot be found.
-pub(super) fn places(
+pub fn places(
     section: &mut Section<'_>,
     body: Option<MessageDescriptor>,
     paths: &[String],
@@ -76,7 +76,7 @@ pub(super) fn places(
 
 impl Section<'_> {
     /// The schema's default wins, because that is the value that the service reads.
-    pub(super) fn schema_default(
+    pub fn schema_default(
         &mut self,
         key: &str,
         of_schema: Option<CompactString>,
@@ -92,7 +92,7 @@ impl Section<'_> {
 }
 
 /// The schema's fields that a name is read from.
-pub(super) fn leaves(field: &Field) -> impl Iterator<Item = &FieldDescriptor> {
+pub fn leaves(field: &Field) -> impl Iterator<Item = &FieldDescriptor> {
     field.locations.iter().filter_map(|location| match location {
         Location::Request(path) | Location::Root(path) => path.last()?.field.as_ref(),
         Location::Envelope(_) => None,
@@ -100,7 +100,7 @@ pub(super) fn leaves(field: &Field) -> impl Iterator<Item = &FieldDescriptor> {
 }
 
 /// What a parser gives for a field that is left out. An empty string is no name.
-pub(super) fn default_name(field: &FieldDescriptor) -> Option<CompactString> {
+pub fn default_name(field: &FieldDescriptor) -> Option<CompactString> {
     use prost_reflect::Value::{EnumNumber, I32, I64, String, U32, U64};
     let name = match field.default_value() {
         EnumNumber(number) => field.kind().as_enum()?.get_value(number)?.name().to_owned(),
@@ -130,7 +130,7 @@ fn items(each: &str, body: Option<&MessageDescriptor>) -> Result<Vec<Step>, Stri
     }
 }
 
-pub(super) fn header_name(text: &str) -> Result<HeaderName, String> {
+pub fn header_name(text: &str) -> Result<HeaderName, String> {
     let name: HeaderName =
         text.trim().parse().map_err(|_| format!("`{text}` is no header name"))?;
     if name.as_str().replace('_', "-").starts_with("sordino-") {

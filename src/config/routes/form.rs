@@ -6,20 +6,20 @@ use super::combination::state_keys;
 use super::fields::default_name;
 use super::paths::{check_is_a_name, field_of};
 use super::section::Section;
-use crate::codec::{Form, Layout, Naming, Shape, StateKey, Step, Tensor};
 use crate::config::file;
-use crate::policy::{Name, Treatment};
+use crate::decision::codec::{Form, Layout, Naming, Shape, StateKey, Step, Tensor};
+use crate::decision::policy::{Name, Treatment};
 
 /// With a schema, the field of the posteriors, for the shapes that have them in one.
-pub(super) fn posteriors_field(layout: &Layout) -> Option<&FieldDescriptor> {
+pub fn posteriors_field(layout: &Layout) -> Option<&FieldDescriptor> {
     layout.posteriors.first()?.last()?.field.as_ref()
 }
 
-pub(super) fn entry_type(posteriors: &FieldDescriptor) -> MessageDescriptor {
+pub fn entry_type(posteriors: &FieldDescriptor) -> MessageDescriptor {
     posteriors.kind().as_message().expect("posteriors are a map or a repeated message").clone()
 }
 
-pub(super) fn form(section: &mut Section<'_>, layout: &Layout) -> Option<Form> {
+pub fn form(section: &mut Section<'_>, layout: &Layout) -> Option<Form> {
     let shape = shape(section, layout)?;
     let keys = section.keys;
     let names_actions =

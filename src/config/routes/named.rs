@@ -10,9 +10,9 @@ use serde_json::{Value, json};
 use super::fields::{Places, header_name};
 use super::paths::{check_is_free, overlap, share_a_oneof, steps_with_each};
 use super::section::{FieldKey, FieldList, Section};
-use crate::codec::{Encoded, Field, Location, NamedField, Step, dotted, protobuf};
-use crate::policy::{FieldEdits, FieldRules, FieldSet, MAX_FIELDS};
-use crate::route::{HeadField, HeadFields, Outside};
+use crate::decision::codec::{Encoded, Field, Location, NamedField, Step, dotted, protobuf};
+use crate::decision::policy::{FieldEdits, FieldRules, FieldSet, MAX_FIELDS};
+use crate::decision::route::{HeadField, HeadFields, Outside};
 
 /// They frame or address the message, or end at sordino, or sordino writes them itself.
 const RESERVED_HEADERS: [&str; 19] = [
@@ -100,7 +100,7 @@ struct List<'s> {
     table: usize,
 }
 
-pub(super) struct NamedFields<'s> {
+pub struct NamedFields<'s> {
     places: Vec<Place>,
     names: Arc<[Arc<str>]>,
     lists: Vec<List<'s>>,
@@ -109,13 +109,13 @@ pub(super) struct NamedFields<'s> {
 }
 
 /// What the names are checked against.
-pub(super) struct Route<'r> {
+pub struct Route<'r> {
     pub places: &'r Places,
     pub signature_headers: &'r [HeaderName],
 }
 
 impl<'s> NamedFields<'s> {
-    pub(super) fn read(section: &mut Section<'s>, route: &Route<'_>) -> Self {
+    pub fn read(section: &mut Section<'s>, route: &Route<'_>) -> Self {
         let mut named = Self {
             places: Vec::new(),
             names: Arc::default(),
@@ -282,7 +282,7 @@ impl<'s> NamedFields<'s> {
     }
 
     /// `rule` is the path of the rule's own section.
-    pub(super) fn of_rule(&self, rule: &[&str]) -> FieldRules {
+    pub fn of_rule(&self, rule: &[&str]) -> FieldRules {
         let defaults = self.list_of(rule, FieldKey::Defaults);
         FieldRules {
             names: self.names.clone(),
@@ -295,7 +295,7 @@ impl<'s> NamedFields<'s> {
         }
     }
 
-    pub(super) fn for_the_layout(&self) -> Vec<NamedField> {
+    pub fn for_the_layout(&self) -> Vec<NamedField> {
         let [with_default, dropped, required] =
             [FieldKey::Defaults, FieldKey::Drop, FieldKey::Required].map(|key| self.named_by(key));
         let mut fields = Vec::new();
@@ -311,7 +311,7 @@ impl<'s> NamedFields<'s> {
     }
 
     /// By the table, and then by the field.
-    pub(super) fn values(&self) -> Vec<Vec<Encoded>> {
+    pub fn values(&self) -> Vec<Vec<Encoded>> {
         let mut values = vec![vec![Encoded::default(); self.places.len()]; self.tables.len()];
         for (table, defaults) in self.tables.iter().enumerate() {
             for (field, value) in defaults {
@@ -321,7 +321,7 @@ impl<'s> NamedFields<'s> {
         values
     }
 
-    pub(super) fn in_the_head(&self) -> HeadFields {
+    pub fn in_the_head(&self) -> HeadFields {
         let values = self.values();
         let mut fields = Vec::new();
         for (index, place) in self.places.iter().enumerate() {
@@ -337,7 +337,7 @@ impl<'s> NamedFields<'s> {
     }
 
     /// For each field, the words that a refusal of its edit may have.
-    pub(super) fn keys(&self) -> Vec<Vec<String>> {
+    pub fn keys(&self) -> Vec<Vec<String>> {
         self.places.iter().map(Place::keys).collect()
     }
 }

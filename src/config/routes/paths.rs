@@ -3,23 +3,23 @@
 use prost_reflect::{FieldDescriptor, Kind, MessageDescriptor};
 
 use super::section::advice;
-use crate::codec::Scalar;
-use crate::codec::{EACH, INPUTS, Layout, Step};
+use crate::decision::codec::Scalar;
+use crate::decision::codec::{EACH, INPUTS, Layout, Step};
 
 const MAX_PATH_DEPTH: usize = 16;
 const FOR_A_BATCH: &str = "for a batch, name it in `each`";
 
-pub(super) fn is_list_of_messages(field: &FieldDescriptor) -> bool {
+pub fn is_list_of_messages(field: &FieldDescriptor) -> bool {
     field.is_list() && field.kind().as_message().is_some() && !field.is_group()
 }
 
 /// Whether a path tries to reach into an array, as it would in JSONPath or jq.
-pub(super) fn is_pattern(path: &str) -> bool {
+pub fn is_pattern(path: &str) -> bool {
     path.split('.').any(|key| key == "*" || key.ends_with(']') && key.contains('['))
 }
 
 /// The field of `message` with this name, in either of its spellings.
-pub(super) fn field_of(message: &MessageDescriptor, name: &str) -> Result<FieldDescriptor, String> {
+pub fn field_of(message: &MessageDescriptor, name: &str) -> Result<FieldDescriptor, String> {
     message.get_field_by_name(name).or_else(|| message.get_field_by_json_name(name)).ok_or_else(
         || {
             let names: Vec<_> = message.fields().map(|field| field.name().to_owned()).collect();
@@ -29,7 +29,7 @@ pub(super) fn field_of(message: &MessageDescriptor, name: &str) -> Result<FieldD
 }
 
 /// A dotted path, followed through `within` if there is a schema.
-pub(super) fn steps(path: &str, within: Option<&MessageDescriptor>) -> Result<Vec<Step>, String> {
+pub fn steps(path: &str, within: Option<&MessageDescriptor>) -> Result<Vec<Step>, String> {
     let keys: Vec<&str> = path.split('.').collect();
     if keys.contains(&"") || keys.len() > MAX_PATH_DEPTH {
         return Err(format!("`{path}` is not a dotted path such as context.policy.name"));
@@ -62,7 +62,7 @@ pub(super) fn steps(path: &str, within: Option<&MessageDescriptor>) -> Result<Ve
 }
 
 /// The path of a named field, in which `*` stands for each item of an array.
-pub(super) fn steps_with_each(
+pub fn steps_with_each(
     path: &str,
     within: Option<&MessageDescriptor>,
 ) -> Result<Vec<Step>, String> {
@@ -114,7 +114,7 @@ pub(super) fn steps_with_each(
 }
 
 /// No path may lead through, to or into the posteriors or the candidates.
-pub(super) fn check_is_free(layout: &Layout, written: &str, path: &[Step]) -> Result<(), String> {
+pub fn check_is_free(layout: &Layout, written: &str, path: &[Step]) -> Result<(), String> {
     let Layout { posteriors, columns, candidates, has_tensors, .. } = layout;
     let is_in_inputs = *has_tensors && path[0].key == INPUTS;
     if is_in_inputs || posteriors.iter().chain(columns).any(|other| overlap(other, path)) {
@@ -132,23 +132,23 @@ fn is_special(message: &MessageDescriptor) -> bool {
     message.package_name() == "google.protobuf" && !is_wrapper(message)
 }
 
-pub(super) fn is_wrapper(message: &MessageDescriptor) -> bool {
+pub fn is_wrapper(message: &MessageDescriptor) -> bool {
     message.parent_file().name() == "google/protobuf/wrappers.proto"
 }
 
-pub(super) fn check_is_a_name(field: &FieldDescriptor) -> Result<(), String> {
+pub fn check_is_a_name(field: &FieldDescriptor) -> Result<(), String> {
     match Scalar::of(&field.kind()) {
         Some(_) if !field.is_list() => Ok(()),
         _ => Err(format!("`{}` must be a single string, integer or enum", field.full_name())),
     }
 }
 
-pub(super) fn overlap(a: &[Step], b: &[Step]) -> bool {
+pub fn overlap(a: &[Step], b: &[Step]) -> bool {
     a.starts_with(b) || b.starts_with(a)
 }
 
 /// Whether two paths part at two members of one `oneof`, so that a message cannot have both.
-pub(super) fn share_a_oneof(a: &[Step], b: &[Step]) -> bool {
+pub fn share_a_oneof(a: &[Step], b: &[Step]) -> bool {
     let oneof = |step: &Step| step.field.as_ref()?.containing_oneof();
     a.iter()
         .zip(b)

@@ -9,12 +9,12 @@ use super::form::entry_type;
 use super::paths::field_of;
 use super::rules::fits;
 use super::section::{Section, advice};
-use crate::codec::{Encoded, Form, Prior, Priors, Shape, StateKey, json, protobuf};
 use crate::config::file::{self, Datatype};
-use crate::policy::{Name, Rules, Treatment};
+use crate::decision::codec::{Encoded, Form, Prior, Priors, Shape, StateKey, json, protobuf};
+use crate::decision::policy::{Name, Rules, Treatment};
 
 /// `posteriors` is their field, with a schema. `room` is the bytes that priors may still take.
-pub(super) fn priors(
+pub fn priors(
     section: &mut Section<'_>,
     rules: &Rules,
     form: &Form,

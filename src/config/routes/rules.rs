@@ -9,16 +9,16 @@ use strum::VariantArray;
 use super::fields::leaves;
 use super::named::NamedFields;
 use super::section::{Section, advice};
-use crate::codec::Scalar;
-use crate::codec::{Form, Layout, Shape};
 use crate::config::file::{Mode, VariantPolicy};
-use crate::policy::{Actions, Anomaly, Name, Policy, Required, Rule, Rules, Treatment};
+use crate::decision::codec::Scalar;
+use crate::decision::codec::{Form, Layout, Shape};
+use crate::decision::policy::{Actions, Anomaly, Name, Policy, Required, Rule, Rules, Treatment};
 
 /// What `suggest` writes where traffic cannot tell.
 const PLACEHOLDER: &str = "REPLACE_ME";
 
 /// `mode` is that of the whole file.
-pub(super) fn rules(
+pub fn rules(
     section: &mut Section<'_>,
     layout: &Layout,
     form: &Form,
@@ -137,7 +137,7 @@ fn check_actions(
 }
 
 /// Whether the schema, if there is one, has such an action.
-pub(super) fn fits(form: &Form, action: &Name) -> Result<(), String> {
+pub fn fits(form: &Form, action: &Name) -> Result<(), String> {
     form.naming
         .action
         .field

@@ -9,7 +9,7 @@ use super::section::{Section, advice};
 use crate::config::file::Protobuf;
 use crate::config::protobuf_schema::{from_file, from_text};
 
-pub(super) fn method(
+pub fn method(
     section: &mut Section<'_>,
     protobuf: &Protobuf,
     directory: &Path,

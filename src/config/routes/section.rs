@@ -9,7 +9,7 @@ use crate::config::problem::{Problems, closest};
 const NOT_INHERITED: [&str; 3] = ["paths", "each", "protobuf"];
 
 /// Gives each route the keys of `decision` that it omits.
-pub(in crate::config) fn inherit(document: &mut Value) {
+pub fn inherit(document: &mut Value) {
     let Some(decision) = document.get("decision").and_then(Value::as_object).cloned() else {
         return;
     };
@@ -33,14 +33,14 @@ pub(in crate::config) fn inherit(document: &mut Value) {
 
 /// The three keys that name fields.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum FieldKey {
+pub enum FieldKey {
     Defaults,
     Drop,
     Required,
 }
 
 /// One of those keys, as the route or a rule has it.
-pub(super) struct FieldList<'s> {
+pub struct FieldList<'s> {
     pub key: FieldKey,
     pub path: Vec<&'s str>,
     /// Each name, with its value if it is a default.
@@ -63,14 +63,14 @@ impl<'s> FieldList<'s> {
     }
 }
 
-pub(super) struct Section<'s> {
+pub struct Section<'s> {
     /// `decision` has none.
-    pub(super) name: Option<&'s str>,
+    pub name: Option<&'s str>,
     /// With what it inherits.
-    pub(super) keys: &'s Decision,
+    pub keys: &'s Decision,
     /// The whole document, before any route inherited.
-    pub(super) written: &'s Value,
-    pub(super) problems: &'s mut Problems,
+    pub written: &'s Value,
+    pub problems: &'s mut Problems,
 }
 
 impl<'s> Section<'s> {
@@ -85,18 +85,18 @@ impl<'s> Section<'s> {
     }
 
     /// Whether the route's own section has the key.
-    pub(super) fn has_own(&self, path: &[&str]) -> bool {
+    pub fn has_own(&self, path: &[&str]) -> bool {
         self.is_written_under(&self.own_path(), path)
     }
 
-    pub(super) fn inherits(&self, path: &[&str]) -> bool {
+    pub fn inherits(&self, path: &[&str]) -> bool {
         !self.has_own(path)
             && !NOT_INHERITED.contains(&path[0])
             && self.is_written_under(&["decision"], path)
     }
 
     /// Whether the key is written anywhere, and so is not at its default.
-    pub(super) fn is_set(&self, path: &[&str]) -> bool {
+    pub fn is_set(&self, path: &[&str]) -> bool {
         self.has_own(path) || self.inherits(path)
     }
 
@@ -115,28 +115,28 @@ impl<'s> Section<'s> {
     }
 
     /// Whether the key, or a section that holds it, was already found wrong.
-    pub(super) fn is_wrong(&self, path: &[&str]) -> bool {
+    pub fn is_wrong(&self, path: &[&str]) -> bool {
         self.problems.covers(&[&self.own_path(), path].concat())
             || self.problems.covers(&self.place(path))
     }
 
-    pub(super) fn error(&mut self, path: &[&str], message: impl Into<String>) {
+    pub fn error(&mut self, path: &[&str], message: impl Into<String>) {
         self.problems.add_for(self.inheritor(path), &self.place(path), message.into());
     }
 
     /// An error, unless it only follows from an earlier one.
-    pub(super) fn first_error(&mut self, path: &[&str], message: impl Into<String>) {
+    pub fn first_error(&mut self, path: &[&str], message: impl Into<String>) {
         if !self.is_wrong(path) {
             self.error(path, message);
         }
     }
 
-    pub(super) fn warn(&mut self, path: &[&str], message: impl Into<String>) {
+    pub fn warn(&mut self, path: &[&str], message: impl Into<String>) {
         self.problems.warn_for(self.inheritor(path), &self.place(path), message.into());
     }
 
     /// An error, but only a warning in a section that the first release would have loaded.
-    pub(super) fn complain(&mut self, path: &[&str], message: impl Into<String>) {
+    pub fn complain(&mut self, path: &[&str], message: impl Into<String>) {
         match self.name.is_none() && self.keys.each.is_none() && self.keys.protobuf.is_none() {
             true => self.warn(path, message),
             false => self.error(path, message),
@@ -144,18 +144,18 @@ impl<'s> Section<'s> {
     }
 
     /// An error, but only a warning for an inherited key, which may be meant for other routes.
-    pub(super) fn misfit(&mut self, path: &[&str], message: impl Into<String>) {
+    pub fn misfit(&mut self, path: &[&str], message: impl Into<String>) {
         if self.inherits(path) { self.warn(path, message) } else { self.error(path, message) }
     }
 
     /// A route that does not, only has named fields.
-    pub(super) fn judges_posteriors(&self) -> bool {
+    pub fn judges_posteriors(&self) -> bool {
         let Decision { actions, fields, shape, .. } = self.keys;
         !actions.is_empty() || fields.candidates.is_some() || *shape == Shape::Inline
     }
 
     /// The route's three lists, and then those that its rules have of their own.
-    pub(super) fn field_lists(&self) -> Vec<FieldList<'s>> {
+    pub fn field_lists(&self) -> Vec<FieldList<'s>> {
         let keys = self.keys;
         let mut lists = vec![
             FieldList::of_defaults(&[], &keys.defaults),
@@ -185,11 +185,11 @@ impl<'s> Section<'s> {
     }
 
     /// An empty `drop` counts too, so that a route can be set up before its fields are known.
-    pub(super) fn names_fields(&self) -> bool {
+    pub fn names_fields(&self) -> bool {
         self.has_own(&["drop"]) || self.field_lists().iter().any(|list| !list.entries.is_empty())
     }
 
-    pub(super) fn check_name_and_required_keys(&mut self) {
+    pub fn check_name_and_required_keys(&mut self) {
         let is_plain = |c: char| c.is_ascii_alphanumeric() || "_-.".contains(c);
         if self
             .name
@@ -226,7 +226,7 @@ impl<'s> Section<'s> {
 }
 
 /// Ends a message about a name that is not among `valid`.
-pub(super) fn advice(name: &str, valid: &[String]) -> String {
+pub fn advice(name: &str, valid: &[String]) -> String {
     const SHOWN: usize = 20;
     // Enums are often spelled with their type in front, as in `ACTION_POD_1`.
     let suffix = format!("_{}", name.to_lowercase());

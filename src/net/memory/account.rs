@@ -33,7 +33,7 @@ impl Account {
         })
     }
 
-    pub(super) fn evict(&self) {
+    pub fn evict(&self) {
         self.evicted.notify_one();
     }
 

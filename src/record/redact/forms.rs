@@ -11,7 +11,7 @@ use super::secrets;
 
 /// Which forms to look for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Search {
+pub enum Search {
     /// Only what lets its holder in. An action may well be named by an address.
     Credentials,
     All,
@@ -86,7 +86,7 @@ fn secret_parameter() -> String {
 }
 
 /// The parts of `text` that have to go, in order and with no overlap.
-pub(super) fn find(text: &[u8], search: Search) -> Vec<Range<usize>> {
+pub fn find(text: &[u8], search: Search) -> Vec<Range<usize>> {
     let mut found = Vec::new();
     for form in CREDENTIALS.iter() {
         form.find(text, &mut found);
@@ -114,7 +114,7 @@ fn is_user_and_password(text: &str) -> bool {
 }
 
 /// Whether it has the length, the first digit and the Luhn checksum of a payment card.
-pub(super) fn is_card_number(text: &str) -> bool {
+pub fn is_card_number(text: &str) -> bool {
     if !text.starts_with(['2', '3', '4', '5', '6']) {
         return false;
     }
@@ -129,7 +129,7 @@ pub(super) fn is_card_number(text: &str) -> bool {
 }
 
 #[cfg(test)]
-pub(super) mod tests {
+pub mod tests {
     use super::*;
 
     /// Each text, with the parts of it that have to go.

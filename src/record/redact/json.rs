@@ -9,15 +9,15 @@ use serde_json::Value;
 use super::pairs::MAX_DEPTH;
 use super::walk::{SecretPair, Walk};
 use super::{pairs, secrets};
-use crate::codec::json::BOM;
+use crate::decision::codec::json::BOM;
 
 /// Whether it begins as an object or an array does.
-pub(super) fn seems_to_be(text: &[u8]) -> bool {
+pub fn seems_to_be(text: &[u8]) -> bool {
     matches!(text.strip_prefix(BOM).unwrap_or(text).trim_ascii_start(), [b'{' | b'[', ..])
 }
 
 /// Gives nothing unless it is one object or array that can be read to its end.
-pub(super) fn redact(text: &[u8], walk: &mut Walk<'_>) -> Option<Vec<u8>> {
+pub fn redact(text: &[u8], walk: &mut Walk<'_>) -> Option<Vec<u8>> {
     redact_at(text.strip_prefix(BOM).unwrap_or(text), walk, 0)
 }
 
@@ -40,11 +40,7 @@ fn redact_at(text: &[u8], walk: &mut Walk<'_>, depth: usize) -> Option<Vec<u8>> 
 
 /// Gives the string's replacement, if it has a secret in it. Gives nothing at all if a value that
 /// has to go may be in it and cannot be reached.
-pub(super) fn redact_string(
-    text: &str,
-    walk: &mut Walk<'_>,
-    depth: usize,
-) -> Option<Option<String>> {
+pub fn redact_string(text: &str, walk: &mut Walk<'_>, depth: usize) -> Option<Option<String>> {
     if walk.replaces() {
         return Some(Some(walk.stand_in(text)));
     }

@@ -9,10 +9,10 @@ use jiter::{Jiter, Peek};
 use super::secrets;
 
 /// JSON that is nested deeper is not read.
-pub(super) const MAX_DEPTH: usize = 200;
+pub const MAX_DEPTH: usize = 200;
 
 /// Where each such object starts. Gives nothing if the text cannot be read.
-pub(super) fn find(text: &[u8]) -> Option<BTreeSet<usize>> {
+pub fn find(text: &[u8]) -> Option<BTreeSet<usize>> {
     let mut finder =
         Finder { json: Jiter::new(text).with_allow_inf_nan(), starts: BTreeSet::new() };
     let peek = finder.json.peek().ok()?;

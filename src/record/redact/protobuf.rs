@@ -7,10 +7,10 @@ use prost_reflect::{DynamicMessage, MapKey, ReflectMessage, Value};
 use super::json::redact_string;
 use super::secrets;
 use super::walk::{SecretPair, Walk};
-use crate::codec::INPUTS;
+use crate::decision::codec::INPUTS;
 
 /// Gives nothing if a path cannot be followed.
-pub(super) fn redact(message: &mut DynamicMessage, walk: &mut Walk<'_>) -> Option<()> {
+pub fn redact(message: &mut DynamicMessage, walk: &mut Walk<'_>) -> Option<()> {
     let kind = message.descriptor();
     match kind.full_name() {
         // What it packs has a schema of its own.

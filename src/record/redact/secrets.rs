@@ -1,11 +1,11 @@
 //! Which keys name a secret, or a person's number or position.
 
-use crate::policy::fold;
+use crate::decision::policy::fold;
 
 /// These count anywhere in a key, as in `password_hash`.
-pub(super) const ANYWHERE: [&str; 3] = ["password", "passwd", "passphrase"];
+pub const ANYWHERE: [&str; 3] = ["password", "passwd", "passphrase"];
 /// These count only at its end: `access_token` is a secret, and `token_count` is none.
-pub(super) const AT_THE_END: [&str; 28] = [
+pub const AT_THE_END: [&str; 28] = [
     "accesskey",
     "accesstokens",
     "apikey",
@@ -37,12 +37,12 @@ pub(super) const AT_THE_END: [&str; 28] = [
 ];
 /// Other words end in these, so they count only as a key's last word: `user_phone`, but not
 /// `is_iphone`.
-pub(super) const LAST_WORDS: [&str; 11] =
+pub const LAST_WORDS: [&str; 11] =
     ["auth", "cvc", "cvv", "lat", "lng", "lon", "oauth", "otp", "phone", "ssn", "totp"];
 /// These count only alone, since `max_tokens` is a count.
 const WHOLE_KEYS: [&str; 2] = ["pin", "tokens"];
 
-pub(super) fn is_named_by(key: &str) -> bool {
+pub fn is_named_by(key: &str) -> bool {
     let folded = fold(key);
     ANYWHERE.iter().any(|word| folded.contains(word))
         || AT_THE_END.iter().any(|word| folded.ends_with(word))
@@ -65,18 +65,18 @@ fn is_last_word(word: &str, key: &str) -> bool {
 }
 
 /// Whether this is the key of the name in a pair such as `{"name": "Cookie", "value": "…"}`.
-pub(super) fn is_name_of_pair(key: &str) -> bool {
+pub fn is_name_of_pair(key: &str) -> bool {
     key.eq_ignore_ascii_case("name") || key.eq_ignore_ascii_case("key")
 }
 
 /// Whether this is the key of the value in such a pair, or of a tensor's data.
-pub(super) fn is_value_of_pair(key: &str) -> bool {
+pub fn is_value_of_pair(key: &str) -> bool {
     let folded = fold(key);
     ["value", "values", "data", "contents"].iter().any(|word| folded.ends_with(word))
 }
 
 /// Whether text that cannot be parsed has one of the longer words. Zero bytes are those of UTF-16.
-pub(super) fn is_mentioned_in(text: &[u8]) -> bool {
+pub fn is_mentioned_in(text: &[u8]) -> bool {
     let letters = text.iter().filter(|byte| !matches!(byte, b'_' | b'-' | 0));
     let folded: Vec<_> = letters.map(u8::to_ascii_lowercase).collect();
     let mut words = ANYWHERE.iter().chain(&AT_THE_END);

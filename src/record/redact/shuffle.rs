@@ -8,14 +8,14 @@ use ring::{digest, hmac};
 const ROUNDS: u8 = 8;
 
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Digit {
-    pub(super) value: u16,
-    pub(super) radix: u16,
+pub struct Digit {
+    pub value: u16,
+    pub radix: u16,
 }
 
 /// Replaces `digits` with the next number in the secret order that `is_fit` accepts. The order is
 /// one circle, so fit numbers get different ones, and only a number that is alone gets itself.
-pub(super) fn advance(key: &hmac::Key, digits: &mut [Digit], is_fit: impl Fn(&[Digit]) -> bool) {
+pub fn advance(key: &hmac::Key, digits: &mut [Digit], is_fit: impl Fn(&[Digit]) -> bool) {
     let mut rank = digits.to_vec();
     permute(key, &mut rank, true);
     loop {

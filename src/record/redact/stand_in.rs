@@ -17,21 +17,21 @@ const DIGITS: &str = "0123456789";
 /// No common format gives these a place of their own.
 const SYMBOLS: &str = "!#$&*?^~";
 
-pub(super) struct StandIns(hmac::Key);
+pub struct StandIns(hmac::Key);
 
 impl StandIns {
-    pub(super) fn new(key: &[u8]) -> Self {
+    pub fn new(key: &[u8]) -> Self {
         Self(hmac::Key::new(hmac::HMAC_SHA256, key))
     }
 
-    pub(super) fn bytes(&self, bytes: &[u8]) -> Vec<u8> {
+    pub fn bytes(&self, bytes: &[u8]) -> Vec<u8> {
         let mut digits: Vec<_> =
             bytes.iter().map(|&it| Digit { value: it.into(), radix: 256 }).collect();
         advance(&self.0, &mut digits, |_| true);
         digits.iter().map(|digit| digit.value as u8).collect()
     }
 
-    pub(super) fn text(&self, text: &str) -> String {
+    pub fn text(&self, text: &str) -> String {
         let format = Format::of(text);
         let alphabets = || {
             let mut is_in_suffix = false;

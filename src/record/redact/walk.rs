@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 
 use super::forms::{self, Search};
 use super::{Redactor, secrets};
-use crate::codec::INPUTS;
-use crate::policy::{below, fold};
+use crate::decision::codec::INPUTS;
+use crate::decision::policy::{below, fold};
+use crate::decision::route::Route;
 use crate::record::format::Names;
-use crate::route::Route;
 
 /// What was done to requests, for the summary.
 #[derive(Debug, Default)]
@@ -41,9 +41,9 @@ enum Reason {
 
 /// An object such as `{"name": "Cookie", "value": "…"}`.
 #[derive(Clone, Copy)]
-pub(super) struct SecretPair;
+pub struct SecretPair;
 
-pub(super) struct Walk<'r> {
+pub struct Walk<'r> {
     redactor: &'r Redactor,
     /// The folded paths of the places, each with its index, and of the fields that the route reads.
     places: Vec<(String, usize)>,
@@ -52,15 +52,15 @@ pub(super) struct Walk<'r> {
     path: String,
     written: String,
     reason: Reason,
-    pub(super) notes: Notes,
-    pub(super) has_replaced: bool,
+    pub notes: Notes,
+    pub has_replaced: bool,
     /// A part could not be read.
-    pub(super) has_skipped: bool,
+    pub has_skipped: bool,
 }
 
 impl<'r> Walk<'r> {
     /// In a batch, a path holds in each item and at the root, as the fields of a config do.
-    pub(super) fn new(redactor: &'r Redactor, route: Option<&Route>) -> Self {
+    pub fn new(redactor: &'r Redactor, route: Option<&Route>) -> Self {
         let each = route.map(|route| route.each.join(".")).filter(|each| !each.is_empty());
         let spellings = |path: &str| {
             let in_items = each.as_ref().map(|each| format!(".{each}.{path}"));
@@ -84,12 +84,12 @@ impl<'r> Walk<'r> {
     }
 
     /// Runs `visit` on the value of `key`.
-    pub(super) fn below<T>(&mut self, key: &str, visit: impl FnOnce(&mut Self) -> T) -> T {
+    pub fn below<T>(&mut self, key: &str, visit: impl FnOnce(&mut Self) -> T) -> T {
         self.below_member(key, None, visit)
     }
 
     /// As `below`, in an object that may be a pair whose name is that of a secret.
-    pub(super) fn below_member<T>(
+    pub fn below_member<T>(
         &mut self,
         key: &str,
         pair: Option<SecretPair>,
@@ -126,23 +126,23 @@ impl<'r> Walk<'r> {
     }
 
     /// Whether the values here get stand-ins.
-    pub(super) fn replaces(&self) -> bool {
+    pub fn replaces(&self) -> bool {
         matches!(self.reason, Reason::Secret | Reason::Named)
     }
 
     /// Whether the route reads the values here.
-    pub(super) fn is_read(&self) -> bool {
+    pub fn is_read(&self) -> bool {
         self.reason == Reason::Read
     }
 
     /// Gives a stand-in for text that may hold a secret and cannot be parsed.
-    pub(super) fn stand_in_unparsed(&mut self, text: &str) -> String {
+    pub fn stand_in_unparsed(&mut self, text: &str) -> String {
         self.note_replaced();
         self.stand_in(text)
     }
 
     /// Gives the text with stand-ins for the parts that have the form of a secret, if it has any.
-    pub(super) fn stand_in_forms(&mut self, text: &str) -> Option<String> {
+    pub fn stand_in_forms(&mut self, text: &str) -> Option<String> {
         let search = if self.is_read() { Search::Credentials } else { Search::All };
         let redacted = self.redactor.replace_forms(text, search)?;
         self.note_replaced();
@@ -150,7 +150,7 @@ impl<'r> Walk<'r> {
     }
 
     /// Gives a stand-in for a number that has to go, by its key or by its form.
-    pub(super) fn stand_in_number(&mut self, number: &str) -> Option<String> {
+    pub fn stand_in_number(&mut self, number: &str) -> Option<String> {
         if !self.replaces() {
             if self.is_read() || !forms::is_card_number(number) {
                 return None;
@@ -171,34 +171,34 @@ impl<'r> Walk<'r> {
     }
 
     /// Whether a place lies at or below `key`, or with no key, anywhere below here.
-    pub(super) fn leads_on(&self, key: Option<&str>) -> bool {
+    pub fn leads_on(&self, key: Option<&str>) -> bool {
         self.rests().any(|rest| key.is_none_or(|key| below(rest, key).is_some()))
     }
 
     /// Whether a place lies below here, and below none of `keys`.
-    pub(super) fn leads_past(&self, keys: &[String]) -> bool {
+    pub fn leads_past(&self, keys: &[String]) -> bool {
         self.rests().any(|rest| keys.iter().all(|key| below(rest, key).is_none()))
     }
 
     /// Notes a part that cannot be read. It gives nothing if a place could be in there.
-    pub(super) fn skip(&mut self) -> Option<()> {
+    pub fn skip(&mut self) -> Option<()> {
         self.has_skipped = true;
         (!self.leads_on(None)).then_some(())
     }
 
-    pub(super) fn stand_in(&mut self, text: &str) -> String {
+    pub fn stand_in(&mut self, text: &str) -> String {
         self.has_replaced = true;
         self.redactor.stand_ins.text(text)
     }
 
-    pub(super) fn stand_in_bytes(&mut self, bytes: &[u8]) -> Vec<u8> {
+    pub fn stand_in_bytes(&mut self, bytes: &[u8]) -> Vec<u8> {
         self.has_replaced = true;
         self.redactor.stand_ins.bytes(bytes)
     }
 
     /// Inside a value that goes, a key stays only if it looks like a field's name. Others, such as
     /// addresses and ids, are data. Anywhere else, a key goes by its form.
-    pub(super) fn stand_in_key(&mut self, key: &str) -> Option<String> {
+    pub fn stand_in_key(&mut self, key: &str) -> Option<String> {
         if !self.replaces() {
             return self.stand_in_forms(key);
         }

@@ -36,7 +36,7 @@ pub fn install() {
     }
 }
 
-pub(in crate::telemetry) fn send_to(telemetry: &Arc<Telemetry>) {
+pub fn send_to(telemetry: &Arc<Telemetry>) {
     PROXY.store(Some(telemetry.clone()));
 }
 
@@ -110,7 +110,7 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Diagnostics {
 }
 
 #[derive(Default)]
-pub(in crate::telemetry) struct Fields(pub Map<String, Value>);
+pub struct Fields(pub Map<String, Value>);
 
 impl Visit for Fields {
     fn record_str(&mut self, field: &Field, value: &str) {

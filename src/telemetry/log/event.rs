@@ -10,8 +10,8 @@ use tracing::Level;
 
 use super::format::Line;
 use crate::config::Mode;
+use crate::decision::policy::{Anomaly, State, Treatment};
 use crate::net::Permit;
-use crate::policy::{Anomaly, State, Treatment};
 use crate::telemetry::safeguard_lines::{ResumeReason, SuspendedEdits, VerifiedEdits};
 use crate::telemetry::{Candidates, Fault, VariantCounts};
 
@@ -128,7 +128,7 @@ pub enum Event {
 }
 
 impl Event {
-    pub(super) fn to_line(&self) -> Line {
+    pub fn to_line(&self) -> Line {
         let (level, event, fields) = match self {
             Self::Started { listen, admin_listen, upstream, mode } => (
                 Level::INFO,

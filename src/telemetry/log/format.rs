@@ -11,20 +11,20 @@ use crate::telemetry::timestamp;
 /// What a line says, but for its time.
 #[derive(Clone)]
 pub struct Line {
-    pub(super) level: Level,
-    pub(super) event: &'static str,
+    pub level: Level,
+    pub event: &'static str,
     /// Those that are null are left out.
-    pub(super) fields: Map<String, Value>,
+    pub fields: Map<String, Value>,
 }
 
 #[derive(Debug, Clone, Copy)]
-pub(super) enum LineFormat {
+pub enum LineFormat {
     Json,
     Text,
 }
 
 impl LineFormat {
-    pub(super) fn render(self, time: SystemTime, line: &Line) -> String {
+    pub fn render(self, time: SystemTime, line: &Line) -> String {
         let Line { level, event, fields } = line;
         let (timestamp, level) = (timestamp(time), level.as_str());
         let fields = fields.iter().filter(|(_, value)| !value.is_null());

@@ -10,16 +10,16 @@ use crate::telemetry::metrics::Count;
 
 /// A burst of lines, then one for each interval.
 #[derive(Debug)]
-pub(in crate::telemetry) struct Limiter(DefaultDirectRateLimiter);
+pub struct Limiter(DefaultDirectRateLimiter);
 
 impl Limiter {
-    pub(in crate::telemetry) fn new(burst: u32, interval: Duration) -> Self {
+    pub fn new(burst: u32, interval: Duration) -> Self {
         let quota = Quota::with_period(interval).expect("the config allows no zero interval");
         let burst = NonZeroU32::new(burst).expect("the config allows no zero burst");
         Self(RateLimiter::direct(quota.allow_burst(burst)))
     }
 
-    pub(in crate::telemetry) fn allows(&self) -> bool {
+    pub fn allows(&self) -> bool {
         self.0.check().is_ok()
     }
 }
@@ -31,12 +31,12 @@ impl Limiter {
 #[derive(Debug)]
 pub struct Tally {
     pub total: Count,
-    pub(in crate::telemetry) unlogged: Count,
-    pub(in crate::telemetry) limiter: Limiter,
+    pub unlogged: Count,
+    pub limiter: Limiter,
 }
 
 impl Tally {
-    pub(in crate::telemetry) fn new(log: &settings::Log) -> Self {
+    pub fn new(log: &settings::Log) -> Self {
         let limiter = Limiter::new(log.burst, log.interval);
         Self { total: Count::default(), unlogged: Count::default(), limiter }
     }

@@ -17,7 +17,7 @@ use super::format::LineFormat;
 use super::{Event, Message, Tally};
 use crate::config::file::LogFormat;
 use crate::config::settings;
-use crate::policy::Anomaly;
+use crate::decision::policy::Anomaly;
 use crate::telemetry::metrics::OTHER;
 use crate::telemetry::{Fault, Output, Telemetry};
 
@@ -33,7 +33,7 @@ pub struct Writer {
 }
 
 impl Writer {
-    pub(super) fn new(
+    pub fn new(
         config: &settings::Log,
         output: Output,
         messages: Receiver<Message>,

@@ -18,7 +18,7 @@ impl Count {
         self.0.load(Relaxed)
     }
 
-    pub(in crate::telemetry) fn take(&self) -> u64 {
+    pub fn take(&self) -> u64 {
         self.0.swap(0, Relaxed)
     }
 }

@@ -9,8 +9,8 @@ use strum::{EnumCount, IntoStaticStr, VariantArray};
 use super::Count;
 use super::decisions::DecisionCounts;
 use super::labels::OTHER;
-use crate::policy::{Uninspected, Verdict};
-use crate::route::Judge;
+use crate::decision::policy::{Uninspected, Verdict};
+use crate::decision::route::Judge;
 use crate::telemetry::summary::{Origin, Outcome, TreatmentLabel};
 
 /// A request that failed through its caller. These are counted and never logged.
@@ -115,7 +115,7 @@ pub struct Counters {
     pub unnamed: Arc<RouteCounters>,
     named: RwLock<BTreeMap<Arc<str>, Arc<RouteCounters>>>,
     pub caller_errors: [Count; CallerFault::COUNT],
-    pub(in crate::telemetry) connections_closed: [Count; Closed::COUNT],
+    pub connections_closed: [Count; Closed::COUNT],
     pub unmatched_posts: Count,
     /// Those of them that the service answered with a status below 400.
     pub accepted_unmatched_posts: Count,
@@ -130,7 +130,7 @@ pub struct Counters {
 }
 
 impl Counters {
-    pub(in crate::telemetry) fn of_route(&self, name: &Arc<str>) -> Arc<RouteCounters> {
+    pub fn of_route(&self, name: &Arc<str>) -> Arc<RouteCounters> {
         if let Some(counters) = self.named.read().get(name) {
             return counters.clone();
         }
@@ -143,7 +143,7 @@ impl Counters {
     }
 
     /// Has the series of the fields that the config edits start at 0.
-    pub(in crate::telemetry) fn expect(&self, judge: &Judge) {
+    pub fn expect(&self, judge: &Judge) {
         for route in &judge.routes {
             for fields in route
                 .rules
@@ -183,16 +183,12 @@ impl Default for Responses {
 }
 
 impl Responses {
-    pub(in crate::telemetry) fn count(
-        &self,
-        Outcome { status, origin, .. }: Outcome,
-        treatment: TreatmentLabel,
-    ) {
+    pub fn count(&self, Outcome { status, origin, .. }: Outcome, treatment: TreatmentLabel) {
         self.0[usize::from(status.as_u16()) - 100][treatment as usize][origin as usize].increment();
     }
 
     /// Every combination that has occurred.
-    pub(in crate::telemetry) fn seen(&self) -> Vec<(u16, TreatmentLabel, Origin, u64)> {
+    pub fn seen(&self) -> Vec<(u16, TreatmentLabel, Origin, u64)> {
         let mut seen = Vec::new();
         for (status, by_treatment) in (100..).zip(&self.0) {
             for (&treatment, by_origin) in TreatmentLabel::VARIANTS.iter().zip(by_treatment) {

@@ -5,10 +5,10 @@ use std::time::SystemTime;
 use parking_lot::Mutex;
 
 use super::Count;
-use crate::codec::{Decision, Shape};
-use crate::policy::Name;
-use crate::policy::fold;
-use crate::route::Route;
+use crate::decision::codec::{Decision, Shape};
+use crate::decision::policy::Name;
+use crate::decision::policy::fold;
+use crate::decision::route::Route;
 
 /// The most decided actions of one route that are kept by name.
 const MAX_NAMES: usize = 8;

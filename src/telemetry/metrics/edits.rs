@@ -11,8 +11,8 @@ use crate::telemetry::log::Limiter;
 #[derive(Debug)]
 pub struct Edits {
     /// Items whose edit stood.
-    pub(in crate::telemetry) filled: Count,
-    pub(in crate::telemetry) stripped: Count,
+    pub filled: Count,
+    pub stripped: Count,
     /// Items whose named fields were edited, apart from those that were filled too.
     pub quieted_fields: Count,
     /// Those of them that had no other edit.
@@ -22,15 +22,15 @@ pub struct Edits {
     pub would_edit_only_fields: Count,
     pub would_leave_noisy: Count,
     /// Items that trip the guard after all, because their edit was withheld or taken back.
-    pub(in crate::telemetry) left_noisy: Count,
+    pub left_noisy: Count,
     /// Originals that were sent after a refused edit.
     pub resent_accepted: Count,
     pub resent_refused: Count,
-    pub(in crate::telemetry) lines: Mutex<Lines>,
+    pub lines: Mutex<Lines>,
 }
 
 #[derive(Debug)]
-pub(in crate::telemetry) struct Lines {
+pub struct Lines {
     pub limiter: Limiter,
     /// The refusals since the last line that the edit may be to blame for.
     pub suppressed: u64,
@@ -38,7 +38,7 @@ pub(in crate::telemetry) struct Lines {
 }
 
 impl Edits {
-    pub(in crate::telemetry) fn new(log: &settings::Log) -> Self {
+    pub fn new(log: &settings::Log) -> Self {
         let lines = Lines {
             limiter: Limiter::new(log.burst, log.interval),
             suppressed: 0,

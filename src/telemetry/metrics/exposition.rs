@@ -17,9 +17,9 @@ use super::histogram::Buckets;
 use super::labels::{OTHER, fits_a_label};
 use super::{CallerFault, Closed, VariantCounts};
 use crate::config::Config;
-use crate::policy::{Anomalies, Anomaly, Uninspected};
-use crate::protocol::header_list;
-use crate::route::Judge;
+use crate::decision::policy::{Anomalies, Anomaly, Uninspected};
+use crate::decision::protocol::header_list;
+use crate::decision::route::Judge;
 use crate::telemetry::safeguard::is_edited;
 use crate::telemetry::{Fault, Telemetry};
 

@@ -11,7 +11,7 @@ use parking_lot::RwLock;
 use super::Count;
 use super::labels::{NONE, OTHER, fits_a_label};
 use crate::config::settings;
-use crate::policy::{OTHER_ACTION, Policy, Verdict};
+use crate::decision::policy::{OTHER_ACTION, Policy, Verdict};
 
 /// Past `metrics.max_series`, this many more series keep the variant and lose only the segment.
 const SERIES_WITHOUT_SEGMENT: usize = 1024;
@@ -32,7 +32,7 @@ impl Equivalent<Key<Arc<str>>> for Key<&str> {
 
 /// What is left of the caps that all variants share.
 #[derive(Debug)]
-pub(in crate::telemetry) struct MissingBudget {
+pub struct MissingBudget {
     segments: RwLock<HashSet<String>>,
     max_segments: usize,
     /// Unknown variants have a tenth to themselves, and so cannot use up the rest.
@@ -42,7 +42,7 @@ pub(in crate::telemetry) struct MissingBudget {
 }
 
 impl MissingBudget {
-    pub(in crate::telemetry) fn new(metrics: &settings::Metrics) -> Self {
+    pub fn new(metrics: &settings::Metrics) -> Self {
         let unknown = metrics.max_series / 10;
         Self {
             segments: RwLock::default(),
@@ -79,11 +79,11 @@ fn take(left: &AtomicUsize, amount: usize) -> bool {
 
 /// The counts of one variant.
 #[derive(Debug, Default)]
-pub(in crate::telemetry) struct MissingCounts(RwLock<HashMap<Key<Arc<str>>, Count>>);
+pub struct MissingCounts(RwLock<HashMap<Key<Arc<str>>, Count>>);
 
 impl MissingCounts {
     /// `other` gives those of the variant `_other`, which takes what is past every cap.
-    pub(in crate::telemetry) fn count(
+    pub fn count(
         &self,
         verdict: &Verdict<'_>,
         budget: &MissingBudget,
@@ -146,7 +146,7 @@ impl MissingCounts {
     }
 
     /// By segment, action and `expected`.
-    pub(in crate::telemetry) fn by_action(&self) -> BTreeMap<(Arc<str>, String, bool), u64> {
+    pub fn by_action(&self) -> BTreeMap<(Arc<str>, String, bool), u64> {
         let counts: Vec<_> = self.0.read().iter().map(|(key, n)| (key.clone(), n.get())).collect();
         let mut expanded = BTreeMap::new();
         for (Key { segment, actions, expected }, count) in counts {

@@ -7,7 +7,7 @@ use compact_str::CompactString;
 use parking_lot::Mutex;
 
 use super::labels::{NONE, OTHER, fits_a_label};
-use crate::policy::{MAX_FIELDS, Verdict};
+use crate::decision::policy::{MAX_FIELDS, Verdict};
 
 /// Further callers of one variant share the label `_other`.
 const MAX_NAMED: usize = 16;

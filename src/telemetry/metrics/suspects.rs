@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::NONE;
 use super::commonest::{Commonest, Counted};
-use crate::policy::{Anomaly, Verdict};
+use crate::decision::policy::{Anomaly, Verdict};
 
 #[derive(Debug, Default)]
 pub struct SuspectCounts(Mutex<Option<Box<Lists>>>);

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use super::labels::OTHER;
 use super::variant::VariantCounts;
 use crate::config::settings;
-use crate::policy::{Anomaly, Verdict};
+use crate::decision::policy::{Anomaly, Verdict};
 use crate::telemetry::text::MAX_TEXT;
 
 const MAX_VARIANTS: usize = 32;
@@ -30,12 +30,7 @@ struct Watched {
 
 impl Unlabelled {
     /// Call it for each request that is counted under `_other`.
-    pub(super) fn count(
-        &self,
-        route: Option<&Arc<str>>,
-        verdict: &Verdict<'_>,
-        log: &settings::Log,
-    ) {
+    pub fn count(&self, route: Option<&Arc<str>>, verdict: &Verdict<'_>, log: &settings::Log) {
         let name = verdict.variant.as_deref().filter(|it| it.len() <= MAX_TEXT && *it != OTHER);
         // Variants with no rule come in numbers, and are told together.
         let Some(name) = name.filter(|_| !verdict.anomalies.contains(Anomaly::UnknownVariant))

@@ -14,7 +14,7 @@ use super::missing::MissingCounts;
 use super::missing_fields::MissingFields;
 use super::suspects::SuspectCounts;
 use crate::config::settings;
-use crate::policy::{Anomaly, Application, Policy, State, Treatment, Verdict};
+use crate::decision::policy::{Anomaly, Application, Policy, State, Treatment, Verdict};
 use crate::telemetry::log::Tally;
 
 /// Everything that is counted under one `variant` label of one route.
@@ -31,8 +31,8 @@ pub struct VariantCounts {
     pub edits: Edits,
     /// The observed effects up to the latest change of its route.
     outdated: Mutex<Effects>,
-    pub(in crate::telemetry) signed: Count,
-    pub(in crate::telemetry) missing: Arc<MissingCounts>,
+    pub signed: Count,
+    pub missing: Arc<MissingCounts>,
 }
 
 impl VariantCounts {
@@ -62,7 +62,7 @@ impl VariantCounts {
     }
 
     /// The safeguard has an empty name for `_none`, and no name for `_other`.
-    pub(in crate::telemetry) fn name_in_safeguard(&self) -> Option<&str> {
+    pub fn name_in_safeguard(&self) -> Option<&str> {
         self.stands_for_one().then(|| self.name().unwrap_or_default())
     }
 
@@ -71,7 +71,7 @@ impl VariantCounts {
         self.label != OTHER
     }
 
-    pub(super) fn count_request(&self, verdict: &Verdict<'_>) {
+    pub fn count_request(&self, verdict: &Verdict<'_>) {
         let by_state = &self.requests[verdict.rule.policy as usize];
         by_state[verdict.state as usize][verdict.treatment as usize]
             [usize::from(verdict.application == Application::Observed)]
@@ -153,7 +153,7 @@ impl VariantCounts {
         }
     }
 
-    pub(in crate::telemetry) fn restart_forecast(&self) {
+    pub fn restart_forecast(&self) {
         *self.outdated.lock() = self.effects()[1];
     }
 }

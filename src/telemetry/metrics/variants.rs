@@ -10,8 +10,8 @@ use super::missing::MissingBudget;
 use super::unlabelled::Unlabelled;
 use super::variant::VariantCounts;
 use crate::config::settings;
-use crate::policy::{Rule, Verdict};
-use crate::route::Judge;
+use crate::decision::policy::{Rule, Verdict};
+use crate::decision::route::Judge;
 
 /// Over all routes, rules and all reloads.
 const MAX_VARIANTS: usize = 4096;
@@ -57,7 +57,7 @@ pub struct Variants {
 }
 
 impl Variants {
-    pub(in crate::telemetry) fn new(metrics: &settings::Metrics, log: &settings::Log) -> Self {
+    pub fn new(metrics: &settings::Metrics, log: &settings::Log) -> Self {
         let routes = Routes { unnamed: Labels::new(None, log), named: HashMap::new(), added: 0 };
         Self {
             routes: RwLock::new(routes),
@@ -80,17 +80,13 @@ impl Variants {
     }
 
     /// The variant that a request goes under.
-    pub(in crate::telemetry) fn of(
-        &self,
-        route: Option<&Arc<str>>,
-        verdict: &Verdict<'_>,
-    ) -> Arc<VariantCounts> {
+    pub fn of(&self, route: Option<&Arc<str>>, verdict: &Verdict<'_>) -> Arc<VariantCounts> {
         let name = verdict.variant.as_deref().filter(|name| !name.is_empty());
         self.labelled(route, name.unwrap_or(NONE), verdict.rule)
     }
 
     /// Counts a request, all but its anomalies, its latency and what its edit comes to.
-    pub(in crate::telemetry) fn count(&self, variant: &VariantCounts, verdict: &Verdict<'_>) {
+    pub fn count(&self, variant: &VariantCounts, verdict: &Verdict<'_>) {
         variant.count_request(verdict);
         if !variant.stands_for_one() {
             self.unlabelled.count(variant.route.as_ref(), verdict, &self.log);

@@ -4,12 +4,12 @@ use std::net::{IpAddr, SocketAddr};
 
 use http::{HeaderMap, HeaderName};
 
-use crate::protocol::header_list;
+use crate::decision::protocol::header_list;
 
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Client {
-    pub(super) address: Option<IpAddr>,
-    pub(super) used_https: bool,
+    pub address: Option<IpAddr>,
+    pub used_https: bool,
 }
 
 impl Client {

@@ -18,14 +18,14 @@ use crate::telemetry::text::with_causes;
 type Stream = MaybeHttpsStream<TokioIo<TcpStream>>;
 
 #[derive(Debug, Clone)]
-pub(super) struct Connector {
+pub struct Connector {
     tls: TlsFiles,
     protocol: OtlpProtocol,
     feedback: Feedback,
 }
 
 impl Connector {
-    pub(super) fn new(settings: &Exporter, feedback: Feedback) -> Self {
+    pub fn new(settings: &Exporter, feedback: Feedback) -> Self {
         Self {
             tls: settings.tls.clone().unwrap_or_default(),
             protocol: settings.protocol,

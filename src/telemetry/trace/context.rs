@@ -10,15 +10,15 @@ use crate::config::Tracing;
 /// The ids of a recorded request.
 #[derive(Debug)]
 pub struct Identity {
-    pub(super) trace: u128,
-    pub(super) parent: Option<u64>,
-    pub(super) server: u64,
+    pub trace: u128,
+    pub parent: Option<u64>,
+    pub server: u64,
     /// Of the first attempt, and of a resend.
-    pub(super) clients: [u64; 2],
-    pub(super) flags: u8,
-    pub(super) state: String,
+    pub clients: [u64; 2],
+    pub flags: u8,
+    pub state: String,
     /// A log line points to this trace.
-    pub(super) kept: bool,
+    pub kept: bool,
 }
 
 #[derive(Debug)]

@@ -34,7 +34,7 @@ pub struct Exporter {
 }
 
 impl Exporter {
-    pub(super) fn new(settings: &config::Exporter, alive: Sender<()>) -> Self {
+    pub fn new(settings: &config::Exporter, alive: Sender<()>) -> Self {
         let feedback = Feedback::default();
         Self {
             settings: settings.clone(),

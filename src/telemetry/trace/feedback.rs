@@ -20,10 +20,10 @@ use crate::telemetry::log::diagnostics::Fields;
 const LONGEST_PAUSE: Duration = Duration::from_secs(600);
 
 #[derive(Debug, Clone, Default)]
-pub(super) struct Feedback(Arc<Mutex<Said>>);
+pub struct Feedback(Arc<Mutex<Said>>);
 
 #[derive(Debug, Default)]
-pub(super) struct Said {
+pub struct Said {
     /// Why the latest try failed.
     pub failure: Option<String>,
     /// How many spans of an accepted export were rejected, and the collector's words. With 0 they
@@ -35,24 +35,24 @@ pub(super) struct Said {
 }
 
 impl Feedback {
-    pub(super) fn failed(&self, cause: String) {
+    pub fn failed(&self, cause: String) {
         self.0.lock().failure = Some(cause);
     }
 
-    pub(super) fn misdirected(&self, cause: String) {
+    pub fn misdirected(&self, cause: String) {
         self.0.lock().misdirected = Some(cause);
     }
 
-    pub(super) fn pause(&self, length: Option<Duration>) {
+    pub fn pause(&self, length: Option<Duration>) {
         self.0.lock().quiet_until = length.map(|it| Instant::now() + it.min(LONGEST_PAUSE));
     }
 
-    pub(super) fn take(&self) -> Said {
+    pub fn take(&self) -> Said {
         std::mem::take(&mut self.0.lock())
     }
 
     /// The subscriber for an export's future.
-    pub(super) fn listener(&self) -> Dispatch {
+    pub fn listener(&self) -> Dispatch {
         let of_the_crate = Targets::new().with_target("opentelemetry-otlp", LevelFilter::DEBUG);
         tracing_subscriber::registry().with(of_the_crate).with(self.clone()).into()
     }

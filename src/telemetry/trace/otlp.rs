@@ -33,10 +33,10 @@ use crate::telemetry::text::with_causes;
 
 const MAX_ANSWER_BYTES: usize = 1 << 20;
 /// The longest wait between two tries, unless the collector asks for a longer one.
-pub(super) const LONGEST_BACKOFF: Duration = Duration::from_secs(1);
+pub const LONGEST_BACKOFF: Duration = Duration::from_secs(1);
 
 /// Call it inside a runtime. It connects with its first export.
-pub(super) fn exporter(
+pub fn exporter(
     settings: &Exporter,
     feedback: &Feedback,
 ) -> Result<SpanExporter, ExporterBuildError> {

@@ -15,25 +15,25 @@ static B3_PARENT: HeaderName = HeaderName::from_static("x-b3-parentspanid");
 static B3_SAMPLED: HeaderName = HeaderName::from_static("x-b3-sampled");
 static B3_FLAGS: HeaderName = HeaderName::from_static("x-b3-flags");
 
-pub(super) const SAMPLED: u8 = 0x01;
+pub const SAMPLED: u8 = 0x01;
 const RANDOM_ID: u8 = 0x02;
 /// The size that the standard asks every vendor to carry.
 const MAX_TRACESTATE: usize = 512;
 
 /// What a caller says of its trace. In B3, the ids and the decision may each come alone.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
-pub(super) struct Parent {
+pub struct Parent {
     /// Of the trace, and of the caller's span.
-    pub(super) ids: Option<(u128, u64)>,
-    pub(super) sampled: Option<bool>,
+    pub ids: Option<(u128, u64)>,
+    pub sampled: Option<bool>,
     /// The W3C flags that are passed on beside the decision.
-    pub(super) flags: u8,
+    pub flags: u8,
     is_debug: bool,
 }
 
 impl Parent {
     /// As in the specification's composite propagator, the last that finds a trace wins.
-    pub(super) fn of(headers: &HeaderMap, propagators: &[Propagator]) -> Self {
+    pub fn of(headers: &HeaderMap, propagators: &[Propagator]) -> Self {
         let found = propagators.iter().filter_map(|propagator| match propagator {
             Propagator::Tracecontext => Self::of_traceparent(headers),
             // Either reads both forms, and they differ in which they write.
@@ -93,7 +93,7 @@ impl Parent {
     }
 
     /// The `tracestate`, in one line, if it is about this trace.
-    pub(super) fn state(&self, headers: &HeaderMap) -> String {
+    pub fn state(&self, headers: &HeaderMap) -> String {
         if self.ids.is_none()
             || !headers.contains_key(&TRACESTATE)
             || !self.is_in_traceparent(headers)
@@ -111,7 +111,7 @@ impl Parent {
     }
 
     /// Names a sampled child of this parent in `headers`.
-    pub(super) fn pass_on(
+    pub fn pass_on(
         &self,
         (trace, span): (u128, u64),
         headers: &mut HeaderMap,

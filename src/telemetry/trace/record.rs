@@ -17,7 +17,7 @@ use super::client::Client;
 use super::context::Identity;
 use super::subject::Subject;
 use crate::config::{Address, Config};
-use crate::protocol::grpc::Code;
+use crate::decision::protocol::grpc::Code;
 use crate::telemetry::metrics::NONE;
 use crate::telemetry::summary::Summary;
 use crate::telemetry::{Fault, Origin, clipped};
@@ -48,15 +48,15 @@ pub struct Record {
 }
 
 /// What all the spans of one export share.
-pub(super) struct Batch {
-    pub(super) spans: Vec<SpanData>,
+pub struct Batch {
+    pub spans: Vec<SpanData>,
     scope: InstrumentationScope,
     /// One moment on both clocks, after every record has ended.
     now: (Instant, SystemTime),
 }
 
 impl Batch {
-    pub(super) fn of(records: Vec<Record>) -> Self {
+    pub fn of(records: Vec<Record>) -> Self {
         let scope =
             InstrumentationScope::builder("sordino").with_version(env!("CARGO_PKG_VERSION"));
         let mut batch = Self {
@@ -77,7 +77,7 @@ impl Batch {
 }
 
 impl Record {
-    pub(super) fn span_count(&self) -> u64 {
+    pub fn span_count(&self) -> u64 {
         1 + u64::from(self.summary.forwarded.is_some()) + u64::from(self.summary.resent.is_some())
     }
 

@@ -2,21 +2,21 @@
 
 use compact_str::CompactString;
 
-use crate::policy::Anomalies;
-use crate::route::Inspection;
+use crate::decision::policy::Anomalies;
+use crate::decision::route::Inspection;
 use crate::telemetry::{MAX_TEXT, clipped};
 
 pub struct Subject {
     /// `mixed` where the items of a batch differ.
-    pub(super) variant: Option<CompactString>,
+    pub variant: Option<CompactString>,
     /// Of the first item with an anomaly, or else of the first.
-    pub(super) request_id: Option<CompactString>,
-    pub(super) caller: Option<CompactString>,
-    pub(super) anomalies: Anomalies,
+    pub request_id: Option<CompactString>,
+    pub caller: Option<CompactString>,
+    pub anomalies: Anomalies,
     /// Empty unless there is an anomaly.
-    pub(super) missing: CompactString,
+    pub missing: CompactString,
     /// Present for a batch.
-    pub(super) items: Option<usize>,
+    pub items: Option<usize>,
 }
 
 impl Subject {

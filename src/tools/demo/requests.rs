@@ -9,13 +9,13 @@ const REQUESTS: usize = 5000;
 const SEGMENTS: [&str; 4] = ["de", "fr", "gb", "us"];
 
 /// Requests that name no action, so that they are valid whichever is retired.
-pub(super) fn fixed() -> Vec<Bytes> {
+pub fn fixed() -> Vec<Bytes> {
     let body = |index| json!({"request_id": format!("s-{index}"), "policy_variant": "fixed_v1"});
     (0..REQUESTS).map(|index| body(index).to_string().into()).collect()
 }
 
 /// The bodies, and how many of them have an anomaly.
-pub(super) fn generate() -> (Vec<Bytes>, u64) {
+pub fn generate() -> (Vec<Bytes>, u64) {
     let mut random = fastrand::Rng::with_seed(48);
     let mut anomalies = 0;
     let mut request = |index: usize| {

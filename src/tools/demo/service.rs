@@ -21,7 +21,7 @@ use tokio::net::TcpListener;
 
 use crate::telemetry::timestamp;
 
-pub(super) const ACTIONS: [&str; 4] = ["no_ad", "pod_1", "pod_2", "pod_3"];
+pub const ACTIONS: [&str; 4] = ["no_ad", "pod_1", "pod_2", "pod_3"];
 const MAX_BODY_BYTES: usize = 1 << 20;
 
 /// How much the service has logged, and for how many calls.
@@ -60,12 +60,12 @@ impl Service {
         Ok(service)
     }
 
-    pub(super) fn take_log(&self) -> ServiceLog {
+    pub fn take_log(&self) -> ServiceLog {
         std::mem::take(&mut self.state.lock().log)
     }
 
     /// Stands for a new release of the service, or with `None` for its rollback.
-    pub(super) fn retire(&self, action: Option<&'static str>) {
+    pub fn retire(&self, action: Option<&'static str>) {
         self.state.lock().retired = action;
     }
 }

@@ -3,11 +3,11 @@
 
 use serde_json::Value;
 
+use super::chart::Chart;
 use super::object::{self, CONTAINER_LISTS, HANDLERS, is, is_port, is_tcp, items};
 use super::remarks::Remarks;
 use super::services::{pods_behind, target};
 use super::workload::{Workload, Workloads};
-use crate::config::Chart;
 
 /// Each of sordino's ports, after its key in the values' `ports`.
 fn own_ports(chart: &Chart) -> [(&'static str, u16); 2] {
@@ -15,7 +15,7 @@ fn own_ports(chart: &Chart) -> [(&'static str, u16); 2] {
 }
 
 /// `pod` has no sidecar.
-pub(super) fn refuse_in_containers(pod: &Value, chart: &Chart) -> Result<(), String> {
+pub fn refuse_in_containers(pod: &Value, chart: &Chart) -> Result<(), String> {
     for container in CONTAINER_LISTS.iter().flat_map(|key| items(&pod[key], "")) {
         let name = &container["name"];
         for (key, number) in own_ports(chart) {
@@ -41,7 +41,7 @@ fn calls(handler: Option<&Value>, port: u16) -> bool {
 }
 
 /// Unlike a probe, a Service or a scrape may mean sordino itself. So `--allow-bypass` lets them pass.
-pub(super) fn refuse_around_the_pods(
+pub fn refuse_around_the_pods(
     objects: &[&mut Value],
     workloads: &Workloads,
     chart: &Chart,

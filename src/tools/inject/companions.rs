@@ -5,13 +5,14 @@ use std::collections::HashSet;
 use indexmap::IndexMap;
 use serde_json::{Value, json};
 
+use super::chart::Chart;
 use super::object::{self, INSTANCE, Identity, items_mut};
 use super::remarks::Remarks;
 use super::sidecar::{self, ADMIN_PORT_NAME, CONFIG_ANNOTATIONS};
 use super::stream::Stream;
 use super::workload::Workload;
 use super::yaml::{self, literal, text};
-use crate::config::{Chart, short_hash};
+use crate::config::short_hash;
 
 const ALERTS: &str = include_str!("../../../charts/sordino/files/alerts.yaml");
 const GUARD_ALERT: &str = include_str!("../../../charts/sordino/files/guard-alert.yaml");
@@ -23,7 +24,7 @@ const MAX_CONFIG_BYTES: usize = 1 << 20;
 
 /// Puts `wanted` into the stream, and removes the objects of an earlier injection that are not
 /// among them. `instances` has the namespace and the name of each set that is being replaced.
-pub(super) fn replace(
+pub fn replace(
     stream: &mut Stream<'_>,
     wanted: Vec<Value>,
     instances: &HashSet<(Option<String>, String)>,
@@ -56,13 +57,13 @@ pub(super) fn replace(
 }
 
 /// The ConfigMap that a workload's sidecar reads, which has the name of its whole set.
-pub(super) fn config_map_of(workload: &Value) -> Option<String> {
+pub fn config_map_of(workload: &Value) -> Option<String> {
     text(&workload["spec"]["template"]["metadata"]["annotations"][CONFIG_ANNOTATIONS[1]])
         .map(Into::into)
 }
 
 /// `applied_to` is the namespace of a workload that names none, if it is known.
-pub(super) fn of(
+pub fn of(
     workload: &Workload,
     applied_to: Option<&str>,
     chart: &Chart,

@@ -12,17 +12,17 @@ use super::workload::Workloads;
 use super::yaml::text;
 
 /// Where their calls and their health checks come from.
-pub(super) const NETWORKS: &str = "35.191.0.0/16 and 130.211.0.0/22";
+pub const NETWORKS: &str = "35.191.0.0/16 and 130.211.0.0/22";
 
 const BACKEND_CONFIG: [&str; 2] =
     ["cloud.google.com/backend-config", "beta.cloud.google.com/backend-config"];
 
 /// Services, each by its namespace and its name.
 #[derive(Default)]
-pub(super) struct ServiceSet<'o>(HashSet<(Option<&'o str>, &'o str)>);
+pub struct ServiceSet<'o>(HashSet<(Option<&'o str>, &'o str)>);
 
 impl ServiceSet<'_> {
-    pub(super) fn has(&self, service: &Value) -> bool {
+    pub fn has(&self, service: &Value) -> bool {
         self.0.contains(&(object::namespace(service), object::name(service)))
     }
 }
@@ -47,7 +47,7 @@ fn behind_an_ingress<'o>(objects: &'o [&mut Value]) -> ServiceSet<'o> {
 }
 
 /// Also those with an endpoint group of their own, and those that a policy of GKE's Gateway names.
-pub(super) fn balanced_services<'o>(objects: &'o [&mut Value]) -> ServiceSet<'o> {
+pub fn balanced_services<'o>(objects: &'o [&mut Value]) -> ServiceSet<'o> {
     let mut services = behind_an_ingress(objects);
     for object in objects {
         let (namespace, target) = (object::namespace(object), &object["spec"]["targetRef"]);
@@ -76,11 +76,7 @@ fn has_a_backend_config(service: &Value) -> bool {
 
 /// An Ingress uses the path of a readiness probe on the Service's port. With the sidecar, the app's
 /// probe is on another port, so the Ingress falls back to `/`.
-pub(super) fn warn_of_health_checks(
-    objects: &[&mut Value],
-    workloads: &Workloads,
-    remarks: &mut Remarks,
-) {
+pub fn warn_of_health_checks(objects: &[&mut Value], workloads: &Workloads, remarks: &mut Remarks) {
     let services = behind_an_ingress(objects);
     for service in objects.iter().filter(|it| is(it, "", "Service") && services.has(it)) {
         if has_a_backend_config(service) {

@@ -8,10 +8,10 @@ use std::collections::HashSet;
 
 use serde_json::Value;
 
+use super::chart::Chart;
 use super::object;
 use super::stream::Stream;
 use super::yaml::text;
-use crate::config::Chart;
 
 /// Helm's error shows these two, so the kind names the remedy.
 const GROUP: &str = "sordino.invalid";
@@ -25,7 +25,7 @@ pub struct Release {
     pub kube_version: String,
 }
 
-pub(super) fn holds_values(object: &Value) -> bool {
+pub fn holds_values(object: &Value) -> bool {
     object::is(object, GROUP, KIND)
 }
 

@@ -21,14 +21,14 @@ const ADDED_LABELS: [&str; 5] = [
 ];
 
 /// What other objects refer to an object by.
-pub(super) struct Meta {
-    pub(super) name: String,
-    pub(super) namespace: Option<String>,
+pub struct Meta {
+    pub name: String,
+    pub namespace: Option<String>,
     labels: Value,
 }
 
 impl Meta {
-    pub(super) fn of(object: &Value, labels: &Value) -> Self {
+    pub fn of(object: &Value, labels: &Value) -> Self {
         let namespace = object::namespace(object).map(Into::into);
         Self { name: object::name(object).into(), namespace, labels: labels.clone() }
     }
@@ -47,14 +47,14 @@ enum Scope {
     Namespace(Option<String>),
 }
 
-pub(super) struct Index<T> {
+pub struct Index<T> {
     all: Vec<T>,
     positions: HashMap<(Scope, Key), Vec<usize>>,
     examined: Cell<usize>,
 }
 
 impl<T: AsRef<Meta>> Index<T> {
-    pub(super) fn new(all: Vec<T>) -> Self {
+    pub fn new(all: Vec<T>) -> Self {
         let mut positions = HashMap::<_, Vec<_>>::new();
         for (position, meta) in all.iter().map(T::as_ref).enumerate() {
             for key in keys(&meta.labels).chain([Key::Name(meta.name.clone())]) {
@@ -66,23 +66,23 @@ impl<T: AsRef<Meta>> Index<T> {
         Self { all, positions, examined: Cell::new(0) }
     }
 
-    pub(super) fn all(&self) -> &[T] {
+    pub fn all(&self) -> &[T] {
         &self.all
     }
 
     /// Evaluates a label selector. With no namespace, it looks in all of them.
-    pub(super) fn selected(&self, namespace: Option<&str>, selector: &Value) -> Vec<&T> {
+    pub fn selected(&self, namespace: Option<&str>, selector: &Value) -> Vec<&T> {
         let mut found = self.rarest(namespace, keys(&selector["matchLabels"]));
         found.retain(|it| selects(selector, &it.as_ref().labels));
         found
     }
 
-    pub(super) fn named(&self, namespace: Option<&str>, name: &str) -> Vec<&T> {
+    pub fn named(&self, namespace: Option<&str>, name: &str) -> Vec<&T> {
         self.rarest(namespace, [Key::Name(name.into())].into_iter())
     }
 
     /// Past the limit nothing is found any more, so call this before the results are used.
-    pub(super) fn check_the_limit(&self) -> Result<(), String> {
+    pub fn check_the_limit(&self) -> Result<(), String> {
         match self.examined.get() > MAX_EXAMINED {
             true => Err(format!(
                 "the selectors in the manifests cover more than {MAX_EXAMINED} objects in all; \
@@ -110,7 +110,7 @@ impl<T: AsRef<Meta>> Index<T> {
     }
 
     /// Counts that many against the limit.
-    pub(super) fn may_examine(&self, objects: usize) -> bool {
+    pub fn may_examine(&self, objects: usize) -> bool {
         self.examined.set(self.examined.get() + objects);
         self.examined.get() <= MAX_EXAMINED
     }

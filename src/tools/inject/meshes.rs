@@ -45,16 +45,16 @@ const MESHES: [Mesh; 2] = [
 ];
 
 /// The metadata of the Namespaces among the manifests, by name.
-pub(super) struct Namespaces(HashMap<String, Value>);
+pub struct Namespaces(HashMap<String, Value>);
 
 impl Namespaces {
-    pub(super) fn of(objects: &[&mut Value]) -> Self {
+    pub fn of(objects: &[&mut Value]) -> Self {
         let namespaces = objects.iter().filter(|object| is(object, "", "Namespace"));
         Self(namespaces.map(|it| (object::name(it).into(), it["metadata"].clone())).collect())
     }
 
     /// Call it for a pod that gains a native sidecar. `namespace` is the pod's, if that is known.
-    pub(super) fn refuse_a_classic_proxy(
+    pub fn refuse_a_classic_proxy(
         &self,
         template: &Value,
         workload: &Workload,

@@ -3,13 +3,13 @@
 use indexmap::IndexSet;
 use serde_json::{Value, json};
 
+use super::chart::Chart;
 use super::object::{self, is, is_port, items, items_mut};
 use super::remarks::Remarks;
 use super::services::{Service, Services, leads_to_the_proxy, target};
 use super::sidecar::CONFIG_ANNOTATIONS;
 use super::workload::{Workload, Workloads};
 use super::yaml::text;
-use crate::config::Chart;
 
 const GROUP: &str = "monitoring.coreos.com";
 
@@ -70,7 +70,7 @@ impl Selected<'_> {
     }
 }
 
-pub(super) fn keep_on_the_app(
+pub fn keep_on_the_app(
     monitor: &mut Value,
     services: &Services<'_>,
     workloads: &Workloads,

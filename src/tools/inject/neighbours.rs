@@ -12,19 +12,19 @@ use super::yaml::text;
 /// Parts of the name or the image of a container whose config may be in that image.
 const PROXIES: [&str; 7] = ["nginx", "envoy", "proxy", "caddy", "traefik", "httpd", "varnish"];
 
-pub(super) struct Neighbour {
-    pub(super) name: String,
+pub struct Neighbour {
+    pub name: String,
     ports: Vec<Value>,
     is_a_known_proxy: bool,
     /// The ports on loopback that its arguments and variables name.
     calls: HashSet<u16>,
     /// Those that it mounts or takes variables from.
-    pub(super) config_maps: Vec<String>,
+    pub config_maps: Vec<String>,
 }
 
 /// Where a neighbour passes calls on to.
 #[derive(PartialEq)]
-pub(super) enum Upstream {
+pub enum Upstream {
     Sordino,
     App,
     Elsewhere,
@@ -33,7 +33,7 @@ pub(super) enum Upstream {
 
 impl Neighbour {
     /// An exporter is none: it may well call the app, but for no caller.
-    pub(super) fn of(container: &Value, pod: &Value) -> Option<Self> {
+    pub fn of(container: &Value, pod: &Value) -> Option<Self> {
         let name = text(&container["name"]).unwrap_or_default();
         let words = format!("{name} {}", text(&container["image"]).unwrap_or_default());
         let mounted: HashSet<_> =
@@ -54,7 +54,7 @@ impl Neighbour {
     }
 
     /// `target` is a Service's. A container that declares no port may listen on any number.
-    pub(super) fn takes_calls_at(&self, target: &Value) -> bool {
+    pub fn takes_calls_at(&self, target: &Value) -> bool {
         let is_for_metrics =
             |port: &Value| text(&port["name"]).is_some_and(|it| it.contains("metric"));
         match self.ports.iter().find(|it| it["name"] == *target || it["containerPort"] == *target) {
@@ -64,7 +64,7 @@ impl Neighbour {
     }
 
     /// `files` has the ports that each of its ConfigMaps names.
-    pub(super) fn upstream(&self, files: &[&HashSet<u16>], app: u16, proxy: u16) -> Upstream {
+    pub fn upstream(&self, files: &[&HashSet<u16>], app: u16, proxy: u16) -> Upstream {
         let all = || files.iter().copied().chain([&self.calls]);
         let calls = |port| all().any(|ports| ports.contains(&port));
         let is_own = |port: &u16| self.ports.iter().any(|it| it["containerPort"] == *port);
@@ -79,7 +79,7 @@ impl Neighbour {
 }
 
 /// The ports in addresses on loopback, and in Envoy's form of an address.
-pub(super) fn called_ports(value: &Value) -> HashSet<u16> {
+pub fn called_ports(value: &Value) -> HashSet<u16> {
     static ADDRESS: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r#"(?:127\.0\.0\.1|localhost|\[::1\]|port_value\\?"?): ?(\d+)"#)
             .expect("it is valid")

@@ -6,18 +6,18 @@ use indexmap::IndexSet;
 use ipnet::IpNet;
 use serde_json::{Value, json};
 
+use super::chart::Chart;
 use super::object::{self, is, is_port, is_tcp, items, items_mut};
 use super::remarks::Remarks;
 use super::workload::{Workload, Workloads};
 use super::yaml::text;
-use crate::config::Chart;
 
 /// Pods have their addresses in one of these.
 const PRIVATE: [&str; 4] = ["10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "fc00::/7"];
 const MAX_ADDED_PEERS: usize = 100;
 
 /// Whoever could reach the app by the port's number or its name can then reach both ports.
-pub(super) fn admit_both_ports(
+pub fn admit_both_ports(
     policy: &mut Value,
     workloads: &Workloads,
     chart: &Chart,

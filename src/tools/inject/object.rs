@@ -5,10 +5,10 @@ use serde_json::{Map, Value};
 use super::yaml::text;
 
 /// The label that names a Helm release, or a set of sordino's own objects.
-pub(super) const INSTANCE: &str = "app.kubernetes.io/instance";
-pub(super) const CONTAINER_LISTS: [&str; 2] = ["initContainers", "containers"];
+pub const INSTANCE: &str = "app.kubernetes.io/instance";
+pub const CONTAINER_LISTS: [&str; 2] = ["initContainers", "containers"];
 /// Where a container names one of its ports for the kubelet to call.
-pub(super) const HANDLERS: [&str; 5] = [
+pub const HANDLERS: [&str; 5] = [
     "/startupProbe",
     "/livenessProbe",
     "/readinessProbe",
@@ -16,39 +16,39 @@ pub(super) const HANDLERS: [&str; 5] = [
     "/lifecycle/preStop",
 ];
 
-pub(super) fn name(object: &Value) -> &str {
+pub fn name(object: &Value) -> &str {
     text(&object["metadata"]["name"]).unwrap_or_default()
 }
 
-pub(super) fn namespace(object: &Value) -> Option<&str> {
+pub fn namespace(object: &Value) -> Option<&str> {
     text(&object["metadata"]["namespace"]).filter(|namespace| !namespace.is_empty())
 }
 
 /// For a message.
-pub(super) fn title(object: &Value) -> String {
+pub fn title(object: &Value) -> String {
     format!("{} `{}`", object["kind"].as_str().unwrap_or_default(), name(object))
 }
 
 /// The core API's group is the empty string.
-pub(super) fn group(object: &Value) -> &str {
+pub fn group(object: &Value) -> &str {
     let version = object["apiVersion"].as_str().unwrap_or_default();
     version.split_once('/').map_or("", |(group, _)| group)
 }
 
-pub(super) fn is(object: &Value, of_group: &str, kind: &str) -> bool {
+pub fn is(object: &Value, of_group: &str, kind: &str) -> bool {
     object["kind"] == kind && group(object) == of_group
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub(super) struct Identity {
-    pub(super) group: String,
-    pub(super) kind: String,
-    pub(super) namespace: Option<String>,
-    pub(super) name: String,
+pub struct Identity {
+    pub group: String,
+    pub kind: String,
+    pub namespace: Option<String>,
+    pub name: String,
 }
 
 impl Identity {
-    pub(super) fn of(object: &Value) -> Self {
+    pub fn of(object: &Value) -> Self {
         Self {
             group: group(object).into(),
             kind: object["kind"].as_str().unwrap_or_default().into(),
@@ -58,28 +58,28 @@ impl Identity {
     }
 }
 
-pub(super) fn is_tcp(port: &Value) -> bool {
+pub fn is_tcp(port: &Value) -> bool {
     port["protocol"].as_str().is_none_or(|protocol| protocol == "TCP")
 }
 
 /// The items of the list at a JSON pointer; none if there is no list.
-pub(super) fn items<'v>(value: &'v Value, pointer: &str) -> &'v [Value] {
+pub fn items<'v>(value: &'v Value, pointer: &str) -> &'v [Value] {
     value.pointer(pointer).and_then(Value::as_array).map_or(&[], Vec::as_slice)
 }
 
-pub(super) fn items_mut<'v>(value: &'v mut Value, pointer: &str) -> &'v mut [Value] {
+pub fn items_mut<'v>(value: &'v mut Value, pointer: &str) -> &'v mut [Value] {
     value.pointer_mut(pointer).and_then(Value::as_array_mut).map_or(&mut [], Vec::as_mut_slice)
 }
 
 /// The list under `key` of a map, which is made if it is absent.
-pub(super) fn list<'v>(map: &'v mut Value, key: &str) -> Result<&'v mut Vec<Value>, String> {
+pub fn list<'v>(map: &'v mut Value, key: &str) -> Result<&'v mut Vec<Value>, String> {
     member(map, key, Vec::<Value>::new().into())?
         .as_array_mut()
         .ok_or_else(|| format!("`{key}` is not a list"))
 }
 
 /// The map under `key` of a map, which is made if it is absent.
-pub(super) fn map<'v>(map: &'v mut Value, key: &str) -> Result<&'v mut Value, String> {
+pub fn map<'v>(map: &'v mut Value, key: &str) -> Result<&'v mut Value, String> {
     Some(member(map, key, Map::new().into())?)
         .filter(|member| member.is_object())
         .ok_or_else(|| format!("`{key}` is not a map"))
@@ -95,17 +95,17 @@ fn member<'v>(map: &'v mut Value, key: &str, empty: Value) -> Result<&'v mut Val
 }
 
 /// Whether a container's port is this TCP port.
-pub(super) fn is_port(port: &Value, number: u16) -> bool {
+pub fn is_port(port: &Value, number: u16) -> bool {
     port["containerPort"] == number && is_tcp(port)
 }
 
 /// The port in the annotation `prometheus.io/port`.
-pub(super) fn scraped_port(metadata: &Value) -> Option<u64> {
+pub fn scraped_port(metadata: &Value) -> Option<u64> {
     text(&metadata["annotations"]["prometheus.io/port"])?.parse().ok()
 }
 
 /// The names of the Services that an Ingress leads to.
-pub(super) fn backends(ingress: &Value) -> impl Iterator<Item = &str> {
+pub fn backends(ingress: &Value) -> impl Iterator<Item = &str> {
     let paths = items(ingress, "/spec/rules").iter().flat_map(|rule| items(rule, "/http/paths"));
     let backends = paths.map(|path| &path["backend"]).chain([&ingress["spec"]["defaultBackend"]]);
     backends.filter_map(|backend| text(&backend["service"]["name"]))

@@ -9,12 +9,12 @@ use std::sync::LazyLock;
 use regex::Regex;
 use serde_json::{Value, json};
 
+use super::chart::Chart;
 use super::object::{self, items};
 use super::remarks::Remarks;
 use super::services::{Service, Services};
 use super::workload::{Workload, Workloads, first_injected, is_workload};
 use super::yaml::text;
-use crate::config::Chart;
 
 /// Kubernetes' own objects are updated elsewhere, or have a Service's port and not a pod's.
 const KNOWN_GROUPS: [&str; 5] = ["", "apps", "batch", "networking.k8s.io", "apiextensions.k8s.io"];
@@ -23,7 +23,7 @@ const WATCHERS: [&str; 5] = ["monitor", "scrape", "metric", "health", "prometheu
 /// In an egress rule, these name something outside the cluster.
 const OUTSIDE: [&str; 5] = ["cidr", "fqdn", "nets", "domain", "host"];
 
-pub(super) fn refuse(
+pub fn refuse(
     object: &Value,
     workloads: &Workloads,
     services: &Services<'_>,
@@ -53,7 +53,7 @@ pub(super) fn refuse(
 }
 
 /// A mesh's or a runtime's own sidecar takes the app's port from an annotation of the pod.
-pub(super) fn refuse_annotations(
+pub fn refuse_annotations(
     template: &Value,
     workload: &Workload,
     chart: &Chart,

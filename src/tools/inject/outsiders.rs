@@ -3,20 +3,15 @@
 
 use serde_json::Value;
 
+use super::chart::Chart;
 use super::gke;
 use super::object::{self, is, is_port, is_tcp, items};
 use super::remarks::Remarks;
 use super::services::{pods_behind, target};
 use super::workload::{Workload, Workloads};
-use crate::config::Chart;
 
 /// It also runs with `--prepare`, so that the user learns of it before the first rollout.
-pub(super) fn refuse(
-    objects: &[&mut Value],
-    workloads: &Workloads,
-    chart: &Chart,
-    remarks: &mut Remarks,
-) {
+pub fn refuse(objects: &[&mut Value], workloads: &Workloads, chart: &Chart, remarks: &mut Remarks) {
     if !chart.config["outsiders"].is_null() || !chart.config["forwarded"]["trusted"].is_null() {
         return;
     }

@@ -18,7 +18,7 @@ const ITEM_KEYS: [&str; 4] = ["name", "port", "containerPort", "targetPort"];
 /// An annotation that objects have only while the patch of a namesake is applied.
 const PASSED_OVER: &str = "sordino-passed-over";
 
-pub(super) struct Patches {
+pub struct Patches {
     changed: Vec<Change>,
     added: Vec<Value>,
     /// Every object of the input.
@@ -35,7 +35,7 @@ struct Change {
 
 impl Patches {
     /// `relied_on` has the Services that lead to sordino, which may have needed no change.
-    pub(super) fn between(
+    pub fn between(
         before: Vec<&mut Value>,
         after: Vec<&mut Value>,
         relied_on: impl Fn(&Value) -> bool,
@@ -71,13 +71,13 @@ impl Patches {
         Ok(this)
     }
 
-    pub(super) fn release(&self) -> Option<&str> {
+    pub fn release(&self) -> Option<&str> {
         self.release.as_deref()
     }
 
     /// One file, although kustomize takes resources only from others: each new object is generated
     /// as an empty ConfigMap, and a patch turns that into it.
-    pub(super) fn component(self) -> String {
+    pub fn component(self) -> String {
         let (mut patches, mut replacements) = (Vec::new(), Vec::new());
         let namesakes = namesakes(&self.identities);
         for change in &self.changed {
@@ -118,7 +118,7 @@ impl Patches {
     }
 
     /// Gives the text, and the objects that follow the patches in it. Flux's patches cannot add any.
-    pub(super) fn post_renderers(self) -> (String, Vec<Value>) {
+    pub fn post_renderers(self) -> (String, Vec<Value>) {
         let patches: Value = self.changed.iter().map(|it| patch(&it.target, &it.patch)).collect();
         let spec = json!({"spec": {"postRenderers": [{"kustomize": {"patches": patches}}]}});
         let heading = "# For the HelmRelease, from `sordino inject --emit flux`. Write it again when a `test` fails.";

@@ -2,16 +2,16 @@
 
 use serde_json::{Value, json};
 
+use super::chart::Chart;
 use super::neighbours::Neighbour;
 use super::object::{CONTAINER_LISTS, HANDLERS, is_port, items, items_mut, list, map};
 use super::pull_secrets::Accounts;
 use super::remarks::Remarks;
 use super::workload::Workload;
 use super::{Options, clashes, other_kinds, scrapes, side_effects, sidecar, tls};
-use crate::config::Chart;
 
 /// What the app's own port is called once sordino has its name.
-pub(super) const APP_PORT_NAME: &str = "sordino-app";
+pub const APP_PORT_NAME: &str = "sordino-app";
 const DEFAULT_GRACE_SECONDS: u64 = 30;
 /// What the grace period must leave, after the app's `preStop`, for both containers to stop.
 const STOP_SECONDS: u64 = 10;
@@ -19,7 +19,7 @@ const STOP_SECONDS: u64 = 10;
 const MAX_ANNOTATIONS_BYTES: usize = 256 << 10;
 
 /// Leaves a workload that has no such container as it is. For any other, it sets `port_name`.
-pub(super) fn inject(
+pub fn inject(
     object: &mut Value,
     workload: &mut Workload,
     accounts: &Accounts,
@@ -230,7 +230,7 @@ fn move_the_name(
 
 /// It comes last: tools take the first container for the app, and a mesh's sidecar starts earlier.
 /// With a `proxy_name`, it declares the proxy's port itself.
-pub(super) fn add_the_sidecar(
+pub fn add_the_sidecar(
     template: &mut Value,
     fullname: &str,
     chart: &Chart,

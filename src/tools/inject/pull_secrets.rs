@@ -4,17 +4,17 @@ use std::collections::HashMap;
 
 use serde_json::Value;
 
+use super::chart::Chart;
 use super::object::{self, is, items, list};
 use super::remarks::Remarks;
 use super::sidecar;
 use super::workload::Workload;
-use crate::config::Chart;
 
 /// The pull secrets of each ServiceAccount in the manifests, by its namespace and name.
-pub(super) struct Accounts(HashMap<(Option<String>, String), Vec<Value>>);
+pub struct Accounts(HashMap<(Option<String>, String), Vec<Value>>);
 
 impl Accounts {
-    pub(super) fn of(objects: &[&mut Value]) -> Self {
+    pub fn of(objects: &[&mut Value]) -> Self {
         let entry = |it: &&mut Value| {
             let key = (object::namespace(it).map(Into::into), object::name(it).into());
             (key, items(it, "/imagePullSecrets").to_vec())
@@ -23,7 +23,7 @@ impl Accounts {
     }
 
     /// Only a pod that has none of its own gets its account's, so those are written out too.
-    pub(super) fn add_to(
+    pub fn add_to(
         &self,
         pod: &mut Value,
         workload: &Workload,

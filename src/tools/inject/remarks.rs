@@ -3,24 +3,24 @@
 use indexmap::IndexSet;
 
 #[derive(Default)]
-pub(super) struct Remarks {
+pub struct Remarks {
     warnings: IndexSet<String>,
     refusals: IndexSet<String>,
 }
 
 impl Remarks {
     /// Of a side effect that is no outage.
-    pub(super) fn warn(&mut self, remark: String) {
+    pub fn warn(&mut self, remark: String) {
         self.warnings.insert(remark);
     }
 
     /// Of traffic that would go around sordino, or would no longer reach the app.
-    pub(super) fn refuse(&mut self, remark: String) {
+    pub fn refuse(&mut self, remark: String) {
         self.refusals.insert(remark);
     }
 
     /// A refusal is an error because Helm shows a post-renderer's messages only when it fails.
-    pub(super) fn into_warnings(self, allow_bypass: bool) -> Result<Vec<String>, String> {
+    pub fn into_warnings(self, allow_bypass: bool) -> Result<Vec<String>, String> {
         let refusals = Vec::from_iter(self.refusals);
         match allow_bypass || refusals.is_empty() {
             true => Ok(self.warnings.into_iter().chain(refusals).collect()),

@@ -2,21 +2,16 @@
 
 use serde_json::Value;
 
+use super::chart::Chart;
 use super::object::{self, is, is_port};
 use super::remarks::Remarks;
 use super::workload::{Workload, first_injected};
-use crate::config::Chart;
 
 const SCRAPE: [&str; 2] = ["prometheus.io/scrape", "prometheus.io/scrape-slow"];
 const PORT: &str = "prometheus.io/port";
 
 /// `object` is a Service with the workloads behind it, or one workload.
-pub(super) fn pin_the_port(
-    object: &mut Value,
-    pods: &[&Workload],
-    chart: &Chart,
-    remarks: &mut Remarks,
-) {
+pub fn pin_the_port(object: &mut Value, pods: &[&Workload], chart: &Chart, remarks: &mut Remarks) {
     let title = object::title(object);
     let holder = if is(object, "", "Service") { "" } else { "/spec/template" };
     let Some(annotations) = object.pointer_mut(&format!("{holder}/metadata/annotations")) else {

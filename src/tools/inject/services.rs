@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use serde_json::{Value, json};
 
+use super::chart::Chart;
 use super::index::{Index, Meta};
 use super::neighbours::{Neighbour, Upstream, called_ports};
 use super::object::{self, is, is_port, is_tcp, items, items_mut};
@@ -11,17 +12,16 @@ use super::remarks::Remarks;
 use super::workload::{Workload, Workloads, first_injected};
 use super::yaml::text;
 use super::{scrapes, tls};
-use crate::config::Chart;
 
-pub(super) type Services<'w> = Index<Service<'w>>;
+pub type Services<'w> = Index<Service<'w>>;
 
-pub(super) struct Service<'w> {
-    pub(super) meta: Meta,
+pub struct Service<'w> {
+    pub meta: Meta,
     /// As they are after the edit.
-    pub(super) ports: Vec<Value>,
-    pub(super) behind: Vec<&'w Workload>,
+    pub ports: Vec<Value>,
+    pub behind: Vec<&'w Workload>,
     /// A port's target was a number, and is now a name.
-    pub(super) is_retargeted: bool,
+    pub is_retargeted: bool,
 }
 
 impl AsRef<Meta> for Service<'_> {
@@ -31,12 +31,12 @@ impl AsRef<Meta> for Service<'_> {
 }
 
 /// The pod's port, by name or by number, that a Service's port leads to.
-pub(super) fn target(port: &Value) -> &Value {
+pub fn target(port: &Value) -> &Value {
     if port["targetPort"].is_null() { &port["port"] } else { &port["targetPort"] }
 }
 
 /// The workloads whose pods a Service selects. One with no selector has none.
-pub(super) fn pods_behind<'w>(service: &Value, workloads: &'w Workloads) -> Vec<&'w Workload> {
+pub fn pods_behind<'w>(service: &Value, workloads: &'w Workloads) -> Vec<&'w Workload> {
     let labels = &service["spec"]["selector"];
     if labels.as_object().is_none_or(|labels| labels.is_empty()) {
         return Vec::new();
@@ -44,12 +44,12 @@ pub(super) fn pods_behind<'w>(service: &Value, workloads: &'w Workloads) -> Vec<
     workloads.selected(object::namespace(service), &json!({"matchLabels": labels}))
 }
 
-pub(super) fn leads_to_the_proxy(port: &Value, workload: &Workload, chart: &Chart) -> bool {
+pub fn leads_to_the_proxy(port: &Value, workload: &Workload, chart: &Chart) -> bool {
     let is_the_proxy = |name: &String| target(port) == name || target(port) == chart.ports.proxy;
     is_tcp(port) && workload.port_name.as_ref().is_some_and(is_the_proxy)
 }
 
-pub(super) fn lead_to_the_proxy<'w>(
+pub fn lead_to_the_proxy<'w>(
     objects: &mut [&mut Value],
     workloads: &'w Workloads,
     chart: &Chart,

@@ -2,17 +2,17 @@
 
 use serde_json::{Value, json};
 
+use super::chart::Chart;
 use super::object::{self, CONTAINER_LISTS, is, items};
 use super::remarks::Remarks;
 use super::services::Services;
 use super::workload::{Workload, Workloads, first_injected};
 use super::yaml::text;
-use crate::config::Chart;
 
 const RESOURCES: [&str; 2] = ["cpu", "memory"];
 
 /// `pod` has no sidecar yet.
-pub(super) fn of_the_pod(pod: &Value, workload: &Workload, chart: &Chart, remarks: &mut Remarks) {
+pub fn of_the_pod(pod: &Value, workload: &Workload, chart: &Chart, remarks: &mut Remarks) {
     let mut containers = CONTAINER_LISTS.iter().flat_map(|key| items(&pod[key], ""));
     if pod["resources"].as_object().is_some_and(|it| !it.is_empty()) {
         remarks.warn(format!(
@@ -51,7 +51,7 @@ fn thousandths(quantity: &Value) -> Option<u128> {
     Some((number.parse::<f64>().ok()? * base.powi(power) * 1000.0).round() as u128)
 }
 
-pub(super) fn of_an_object(
+pub fn of_an_object(
     object: &Value,
     workloads: &Workloads,
     services: &Services<'_>,

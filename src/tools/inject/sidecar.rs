@@ -4,15 +4,16 @@ use indexmap::IndexSet;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 
+use super::chart::Chart;
 use super::object::items;
 use super::yaml::{literal, write};
-use crate::config::{Chart, short_hash};
+use crate::config::short_hash;
 
-pub(super) const NAME: &str = "sordino";
-pub(super) const ADMIN_PORT_NAME: &str = "sordino-admin";
-pub(super) const VOLUMES: [&str; 2] = ["sordino-config", "sordino-run"];
+pub const NAME: &str = "sordino";
+pub const ADMIN_PORT_NAME: &str = "sordino-admin";
+pub const VOLUMES: [&str; 2] = ["sordino-config", "sordino-run"];
 /// A pod has one of them: the config itself, or the name of its ConfigMap.
-pub(super) const CONFIG_ANNOTATIONS: [&str; 2] = ["sordino/config", "sordino/config-map"];
+pub const CONFIG_ANNOTATIONS: [&str; 2] = ["sordino/config", "sordino/config-map"];
 /// It makes the pods roll when the Secret changes.
 const HEADERS_ANNOTATION: &str = "sordino/headers-hash";
 const LISTEN_FLAG: &str = "--listen=:";
@@ -21,28 +22,28 @@ const DRAIN_FILE: &str = "/run/sordino/drain";
 const RESOURCE_ATTRIBUTES: &str = "OTEL_RESOURCE_ATTRIBUTES";
 
 /// The name of sordino's own objects. The workload's name stands in for a release's.
-pub(super) fn fullname(workload: &str, chart: &Chart) -> String {
+pub fn fullname(workload: &str, chart: &Chart) -> String {
     match chart.fullname_override.as_str() {
         "" => usual_name(workload),
         name => shortened(name, 63),
     }
 }
 
-pub(super) fn usual_name(workload: &str) -> String {
+pub fn usual_name(workload: &str) -> String {
     shortened(&format!("{workload}-{NAME}"), 63)
 }
 
-pub(super) fn shortened(name: &str, length: usize) -> String {
+pub fn shortened(name: &str, length: usize) -> String {
     let name = &name[..name.floor_char_boundary(length)];
     name.strip_suffix('-').unwrap_or(name).into()
 }
 
 /// The port that an earlier sidecar takes calls on.
-pub(super) fn proxy_port(container: &Value) -> Option<u16> {
+pub fn proxy_port(container: &Value) -> Option<u16> {
     port_in_flag(container, LISTEN_FLAG)
 }
 
-pub(super) fn admin_port(container: &Value) -> Option<u16> {
+pub fn admin_port(container: &Value) -> Option<u16> {
     port_in_flag(container, ADMIN_FLAG)
 }
 
@@ -52,7 +53,7 @@ fn port_in_flag(container: &Value, flag: &str) -> Option<u16> {
 }
 
 /// With no `proxy_name`, the app's container declares the proxy's port.
-pub(super) fn container(fullname: &str, chart: &Chart, proxy_name: &str) -> Value {
+pub fn container(fullname: &str, chart: &Chart, proxy_name: &str) -> Value {
     let mut arguments = vec![
         "run".into(),
         "--config=/etc/sordino/config.yaml".into(),
@@ -169,7 +170,7 @@ fn environment(fullname: &str, chart: &Chart) -> Vec<Value> {
     variables
 }
 
-pub(super) fn volumes(fullname: &str, chart: &Chart) -> impl Iterator<Item = Value> {
+pub fn volumes(fullname: &str, chart: &Chart) -> impl Iterator<Item = Value> {
     let field = format!("metadata.annotations['{}']", CONFIG_ANNOTATIONS[0]);
     let file = json!({"path": "config.yaml", "fieldRef": {"fieldPath": field}});
     let config = match chart.live_reload {
@@ -181,12 +182,12 @@ pub(super) fn volumes(fullname: &str, chart: &Chart) -> impl Iterator<Item = Val
 }
 
 /// Each value is a Secret's name, or a map that has one.
-pub(super) fn pull_secrets(chart: &Chart) -> IndexSet<Value> {
+pub fn pull_secrets(chart: &Chart) -> IndexSet<Value> {
     let all = items(&chart.global, "/imagePullSecrets").iter().chain(&chart.image_pull_secrets);
     all.map(|it| literal(json!({"name": it.get("name").unwrap_or(it)}))).collect()
 }
 
-pub(super) fn annotations(fullname: &str, chart: &Chart) -> Vec<(&'static str, Value)> {
+pub fn annotations(fullname: &str, chart: &Chart) -> Vec<(&'static str, Value)> {
     let config = match chart.live_reload {
         true => (CONFIG_ANNOTATIONS[1], literal(fullname.into())),
         false => (CONFIG_ANNOTATIONS[0], config_file(chart).into()),
@@ -195,12 +196,12 @@ pub(super) fn annotations(fullname: &str, chart: &Chart) -> Vec<(&'static str, V
     [config].into_iter().chain(tracing_headers(chart).map(hash)).collect()
 }
 
-pub(super) fn is_own_annotation(key: &str) -> bool {
+pub fn is_own_annotation(key: &str) -> bool {
     CONFIG_ANNOTATIONS.contains(&key) || key == HEADERS_ANNOTATION
 }
 
 /// Whoever may read pods can read it, so `tracing.headers` goes into a Secret instead.
-pub(super) fn config_file(chart: &Chart) -> String {
+pub fn config_file(chart: &Chart) -> String {
     let mut config = chart.config.clone();
     if tracing_headers(chart).is_some() {
         config["tracing"]["headers"] = json!({});
@@ -208,12 +209,12 @@ pub(super) fn config_file(chart: &Chart) -> String {
     write(&literal(config))
 }
 
-pub(super) fn headers_secret(fullname: &str) -> String {
+pub fn headers_secret(fullname: &str) -> String {
     format!("{fullname}-headers")
 }
 
 /// `tracing.headers` in the form of `OTEL_EXPORTER_OTLP_HEADERS`, if it has any.
-pub(super) fn tracing_headers(chart: &Chart) -> Option<String> {
+pub fn tracing_headers(chart: &Chart) -> Option<String> {
     const ESCAPED: &AsciiSet =
         &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
     let headers = chart.config["tracing"]["headers"].as_object().filter(|it| !it.is_empty())?;
@@ -227,11 +228,11 @@ pub(super) fn tracing_headers(chart: &Chart) -> Option<String> {
 }
 
 /// The app has to outlive the drain; beside a classic sidecar, also the last requests after it.
-pub(super) fn app_delay(chart: &Chart) -> u64 {
+pub fn app_delay(chart: &Chart) -> u64 {
     u64::from(chart.drain_seconds) + if chart.native_sidecar { 0 } else { 2 }
 }
 
-pub(super) fn app_pre_stop(chart: &Chart, lacks_sleep_hook: bool) -> Value {
+pub fn app_pre_stop(chart: &Chart, lacks_sleep_hook: bool) -> Value {
     match lacks_sleep_hook {
         true => json!({"exec": {"command": ["sleep", app_delay(chart).to_string()]}}),
         false => json!({"sleep": {"seconds": app_delay(chart)}}),

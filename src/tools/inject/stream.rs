@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::yaml::{self, Budget};
 
-pub(super) struct Stream<'t> {
+pub struct Stream<'t> {
     documents: Vec<Document<'t>>,
     hasher: RandomState,
 }
@@ -20,7 +20,7 @@ struct Document<'t> {
 }
 
 impl<'t> Stream<'t> {
-    pub(super) fn read(text: &'t str) -> Result<Self, String> {
+    pub fn read(text: &'t str) -> Result<Self, String> {
         let mut starts = vec![(0, 0)];
         let mut offset = 0;
         for (lines_before, line) in text.split_inclusive('\n').enumerate() {
@@ -43,7 +43,7 @@ impl<'t> Stream<'t> {
     }
 
     /// Each document, or each item of one that is a list.
-    pub(super) fn objects(&mut self) -> Vec<&mut Value> {
+    pub fn objects(&mut self) -> Vec<&mut Value> {
         let objects =
             self.documents.iter_mut().flat_map(|Document { value, .. }| match is_list(value) {
                 true => super::object::items_mut(value, "/items"),
@@ -52,11 +52,11 @@ impl<'t> Stream<'t> {
         objects.filter(|object| object.is_object()).collect()
     }
 
-    pub(super) fn push(&mut self, object: Value) {
+    pub fn push(&mut self, object: Value) {
         self.documents.push(Document { text: "---\n", hash_as_read: None, value: object });
     }
 
-    pub(super) fn remove(&mut self, is_unwanted: impl Fn(&Value) -> bool) {
+    pub fn remove(&mut self, is_unwanted: impl Fn(&Value) -> bool) {
         self.documents.retain(|document| !is_unwanted(&document.value));
         for list in self.documents.iter_mut().map(|it| &mut it.value).filter(|it| is_list(it)) {
             if let Value::Array(items) = &mut list["items"] {
@@ -65,7 +65,7 @@ impl<'t> Stream<'t> {
         }
     }
 
-    pub(super) fn write(&self) -> String {
+    pub fn write(&self) -> String {
         let mut stream = String::new();
         for Document { text, hash_as_read, value } in &self.documents {
             if !stream.is_empty() && !stream.ends_with('\n') {

@@ -2,18 +2,18 @@
 
 use serde_json::Value;
 
+use super::chart::Chart;
 use super::object::{self, HANDLERS};
 use super::remarks::Remarks;
 use super::workload::Workload;
 use super::yaml::text;
-use crate::config::Chart;
 
 fn is_encrypted(protocol: &str) -> bool {
     let protocol = protocol.to_lowercase();
     protocol.split(['-', '/']).any(|word| ["https", "tls", "ssl", "grpcs", "wss"].contains(&word))
 }
 
-pub(super) fn refuse_at_the_app(
+pub fn refuse_at_the_app(
     app: &Value,
     port_name: &str,
     workload: &Workload,
@@ -33,12 +33,7 @@ pub(super) fn refuse_at_the_app(
 }
 
 /// The port's own name tells nothing: a load balancer often ends TLS on one called `https`.
-pub(super) fn refuse_at_a_service(
-    service: &Value,
-    port: &Value,
-    chart: &Chart,
-    remarks: &mut Remarks,
-) {
+pub fn refuse_at_a_service(service: &Value, port: &Value, chart: &Chart, remarks: &mut Remarks) {
     if let Some(protocol) = text(&port["appProtocol"]).filter(|it| is_encrypted(it)) {
         refuse(
             &format!("{} has `appProtocol: {protocol}`", object::title(service)),

@@ -10,40 +10,40 @@ use super::neighbours::Neighbour;
 use super::object::{self, is, items};
 use super::yaml::text;
 
-pub(super) type Workloads = Index<Workload>;
+pub type Workloads = Index<Workload>;
 
-pub(super) struct Workload {
-    pub(super) kind: String,
+pub struct Workload {
+    pub kind: String,
     /// The labels are those of its pods.
-    pub(super) meta: Meta,
-    pub(super) selector: Value,
+    pub meta: Meta,
+    pub selector: Value,
     /// A StatefulSet's headless Service, which gives its pods their names.
-    pub(super) governing_service: Option<String>,
-    pub(super) service_account: String,
+    pub governing_service: Option<String>,
+    pub service_account: String,
     /// Its containers and their ports, for a message.
-    pub(super) containers: String,
+    pub containers: String,
     /// The ports that its containers declared before any edit.
-    pub(super) ports: Vec<Value>,
+    pub ports: Vec<Value>,
     /// The one in its `prometheus.io/port`.
-    pub(super) scraped_port: Option<u64>,
-    pub(super) ports_of_an_earlier_sidecar: Vec<u16>,
+    pub scraped_port: Option<u64>,
+    pub ports_of_an_earlier_sidecar: Vec<u16>,
     /// The path of the app's readiness probe, if that is on the port which sordino takes over.
-    pub(super) readiness_path: Option<String>,
+    pub readiness_path: Option<String>,
     /// The name that the app's port had. It is set for a workload that gains the sidecar.
-    pub(super) port_name: Option<String>,
+    pub port_name: Option<String>,
     /// The pod's other containers, also only for such a workload.
-    pub(super) neighbours: Vec<Neighbour>,
+    pub neighbours: Vec<Neighbour>,
     /// A Service leads to sordino in these pods.
-    pub(super) is_reached: Cell<bool>,
+    pub is_reached: Cell<bool>,
 }
 
-pub(super) fn is_workload(object: &Value) -> bool {
+pub fn is_workload(object: &Value) -> bool {
     ["Deployment", "StatefulSet", "DaemonSet"].iter().any(|kind| is(object, "apps", kind))
         || is(object, "argoproj.io", "Rollout")
 }
 
 impl Workload {
-    pub(super) fn of(object: &Value) -> Self {
+    pub fn of(object: &Value) -> Self {
         let template = &object["spec"]["template"];
         let containers = items(template, "/spec/containers");
         let describe = |container: &Value| {
@@ -70,12 +70,12 @@ impl Workload {
         }
     }
 
-    pub(super) fn is_injected(&self) -> bool {
+    pub fn is_injected(&self) -> bool {
         self.port_name.is_some()
     }
 }
 
-pub(super) fn first_injected<'w>(
+pub fn first_injected<'w>(
     workloads: impl IntoIterator<Item = &'w Workload>,
 ) -> Option<&'w Workload> {
     workloads.into_iter().find(|workload| workload.is_injected())

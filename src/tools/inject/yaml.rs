@@ -9,18 +9,18 @@ mod write;
 
 use serde_json::Value;
 
-pub(super) use read::{Budget, read, read_within};
-pub(super) use write::write;
+pub use read::{Budget, read, read_within};
+pub use write::write;
 
 const VERBATIM: char = '\0';
 
 /// A string's text, or that of a scalar such as `1.2.3` which only looks like a number.
-pub(super) fn text(value: &Value) -> Option<&str> {
+pub fn text(value: &Value) -> Option<&str> {
     value.as_str().map(|text| text.strip_prefix(VERBATIM).unwrap_or(text))
 }
 
 /// Makes a value that was not read here safe to write: none of its strings passes for verbatim.
-pub(super) fn literal(value: Value) -> Value {
+pub fn literal(value: Value) -> Value {
     match value {
         Value::String(text) => string(text).into(),
         Value::Array(items) => items.into_iter().map(literal).collect(),

@@ -9,11 +9,11 @@ use super::edits::{Edits, posteriors_path};
 use super::fault::Fault;
 use super::sample::Sample;
 use super::{Description, Operation, Schema};
-use crate::codec::Shape;
 use crate::config::Config;
 use crate::config::file::Decision;
-use crate::policy::{Name, Policy, Rule};
-use crate::route::Route;
+use crate::decision::codec::Shape;
+use crate::decision::policy::{Name, Policy, Rule};
+use crate::decision::route::Route;
 
 /// Each is one sentence.
 #[derive(Default)]

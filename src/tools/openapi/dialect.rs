@@ -6,9 +6,9 @@
 use serde_json::{Map, Value, json};
 
 /// Takes the place of a `$ref` to another file or host.
-pub(super) const UNFOLLOWED: &str = "x-unfollowed-ref";
+pub const UNFOLLOWED: &str = "x-unfollowed-ref";
 
-pub(super) fn modernise(node: &mut Value) {
+pub fn modernise(node: &mut Value) {
     match node {
         Value::Array(items) => items.iter_mut().for_each(modernise),
         Value::Object(keywords) => {

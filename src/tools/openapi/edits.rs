@@ -2,37 +2,32 @@
 
 use serde_json::{Value, json};
 
-use crate::codec::{EACH, INPUTS, Shape};
 use crate::config::file::Decision;
-use crate::policy::{Name, Rule, Treatment};
-use crate::route::Route;
+use crate::decision::codec::{EACH, INPUTS, Shape};
+use crate::decision::policy::{Name, Rule, Treatment};
+use crate::decision::route::Route;
 
 /// In place of the name of an action that each request names for itself.
 const ANY_ACTION: &str = "any_action";
 
 #[derive(Default)]
-pub(super) struct Edits {
-    pub(super) written: Vec<Written>,
-    pub(super) removed: Vec<String>,
+pub struct Edits {
+    pub written: Vec<Written>,
+    pub removed: Vec<String>,
     /// What the caller has to have sent for those edits to be made.
-    pub(super) sent: Vec<String>,
+    pub sent: Vec<String>,
 }
 
-pub(super) struct Written {
+pub struct Written {
     /// What a message calls it.
-    pub(super) what: String,
-    pub(super) path: String,
-    pub(super) value: Value,
+    pub what: String,
+    pub path: String,
+    pub value: Value,
 }
 
 impl Edits {
     /// `own_action` is a name that the service takes, for a request that names its own actions.
-    pub(super) fn of(
-        route: &Route,
-        keys: &Decision,
-        rule: &Rule,
-        own_action: Option<Name>,
-    ) -> Self {
+    pub fn of(route: &Route, keys: &Decision, rule: &Rule, own_action: Option<Name>) -> Self {
         let mut edits = Self::default();
         let (fields, in_head) = (&rule.fields, route.head_fields.indices());
         for field in (fields.edits.set - in_head).iter() {
@@ -116,7 +111,7 @@ impl Edits {
 }
 
 /// Of the first spelling, which is the one that `fill` creates.
-pub(super) fn posteriors_path(keys: &Decision) -> &str {
+pub fn posteriors_path(keys: &Decision) -> &str {
     keys.fields.posteriors.as_slice()[0].trim_start_matches("$.")
 }
 

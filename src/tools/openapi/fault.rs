@@ -5,9 +5,9 @@ use std::fmt;
 use jsonschema::ValidationError;
 use jsonschema::error::ValidationErrorKind;
 
-pub(super) struct Fault {
+pub struct Fault {
     /// Where in the value it is, as a JSON Pointer.
-    pub(super) pointer: String,
+    pub pointer: String,
     message: String,
     /// The message without the value, which an edit elsewhere in it would change.
     rule: String,
@@ -15,7 +15,7 @@ pub(super) struct Fault {
 
 impl Fault {
     /// For a union it takes the faults of the member that fits best, which say more.
-    pub(super) fn collect(error: &ValidationError<'_>, faults: &mut Vec<Self>) {
+    pub fn collect(error: &ValidationError<'_>, faults: &mut Vec<Self>) {
         if let ValidationErrorKind::AnyOf { context }
         | ValidationErrorKind::OneOfNotValid { context } = error.kind()
         {
@@ -35,7 +35,7 @@ impl Fault {
         });
     }
 
-    pub(super) fn is_same(&self, other: &Self) -> bool {
+    pub fn is_same(&self, other: &Self) -> bool {
         self.pointer == other.pointer && self.rule == other.rule
     }
 }

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::Schema;
 use super::dialect::UNFOLLOWED;
-use crate::policy::{Name, fold};
+use crate::decision::policy::{Name, fold};
 
 /// A POST that takes JSON.
 #[derive(Clone)]
@@ -12,14 +12,14 @@ pub struct Operation<'d> {
     /// With the prefix of its first server.
     pub path: String,
     /// As the description has it, and behind the prefix of each server.
-    pub(super) spellings: Vec<String>,
+    pub spellings: Vec<String>,
     pub body: Schema<'d>,
     answer: Option<Schema<'d>>,
 }
 
 impl<'d> Operation<'d> {
     /// `item` is what the description has for `path`.
-    pub(super) fn of(document: &'d Value, path: &str, item: &'d Value) -> Option<Self> {
+    pub fn of(document: &'d Value, path: &str, item: &'d Value) -> Option<Self> {
         let item_parts = Schema::new(document, item);
         let post = item_parts.get("post");
         let body = match post {

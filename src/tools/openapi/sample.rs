@@ -3,25 +3,25 @@
 use serde_json::{Value, json};
 
 use super::Schema;
-use crate::codec::EACH;
+use crate::decision::codec::EACH;
 
 /// Required fields may go in a circle.
 const MAX_DEPTH: usize = 12;
 const MAX_VALUES: usize = 4096;
 
 #[derive(Clone)]
-pub(super) struct Sample(pub(super) Value);
+pub struct Sample(pub Value);
 
 impl Sample {
     /// It has only what the schema requires. Its values have the right types, but may break other
     /// rules, such as a pattern.
-    pub(super) fn of(schema: &Schema<'_>) -> Self {
+    pub fn of(schema: &Schema<'_>) -> Self {
         let mut values_left = MAX_VALUES;
         Self(made_up(schema, 0, &mut values_left))
     }
 
     /// Adds the field at a dotted path and what leads to it, as a caller would have sent them.
-    pub(super) fn include(&mut self, schema: &Schema<'_>, path: &str) {
+    pub fn include(&mut self, schema: &Schema<'_>, path: &str) {
         let (mut value, mut schema) = (&mut self.0, Some(schema.clone()));
         for key in path.split('.') {
             schema = schema.and_then(|parent| parent.child(key));
@@ -35,11 +35,11 @@ impl Sample {
     }
 
     /// Creates its parents empty, as sordino does.
-    pub(super) fn set(&mut self, path: &str, new: Value) {
+    pub fn set(&mut self, path: &str, new: Value) {
         *path.split('.').fold(&mut self.0, child_of) = new;
     }
 
-    pub(super) fn remove(&mut self, path: &str) {
+    pub fn remove(&mut self, path: &str) {
         let mut keys = path.split('.');
         let last = keys.next_back().unwrap_or_default();
         if let Value::Object(parent) = keys.fold(&mut self.0, child_of) {

@@ -4,8 +4,8 @@ use serde_json::{Map, Value};
 
 use super::dialect::UNFOLLOWED;
 use super::fault::Fault;
-use crate::codec::EACH;
-use crate::policy::Name;
+use crate::decision::codec::EACH;
+use crate::decision::policy::Name;
 
 /// References may go in a circle, and so may fields.
 const MAX_PARTS: usize = 32;
@@ -27,7 +27,7 @@ fn optional(part: &Map<String, Value>) -> Option<&Value> {
 }
 
 impl<'d> Schema<'d> {
-    pub(super) fn new(document: &'d Value, node: &'d Value) -> Self {
+    pub fn new(document: &'d Value, node: &'d Value) -> Self {
         let (mut waiting, mut parts) = (vec![node], Vec::new());
         while let Some(node) = waiting.pop().filter(|_| parts.len() < MAX_PARTS) {
             let Some(part) = node.as_object() else { continue };
@@ -52,7 +52,7 @@ impl<'d> Schema<'d> {
     }
 
     /// Each kind of value that it takes: one for each member of a union, or else itself.
-    pub(super) fn alternatives(&self) -> Vec<Self> {
+    pub fn alternatives(&self) -> Vec<Self> {
         let mut alternatives = Vec::new();
         for member in self.members() {
             let mut alternative = Self::new(self.document, member);
@@ -66,7 +66,7 @@ impl<'d> Schema<'d> {
     }
 
     /// The field of that key, or with `*` an item, in the first alternative that has one.
-    pub(super) fn child(&self, key: &str) -> Option<Self> {
+    pub fn child(&self, key: &str) -> Option<Self> {
         let alternatives = self.alternatives();
         if key == EACH {
             return alternatives.iter().find_map(Self::items);
@@ -76,7 +76,7 @@ impl<'d> Schema<'d> {
     }
 
     /// A reference to another file or host that some part of `value` would have to fit.
-    pub(super) fn unfollowed(&self, value: &Value) -> Option<&'d str> {
+    pub fn unfollowed(&self, value: &Value) -> Option<&'d str> {
         if let Some(target) = self.alternatives().iter().find_map(|it| it.get(UNFOLLOWED)) {
             return target.as_str();
         }
@@ -193,7 +193,7 @@ impl<'d> Schema<'d> {
     }
 
     /// Why a value does not fit it. The error says why the schema cannot be used.
-    pub(super) fn faults(&self, value: &Value) -> Result<Vec<Fault>, String> {
+    pub fn faults(&self, value: &Value) -> Result<Vec<Fault>, String> {
         let whole = serde_json::json!({
             "allOf": self.parts.iter().map(|part| self.without_chosen_union(part)).collect::<Value>(),
             "components": self.document["components"],

@@ -19,21 +19,21 @@ const REFUSALS_TO_STOP: u32 = 3;
 /// A call that is told this often to slow down has that for its answer.
 const ATTEMPTS: usize = 6;
 
-pub(super) struct Calls {
-    pub(super) against: Against,
+pub struct Calls {
+    pub against: Against,
     sender: Sender,
     pace: Pace,
     refusals: Cell<u32>,
 }
 
 impl Calls {
-    pub(super) fn new(against: Against, settings: settings::Upstream) -> Self {
+    pub fn new(against: Against, settings: settings::Upstream) -> Self {
         let pace = Pace::new(against.rate);
         Self { against, sender: Sender::new(settings.into()), pace, refusals: Cell::new(0) }
     }
 
     /// Gives the answers in the order of the pairs, less those that do not have that form.
-    pub(super) async fn all<'p>(
+    pub async fn all<'p>(
         &self,
         pairs: impl IntoIterator<Item = &'p Pair>,
         form: Form,
@@ -42,7 +42,7 @@ impl Calls {
     }
 
     /// As `all`, with a form for each pair.
-    pub(super) async fn each<'p>(
+    pub async fn each<'p>(
         &self,
         pairs: impl Iterator<Item = (&'p Pair, Form)>,
     ) -> io::Result<Vec<Seen>> {
@@ -52,7 +52,7 @@ impl Calls {
     }
 
     /// Takes edited pairs, each with the position of its treated body among its three calls.
-    pub(super) async fn trials(&self, pairs: Vec<(&Pair, usize)>) -> io::Result<Vec<Trial>> {
+    pub async fn trials(&self, pairs: Vec<(&Pair, usize)>) -> io::Result<Vec<Trial>> {
         let trials = stream::iter(pairs).map(|(pair, position)| self.trial(pair, position));
         trials.buffered(self.against.concurrency).try_collect().await
     }

@@ -12,22 +12,22 @@ const MAX_COHORTS: usize = 32;
 
 /// By the missing actions, joined by commas.
 #[derive(Debug, Default)]
-pub(super) struct Cohorts(BTreeMap<String, Shares>);
+pub struct Cohorts(BTreeMap<String, Shares>);
 
 impl Cohorts {
-    pub(super) fn add(&mut self, missing: &str, answers: [&[Option<String>]; 3]) {
+    pub fn add(&mut self, missing: &str, answers: [&[Option<String>]; 3]) {
         if self.0.len() < MAX_COHORTS || self.0.contains_key(missing) {
             self.0.entry(missing.to_owned()).or_default().add(answers);
         }
     }
 
-    pub(super) fn has(&self, outcome: Outcome, tolerance: f64) -> bool {
+    pub fn has(&self, outcome: Outcome, tolerance: f64) -> bool {
         self.0.values().any(|shares| shares.outcome(tolerance) == outcome)
     }
 
     /// One whose shares have surely moved, and seem to have moved by more than the tolerance. One
     /// for which that too is sure is preferred.
-    pub(super) fn moved(&self, tolerance: f64) -> Option<(&str, &Shares)> {
+    pub fn moved(&self, tolerance: f64) -> Option<(&str, &Shares)> {
         let has_moved = |shares: &Shares| {
             shares.has_moved_by(0.0, self.0.len()) && shares.shares()[0].distance() > tolerance
         };

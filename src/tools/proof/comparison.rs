@@ -45,7 +45,7 @@ pub struct Comparison {
 type Finding = (Outcome, String);
 
 impl Comparison {
-    pub(super) fn of(evidence: Evidence, against: &Against, meter: Option<&Meter>) -> Self {
+    pub fn of(evidence: Evidence, against: &Against, meter: Option<&Meter>) -> Self {
         let compared = evidence.differences.iter().filter(|(field, _)| evidence.is_compared(field));
         let mut comparison = Self {
             compared: evidence.compared,

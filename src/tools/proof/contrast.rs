@@ -9,22 +9,22 @@ use crate::statistics::{Counts, evidence_of_difference};
 const MAX_VALUES: usize = 1024;
 
 #[derive(Debug, Default)]
-pub(super) struct Contrast {
+pub struct Contrast {
     /// By the form, as is each value's count.
     answers: [u32; 2],
     values: BTreeMap<(String, u64), [u32; 2]>,
 }
 
 /// One value of a field, and how often each group has it.
-pub(super) struct Split<'c> {
-    pub(super) field: &'c str,
-    pub(super) value: u64,
-    pub(super) original: Counts,
-    pub(super) treated: Counts,
+pub struct Split<'c> {
+    pub field: &'c str,
+    pub value: u64,
+    pub original: Counts,
+    pub treated: Counts,
 }
 
 impl Contrast {
-    pub(super) fn add(&mut self, form: Form, fields: Fields) {
+    pub fn add(&mut self, form: Form, fields: Fields) {
         self.answers[form as usize] += 1;
         for value in fields.0 {
             if self.values.len() < MAX_VALUES || self.values.contains_key(&value) {
@@ -34,7 +34,7 @@ impl Contrast {
     }
 
     /// Those of the values that came more than twice, which leaves out ids.
-    pub(super) fn splits(&self) -> impl Iterator<Item = Split<'_>> {
+    pub fn splits(&self) -> impl Iterator<Item = Split<'_>> {
         let common = self.values.iter().filter(|(_, counts)| counts[0] + counts[1] > 2);
         common.map(|((field, value), counts)| {
             let [original, treated] = [0, 1]
@@ -45,11 +45,11 @@ impl Contrast {
 }
 
 impl Split<'_> {
-    pub(super) fn evidence(&self) -> f64 {
+    pub fn evidence(&self) -> f64 {
         evidence_of_difference(self.original, self.treated)
     }
 
-    pub(super) fn distance(&self) -> f64 {
+    pub fn distance(&self) -> f64 {
         (self.treated.share() - self.original.share()).abs()
     }
 }

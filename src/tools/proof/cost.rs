@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::Serialize;
 
 /// The pairs that are timed for each variant.
-pub(super) const PAIRS: u64 = 200;
+pub const PAIRS: u64 = 200;
 /// What a sidecar is taken to add to a request. `docs/performance.md` has it for one machine.
 const HOP_MS: f64 = 0.1;
 
@@ -36,7 +36,7 @@ pub struct Cost {
 }
 
 impl Times {
-    pub(super) fn add(&mut self, original: Duration, treated: Duration) {
+    pub fn add(&mut self, original: Duration, treated: Duration) {
         let [original, treated] = [original, treated].map(|took| took.as_secs_f64() * 1000.0);
         self.pairs += 1;
         self.original += original;
@@ -44,7 +44,7 @@ impl Times {
         self.squared_savings += (original - treated).powi(2);
     }
 
-    pub(super) fn count(&self) -> u64 {
+    pub fn count(&self) -> u64 {
         self.pairs
     }
 

@@ -7,32 +7,32 @@ use super::trial::{Example, Odd, STATUS, Trial};
 use crate::statistics::{Counts, evidence_of_difference};
 
 /// The chance with which one test may blame the edit for a difference that it has not caused.
-pub(super) const CHANCE: f64 = 0.001;
-pub(super) const EXAMPLES: usize = 3;
+pub const CHANCE: f64 = 0.001;
+pub const EXAMPLES: usize = 3;
 const MAX_FIELDS: usize = 1024;
 
 #[derive(Debug, Default)]
-pub(super) struct Differences {
+pub struct Differences {
     trials: u32,
     fields: BTreeMap<String, Difference>,
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Difference {
+pub struct Difference {
     /// The trials in which the treated answer was the odd one, and those in which an original was.
-    pub(super) treated: u32,
-    pub(super) original: u32,
+    pub treated: u32,
+    pub original: u32,
     /// The requests whose treated answer was the odd one when they were first tried.
-    pub(super) requests: u64,
+    pub requests: u64,
     /// It has differed between two answers to one original.
-    pub(super) is_noise: bool,
+    pub is_noise: bool,
     /// One request's treated answer was the odd one each time that it was tried again.
-    pub(super) is_confirmed: bool,
-    pub(super) examples: Vec<Example>,
+    pub is_confirmed: bool,
+    pub examples: Vec<Example>,
 }
 
 impl Differences {
-    pub(super) fn add(&mut self, trial: &Trial, is_first: bool) {
+    pub fn add(&mut self, trial: &Trial, is_first: bool) {
         self.trials = self.trials.saturating_add(1);
         for (mut name, odd) in trial.differences() {
             if self.fields.len() >= MAX_FIELDS && !self.fields.contains_key(&name) && name != STATUS
@@ -52,22 +52,22 @@ impl Differences {
         }
     }
 
-    pub(super) fn confirm(&mut self, name: &str) {
+    pub fn confirm(&mut self, name: &str) {
         if let Some(difference) = self.fields.get_mut(name) {
             difference.is_confirmed = true;
         }
     }
 
-    pub(super) fn is_noise(&self, name: &str) -> bool {
+    pub fn is_noise(&self, name: &str) -> bool {
         self.fields.get(name).is_some_and(|difference| difference.is_noise)
     }
 
-    pub(super) fn iter(&self) -> impl Iterator<Item = (&str, &Difference)> {
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &Difference)> {
         self.fields.iter().map(|(name, difference)| (name.as_str(), difference))
     }
 
     /// Whether the treated answer is the odd one more often than chance explains.
-    pub(super) fn follows_the_edit(&self, difference: &Difference) -> bool {
+    pub fn follows_the_edit(&self, difference: &Difference) -> bool {
         let of = |yes: u32, calls: u32| Counts { yes, no: calls.saturating_sub(yes) };
         let treated = of(difference.treated, self.trials);
         let originals = of(difference.original, self.trials.saturating_mul(2));

@@ -18,43 +18,43 @@ use super::{Against, Outcome};
 const TRIALS_FOR_COHORTS: u64 = 4000;
 
 #[derive(Debug, Default)]
-pub(super) struct Evidence {
+pub struct Evidence {
     /// The edited requests, and how many of them are the proof's own outage.
-    pub(super) compared: u64,
-    pub(super) made_up: u64,
+    pub compared: u64,
+    pub made_up: u64,
     /// Those whose originals both succeeded, whose originals differed, and that lack an answer.
-    pub(super) accepted: u64,
-    pub(super) unstable: u64,
-    pub(super) unanswered: u64,
+    pub accepted: u64,
+    pub unstable: u64,
+    pub unanswered: u64,
     /// Those in which only the treated body failed.
-    pub(super) refused: u64,
+    pub refused: u64,
     /// The first whose originals failed, and the status that one got.
-    pub(super) failures: Vec<Example>,
-    pub(super) failure_status: String,
+    pub failures: Vec<Example>,
+    pub failure_status: String,
     /// The originals that were sent to measure the guard, and those of them that succeeded.
-    pub(super) measured: u64,
-    pub(super) measured_successes: u64,
+    pub measured: u64,
+    pub measured_successes: u64,
     /// The decision's field as the user has named it, and as an answer has had it.
-    pub(super) wanted_field: Option<String>,
-    pub(super) decision_field: Option<String>,
+    pub wanted_field: Option<String>,
+    pub decision_field: Option<String>,
     /// The fields whose values read as times, in the first answer that has any.
     clock_fields: BTreeSet<String>,
-    pub(super) differences: Differences,
-    pub(super) shares: Shares,
-    pub(super) cohorts: Cohorts,
-    pub(super) first_answers: FirstAnswers,
+    pub differences: Differences,
+    pub shares: Shares,
+    pub cohorts: Cohorts,
+    pub first_answers: FirstAnswers,
     /// The fields of other requests' answers that go back and forth with the fills.
-    pub(super) passed_on: Vec<String>,
+    pub passed_on: Vec<String>,
     /// The fields that an early witness has had changed by the end.
-    pub(super) drifted: Vec<String>,
+    pub drifted: Vec<String>,
     /// The places that have stand-ins, if the service has decided alike for every request.
-    pub(super) suspect_stand_ins: BTreeSet<String>,
-    pub(super) guard: Option<Moved>,
-    pub(super) times: Times,
+    pub suspect_stand_ins: BTreeSet<String>,
+    pub guard: Option<Moved>,
+    pub times: Times,
 }
 
 impl Evidence {
-    pub(super) fn add_first(&mut self, pair: &Pair, trial: &Trial) {
+    pub fn add_first(&mut self, pair: &Pair, trial: &Trial) {
         self.compared += 1;
         self.made_up += u64::from(pair.is_made_up);
         self.unanswered += u64::from(trial.answers().iter().any(|answer| !answer.is_answered));
@@ -81,7 +81,7 @@ impl Evidence {
         self.add_to_shares(pair, trial);
     }
 
-    pub(super) fn add_again(&mut self, pair: &Pair, trial: &Trial) {
+    pub fn add_again(&mut self, pair: &Pair, trial: &Trial) {
         self.differences.add(trial, false);
         self.add_to_shares(pair, trial);
     }
@@ -94,21 +94,21 @@ impl Evidence {
         }
     }
 
-    pub(super) fn add_measured(&mut self, answers: &[Seen]) {
+    pub fn add_measured(&mut self, answers: &[Seen]) {
         self.measured += answers.len() as u64;
         self.measured_successes += answers.iter().filter(|it| it.is_success).count() as u64;
     }
 
-    pub(super) fn is_decision(&self, field: &str) -> bool {
+    pub fn is_decision(&self, field: &str) -> bool {
         self.decision_field.as_deref() == Some(field)
     }
 
     /// Noise is left out, unless it is in the status or the decision.
-    pub(super) fn is_compared(&self, field: &str) -> bool {
+    pub fn is_compared(&self, field: &str) -> bool {
         field == STATUS || self.is_decision(field) || !self.differences.is_noise(field)
     }
 
-    pub(super) fn left_out(&self) -> Vec<String> {
+    pub fn left_out(&self) -> Vec<String> {
         let fields = self.differences.iter().map(|(field, _)| field);
         fields.filter(|field| !self.is_compared(field)).map(str::to_owned).collect()
     }
@@ -118,12 +118,12 @@ impl Evidence {
     }
 
     /// Whether it may be expected to differ now and then with no cause in the request.
-    pub(super) fn is_incidental(&self, field: &str) -> bool {
+    pub fn is_incidental(&self, field: &str) -> bool {
         !self.is_decision(field) && (sounds_incidental(field) || self.is_a_time(field))
     }
 
     /// A field that is left out, and is neither a time nor an id that is new in each answer.
-    pub(super) fn noise_that_may_decide(&self) -> Option<&str> {
+    pub fn noise_that_may_decide(&self) -> Option<&str> {
         for (field, difference) in self.differences.iter() {
             let repeats = difference.treated + difference.original > 0;
             let is_an_id = sounds_incidental(field) && !repeats;
@@ -135,7 +135,7 @@ impl Evidence {
     }
 
     /// A field in which the edit has changed answers. The decision is preferred.
-    pub(super) fn changed_field(&self) -> Option<(&str, &Difference)> {
+    pub fn changed_field(&self) -> Option<(&str, &Difference)> {
         let changed = self.differences.iter().filter(|(field, difference)| {
             if self.is_decision(field) && difference.is_noise {
                 // A random decision may move within the tolerance, which its shares judge.
@@ -147,7 +147,7 @@ impl Evidence {
     }
 
     /// The fields in which this trial's treated answer is the odd one, if that is still news.
-    pub(super) fn fields_to_confirm(&self, trial: &Trial) -> Vec<String> {
+    pub fn fields_to_confirm(&self, trial: &Trial) -> Vec<String> {
         if self.changed_field().is_some_and(|(_, difference)| difference.is_confirmed) {
             return Vec::new();
         }
@@ -157,12 +157,12 @@ impl Evidence {
     }
 
     /// Whether the decision is judged by its shares. `--compare-field` says that it is random.
-    pub(super) fn is_random(&self, against: &Against) -> bool {
+    pub fn is_random(&self, against: &Against) -> bool {
         let Some(field) = &self.decision_field else { return false };
         against.compare_field.is_some() || self.differences.is_noise(field)
     }
 
-    pub(super) fn needs_more_trials(&self, against: &Against) -> bool {
+    pub fn needs_more_trials(&self, against: &Against) -> bool {
         let tolerance = against.tolerance;
         let is_changed = self.changed_field().is_some()
             || self.shares.outcome(tolerance) == Outcome::Changed

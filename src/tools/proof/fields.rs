@@ -6,21 +6,21 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use serde_json::Value;
 
-use crate::policy::fold;
+use crate::decision::policy::fold;
 
 const MAX_FIELDS: usize = 256;
 const MAX_TEXT_BYTES: usize = 64;
 const DAY_SECONDS: f64 = 86_400.0;
 /// Further fields are compared as one, under this name.
-pub(super) const FURTHER_FIELDS: &str = "(further fields)";
+pub const FURTHER_FIELDS: &str = "(further fields)";
 const WHOLE_BODY: &str = "(the body)";
 
 /// By their dotted paths, which lead through every item of an array.
 #[derive(Debug, Default, Clone, PartialEq, Eq, Hash)]
-pub(super) struct Fields(pub(super) BTreeMap<String, u64>);
+pub struct Fields(pub BTreeMap<String, u64>);
 
 impl Fields {
-    pub(super) fn add(&mut self, path: &str, value: impl Hash) {
+    pub fn add(&mut self, path: &str, value: impl Hash) {
         let mut name = if path.is_empty() { WHOLE_BODY.into() } else { bounded(path) };
         if self.0.len() >= MAX_FIELDS && !self.0.contains_key(&name) {
             name = FURTHER_FIELDS.into();
@@ -29,11 +29,11 @@ impl Fields {
         *hash = hash_of((*hash, path, value));
     }
 
-    pub(super) fn add_json(&mut self, json: &Value) {
+    pub fn add_json(&mut self, json: &Value) {
         each_plain_value("", json, &mut |path, value| self.add(path, value));
     }
 
-    pub(super) fn get(&self, name: &str) -> Option<u64> {
+    pub fn get(&self, name: &str) -> Option<u64> {
         self.0.get(name).copied()
     }
 }
@@ -55,7 +55,7 @@ fn each_plain_value(path: &str, value: &Value, visit: &mut impl FnMut(&str, &Val
 }
 
 /// The fields whose values read as times: a date with an hour, or a Unix time within a day of `now`.
-pub(super) fn clock_fields(json: &Value, now: SystemTime) -> BTreeSet<String> {
+pub fn clock_fields(json: &Value, now: SystemTime) -> BTreeSet<String> {
     let seconds = now.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs_f64();
     let is_time = |value: &Value| match value {
         Value::String(text) => matches!(
@@ -75,14 +75,14 @@ pub(super) fn clock_fields(json: &Value, now: SystemTime) -> BTreeSet<String> {
     fields
 }
 
-pub(super) fn hash_of(value: impl Hash) -> u64 {
+pub fn hash_of(value: impl Hash) -> u64 {
     let mut hasher = DefaultHasher::new();
     value.hash(&mut hasher);
     hasher.finish()
 }
 
 /// Long texts that differ still differ.
-pub(super) fn bounded(text: &str) -> String {
+pub fn bounded(text: &str) -> String {
     if text.len() <= MAX_TEXT_BYTES {
         return text.to_owned();
     }
@@ -91,7 +91,7 @@ pub(super) fn bounded(text: &str) -> String {
 
 /// Whether a field is named as those are that differ by themselves and decide nothing: a header, a
 /// time, or the id of the call.
-pub(super) fn sounds_incidental(name: &str) -> bool {
+pub fn sounds_incidental(name: &str) -> bool {
     let ids = ["requestid", "responseid", "decisionid", "traceid", "eventid", "uuid"];
     // The `id` of an item in a list is more likely what was chosen.
     name == "id"
@@ -100,7 +100,7 @@ pub(super) fn sounds_incidental(name: &str) -> bool {
         || sounds_like_a_time(name)
 }
 
-pub(super) fn sounds_like_a_time(name: &str) -> bool {
+pub fn sounds_like_a_time(name: &str) -> bool {
     let key = name.rsplit('.').next().unwrap_or(name);
     let endings = ["time", "timestamp", "date", "latency", "elapsed", "took"];
     ["ts", "at", "now"].contains(&key)

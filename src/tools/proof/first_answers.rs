@@ -20,11 +20,11 @@ const DOUBT: f64 = 2.0;
 
 /// The values that the service has been sent in each field.
 #[derive(Default)]
-pub(super) struct SentKeys(BTreeMap<String, HashSet<u64>>);
+pub struct SentKeys(BTreeMap<String, HashSet<u64>>);
 
 impl SentKeys {
     /// Gives the fields in which the request has a new value.
-    pub(super) fn add(&mut self, request: Fields) -> Vec<String> {
+    pub fn add(&mut self, request: Fields) -> Vec<String> {
         let mut new = Vec::new();
         for (key, value) in request.0 {
             if self.0.len() >= MAX_KEYS && !self.0.contains_key(&key) {
@@ -41,10 +41,10 @@ impl SentKeys {
 
 /// Of one variant, by the field of the request.
 #[derive(Debug, Default)]
-pub(super) struct FirstAnswers(BTreeMap<String, Contrast>);
+pub struct FirstAnswers(BTreeMap<String, Contrast>);
 
 impl FirstAnswers {
-    pub(super) fn add(&mut self, form: Form, answer: &Seen, new_keys: &[String]) {
+    pub fn add(&mut self, form: Form, answer: &Seen, new_keys: &[String]) {
         if !answer.is_success {
             return;
         }
@@ -53,7 +53,7 @@ impl FirstAnswers {
         }
     }
 
-    pub(super) fn finding(
+    pub fn finding(
         &self,
         is_compared: impl Fn(&str) -> bool,
         tolerance: f64,

@@ -10,10 +10,10 @@ use std::time::Duration;
 use regex::Regex;
 use serde::Serialize;
 
-pub(super) use log_file::LogFile;
+pub use log_file::LogFile;
 
 use super::pair::Form;
-use crate::guard::{Counter, Selector};
+use crate::admin::guard_counter::{Counter, Selector};
 
 /// How long a counter has to stand still before the first call.
 const REST: Duration = Duration::from_millis(300);
@@ -39,7 +39,7 @@ pub struct Moved {
 }
 
 impl Moved {
-    pub(super) fn of(&mut self, form: Form) -> &mut f64 {
+    pub fn of(&mut self, form: Form) -> &mut f64 {
         match form {
             Form::Original => &mut self.originals,
             Form::Treated => &mut self.treated,
@@ -55,7 +55,7 @@ pub struct LogBytes {
 }
 
 impl LogBytes {
-    pub(super) fn add(&mut self, form: Form, bytes: u64, requests: usize) {
+    pub fn add(&mut self, form: Form, bytes: u64, requests: usize) {
         *self.bytes.of(form) += bytes as f64;
         *self.requests.of(form) += requests as f64;
     }
@@ -75,31 +75,31 @@ impl AddAssign for Moved {
     }
 }
 
-pub(super) struct Meter {
+pub struct Meter {
     source: Source,
     /// It has moved for requests that the service had not seen before.
     has_moved_at_first: bool,
 }
 
-pub(super) enum Source {
+pub enum Source {
     Counter(Box<Counter>),
     Log(LogFile),
 }
 
 impl Meter {
-    pub(super) fn new(source: Source) -> Self {
+    pub fn new(source: Source) -> Self {
         Self { source, has_moved_at_first: false }
     }
 
     /// As a reason names it.
-    pub(super) fn name(&self) -> String {
+    pub fn name(&self) -> String {
         match &self.source {
             Source::Counter(counter) => format!("`{}`", counter.selector),
             Source::Log(log) => format!("the count of `{}` in {}", log.pattern, log.path.display()),
         }
     }
 
-    pub(super) async fn check_that_it_rests(&mut self) -> io::Result<()> {
+    pub async fn check_that_it_rests(&mut self) -> io::Result<()> {
         // A log begins with what `kubectl logs` had to catch up on.
         self.advance().await?;
         tokio::time::sleep(REST).await;
@@ -111,7 +111,7 @@ impl Meter {
     }
 
     /// Reads it again, and gives how far it has moved.
-    pub(super) async fn advance(&mut self) -> io::Result<f64> {
+    pub async fn advance(&mut self) -> io::Result<f64> {
         match &mut self.source {
             Source::Counter(counter) => counter.advance().await,
             Source::Log(log) => log.advance(false).await,
@@ -119,7 +119,7 @@ impl Meter {
     }
 
     /// The bytes that the log has gained so far, if it is one.
-    pub(super) fn log_bytes(&self) -> Option<u64> {
+    pub fn log_bytes(&self) -> Option<u64> {
         match &self.source {
             Source::Counter(_) => None,
             Source::Log(log) => Some(log.bytes_gained),
@@ -127,7 +127,7 @@ impl Meter {
     }
 
     /// Call it after the trials. If there were any, their originals should have made the guard warn.
-    pub(super) async fn skip_first_warnings(&mut self, had_trials: bool) -> io::Result<()> {
+    pub async fn skip_first_warnings(&mut self, had_trials: bool) -> io::Result<()> {
         let moved = match &mut self.source {
             Source::Counter(counter) => counter.advance().await?,
             Source::Log(log) => log.advance(had_trials && !self.has_moved_at_first).await?,
@@ -137,7 +137,7 @@ impl Meter {
     }
 
     /// Why originals may not have moved it.
-    pub(super) fn why_still(&self) -> String {
+    pub fn why_still(&self) -> String {
         match &self.source {
             _ if self.has_moved_at_first => {
                 "it moves for other requests, or only for one that is new, so the service \

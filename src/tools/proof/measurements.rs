@@ -18,16 +18,16 @@ use super::pair::{Form, Pair};
 const FAILURES_TO_STOP: usize = 50;
 
 /// The totals over all variants. Each variant's own go into its evidence.
-pub(super) struct Measurements {
-    pub(super) meter: Option<Meter>,
-    pub(super) guard: Option<Moved>,
-    pub(super) log_bytes: Option<LogBytes>,
-    pub(super) times: Times,
+pub struct Measurements {
+    pub meter: Option<Meter>,
+    pub guard: Option<Moved>,
+    pub log_bytes: Option<LogBytes>,
+    pub times: Times,
     random: Rng,
 }
 
 impl Measurements {
-    pub(super) fn new(meter: Option<Meter>) -> Self {
+    pub fn new(meter: Option<Meter>) -> Self {
         Self {
             guard: meter.as_ref().map(|_| Moved::default()),
             meter,
@@ -37,7 +37,7 @@ impl Measurements {
         }
     }
 
-    pub(super) async fn guard(
+    pub async fn guard(
         &mut self,
         calls: &Calls,
         recorded: &[&Pair],
@@ -72,7 +72,7 @@ impl Measurements {
     }
 
     /// The two calls of a pair follow each other with nothing else in flight, in random order.
-    pub(super) async fn time(
+    pub async fn time(
         &mut self,
         calls: &Calls,
         recorded: &[&Pair],

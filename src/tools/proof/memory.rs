@@ -22,7 +22,7 @@ const REPEATS: usize = 6;
 
 /// Sends complete requests and treated bodies by turns, with the witnesses after each. Gives the
 /// fields of the witnesses' answers that go back and forth with those turns.
-pub(super) async fn fields_that_follow_a_fill(
+pub async fn fields_that_follow_a_fill(
     calls: &Calls,
     complete: &[&Pair],
     edited: &[&Pair],
@@ -59,18 +59,18 @@ pub(super) async fn fields_that_follow_a_fill(
 
 /// A witness from before the first treated body. Where no complete request can bring the service's
 /// state back, only this shows that a fill has replaced it.
-pub(super) struct EarlyWitness {
-    pub(super) pair: Pair,
+pub struct EarlyWitness {
+    pub pair: Pair,
     before: Fields,
 }
 
 impl EarlyWitness {
-    pub(super) async fn ask(calls: &Calls, pair: Pair) -> io::Result<Self> {
+    pub async fn ask(calls: &Calls, pair: Pair) -> io::Result<Self> {
         Ok(Self { before: steady_fields(calls, &pair).await?, pair })
     }
 
     /// The fields that had one value before, and now have one other.
-    pub(super) async fn changed_fields(&self, calls: &Calls) -> io::Result<Vec<String>> {
+    pub async fn changed_fields(&self, calls: &Calls) -> io::Result<Vec<String>> {
         let mut after = steady_fields(calls, &self.pair).await?;
         after.0.retain(|name, now| self.before.get(name).is_some_and(|before| before != *now));
         Ok(after.0.into_keys().collect())

@@ -9,10 +9,10 @@ use prost::Message;
 use prost_reflect::{DeserializeOptions, DynamicMessage};
 use serde_json::Value;
 
-use crate::codec::{Format, INPUTS, Shape};
 use crate::config::file::Decision;
-use crate::policy::{below, fold};
-use crate::route::Route;
+use crate::decision::codec::{Format, INPUTS, Shape};
+use crate::decision::policy::{below, fold};
+use crate::decision::route::Route;
 
 #[derive(Debug, Clone, Copy)]
 pub enum Loss {

@@ -18,7 +18,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 /// So many pauses with no other answer between them mean that the quota is spent.
 const PAUSES_TO_STOP: u32 = 8;
 
-pub(super) struct Pace {
+pub struct Pace {
     rate: Cell<NonZeroU32>,
     limiter: RefCell<Rc<DefaultDirectRateLimiter>>,
     paused_until: Cell<Instant>,
@@ -26,7 +26,7 @@ pub(super) struct Pace {
 }
 
 impl Pace {
-    pub(super) fn new(rate: NonZeroU32) -> Self {
+    pub fn new(rate: NonZeroU32) -> Self {
         Self {
             rate: Cell::new(rate),
             limiter: RefCell::new(limiter(rate)),
@@ -35,7 +35,7 @@ impl Pace {
         }
     }
 
-    pub(super) async fn wait(&self) {
+    pub async fn wait(&self) {
         while self.paused_until.get() > Instant::now() {
             sleep_until(self.paused_until.get()).await;
         }
@@ -44,7 +44,7 @@ impl Pace {
     }
 
     /// Pauses and halves the rate. The other calls that were in flight do not halve it again.
-    pub(super) fn slow_down(&self, pause: Duration) -> io::Result<()> {
+    pub fn slow_down(&self, pause: Duration) -> io::Result<()> {
         let now = Instant::now();
         if self.paused_until.get() > now {
             return Ok(());
@@ -60,7 +60,7 @@ impl Pace {
         Ok(())
     }
 
-    pub(super) fn note_accepted(&self) {
+    pub fn note_accepted(&self) {
         self.pauses_in_a_row.set(0);
     }
 }
@@ -72,7 +72,7 @@ fn limiter(rate: NonZeroU32) -> Rc<DefaultDirectRateLimiter> {
 }
 
 /// How long the service wants to be left alone, if it has answered 429.
-pub(super) fn asked_pause(answer: &Answer) -> Option<Duration> {
+pub fn asked_pause(answer: &Answer) -> Option<Duration> {
     if answer.status != StatusCode::TOO_MANY_REQUESTS {
         return None;
     }

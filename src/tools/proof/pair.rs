@@ -45,13 +45,13 @@ pub struct Pair {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Form {
+pub enum Form {
     Original,
     Treated,
 }
 
 impl Pair {
-    pub(super) fn rows(&self) -> Vec<usize> {
+    pub fn rows(&self) -> Vec<usize> {
         let mut rows: Vec<_> = self.items.iter().flatten().copied().collect();
         rows.sort_unstable();
         rows.dedup();
@@ -59,12 +59,12 @@ impl Pair {
     }
 
     /// Which of its items are of that row.
-    pub(super) fn items_of(&self, row: usize) -> Vec<bool> {
+    pub fn items_of(&self, row: usize) -> Vec<bool> {
         self.items.iter().map(|item| *item == Some(row)).collect()
     }
 
     /// All by which the service could keep an answer for it.
-    pub(super) fn request_fields(&self) -> Fields {
+    pub fn request_fields(&self) -> Fields {
         let Message { target, headers, body } = &self.original;
         let mut fields = Fields::default();
         fields.add("path", target);
@@ -83,7 +83,7 @@ impl Pair {
         !self.edited.is_empty()
     }
 
-    pub(super) fn form(&self, form: Form) -> Option<&Message> {
+    pub fn form(&self, form: Form) -> Option<&Message> {
         if form == Form::Original { Some(&self.original) } else { self.treated.as_ref() }
     }
 }

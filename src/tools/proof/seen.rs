@@ -10,7 +10,7 @@ use serde_json::Value;
 use super::Against;
 use super::fields::{Fields, bounded, clock_fields, hash_of};
 use super::pair::Pair;
-use crate::policy::{below, fold};
+use crate::decision::policy::{below, fold};
 use crate::tools::openapi::sounds_like_a_decision;
 use crate::tools::traffic::decode;
 use crate::upstream::Answer;
@@ -29,30 +29,30 @@ const UNCOMPARED_HEADERS: [&str; 7] = [
 ];
 
 #[derive(Debug, Clone, Default)]
-pub(super) struct Seen {
-    pub(super) is_answered: bool,
-    pub(super) is_success: bool,
+pub struct Seen {
+    pub is_answered: bool,
+    pub is_success: bool,
     /// Such as `200`, `grpc-status 3` or `no answer`.
-    pub(super) status: String,
+    pub status: String,
     /// The status, and the start of the body.
-    pub(super) shown: String,
+    pub shown: String,
     /// Those of its body and its headers, but for the decision and what is ignored.
-    pub(super) fields: Fields,
+    pub fields: Fields,
     /// Those whose values read as times.
-    pub(super) clock_fields: BTreeSet<String>,
+    pub clock_fields: BTreeSet<String>,
     /// The field that holds the decision, if the answer has it.
-    pub(super) decision_field: Option<String>,
+    pub decision_field: Option<String>,
     /// One for each item of a batch.
-    pub(super) decisions: Vec<Option<String>>,
-    pub(super) took: Duration,
+    pub decisions: Vec<Option<String>>,
+    pub took: Duration,
 }
 
 impl Seen {
-    pub(super) fn unanswered(error: &io::Error) -> Self {
+    pub fn unanswered(error: &io::Error) -> Self {
         Self { status: "no answer".into(), shown: format!("no answer: {error}"), ..Self::default() }
     }
 
-    pub(super) fn of(answer: &Answer, took: Duration, pair: &Pair, against: &Against) -> Self {
+    pub fn of(answer: &Answer, took: Duration, pair: &Pair, against: &Against) -> Self {
         let Answer { status, fields: headers, body } = answer;
         let header = |name| headers.get(name).map(|it| String::from_utf8_lossy(it.as_bytes()));
         let grpc_error = header("grpc-status").filter(|code| code != "0");
@@ -129,7 +129,7 @@ impl Seen {
     }
 
     /// As it concerns one variant of a batch. `is_own` says which items are that variant's.
-    pub(super) fn of_items(&self, is_own: &[bool]) -> Self {
+    pub fn of_items(&self, is_own: &[bool]) -> Self {
         let mut own = self.clone();
         if own.decisions.len() == is_own.len() {
             let mut is_own = is_own.iter();
@@ -139,7 +139,7 @@ impl Seen {
     }
 
     /// Its fields with the decision among them.
-    pub(super) fn all_fields(&self) -> Fields {
+    pub fn all_fields(&self) -> Fields {
         let mut all = self.fields.clone();
         if let Some(field) = &self.decision_field {
             all.0.insert(field.clone(), hash_of(&self.decisions));
@@ -148,7 +148,7 @@ impl Seen {
     }
 
     /// What was decided: its decision if that is known, and otherwise all of it.
-    pub(super) fn what_was_decided(&self) -> Fields {
+    pub fn what_was_decided(&self) -> Fields {
         let mut decided = self.all_fields();
         if let Some(field) = &self.decision_field {
             decided.0.retain(|name, _| name == field);

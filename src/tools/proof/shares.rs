@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::Outcome;
 
-pub(super) const MAX_VALUES: usize = 64;
+pub const MAX_VALUES: usize = 64;
 /// The normal quantile of a two-sided 95% interval.
 const Z_95: f64 = 1.96;
 /// The shares are looked at up to four times, so `safe` takes a wider interval: Pocock's bound.
@@ -18,11 +18,11 @@ const PSEUDO_DIFFERENCES: f64 = 4.0;
 
 /// Each trial is one observation: the treated answer's share of a value, less the originals'.
 #[derive(Debug, Default)]
-pub(super) struct Shares {
+pub struct Shares {
     trials: u64,
     /// `None` stands for an answer without the field.
     values: BTreeMap<Option<String>, Sums>,
-    pub(super) has_too_many_values: bool,
+    pub has_too_many_values: bool,
 }
 
 #[derive(Debug, Default)]
@@ -42,14 +42,14 @@ pub struct Share {
 }
 
 impl Share {
-    pub(super) fn distance(&self) -> f64 {
+    pub fn distance(&self) -> f64 {
         (self.treated - self.original).abs()
     }
 }
 
 impl Shares {
     /// Takes the values in the answers to the original, the treated body and the original again.
-    pub(super) fn add(&mut self, answers: [&[Option<String>]; 3]) {
+    pub fn add(&mut self, answers: [&[Option<String>]; 3]) {
         self.trials += 1;
         let mut shares = BTreeMap::<_, [f64; 3]>::new();
         for (form, values) in answers.into_iter().enumerate() {
@@ -71,12 +71,12 @@ impl Shares {
         }
     }
 
-    pub(super) fn trials(&self) -> u64 {
+    pub fn trials(&self) -> u64 {
         self.trials
     }
 
     /// The value that moved furthest comes first.
-    pub(super) fn shares(&self) -> Vec<Share> {
+    pub fn shares(&self) -> Vec<Share> {
         let trials = self.trials as f64;
         let share = |(value, sums): (&Option<String>, &Sums)| Share {
             value: value.clone(),
@@ -97,7 +97,7 @@ impl Shares {
 
     /// Whether a share has surely moved by more than `distance`, where `tests` sets of shares are
     /// asked that.
-    pub(super) fn has_moved_by(&self, distance: f64, tests: usize) -> bool {
+    pub fn has_moved_by(&self, distance: f64, tests: usize) -> bool {
         let shares = self.shares();
         // Any one value can make it so, so they divide the 5% among them. The normal distribution's
         // two tails beyond z hold less than exp(-z²/2).
@@ -105,7 +105,7 @@ impl Shares {
         shares.iter().any(|share| share.distance() - wider * share.margin > distance)
     }
 
-    pub(super) fn outcome(&self, tolerance: f64) -> Outcome {
+    pub fn outcome(&self, tolerance: f64) -> Outcome {
         if self.has_moved_by(tolerance, 1) {
             Outcome::Changed
         } else if self
@@ -121,7 +121,7 @@ impl Shares {
 
     /// About how many trials would settle it: enough to prove an unchanged policy safe, or, if
     /// there are that many already, to tell the present difference from the tolerance.
-    pub(super) fn trials_needed(&self, tolerance: f64) -> u64 {
+    pub fn trials_needed(&self, tolerance: f64) -> u64 {
         let trials = self.trials as f64;
         let needed = self.values.values().map(|sums| {
             let for_gap = |gap: f64| self.spread(sums) / trials * (Z_PLANNING / gap).powi(2);

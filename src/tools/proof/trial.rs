@@ -10,18 +10,18 @@ use serde::Serialize;
 use super::seen::Seen;
 
 /// It is compared like a field, under this name.
-pub(super) const STATUS: &str = "(the status)";
+pub const STATUS: &str = "(the status)";
 
-pub(super) struct Trial {
-    pub(super) line: u64,
+pub struct Trial {
+    pub line: u64,
     /// In the order in which they were sent.
-    pub(super) originals: [Seen; 2],
-    pub(super) treated: Seen,
+    pub originals: [Seen; 2],
+    pub treated: Seen,
 }
 
 /// Which answer differs from the other two.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Odd {
+pub enum Odd {
     Treated,
     Original,
     All,
@@ -37,16 +37,16 @@ pub struct Example {
 }
 
 impl Trial {
-    pub(super) fn answers(&self) -> [&Seen; 3] {
+    pub fn answers(&self) -> [&Seen; 3] {
         [&self.originals[0], &self.treated, &self.originals[1]]
     }
 
-    pub(super) fn is_success(&self) -> bool {
+    pub fn is_success(&self) -> bool {
         self.answers().iter().all(|answer| answer.is_success)
     }
 
     /// As it concerns one variant of a batch. `is_own` says which items are that variant's.
-    pub(super) fn of_items(&self, is_own: &[bool]) -> Self {
+    pub fn of_items(&self, is_own: &[bool]) -> Self {
         Self {
             originals: self.originals.each_ref().map(|answer| answer.of_items(is_own)),
             treated: self.treated.of_items(is_own),
@@ -55,7 +55,7 @@ impl Trial {
     }
 
     /// The fields in which the answers differ. Where a call has failed, only the status counts.
-    pub(super) fn differences(&self) -> Vec<(String, Odd)> {
+    pub fn differences(&self) -> Vec<(String, Odd)> {
         let mut differences = Vec::new();
         if let Some(odd) = odd_one(self.answers().map(|answer| &answer.status)) {
             differences.push((STATUS.to_owned(), odd));
@@ -72,7 +72,7 @@ impl Trial {
         differences
     }
 
-    pub(super) fn example(&self) -> Example {
+    pub fn example(&self) -> Example {
         let [original, treated, repeated] = self.answers().map(|answer| answer.shown.clone());
         Example { line: self.line, original, treated, repeated }
     }

@@ -59,7 +59,7 @@ struct Run {
     decided: BTreeSet<u64>,
 }
 
-pub(super) async fn compare(
+pub async fn compare(
     calls: Calls,
     mut meter: Option<Meter>,
     mut waiting: mpsc::Receiver<Pair>,

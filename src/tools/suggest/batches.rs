@@ -5,7 +5,7 @@ use jiter::JsonValue;
 
 use super::keys::{is_parameter, last_key, member, members};
 use super::survey::walk;
-use crate::policy::fold;
+use crate::decision::policy::fold;
 
 const MAX_ARRAYS: usize = 32;
 /// The items of each array that are looked at.
@@ -46,14 +46,14 @@ fn holds_entries(value: &JsonValue<'_>) -> bool {
 
 /// The arrays of objects in a route's bodies.
 #[derive(Default)]
-pub(super) struct Arrays {
+pub struct Arrays {
     of_the_body: Signs,
     /// By path: the bodies that have it, and what its items have.
     arrays: IndexMap<String, (u64, Signs)>,
 }
 
 impl Arrays {
-    pub(super) fn add(&mut self, body: &JsonValue<'_>) {
+    pub fn add(&mut self, body: &JsonValue<'_>) {
         self.of_the_body.add(body);
         let mut note = |path: &str, value: &JsonValue<'_>| {
             let JsonValue::Array(items) = value else { return };
@@ -69,7 +69,7 @@ impl Arrays {
     }
 
     /// The array that most bodies have, and whose items look more like requests than the bodies do.
-    pub(super) fn of_items(&self, bodies: u64) -> Option<String> {
+    pub fn of_items(&self, bodies: u64) -> Option<String> {
         let usual = self.arrays.iter().filter(|(_, (count, _))| count * 2 > bodies);
         let (path, (_, signs)) = usual.max_by_key(|(_, (_, signs))| *signs)?;
         (path == "." || *signs > self.of_the_body).then(|| path.clone())
@@ -77,7 +77,7 @@ impl Arrays {
 }
 
 /// The items at `each`, which is a dotted path or `.`.
-pub(super) fn items<'v, 'j>(body: &'v JsonValue<'j>, each: &str) -> Option<&'v [JsonValue<'j>]> {
+pub fn items<'v, 'j>(body: &'v JsonValue<'j>, each: &str) -> Option<&'v [JsonValue<'j>]> {
     let mut keys = each.split('.').filter(|key| !key.is_empty());
     match keys.try_fold(body, member)? {
         JsonValue::Array(items) => Some(items),

@@ -4,10 +4,10 @@ use indexmap::IndexMap;
 use jiter::JsonValue;
 
 use super::keys::{MAX_ENTRY_KEYS, MAX_TEXT_BYTES, members};
-use crate::codec::time;
+use crate::decision::codec::time;
+use crate::decision::policy::Reading;
+use crate::decision::policy::fold;
 use crate::numbers::grouped;
-use crate::policy::Reading;
-use crate::policy::fold;
 
 /// Numbers between the years 2001 and 2286, under a key that sounds like a time, are taken for one.
 const SECONDS_SINCE_1970: std::ops::Range<f64> = 1e9..1e10;
@@ -16,7 +16,7 @@ const HOUR: f64 = 3600.0;
 
 /// What each key of the entries has held.
 #[derive(Debug, Default)]
-pub(super) struct EntryValues(IndexMap<String, Spread>);
+pub struct EntryValues(IndexMap<String, Spread>);
 
 #[derive(Debug, Default)]
 struct Spread {
@@ -29,7 +29,7 @@ struct Spread {
 }
 
 impl EntryValues {
-    pub(super) fn add(&mut self, entry: &JsonValue<'_>) {
+    pub fn add(&mut self, entry: &JsonValue<'_>) {
         for (key, value) in members(entry) {
             let (number, is_time) = match value {
                 JsonValue::Int(number) => (*number as f64, false),
@@ -53,7 +53,7 @@ impl EntryValues {
     }
 
     /// The key, its check and the evidence, for each key that nine of ten `entries` have.
-    pub(super) fn proposals(
+    pub fn proposals(
         &self,
         entries: u64,
         action_key: Option<&String>,

@@ -8,22 +8,22 @@ use super::keys::{
 use super::posteriors::{Offer, Posteriors};
 use super::routes::Route;
 use super::shapes::{Shape, as_columns};
-use crate::policy::fold;
-use crate::policy::{MAX_ACTIONS, Name};
+use crate::decision::policy::fold;
+use crate::decision::policy::{MAX_ACTIONS, Name};
 use crate::tools::openapi::{Description, Operation, Schema};
 
-pub(super) const EVIDENCE: &str = "from the service's description";
+pub const EVIDENCE: &str = "from the service's description";
 
 /// A route's part of the description.
-pub(super) struct Described<'d> {
-    pub(super) operation: Operation<'d>,
+pub struct Described<'d> {
+    pub operation: Operation<'d>,
     /// Of one decision request.
     request: Schema<'d>,
 }
 
 impl<'d> Described<'d> {
     /// For bare bodies it is the operation that has most of the fields that they have.
-    pub(super) fn find(description: &'d Description, route: &Route, seen: &[&str]) -> Option<Self> {
+    pub fn find(description: &'d Description, route: &Route, seen: &[&str]) -> Option<Self> {
         let of = |operation: Operation<'d>| {
             let request = match &route.each {
                 Some(each) => operation.body.at(each).ok()??.items()?,
@@ -44,7 +44,7 @@ impl<'d> Described<'d> {
     }
 
     /// The field whose last key reads as one of `words`.
-    pub(super) fn named(&self, words: &[&str]) -> Option<String> {
+    pub fn named(&self, words: &[&str]) -> Option<String> {
         self.request
             .fields()
             .into_iter()
@@ -53,12 +53,7 @@ impl<'d> Described<'d> {
     }
 
     /// Puts what it says in place of what would be assumed. Traffic decides the shape if it has posteriors.
-    pub(super) fn settle(
-        &self,
-        posteriors: &mut Posteriors<'_>,
-        wanted: Option<&str>,
-        has_actions: bool,
-    ) {
+    pub fn settle(&self, posteriors: &mut Posteriors<'_>, wanted: Option<&str>, has_actions: bool) {
         if posteriors.bodies == 0 && !self.locate(posteriors, wanted) {
             return;
         }

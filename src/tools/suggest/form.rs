@@ -7,7 +7,7 @@ use super::yaml::{Yaml, flow, name, scalar};
 use crate::numbers::grouped;
 
 impl Draft<'_> {
-    pub(super) fn form(&self, yaml: &mut Yaml) {
+    pub fn form(&self, yaml: &mut Yaml) {
         let posteriors = self.posteriors;
         self.shape(yaml);
         let of_candidates = posteriors.offer.as_ref().and_then(|offer| offer.key.as_ref());

@@ -2,19 +2,19 @@
 
 use jiter::JsonValue;
 
-use crate::policy::fold;
+use crate::decision::policy::fold;
 
-pub(super) const MAX_ENTRY_KEYS: usize = 12;
-pub(super) const MAX_TEXT_BYTES: usize = 256;
+pub const MAX_ENTRY_KEYS: usize = 12;
+pub const MAX_TEXT_BYTES: usize = 256;
 const PARAMETERS: [&str; 10] =
     ["alpha", "beta", "mu", "sigma", "mean", "var", "precision", "success", "pulls", "reward"];
-pub(super) const ACTION_KEY_HINTS: [&str; 6] = ["action", "arm", "name", "key", "id", "type"];
+pub const ACTION_KEY_HINTS: [&str; 6] = ["action", "arm", "name", "key", "id", "type"];
 
-pub(super) fn is_parameter(key: &str) -> bool {
+pub fn is_parameter(key: &str) -> bool {
     PARAMETERS.iter().any(|word| key.starts_with(word))
 }
 
-pub(super) fn members<'v, 'j>(
+pub fn members<'v, 'j>(
     value: &'v JsonValue<'j>,
 ) -> &'v [(std::borrow::Cow<'j, str>, JsonValue<'j>)] {
     if let JsonValue::Object(members) = value { members } else { &[] }
@@ -49,24 +49,24 @@ fn is_count(key: &str) -> bool {
 }
 
 /// Whether a folded key reads like a part of what a policy has learned.
-pub(super) fn is_state(key: &str) -> bool {
+pub fn is_state(key: &str) -> bool {
     is_parameter(key) || is_count(key)
 }
 
 /// 0 for what reads like a mean or a count, and 1 for any other number, as in Beta(1, 1).
-pub(super) fn neutral_number(key: &str) -> u8 {
+pub fn neutral_number(key: &str) -> u8 {
     let key = fold(key);
     u8::from(!(is_count(&key) || ["mu", "mean"].contains(&singular(&key))))
 }
 
 /// `alphas` and `successes` are columns of `alpha` and `success`.
-pub(super) fn singular(key: &str) -> &str {
+pub fn singular(key: &str) -> &str {
     let plain = || key.strip_suffix('s').filter(|stem| stem.len() > 1 && !stem.ends_with('s'));
     key.strip_suffix("es").filter(|stem| stem.ends_with("ss")).or_else(plain).unwrap_or(key)
 }
 
 /// Whether the folded path of an array reads like the actions that a request offers.
-pub(super) fn sounds_like_candidates(path: &str) -> bool {
+pub fn sounds_like_candidates(path: &str) -> bool {
     let has = |words: &[&str]| words.iter().any(|word| last_key(path).contains(word));
     has(&["candidate", "action", "arms", "item", "eligible", "option", "choice"])
         && !has(&[
@@ -82,17 +82,17 @@ pub(super) fn sounds_like_candidates(path: &str) -> bool {
         ])
 }
 
-pub(super) fn last_key(path: &str) -> &str {
+pub fn last_key(path: &str) -> &str {
     path.rsplit(['.', ':']).next().unwrap_or(path)
 }
 
 /// The value of a key that is there. Of two equal keys, the last counts.
-pub(super) fn member<'v, 'j>(object: &'v JsonValue<'j>, key: &str) -> Option<&'v JsonValue<'j>> {
+pub fn member<'v, 'j>(object: &'v JsonValue<'j>, key: &str) -> Option<&'v JsonValue<'j>> {
     members(object).iter().rfind(|(name, _)| name == key).map(|(_, value)| value)
 }
 
 /// Whether a value tells anything. Once a schema has decoded a request, absent numbers are zeros.
-pub(super) fn is_given(value: &JsonValue<'_>, zero_is_absent: bool) -> bool {
+pub fn is_given(value: &JsonValue<'_>, zero_is_absent: bool) -> bool {
     match value {
         JsonValue::Null => false,
         JsonValue::Object(members) => !members.is_empty(),

@@ -2,7 +2,7 @@
 
 use super::keys::last_key;
 use super::survey::Survey;
-use crate::policy::fold;
+use crate::decision::policy::fold;
 
 const LEVEL_KEYS: [&str; 5] = ["severity", "level", "levelname", "loglevel", "severitytext"];
 const LEVELS: [&str; 9] =
@@ -12,7 +12,7 @@ const BODY_KEYS: [&str; 7] =
     ["body", "requestbody", "payload", "request", "req", "message", "data"];
 
 /// Where the body probably is, if these are log records. `variant` is the path that was found.
-pub(super) fn body_field(survey: &Survey, variant: &str) -> Option<String> {
+pub fn body_field(survey: &Survey, variant: &str) -> Option<String> {
     let has_a_level = survey.fields.iter().any(|(path, field)| {
         let names = &field.names.counts.seen;
         LEVEL_KEYS.contains(&last_key(path))

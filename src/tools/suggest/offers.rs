@@ -9,8 +9,8 @@ use super::keys::{ACTION_KEY_HINTS, member, members, sounds_like_candidates};
 use super::posteriors::{Offer, Posteriors};
 use super::shapes::Shape;
 use super::survey::{Decision, Field, Survey, name, overlap};
+use crate::decision::policy::fold;
 use crate::numbers::grouped;
-use crate::policy::fold;
 
 /// One way to read candidates, and in how many requests they fit the posteriors.
 struct Reading<'s> {
@@ -21,7 +21,7 @@ struct Reading<'s> {
     covered: u64,
 }
 
-pub(super) struct Offers<'s> {
+pub struct Offers<'s> {
     /// By the folded path of the array.
     readings: IndexMap<&'s str, Vec<Reading<'s>>>,
     with_posteriors: u64,
@@ -30,7 +30,7 @@ pub(super) struct Offers<'s> {
 }
 
 impl<'s> Offers<'s> {
-    pub(super) fn new(survey: &'s Survey, posteriors: &Posteriors<'_>) -> Self {
+    pub fn new(survey: &'s Survey, posteriors: &Posteriors<'_>) -> Self {
         let mut readings = IndexMap::new();
         let is_state = |path: &str| match &posteriors.shape {
             Shape::Columns(columns) => columns.values().any(|column| fold(column) == path),
@@ -58,7 +58,7 @@ impl<'s> Offers<'s> {
         Self { readings, with_posteriors: 0, steady: 0 }
     }
 
-    pub(super) fn count(&mut self, decision: &Decision<'_>, posteriors: &Posteriors<'_>) {
+    pub fn count(&mut self, decision: &Decision<'_>, posteriors: &Posteriors<'_>) {
         let (mut arrays, mut sent) = (Vec::new(), None);
         decision.walk(&mut |path, value, _| {
             let path = fold(path);
@@ -105,11 +105,11 @@ impl<'s> Offers<'s> {
     }
 
     /// Whether the requests that have posteriors have them for the same actions, as a rule.
-    pub(super) fn are_steady(&self) -> bool {
+    pub fn are_steady(&self) -> bool {
         self.steady * 5 >= self.with_posteriors * 4
     }
 
-    pub(super) fn best(&self, posteriors: &Posteriors<'_>) -> Option<Offer> {
+    pub fn best(&self, posteriors: &Posteriors<'_>) -> Option<Offer> {
         let most = |count: u64| count > 0 && count * 10 >= self.with_posteriors * 8;
         // An array that happens to be as long as the columns proves nothing while that never changes.
         let is_telling = !matches!(posteriors.shape, Shape::Columns(_)) || !self.are_steady();

@@ -8,14 +8,14 @@ use crate::numbers::grouped;
 
 const FIELDS_SHOWN: usize = 20;
 
-pub(super) struct Plain<'a> {
+pub struct Plain<'a> {
     pub route: &'a Route,
     pub survey: &'a Survey,
 }
 
 impl Plain<'_> {
     /// Writes what follows the route's `paths`.
-    pub(super) fn write(&self, yaml: &mut Yaml) {
+    pub fn write(&self, yaml: &mut Yaml) {
         yaml.line(
             1,
             "# No field looks like a policy variant. If one is, name it with --variant-field.",

@@ -13,8 +13,8 @@ use super::routes::Route;
 use super::schema::Declared;
 use super::shapes::{self, Shape};
 use super::survey::{Counts, Entries, Field, Names, Survey};
-use crate::policy::fold;
-use crate::policy::{MAX_ACTIONS, Name};
+use crate::decision::policy::fold;
+use crate::decision::policy::{MAX_ACTIONS, Name};
 use crate::tools::traffic::Error;
 
 const NAME_HINTS: [&str; 6] = ["prior", "belief", "arm", "bandit", "state", "stats"];
@@ -22,37 +22,37 @@ const LEAST_SCORE: u32 = 70;
 
 /// The candidates of a route.
 #[derive(Debug, Clone)]
-pub(super) struct Offer {
-    pub(super) path: String,
+pub struct Offer {
+    pub path: String,
     /// What names one that is an object.
-    pub(super) key: Option<String>,
-    pub(super) evidence: String,
+    pub key: Option<String>,
+    pub evidence: String,
 }
 
-pub(super) struct Posteriors<'s> {
-    pub(super) shape: Shape,
+pub struct Posteriors<'s> {
+    pub shape: Shape,
     /// The folded path; with columns, of the first.
-    pub(super) path: String,
-    pub(super) field: Option<&'s Field>,
+    pub path: String,
+    pub field: Option<&'s Field>,
     /// The path as the schema spells it, if there is one.
-    pub(super) declared: Option<String>,
+    pub declared: Option<String>,
     /// The bodies that have entries of the chosen shape.
-    pub(super) bodies: u64,
+    pub bodies: u64,
     /// Present for a list.
-    pub(super) action_key: Option<String>,
+    pub action_key: Option<String>,
     /// The action of the entries that name none, if most lists have one.
-    pub(super) default_action: Option<Name>,
+    pub default_action: Option<Name>,
     /// Each with the number of bodies that name it.
-    pub(super) required: Vec<(Name, u64)>,
-    pub(super) optional: Vec<(Name, u64)>,
-    pub(super) left_out: Vec<(Name, u64)>,
-    pub(super) prior: Value,
-    pub(super) offer: Option<Offer>,
+    pub required: Vec<(Name, u64)>,
+    pub optional: Vec<(Name, u64)>,
+    pub left_out: Vec<(Name, u64)>,
+    pub prior: Value,
+    pub offer: Option<Offer>,
     /// The actions change from one request to the next, and no field says which a request needs.
-    pub(super) is_unsteady: bool,
+    pub is_unsteady: bool,
     /// The service's description has settled these.
-    pub(super) are_actions_described: bool,
-    pub(super) is_prior_described: bool,
+    pub are_actions_described: bool,
+    pub is_prior_described: bool,
     has_schema: bool,
 }
 
@@ -115,11 +115,7 @@ fn item_key(survey: &Survey, field: &Field) -> Option<String> {
 }
 
 impl<'s> Posteriors<'s> {
-    pub(super) fn find(
-        survey: &'s Survey,
-        kind: Option<&MessageDescriptor>,
-        hints: &Hints,
-    ) -> Self {
+    pub fn find(survey: &'s Survey, kind: Option<&MessageDescriptor>, hints: &Hints) -> Self {
         let given = hints.posteriors_field.as_deref().map(fold);
         let declared = kind.and_then(|kind| Declared::find(kind, given.as_deref()));
         let path = given.or(declared.as_ref().map(|it| fold(&it.path))).or_else(|| {
@@ -199,7 +195,7 @@ impl<'s> Posteriors<'s> {
     }
 
     /// Takes in how the posteriors fit the other arrays of their requests.
-    pub(super) fn settle(&mut self, survey: &'s Survey, offer: Option<Offer>, are_steady: bool) {
+    pub fn settle(&mut self, survey: &'s Survey, offer: Option<Offer>, are_steady: bool) {
         self.offer = offer.or(self.offer.take());
         self.is_unsteady = !are_steady && !self.has_own_actions();
         // A list whose items change is the candidates themselves, and no fill may add to those.
@@ -209,12 +205,12 @@ impl<'s> Posteriors<'s> {
         }
     }
 
-    pub(super) fn has_own_actions(&self) -> bool {
+    pub fn has_own_actions(&self) -> bool {
         self.offer.is_some() || self.shape == Shape::Inline
     }
 
     /// Whether the value at their path has any.
-    pub(super) fn are_in(&self, value: &JsonValue<'_>) -> bool {
+    pub fn are_in(&self, value: &JsonValue<'_>) -> bool {
         let has_state = |item| {
             let mut keys = self.prior.as_object().into_iter().flat_map(|prior| prior.keys());
             keys.any(|key| member(item, key).is_some_and(|it| is_given(it, self.has_schema)))
@@ -226,13 +222,13 @@ impl<'s> Posteriors<'s> {
     }
 
     /// Puts them where the service's description has them.
-    pub(super) fn declare(&mut self, path: &str, shape: Shape, action_key: Option<String>) {
+    pub fn declare(&mut self, path: &str, shape: Shape, action_key: Option<String>) {
         self.field = self.field.filter(|_| self.path == fold(path));
         (self.path, self.declared, self.shape, self.action_key) =
             (fold(path), Some(path.into()), shape, action_key);
     }
 
-    pub(super) fn describe_actions(&mut self, actions: Vec<Name>) {
+    pub fn describe_actions(&mut self, actions: Vec<Name>) {
         self.take_actions(&actions.iter().map(Name::to_string).collect::<Vec<_>>());
         self.required.iter_mut().zip(actions).for_each(|(required, name)| required.0 = name);
         self.are_actions_described = true;
@@ -279,12 +275,12 @@ impl<'s> Posteriors<'s> {
         self.shape = Shape::Columns(columns);
     }
 
-    pub(super) fn entries(&self) -> Option<&'s Entries> {
+    pub fn entries(&self) -> Option<&'s Entries> {
         self.field.map(entries)
     }
 
     /// A route with a schema is of use only if that has a place for posteriors.
-    pub(super) fn check_against(&self, route: &Route) -> Result<(), Error> {
+    pub fn check_against(&self, route: &Route) -> Result<(), Error> {
         match &route.method {
             Some(method) if self.declared.is_none() => Err(Error::Failed(format!(
                 "{} has no map or repeated message that looks like posteriors; name it with \

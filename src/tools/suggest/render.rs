@@ -15,7 +15,7 @@ use crate::config::Target;
 use crate::numbers::grouped;
 
 /// Rare names that are listed in comments.
-pub(super) const SHOWN: usize = 10;
+pub const SHOWN: usize = 10;
 
 const PREAMBLE: &str = "\
 # Traffic cannot tell everything. A learned variant whose callers always lose their state looks
@@ -25,17 +25,17 @@ const PREAMBLE: &str = "\
 ";
 
 /// What was found of one route.
-pub(super) struct Draft<'a> {
-    pub(super) route: &'a Route,
-    pub(super) survey: &'a Survey,
-    pub(super) posteriors: &'a Posteriors<'a>,
-    pub(super) variants: Variants<'a>,
-    pub(super) described: Option<&'a Described<'a>>,
-    pub(super) hints: &'a Hints,
+pub struct Draft<'a> {
+    pub route: &'a Route,
+    pub survey: &'a Survey,
+    pub posteriors: &'a Posteriors<'a>,
+    pub variants: Variants<'a>,
+    pub described: Option<&'a Described<'a>>,
+    pub hints: &'a Hints,
 }
 
 /// The config with its preamble, alone or inside Helm values.
-pub(super) fn document(
+pub fn document(
     drafts: &[Draft<'_>],
     feedback: &[Draft<'_>],
     left_out: &[&Route],
@@ -51,7 +51,7 @@ pub(super) fn document(
 }
 
 /// The same for traffic that has no variant.
-pub(super) fn plain_document(plain: &Plain<'_>, schema: Option<&Schema>, hints: &Hints) -> String {
+pub fn plain_document(plain: &Plain<'_>, schema: Option<&Schema>, hints: &Hints) -> String {
     let mut yaml = beginning(hints);
     let requests = grouped(plain.route.requests);
     let paths: Vec<_> = plain.route.paths.iter().map(|path| scalar(path)).collect();
@@ -235,7 +235,7 @@ impl Draft<'_> {
         yaml.line(1, &format!("# {reset}"), "");
     }
 
-    pub(super) fn of_all(&self, count: u64) -> String {
+    pub fn of_all(&self, count: u64) -> String {
         format!("{} of {}", grouped(count), grouped(self.survey.bodies))
     }
 

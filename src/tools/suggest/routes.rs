@@ -10,8 +10,8 @@ use super::Hints;
 use super::batches::{self, Arrays};
 use super::schema::{self, Schema};
 use super::survey::{Decision, parse};
-use crate::protocol::method_at;
-use crate::route::{Paths, template_of};
+use crate::decision::protocol::method_at;
+use crate::decision::route::{Paths, template_of};
 use crate::tools::traffic::{Error, Reading, Recorded, Skip, Traffic, decode};
 
 /// Requests to further paths are counted as other requests.
@@ -20,21 +20,21 @@ const MAX_ROUTES: usize = 32;
 const MAX_PATHS_OF_A_ROUTE: usize = 8;
 
 #[derive(Default)]
-pub(super) struct Route {
+pub struct Route {
     /// Empty for bare bodies, unless a path was given.
-    pub(super) paths: BTreeSet<String>,
-    pub(super) method: Option<MethodDescriptor>,
-    pub(super) requests: u64,
+    pub paths: BTreeSet<String>,
+    pub method: Option<MethodDescriptor>,
+    pub requests: u64,
     /// Its requests come from `record`, and are no bare bodies.
-    pub(super) is_recorded: bool,
+    pub is_recorded: bool,
     /// Where the items are, if its requests are batches.
-    pub(super) each: Option<String>,
+    pub each: Option<String>,
     arrays: Arrays,
 }
 
 impl Route {
     /// The type of one decision request, if there is a schema.
-    pub(super) fn item_type(&self) -> Option<MessageDescriptor> {
+    pub fn item_type(&self) -> Option<MessageDescriptor> {
         let body = self.method.as_ref()?.input();
         let Some(each) = &self.each else { return Some(body) };
         schema::field_at(&body, each)?.kind().as_message().cloned()
@@ -42,7 +42,7 @@ impl Route {
 }
 
 /// The routes by their RPC, or else by their path.
-pub(super) struct Routes<'a> {
+pub struct Routes<'a> {
     routes: IndexMap<String, Route>,
     sorter: Sorter<'a>,
 }
@@ -111,7 +111,7 @@ impl Sorter<'_> {
 
 impl<'a> Routes<'a> {
     /// Also gives the number of arrays that the file's records were in.
-    pub(super) fn find(
+    pub fn find(
         traffic: &mut Traffic,
         hints: &'a Hints,
         schema: Option<&'a Schema>,
@@ -154,12 +154,12 @@ impl<'a> Routes<'a> {
     }
 
     /// The commonest comes first.
-    pub(super) fn iter(&self) -> impl Iterator<Item = &Route> {
+    pub fn iter(&self) -> impl Iterator<Item = &Route> {
         self.routes.values()
     }
 
     /// Reads the file again, and calls `visit` with each decision request and its route's position.
-    pub(super) fn each_decision(
+    pub fn each_decision(
         &self,
         traffic: &mut Traffic,
         mut visit: impl FnMut(usize, &Decision<'_>),

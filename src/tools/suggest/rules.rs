@@ -4,14 +4,14 @@ use super::render::{Draft, SHOWN};
 use super::survey::MAX_VALUES;
 use super::variants::Sent;
 use super::yaml::{Yaml, scalar};
+use crate::decision::policy::fold;
 use crate::numbers::grouped;
-use crate::policy::fold;
 
 /// A variant with one of these in its name is never filled, whatever it sends.
 const LEARNED_HINTS: [&str; 6] = ["thompson", "bandit", "bayes", "ucb", "learn", "posterior"];
 
 impl Draft<'_> {
-    pub(super) fn rules(&self, yaml: &mut Yaml) {
+    pub fn rules(&self, yaml: &mut Yaml) {
         let variants = &self.variants;
         let mut values: Vec<_> =
             variants.values.iter().map(|(value, sent)| (*value, *sent)).collect();

@@ -7,9 +7,9 @@ use prost_reflect::{DescriptorPool, FieldDescriptor, Kind, MessageDescriptor};
 use serde_json::Value;
 
 use super::keys::{ACTION_KEY_HINTS, is_parameter, neutral_number};
-use crate::codec::Scalar;
 use crate::config::protobuf_schema;
-use crate::policy::fold;
+use crate::decision::codec::Scalar;
+use crate::decision::policy::fold;
 use crate::tools::traffic::Error;
 
 /// The messages in which the posteriors are looked for.
@@ -17,16 +17,16 @@ const MAX_MESSAGES: usize = 256;
 /// An enum's value that ends in one of these is no action.
 const PLACEHOLDERS: [&str; 4] = ["UNSPECIFIED", "UNKNOWN", "INVALID", "UNSET"];
 
-pub(super) struct Schema {
-    pub(super) pool: DescriptorPool,
+pub struct Schema {
+    pub pool: DescriptorPool,
     /// An absolute path, which holds wherever the config is put.
-    pub(super) file: String,
+    pub file: String,
     /// Its text, if that is all of it.
-    pub(super) source: Option<String>,
+    pub source: Option<String>,
 }
 
 impl Schema {
-    pub(super) fn load(path: &Path) -> Result<Self, Error> {
+    pub fn load(path: &Path) -> Result<Self, Error> {
         let wrong = |why: String| Error::Usage(format!("--proto: {why}"));
         let path = std::path::absolute(path).map_err(|error| wrong(error.to_string()))?;
         let pool = protobuf_schema::of_file(&path).map_err(wrong)?;
@@ -38,27 +38,27 @@ impl Schema {
 }
 
 /// The field at a dotted path, in any spelling.
-pub(super) fn field_at(kind: &MessageDescriptor, path: &str) -> Option<FieldDescriptor> {
+pub fn field_at(kind: &MessageDescriptor, path: &str) -> Option<FieldDescriptor> {
     let (key, rest) = path.split_once('.').unwrap_or((path, ""));
     let field = kind.fields().find(|field| fold(field.name()) == fold(key))?;
     if rest.is_empty() { Some(field) } else { field_at(field.kind().as_message()?, rest) }
 }
 
 /// A field that can hold posteriors.
-pub(super) struct Declared {
+pub struct Declared {
     /// In the schema's spelling.
-    pub(super) path: String,
+    pub path: String,
     /// The field that names an entry's action, if the entries are a list.
-    pub(super) action_key: Option<String>,
+    pub action_key: Option<String>,
     /// Empty unless an enum names them.
-    pub(super) actions: Vec<String>,
-    pub(super) prior: Value,
+    pub actions: Vec<String>,
+    pub prior: Value,
     looks_like_them: bool,
 }
 
 impl Declared {
     /// The field at the folded path `wanted`, or else the nearest that looks like posteriors.
-    pub(super) fn find(request: &MessageDescriptor, wanted: Option<&str>) -> Option<Self> {
+    pub fn find(request: &MessageDescriptor, wanted: Option<&str>) -> Option<Self> {
         let mut waiting = VecDeque::from([(String::new(), request.clone())]);
         let mut found = Vec::new();
         for _ in 0..MAX_MESSAGES {

@@ -9,10 +9,10 @@ use super::keys::{
     is_parameter, is_state, last_key, neutral_number, singular, sounds_like_candidates,
 };
 use super::survey::{Field, Survey};
-use crate::policy::fold;
+use crate::decision::policy::fold;
 
 #[derive(Debug, Clone, Default, PartialEq)]
-pub(super) enum Shape {
+pub enum Shape {
     /// A map, or with an action's key a list.
     #[default]
     Entries,
@@ -46,7 +46,7 @@ fn with_companions<'k>(counts: &[(&'k str, u64)], all: u64) -> Vec<&'k str> {
 }
 
 /// The keys of a list's entries that are their state.
-pub(super) fn state_keys<'f>(survey: &Survey, field: &'f Field) -> Vec<&'f str> {
+pub fn state_keys<'f>(survey: &Survey, field: &'f Field) -> Vec<&'f str> {
     let given: Vec<_> =
         field.list_given.seen.iter().map(|(key, &count)| (key.as_str(), count)).collect();
     let keys = with_companions(&given, field.list.entries);
@@ -62,7 +62,7 @@ fn is_in_most(survey: &Survey, field: &Field) -> bool {
 }
 
 /// The list in which many items have state and many have none, by its folded path.
-pub(super) fn inline(survey: &Survey) -> Option<&str> {
+pub fn inline(survey: &Survey) -> Option<&str> {
     let has_stateless_items = |field: &Field| {
         let with_state =
             state_keys(survey, field).iter().map(|key| field.list_given.seen[*key]).max();
@@ -75,7 +75,7 @@ pub(super) fn inline(survey: &Survey) -> Option<&str> {
 }
 
 /// The array that is named like candidates, for traffic that has no posteriors at all.
-pub(super) fn likely_candidates(survey: &Survey) -> Option<(&str, &Field)> {
+pub fn likely_candidates(survey: &Survey) -> Option<(&str, &Field)> {
     let is_usual = |field: &Field| (field.list.bodies + field.name_lists) * 2 > survey.bodies;
     let mut arrays = survey
         .fields
@@ -85,7 +85,7 @@ pub(super) fn likely_candidates(survey: &Survey) -> Option<(&str, &Field)> {
 }
 
 /// The arrays of numbers that are state, each by the key that it has in the prior.
-pub(super) fn columns(survey: &Survey) -> Option<IndexMap<String, String>> {
+pub fn columns(survey: &Survey) -> Option<IndexMap<String, String>> {
     let arrays = survey.fields.values().filter(|field| field.columns.total > 0);
     let arrays: Vec<_> = arrays.map(|field| (field.spelling(), field.columns.total)).collect();
     // Candidates' ids may be numbers too, and are there in every request.
@@ -93,14 +93,14 @@ pub(super) fn columns(survey: &Survey) -> Option<IndexMap<String, String>> {
 }
 
 /// Arrays of one name under several parents are the vectors of a map's entries, and no columns.
-pub(super) fn as_columns(paths: Vec<&str>) -> Option<IndexMap<String, String>> {
+pub fn as_columns(paths: Vec<&str>) -> Option<IndexMap<String, String>> {
     let keys: HashSet<_> = paths.iter().map(|path| singular(last_key(path))).collect();
     let is_mixed = paths.iter().any(|path| path.contains(':') != paths[0].contains(':'));
     (!paths.is_empty() && keys.len() == paths.len() && !is_mixed)
         .then(|| paths.iter().map(|&path| (singular(last_key(path)).into(), path.into())).collect())
 }
 
-pub(super) fn neutral_prior<'k>(keys: impl IntoIterator<Item = &'k str>) -> Value {
+pub fn neutral_prior<'k>(keys: impl IntoIterator<Item = &'k str>) -> Value {
     let prior: Value = keys.into_iter().map(|key| (key, neutral_number(key))).collect();
     if prior == json!({}) { json!({"alpha": 1, "beta": 1}) } else { prior }
 }

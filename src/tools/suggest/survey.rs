@@ -8,16 +8,16 @@ use super::checks::EntryValues;
 use super::keys::{
     MAX_ENTRY_KEYS, MAX_TEXT_BYTES, is_given, is_state, last_key, member, members, neutral_number,
 };
-use crate::codec::INPUTS;
-use crate::codec::json::BOM;
-use crate::policy::fold;
+use crate::decision::codec::INPUTS;
+use crate::decision::codec::json::BOM;
+use crate::decision::policy::fold;
 use crate::tools::traffic::Skip;
 
 const MAX_DEPTH: usize = 8;
 const MAX_FIELDS: usize = 256;
 /// An object with more members is data, not structure, and only its telling keys are followed.
 const MAX_MEMBERS: usize = 64;
-pub(super) const MAX_VALUES: usize = 512;
+pub const MAX_VALUES: usize = 512;
 /// The entries of a field from which the form of a prior is taken.
 const PRIOR_SAMPLES: u64 = 500;
 
@@ -26,9 +26,9 @@ const TELLING: [&str; 5] = ["variant", "policy", "posterior", "segment", "reques
 
 /// How often each text was seen, in the order of first sight.
 #[derive(Debug, Default)]
-pub(super) struct Counts {
-    pub(super) seen: IndexMap<String, u64>,
-    pub(super) total: u64,
+pub struct Counts {
+    pub seen: IndexMap<String, u64>,
+    pub total: u64,
 }
 
 impl Counts {
@@ -42,7 +42,7 @@ impl Counts {
     }
 
     /// Largest first.
-    pub(super) fn ranked(&self) -> Vec<(&str, u64)> {
+    pub fn ranked(&self) -> Vec<(&str, u64)> {
         let mut ranked: Vec<_> =
             self.seen.iter().map(|(text, &count)| (text.as_str(), count)).collect();
         ranked.sort_by_key(|&(_, count)| std::cmp::Reverse(count));
@@ -52,8 +52,8 @@ impl Counts {
 
 /// Strings and integers.
 #[derive(Debug, Default)]
-pub(super) struct Names {
-    pub(super) counts: Counts,
+pub struct Names {
+    pub counts: Counts,
     integers: u64,
 }
 
@@ -65,12 +65,12 @@ impl Names {
         }
     }
 
-    pub(super) fn are_integers(&self) -> bool {
+    pub fn are_integers(&self) -> bool {
         self.integers * 2 > self.counts.total
     }
 }
 
-pub(super) fn name<'v>(value: &'v JsonValue<'_>) -> Option<std::borrow::Cow<'v, str>> {
+pub fn name<'v>(value: &'v JsonValue<'_>) -> Option<std::borrow::Cow<'v, str>> {
     match value {
         JsonValue::Str(text) => Some(text.as_ref().into()),
         JsonValue::Int(number) => Some(number.to_string().into()),
@@ -80,15 +80,15 @@ pub(super) fn name<'v>(value: &'v JsonValue<'_>) -> Option<std::borrow::Cow<'v, 
 
 /// A field as a map or a list of entries.
 #[derive(Debug, Default)]
-pub(super) struct Entries {
+pub struct Entries {
     /// Bodies in which it has any.
-    pub(super) bodies: u64,
-    pub(super) entries: u64,
+    pub bodies: u64,
+    pub entries: u64,
     /// Entries that hold a number and are not one themselves.
-    pub(super) numeric: u64,
+    pub numeric: u64,
     /// Entries as JSON, with neutral values in place of the callers'.
-    pub(super) forms: Counts,
-    pub(super) values: EntryValues,
+    pub forms: Counts,
+    pub values: EntryValues,
 }
 
 impl Entries {
@@ -127,21 +127,21 @@ fn neutral(key: &str, value: &JsonValue<'_>) -> Value {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Field {
+pub struct Field {
     /// Its paths as they were written.
-    pub(super) spellings: Counts,
-    pub(super) names: Names,
-    pub(super) map: Entries,
-    pub(super) map_keys: Counts,
-    pub(super) list: Entries,
+    pub spellings: Counts,
+    pub names: Names,
+    pub map: Entries,
+    pub map_keys: Counts,
+    pub list: Entries,
     /// What each key of a list's entries holds.
-    pub(super) list_keys: IndexMap<String, Names>,
+    pub list_keys: IndexMap<String, Names>,
     /// How many of a list's entries have a value under each key.
-    pub(super) list_given: Counts,
+    pub list_given: Counts,
     /// The lengths of the arrays of numbers that it has held.
-    pub(super) columns: Counts,
+    pub columns: Counts,
     /// How often it has been an array of strings or integers.
-    pub(super) name_lists: u64,
+    pub name_lists: u64,
 }
 
 impl Field {
@@ -183,12 +183,12 @@ impl Field {
     }
 
     /// The spelling that most requests have.
-    pub(super) fn spelling(&self) -> &str {
+    pub fn spelling(&self) -> &str {
         self.spellings.ranked().first().map_or("", |(spelling, _)| spelling)
     }
 
     /// The spellings that are not slips: at least a twentieth as common as the first.
-    pub(super) fn usual_spellings(&self) -> Vec<(&str, u64)> {
+    pub fn usual_spellings(&self) -> Vec<(&str, u64)> {
         let mut ranked = self.spellings.ranked();
         let most = ranked.first().map_or(0, |&(_, count)| count);
         ranked.retain(|&(_, count)| count * 20 >= most);
@@ -197,7 +197,7 @@ impl Field {
     }
 }
 
-pub(super) fn parse(body: &[u8]) -> Result<JsonValue<'_>, Skip> {
+pub fn parse(body: &[u8]) -> Result<JsonValue<'_>, Skip> {
     let body = body.strip_prefix(BOM).unwrap_or(body);
     match JsonValue::parse(body, true) {
         Ok(body @ (JsonValue::Object(_) | JsonValue::Array(_))) => Ok(body),
@@ -210,7 +210,7 @@ pub(super) fn parse(body: &[u8]) -> Result<JsonValue<'_>, Skip> {
 }
 
 /// Visits each member whose path a config could name, with that path and whether its object is large.
-pub(super) fn walk<'v, 'j>(
+pub fn walk<'v, 'j>(
     object: &'v JsonValue<'j>,
     path: &mut String,
     visit: &mut impl FnMut(&str, &'v JsonValue<'j>, bool),
@@ -231,11 +231,11 @@ pub(super) fn walk<'v, 'j>(
 }
 
 /// One decision request, with all that a config could name a field in.
-pub(super) struct Decision<'d> {
-    pub(super) item: &'d JsonValue<'d>,
+pub struct Decision<'d> {
+    pub item: &'d JsonValue<'d>,
     /// The body that it is an item of.
-    pub(super) batch: Option<&'d JsonValue<'d>>,
-    pub(super) outside: &'d [(String, JsonValue<'d>)],
+    pub batch: Option<&'d JsonValue<'d>>,
+    pub outside: &'d [(String, JsonValue<'d>)],
 }
 
 /// A tensor's data may be nested as its shape is.
@@ -264,7 +264,7 @@ impl<'d> Decision<'d> {
     }
 
     /// As [`walk`], with the paths written as in a config.
-    pub(super) fn walk(&self, visit: &mut impl FnMut(&str, &'d JsonValue<'d>, bool)) {
+    pub fn walk(&self, visit: &mut impl FnMut(&str, &'d JsonValue<'d>, bool)) {
         walk(self.item, &mut String::new(), visit);
         for (name, tensor) in self.tensors() {
             member(tensor, "data")
@@ -285,23 +285,23 @@ impl<'d> Decision<'d> {
 }
 
 #[derive(Debug)]
-pub(super) struct Survey {
-    pub(super) bodies: u64,
+pub struct Survey {
+    pub bodies: u64,
     /// By folded path.
-    pub(super) fields: IndexMap<String, Field>,
+    pub fields: IndexMap<String, Field>,
     /// For the tensors that sound like state: the datatype and the shape, as a config has them.
-    pub(super) tensors: Counts,
-    pub(super) has_schema: bool,
+    pub tensors: Counts,
+    pub has_schema: bool,
 }
 
 impl Survey {
     /// The fields in `wanted` have room, whatever else the bodies hold.
-    pub(super) fn new(wanted: [&Option<String>; 2], has_schema: bool) -> Self {
+    pub fn new(wanted: [&Option<String>; 2], has_schema: bool) -> Self {
         let fields = wanted.into_iter().flatten().map(|path| (fold(path), Field::default()));
         Self { bodies: 0, fields: fields.collect(), tensors: Counts::default(), has_schema }
     }
 
-    pub(super) fn add(&mut self, decision: &Decision<'_>) {
+    pub fn add(&mut self, decision: &Decision<'_>) {
         decision.walk(&mut |path, value, in_large_object| {
             let folded = fold(path);
             if let Some(field) = self.fields.get_mut(&folded) {
@@ -337,6 +337,6 @@ impl Survey {
 }
 
 /// Whether one folded path is the other, or lies inside it.
-pub(super) fn overlap(a: &str, b: &str) -> bool {
+pub fn overlap(a: &str, b: &str) -> bool {
     a.split('.').zip(b.split('.')).all(|(a, b)| a == b)
 }

@@ -5,7 +5,7 @@ use indexmap::IndexMap;
 use super::Hints;
 use super::posteriors::Posteriors;
 use super::survey::{self, Decision, Field, Survey, overlap};
-use crate::policy::fold;
+use crate::decision::policy::fold;
 use crate::tools::traffic::Error;
 
 const NAME_HINTS: [(&str, f64); 9] = [
@@ -25,9 +25,9 @@ const LEAST_SCORE: f64 = 20.0;
 
 /// The requests of one value.
 #[derive(Debug, Clone, Copy, Default)]
-pub(super) struct Sent {
-    pub(super) requests: u64,
-    pub(super) with_posteriors: u64,
+pub struct Sent {
+    pub requests: u64,
+    pub with_posteriors: u64,
 }
 
 impl Sent {
@@ -36,7 +36,7 @@ impl Sent {
         self.with_posteriors += u64::from(with_posteriors);
     }
 
-    pub(super) fn is_learned(self) -> bool {
+    pub fn is_learned(self) -> bool {
         self.with_posteriors * 10 > self.requests
     }
 
@@ -46,12 +46,12 @@ impl Sent {
     }
 }
 
-pub(super) struct Variants<'s> {
-    pub(super) field: &'s Field,
-    pub(super) values: IndexMap<&'s str, Sent>,
+pub struct Variants<'s> {
+    pub field: &'s Field,
+    pub values: IndexMap<&'s str, Sent>,
     /// Requests with no variant, and with one past the survey's room.
-    pub(super) unnamed: Sent,
-    pub(super) unlisted: Sent,
+    pub unnamed: Sent,
+    pub unlisted: Sent,
 }
 
 impl<'s> Variants<'s> {
@@ -87,14 +87,14 @@ fn could_be(path: &str, field: &Field) -> bool {
 }
 
 /// The fields that could be the variant, by their folded paths.
-pub(super) struct Contenders<'s> {
+pub struct Contenders<'s> {
     fields: IndexMap<&'s str, Variants<'s>>,
     posteriors: &'s Posteriors<'s>,
     all: Sent,
 }
 
 impl<'s> Contenders<'s> {
-    pub(super) fn new(survey: &'s Survey, posteriors: &'s Posteriors<'s>, hints: &Hints) -> Self {
+    pub fn new(survey: &'s Survey, posteriors: &'s Posteriors<'s>, hints: &Hints) -> Self {
         let wanted = hints.variant_field.as_deref().map(fold);
         let fields = survey.fields.iter().filter(|&(path, field)| {
             let is_wanted =
@@ -107,7 +107,7 @@ impl<'s> Contenders<'s> {
         Self { fields, posteriors, all: Sent::default() }
     }
 
-    pub(super) fn count(&mut self, decision: &Decision<'_>) {
+    pub fn count(&mut self, decision: &Decision<'_>) {
         let mut names = vec![None; self.fields.len()];
         let mut sends = false;
         decision.walk(&mut |path, value, _| {
@@ -127,7 +127,7 @@ impl<'s> Contenders<'s> {
         }
     }
 
-    pub(super) fn best(self, survey: &Survey, hints: &Hints) -> Result<Variants<'s>, Error> {
+    pub fn best(self, survey: &Survey, hints: &Hints) -> Result<Variants<'s>, Error> {
         let scored = self.fields.into_iter().map(|(path, it)| (it.score(path, self.all), it));
         // The reversal makes the first of equals win.
         let best = scored.rev().max_by(|(a, _), (b, _)| a.total_cmp(b));

@@ -4,19 +4,19 @@
 
 use serde_json::Value;
 
-use crate::policy::Name;
+use crate::decision::policy::Name;
 
 const COMMENT_COLUMN: usize = 52;
 
 #[derive(Default)]
-pub(super) struct Yaml {
-    pub(super) text: String,
+pub struct Yaml {
+    pub text: String,
     /// The depth from which those of the lines count.
-    pub(super) base: usize,
+    pub base: usize,
 }
 
 impl Yaml {
-    pub(super) fn line(&mut self, depth: usize, text: &str, comment: &str) {
+    pub fn line(&mut self, depth: usize, text: &str, comment: &str) {
         let text = format!("{}{text}", "  ".repeat(self.base + depth));
         self.text += &match comment {
             "" => format!("{text}\n"),
@@ -25,7 +25,7 @@ impl Yaml {
     }
 
     /// A text of several lines, as a block if it can be one.
-    pub(super) fn block(&mut self, depth: usize, key: &str, text: &str) {
+    pub fn block(&mut self, depth: usize, key: &str, text: &str) {
         if !text.lines().flat_map(str::chars).all(|c| matches!(c, '\t' | ' '..='~')) {
             return self.line(depth, &format!("{key}: {}", scalar(text)), "");
         }
@@ -35,12 +35,12 @@ impl Yaml {
 }
 
 /// One item as it is, and several as a list.
-pub(super) fn one_or_list(items: &[String]) -> String {
+pub fn one_or_list(items: &[String]) -> String {
     if let [only] = items { only.clone() } else { format!("[{}]", items.join(", ")) }
 }
 
 /// A string that every YAML parser reads back as it is, in one line of printable ASCII.
-pub(super) fn scalar(text: &str) -> String {
+pub fn scalar(text: &str) -> String {
     const KEYWORDS: [&str; 12] =
         ["y", "n", "yes", "no", "on", "off", "true", "false", "null", "nan", "inf", "infinity"];
     let is_plain = text.starts_with(|c: char| c.is_ascii_alphabetic() || c == '/')
@@ -58,14 +58,14 @@ pub(super) fn scalar(text: &str) -> String {
     format!("\"{}\"", escaped.collect::<String>())
 }
 
-pub(super) fn name(name: &Name) -> String {
+pub fn name(name: &Name) -> String {
     match name {
         Name::Text(text) => scalar(text),
         Name::Integer(number) => number.to_string(),
     }
 }
 
-pub(super) fn flow(value: &Value) -> String {
+pub fn flow(value: &Value) -> String {
     match value {
         Value::String(text) => scalar(text),
         Value::Array(items) => {

@@ -7,14 +7,14 @@ use super::log_prefix::json_start;
 /// A path leads through no more arrays, objects and strings than this.
 const MAX_DEPTH: usize = 64;
 
-pub(super) struct Found {
+pub struct Found {
     /// Its index in each array that the path has led through.
-    pub(super) items: Vec<usize>,
-    pub(super) value: Vec<u8>,
+    pub items: Vec<usize>,
+    pub value: Vec<u8>,
 }
 
 /// Each object or array at `path`, or the text of the string there.
-pub(super) fn extract(record: &[u8], path: &str) -> Vec<Result<Found, String>> {
+pub fn extract(record: &[u8], path: &str) -> Vec<Result<Found, String>> {
     let invalid = |error: JiterError| format!("not valid JSON: {}", error.error_type);
     let body = |found: Found| match found.value.first() {
         Some(b'{' | b'[') => Ok(found),
@@ -29,7 +29,7 @@ pub(super) fn extract(record: &[u8], path: &str) -> Vec<Result<Found, String>> {
 }
 
 /// The JSON of each value at `path`, which leads through every item of an array.
-pub(super) fn find(record: &[u8], path: &str) -> Result<Vec<Found>, JiterError> {
+pub fn find(record: &[u8], path: &str) -> Result<Vec<Found>, JiterError> {
     find_below(record, path, 0)
 }
 

@@ -9,9 +9,9 @@ use prost_reflect::{
 };
 use serde_json::Value;
 
-use crate::codec::Format;
-use crate::policy::Uninspected;
-use crate::protocol::Framing;
+use crate::decision::codec::Format;
+use crate::decision::policy::Uninspected;
+use crate::decision::protocol::Framing;
 
 const MAX_INFLATED_BYTES: usize = 32 << 20;
 

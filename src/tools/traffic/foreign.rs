@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 #[derive(Debug, Clone, PartialEq)]
-pub(super) enum Foreign {
+pub enum Foreign {
     /// The first line of a request to this path.
     HttpRequest(String),
     HttpResponse,
@@ -32,7 +32,7 @@ static FORMS: LazyLock<Regex> = LazyLock::new(|| {
 });
 
 impl Foreign {
-    pub(super) fn of(line: &[u8]) -> Option<Self> {
+    pub fn of(line: &[u8]) -> Option<Self> {
         let line = String::from_utf8_lossy(line.trim_ascii_end());
         let found = FORMS.captures(&line)?;
         Some(match found.name("path") {
@@ -46,7 +46,7 @@ impl Foreign {
         })
     }
 
-    pub(super) fn advice(&self) -> &'static str {
+    pub fn advice(&self) -> &'static str {
         match self {
             Self::HttpRequest(_) | Self::HttpResponse => {
                 "this is a raw HTTP capture, in which answers and other paths' bodies look like \

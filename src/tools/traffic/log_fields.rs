@@ -7,7 +7,7 @@ use http::{Method, Uri};
 use super::Recorded;
 use super::body_field::{self, Found};
 use super::feedback::looks_like_feedback;
-use crate::route::template_of;
+use crate::decision::route::template_of;
 
 /// What access logs and HAR files call a request's path, its URL or its first line.
 const USUAL_PATH_KEYS: [&str; 8] =
@@ -22,7 +22,7 @@ pub struct LogFields {
 
 impl LogFields {
     /// A record is one request, unless the body's field leads through an array in it.
-    pub(super) fn requests(&self, line: u64, record: &[u8]) -> Vec<Result<Recorded, String>> {
+    pub fn requests(&self, line: u64, record: &[u8]) -> Vec<Result<Recorded, String>> {
         let starts = self.path.as_ref().map(|field| (field, Starts::find(record, field)));
         let request = |body: Result<Found, String>| {
             let Found { items, value } = body?;
@@ -81,7 +81,7 @@ impl Starts {
 
 /// Notices when records that are read with no field for their paths are not all to one path.
 #[derive(Default)]
-pub(super) struct PathWatch {
+pub struct PathWatch {
     /// The field that seems to hold the paths, once a record with a body has been searched for it.
     field: Option<Option<String>>,
     first_path: Option<String>,
@@ -89,7 +89,7 @@ pub(super) struct PathWatch {
 
 impl PathWatch {
     /// The error asks for `--path-field`.
-    pub(super) fn check(&mut self, record: &[u8], body_path: &str) -> Result<(), String> {
+    pub fn check(&mut self, record: &[u8], body_path: &str) -> Result<(), String> {
         if self.field == Some(None) {
             return Ok(());
         }

@@ -1,19 +1,19 @@
 //! What a container runtime, `kubectl logs` or a logger puts around the JSON on a line.
 
 /// How far into a line its JSON may start.
-pub(super) const MAX_BYTES: usize = 512;
+pub const MAX_BYTES: usize = 512;
 
 /// The prefix of a container runtime's log: a timestamp, a stream, and `F` or `P`.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Runtime {
-    pub(super) length: usize,
-    pub(super) is_stdout: bool,
+pub struct Runtime {
+    pub length: usize,
+    pub is_stdout: bool,
     /// The runtime cut a long line here, and the stream's next line goes on with it.
-    pub(super) is_partial: bool,
+    pub is_partial: bool,
 }
 
 impl Runtime {
-    pub(super) fn of(text: &[u8]) -> Option<Self> {
+    pub fn of(text: &[u8]) -> Option<Self> {
         let mut words = first_line(text).splitn(4, |&byte| byte == b' ');
         match [words.next()?, words.next()?, words.next()?, words.next()?] {
             [
@@ -33,7 +33,7 @@ impl Runtime {
 /// Where an object, or an array of objects, starts on the first line of `text`. A prefix has no
 /// quote, which tells it from the rest of a record whose start is cut off. Braces with no key in
 /// them, as loggers write for their context, belong to it if an object follows.
-pub(super) fn json_start(text: &[u8]) -> Option<usize> {
+pub fn json_start(text: &[u8]) -> Option<usize> {
     let line = first_line(text);
     let before_quote = &line[..memchr::memchr(b'"', line).unwrap_or(line.len())];
     let brace = memchr::memrchr(b'{', before_quote)?;
@@ -45,7 +45,7 @@ pub(super) fn json_start(text: &[u8]) -> Option<usize> {
 }
 
 /// Whether this is what a logger adds behind the JSON on a line, such as ` took=3ms`.
-pub(super) fn is_suffix(text: &[u8]) -> bool {
+pub fn is_suffix(text: &[u8]) -> bool {
     let line = first_line(text);
     let starts_well = line.trim_ascii_start().first().is_none_or(|byte| !b",:\"[]".contains(byte));
     line.first().is_none_or(u8::is_ascii_whitespace)
@@ -53,7 +53,7 @@ pub(super) fn is_suffix(text: &[u8]) -> bool {
         && memchr::memchr2(b'{', b'}', line).is_none()
 }
 
-pub(super) fn first_line(text: &[u8]) -> &[u8] {
+pub fn first_line(text: &[u8]) -> &[u8] {
     let text = &text[..text.len().min(MAX_BYTES)];
     &text[..memchr::memchr2(b'\n', b'\r', text).unwrap_or(text.len())]
 }

@@ -9,12 +9,12 @@ use jiter::{Jiter, JiterErrorType, JsonErrorType};
 
 use super::foreign::Foreign;
 use super::log_prefix::{self, Runtime};
-use crate::codec::json::BOM;
+use crate::decision::codec::json::BOM;
 
 const MAX_RECORD_BYTES: usize = 32 << 20;
 const READ_BYTES: usize = 256 << 10;
 
-pub(super) struct Records<R> {
+pub struct Records<R> {
     input: R,
     buffer: Vec<u8>,
     /// Where the unread part of `buffer` starts.
@@ -31,19 +31,19 @@ pub(super) struct Records<R> {
     /// An array is a record too.
     takes_arrays: bool,
     /// How many arrays of records have been opened.
-    pub(super) arrays: u64,
+    pub arrays: u64,
     /// The latest line of a log, without the runtime's prefixes.
     log_line: Vec<u8>,
     /// The path of the first request line, if this is a capture of raw HTTP.
     http_path: Option<String>,
     /// Why the file must not be read as it is, once a line has shown that.
-    pub(super) refusal: Option<(u64, &'static str)>,
+    pub refusal: Option<(u64, &'static str)>,
     /// The latest record began its line, which may go on with a logger's own words.
     may_have_suffix: bool,
 }
 
 impl<R: Read> Records<R> {
-    pub(super) fn new(input: R) -> Self {
+    pub fn new(input: R) -> Self {
         Self {
             input,
             buffer: Vec::new(),
@@ -64,12 +64,12 @@ impl<R: Read> Records<R> {
     }
 
     /// Takes an array for one record, and not for a list of them.
-    pub(super) fn read_arrays(&mut self) {
+    pub fn read_arrays(&mut self) {
         (self.takes_arrays, self.array_may_open) = (true, false);
     }
 
     /// The next record's first line, and its bytes or what is wrong with it.
-    pub(super) fn next(&mut self) -> Option<(u64, Result<&[u8], String>)> {
+    pub fn next(&mut self) -> Option<(u64, Result<&[u8], String>)> {
         if std::mem::take(&mut self.may_have_suffix)
             && log_prefix::is_suffix(self.ahead(log_prefix::MAX_BYTES))
         {
@@ -182,7 +182,7 @@ impl<R: Read> Records<R> {
     }
 
     #[cfg(any(test, feature = "fuzzing"))]
-    pub(super) fn buffered(&self) -> usize {
+    pub fn buffered(&self) -> usize {
         self.buffer.capacity().max(self.log_line.capacity())
     }
 

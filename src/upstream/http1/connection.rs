@@ -23,18 +23,18 @@ const NARROW_READ: usize = 8 * 1024;
 
 /// What may change outside the connection between two polls.
 #[derive(Clone, Copy)]
-pub(super) struct Conditions {
-    pub(super) caller_has_closed: bool,
+pub struct Conditions {
+    pub caller_has_closed: bool,
     /// There is memory to spare for large reads.
-    pub(super) may_grow: bool,
+    pub may_grow: bool,
 }
 
-pub(super) struct Connection<S> {
-    pub(super) socket: S,
-    pub(super) writer: Writer,
+pub struct Connection<S> {
+    pub socket: S,
+    pub writer: Writer,
     /// As the latest response has them.
-    pub(super) ending: Ending,
-    pub(super) stated_reuse: Option<Duration>,
+    pub ending: Ending,
+    pub stated_reuse: Option<Duration>,
     limits: HeadLimits,
     unread: BytesMut,
     read_size: usize,
@@ -43,7 +43,7 @@ pub(super) struct Connection<S> {
 }
 
 impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
-    pub(super) fn over(socket: S, limits: HeadLimits) -> Self {
+    pub fn over(socket: S, limits: HeadLimits) -> Self {
         Self {
             socket,
             writer: Writer::default(),
@@ -58,11 +58,11 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
     }
 
     /// The socket, and what has been read from it and not used.
-    pub(super) fn into_parts(self) -> (S, Bytes) {
+    pub fn into_parts(self) -> (S, Bytes) {
         (self.socket, self.unread.freeze())
     }
 
-    pub(super) fn poll_upload(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
+    pub fn poll_upload(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
         self.writer.poll(cx, &mut self.socket)
     }
 
@@ -97,7 +97,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
     }
 
     /// The service may answer before it has the whole request. The response takes `spare`'s map.
-    pub(super) fn poll_head(
+    pub fn poll_head(
         &mut self,
         cx: &mut Context<'_>,
         spare: &mut Option<HeaderMap>,
@@ -125,7 +125,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
         }
     }
 
-    pub(super) fn poll_frame(
+    pub fn poll_frame(
         &mut self,
         cx: &mut Context<'_>,
         conditions: Conditions,
@@ -154,11 +154,11 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
         }
     }
 
-    pub(super) fn has_whole_response(&self) -> bool {
+    pub fn has_whole_response(&self) -> bool {
         self.decoder == Decoder::Done
     }
 
-    pub(super) fn body_bytes_left(&self) -> Option<u64> {
+    pub fn body_bytes_left(&self) -> Option<u64> {
         match self.decoder {
             Decoder::Done => Some(0),
             Decoder::Length(left) => Some(left),
@@ -167,7 +167,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
     }
 
     /// Frees the buffers of a whole exchange, and says whether another may follow it.
-    pub(super) fn make_idle(&mut self) -> bool {
+    pub fn make_idle(&mut self) -> bool {
         let reusable = self.ending == Ending::None
             && !self.sent_fin
             && self.writer.is_whole()

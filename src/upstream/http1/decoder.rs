@@ -9,7 +9,7 @@ use crate::config::settings::HeadLimits;
 
 /// What comes next. Each count is of the bytes that are left, and is not zero.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Decoder {
+pub enum Decoder {
     Length(u64),
     UntilClosed,
     ChunkSize,
@@ -19,14 +19,14 @@ pub(super) enum Decoder {
     Done,
 }
 
-pub(super) enum Step {
+pub enum Step {
     Frame(Frame<Bytes>),
     NeedsMore,
     End,
 }
 
 impl Decoder {
-    pub(super) fn step(
+    pub fn step(
         &mut self,
         unread: &mut BytesMut,
         limits: HeadLimits,
@@ -94,7 +94,7 @@ impl Decoder {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::upstream::http1::oracle::LIMITS;
+    use crate::testing::http1::LIMITS;
 
     /// Feeds `wire` in parts of `size`. Gives the data, the trailers' count and what is left over.
     fn decode(wire: &[u8], size: usize) -> Result<(Vec<u8>, usize, usize), &'static str> {

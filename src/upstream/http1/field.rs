@@ -4,7 +4,7 @@ use http::{HeaderName, HeaderValue};
 use httparse::Header;
 
 /// A folded value is put on one line.
-pub(super) fn field(header: &Header<'_>) -> Option<(HeaderName, HeaderValue)> {
+pub fn field(header: &Header<'_>) -> Option<(HeaderName, HeaderValue)> {
     let value = HeaderValue::from_bytes(header.value).or_else(|_| {
         let lines = header.value.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii);
         HeaderValue::from_bytes(&lines.collect::<Vec<_>>().join(&b' '))

@@ -12,23 +12,23 @@ use hyper::ext::ReasonPhrase;
 use super::decoder::Decoder;
 use super::field::field;
 use crate::config::settings::HeadLimits;
-use crate::protocol::{has_other_coding, lists};
+use crate::decision::protocol::{has_other_coding, lists};
 use crate::upstream::{Error, ErrorKind, keep_alive};
 
 /// Room on the stack. A head with more is parsed again, with room on the heap.
 const USUAL_HEADERS: usize = 32;
 
-pub(super) struct Head {
-    pub(super) response: Response<()>,
-    pub(super) decoder: Decoder,
-    pub(super) ending: Ending,
+pub struct Head {
+    pub response: Response<()>,
+    pub decoder: Decoder,
+    pub ending: Ending,
     /// How long the connection may be idle, if the service has said when it closes one.
-    pub(super) stated_reuse: Option<Duration>,
+    pub stated_reuse: Option<Duration>,
 }
 
 /// Whether the connection ends with this response.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Ending {
+pub enum Ending {
     None,
     /// The response's version or framing lets nothing follow it.
     Unannounced,
@@ -38,7 +38,7 @@ pub(super) enum Ending {
 
 /// Takes a whole head from `unread`, if one is there, and skips interim ones other than 101.
 /// The response is given the allocation of `spare`.
-pub(super) fn parse(
+pub fn parse(
     unread: &mut BytesMut,
     spare: &mut Option<HeaderMap>,
     is_head: bool,

@@ -57,7 +57,7 @@ impl Default for Pool {
 
 impl Pool {
     /// The connection that was used last: it is the furthest from the server's time-out.
-    pub(super) fn take(
+    pub fn take(
         &self,
         keep_alive: &Arc<KeepAlive>,
         liveness: &Liveness,
@@ -81,7 +81,7 @@ impl Pool {
         self.take(keep_alive, liveness, settings, origin)
     }
 
-    pub(super) fn put(&self, open: Box<Open>) {
+    pub fn put(&self, open: Box<Open>) {
         let has_ended = self.has_ended(&open);
         let mut idle = self.idle.borrow_mut();
         if idle.connections.len() == MAX_IDLE {

@@ -8,10 +8,10 @@ use http_body::Frame;
 use http_body_util::StreamBody;
 use tokio::io::{AsyncReadExt, duplex};
 
-use super::oracle::{check, read_with_own};
 use super::writer::Writer;
 use crate::config::{Config, Overrides};
 use crate::net::Permits;
+use crate::testing::http1::{check, read_with_own};
 use crate::upstream::{ErrorKind, Request, RequestBody};
 
 /// A response, its body, and whether its connection may be used again.

@@ -11,8 +11,8 @@ use http::header::CONTENT_LENGTH;
 use smallvec::SmallVec;
 use tokio::io::AsyncWrite;
 
+use crate::decision::protocol::{last_chunk, put_field};
 use crate::net::Permit;
-use crate::protocol::{last_chunk, put_field};
 use crate::upstream::request::Framing;
 use crate::upstream::{Error, ErrorKind, Request, RequestBody};
 
@@ -21,7 +21,7 @@ const JOIN_UP_TO: usize = 6 * 1024;
 
 /// What goes out is `buffer` from `sent` on, then `queue`, then what `body` has yet to give.
 #[derive(Default)]
-pub(super) struct Writer {
+pub struct Writer {
     buffer: Vec<u8>,
     sent: usize,
     queue: VecDeque<Bytes>,
@@ -39,7 +39,7 @@ pub(super) struct Writer {
 
 impl Writer {
     /// Takes the body out of `request`.
-    pub(super) fn new(request: &mut Request) -> Self {
+    pub fn new(request: &mut Request) -> Self {
         let framing = request.body.framing(&request.head.method);
         let mut writer = Self {
             buffer: head(request, framing),
@@ -63,16 +63,16 @@ impl Writer {
         self.sent < self.buffer.len() || !self.queue.is_empty()
     }
 
-    pub(super) fn is_writing(&self) -> bool {
+    pub fn is_writing(&self) -> bool {
         !self.given_up && (self.has_bytes() || self.body.is_some())
     }
 
-    pub(super) fn is_whole(&self) -> bool {
+    pub fn is_whole(&self) -> bool {
         !self.given_up && !self.is_writing()
     }
 
     /// Stops writing, and lets go of the caller's body unless the request can still be sent again.
-    pub(super) fn give_up(&mut self) {
+    pub fn give_up(&mut self) {
         self.given_up = true;
         if self.started {
             (self.queue, self.permit, self.body) = Default::default();
@@ -80,7 +80,7 @@ impl Writer {
     }
 
     /// Goes back to the start, and says so, if the service cannot be harmed by that.
-    pub(super) fn rewind(&mut self) -> bool {
+    pub fn rewind(&mut self) -> bool {
         let may = self.repeatable || !self.started;
         if may {
             (self.sent, self.given_up) = (0, false);
@@ -89,7 +89,7 @@ impl Writer {
     }
 
     /// Ready once the request is written or given up. An error is reported once.
-    pub(super) fn poll(
+    pub fn poll(
         &mut self,
         cx: &mut Context<'_>,
         socket: &mut (impl AsyncWrite + Unpin),

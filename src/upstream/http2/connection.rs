@@ -50,19 +50,19 @@ impl Connection {
 }
 
 /// One stream's use of a connection.
-pub(super) struct Lease(Rc<Connection>);
+pub struct Lease(Rc<Connection>);
 
 impl Lease {
-    pub(super) fn sender(&self) -> SendRequest<Bytes> {
+    pub fn sender(&self) -> SendRequest<Bytes> {
         self.0.sender.clone()
     }
 
-    pub(super) fn backlog(&self) -> Rc<Backlog> {
+    pub fn backlog(&self) -> Rc<Backlog> {
         self.0.backlog.clone()
     }
 
     /// However many streams one GOAWAY refuses, they retire one connection and share the next.
-    pub(super) fn retire(&self) {
+    pub fn retire(&self) {
         self.0.retired.set(true);
     }
 }
@@ -80,7 +80,7 @@ impl Drop for Lease {
 pub struct Current(tokio::sync::Mutex<Option<Rc<Connection>>>);
 
 impl Current {
-    pub(super) async fn lease(
+    pub async fn lease(
         &self,
         client: &Client,
         settings: &Arc<settings::Upstream>,

@@ -22,7 +22,7 @@ use crate::net::Backlog;
 const KEPT_BYTES: usize = 8 << 10;
 
 /// Dropping it before the response has ended resets the stream.
-pub(super) struct Inbox {
+pub struct Inbox {
     state: Rc<RefCell<State>>,
     /// Takes the frames out of h2, unless all of them came with the head.
     task: Option<AbortHandle>,
@@ -40,7 +40,7 @@ struct State {
 }
 
 impl Inbox {
-    pub(super) fn new(stream: RecvStream, backlog: Rc<Backlog>) -> Self {
+    pub fn new(stream: RecvStream, backlog: Rc<Backlog>) -> Self {
         let (pieces, joined, end, reader) = Default::default();
         let mut state = State { stream, backlog, pieces, joined, end, reader };
         let has_ended = state.poll_fill(&mut Context::from_waker(Waker::noop())).is_ready();
@@ -59,7 +59,7 @@ impl Inbox {
         Self { state, task }
     }
 
-    pub(super) fn poll_frame(
+    pub fn poll_frame(
         &self,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, h2::Error>>> {
@@ -81,11 +81,11 @@ impl Inbox {
         }
     }
 
-    pub(super) fn has_whole_response(&self) -> bool {
+    pub fn has_whole_response(&self) -> bool {
         matches!(self.state.borrow_mut().end, Some(Ok(_)))
     }
 
-    pub(super) fn is_end_stream(&self) -> bool {
+    pub fn is_end_stream(&self) -> bool {
         let state = self.state.borrow_mut();
         matches!(state.end, Some(Ok(None))) && state.pieces.is_empty() && state.joined.is_empty()
     }

@@ -14,7 +14,7 @@ use crate::upstream::{Client, Error, Request, RequestBody};
 /// How much of a streamed body is kept, so that it can be sent again.
 const REPLAY_BYTES: usize = 64 << 10;
 
-pub(super) struct Upload {
+pub struct Upload {
     stream: SendStream<Bytes>,
     /// While `replayable`, its pieces are everything that has been read of it.
     body: RequestBody,
@@ -31,13 +31,13 @@ pub(super) struct Upload {
 }
 
 impl Upload {
-    pub(super) fn has_nothing_to_send(body: &RequestBody) -> bool {
+    pub fn has_nothing_to_send(body: &RequestBody) -> bool {
         body.unread.is_none() && body.trailers.is_none() && body.in_memory() == 0
     }
 
     /// Takes the body out of `request`, and sends what is in memory. `ended` says that the head
     /// has ended the stream.
-    pub(super) fn new(
+    pub fn new(
         stream: SendStream<Bytes>,
         request: &mut Request,
         client: &Client,
@@ -87,7 +87,7 @@ impl Upload {
     }
 
     /// Ready once nothing more will be sent. An error also resets the stream.
-    pub(super) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
+    pub fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
         while !self.ended {
             if let Err(error) = ready!(self.poll_step(cx)) {
                 self.ended = true;
@@ -126,13 +126,13 @@ impl Upload {
     }
 
     /// The body from its start, if that has been kept.
-    pub(super) fn rewind(self) -> Option<RequestBody> {
+    pub fn rewind(self) -> Option<RequestBody> {
         self.replayable.then_some(self.body)
     }
 
     /// Once the response has begun, a task of its own sends the rest, so that a caller that does
     /// not read can still write.
-    pub(super) fn go_on_alone(mut self) -> Option<AbortHandle> {
+    pub fn go_on_alone(mut self) -> Option<AbortHandle> {
         if self.ended {
             return None;
         }

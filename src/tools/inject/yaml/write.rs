@@ -75,7 +75,7 @@ fn inline(string: &str) -> String {
     }
 }
 
-pub(super) fn quoted(string: &str) -> String {
+pub fn quoted(string: &str) -> String {
     let escape = |c: char| match c {
         '"' | '\\' => format!("\\{c}"),
         '\n' => "\\n".into(),

@@ -18,13 +18,13 @@ const POLL: Duration = Duration::from_millis(20);
 const MAX_LINE_BYTES: usize = 64 << 10;
 
 pub struct LogFile {
-    pub(super) path: PathBuf,
-    pub(super) pattern: Regex,
+    pub path: PathBuf,
+    pub pattern: Regex,
     reader: BufReader<File>,
     /// The line that has not ended yet.
     line: Vec<u8>,
     lines_gained: u64,
-    pub(super) bytes_gained: u64,
+    pub bytes_gained: u64,
     quiet: Duration,
 }
 
@@ -51,7 +51,7 @@ impl LogFile {
 
     /// Waits for the file to settle, and gives the warnings that it has gained. If some are
     /// `expected`, it waits longer for the first, and learns the lag from that.
-    pub(super) async fn advance(&mut self, expected: bool) -> io::Result<f64> {
+    pub async fn advance(&mut self, expected: bool) -> io::Result<f64> {
         let (began, mut warnings) = (Instant::now(), 0);
         let mut end = began + if expected { LONGEST_LAG } else { self.quiet };
         loop {
@@ -95,7 +95,7 @@ impl LogFile {
         Ok(warnings)
     }
 
-    pub(super) fn absence(&self) -> String {
+    pub fn absence(&self) -> String {
         match self.lines_gained {
             0 => "the file gained no line; the service may buffer its output".into(),
             lines => format!("none of the {lines} lines that it gained matches --guard-pattern"),
