@@ -2,7 +2,7 @@
 //! another thread than the requests.
 
 mod control;
-mod guard;
+pub mod guard;
 pub mod guard_counter;
 mod recording;
 mod status;
@@ -60,8 +60,9 @@ pub struct Admin {
     pub config_since: Mutex<SystemTime>,
     started: SystemTime,
     guard: Mutex<GuardReadings>,
-    /// The latest scrape or else the start, and how soon another is expected, if one is.
-    scraped: Mutex<(SystemTime, Option<Duration>)>,
+    /// The time of the start, until `/metrics` is first read.
+    last_scrape: Mutex<SystemTime>,
+    scrape_interval: Mutex<Option<Duration>>,
     health: Mutex<Health>,
     pages: Arc<Semaphore>,
 }
@@ -87,7 +88,8 @@ impl Admin {
             config_since: started.into(),
             started,
             guard: Mutex::default(),
-            scraped: (started, None).into(),
+            last_scrape: started.into(),
+            scrape_interval: Mutex::default(),
             health: Health::new(started).into(),
             pages,
         })
@@ -95,7 +97,7 @@ impl Admin {
 
     /// Makes it a problem if `/metrics` is not read for this long.
     pub fn expect_scrapes(&self, within: Duration) {
-        self.scraped.lock().1 = Some(within);
+        *self.scrape_interval.lock() = Some(within);
     }
 
     /// Call it once a second. It moves the window of recent traffic on, and logs what that reveals.
@@ -110,7 +112,6 @@ impl Admin {
     }
 
     fn sidecar(&self, config: &Config, suspended: Vec<SuspendedEdits>) -> Sidecar {
-        let (last_scrape, scrape_interval) = *self.scraped.lock();
         Sidecar {
             now: SystemTime::now(),
             is_stalled: !self.is_alive(),
@@ -122,8 +123,8 @@ impl Admin {
             config_warnings: config.warnings(),
             suspended,
             guard: self.guard.lock().clone(),
-            last_scrape,
-            scrape_interval,
+            last_scrape: *self.last_scrape.lock(),
+            scrape_interval: *self.scrape_interval.lock(),
         }
     }
 
@@ -200,7 +201,7 @@ impl Admin {
             "/healthz" | "/readyz" => ok(TEXT, "ok\n".into()),
             "/metrics" => {
                 let format = Format::accepted_by(request.headers());
-                self.scraped.lock().0 = SystemTime::now();
+                *self.last_scrape.lock() = SystemTime::now();
                 let make = move |this: &Self| {
                     this.shared.telemetry.metrics(
                         &this.shared.config.load(),
@@ -218,7 +219,7 @@ impl Admin {
                 respond(StatusCode::FORBIDDEN, TEXT, advice.into())
             }
             "/status.json" => {
-                ok("application/json", self.page(|this| this.status().to_string()).await)
+                ok("application/json", self.page(|this| status::document(this).to_string()).await)
             }
             "/" => ok("text/html; charset=utf-8", include_str!("admin/page/status.html").into()),
             "/status.css" => {
@@ -236,7 +237,7 @@ impl Admin {
         }
     }
 
-    /// The page has request ids, callers and the config.
+    /// The page shows request ids, callers and the config, so not everybody may read it.
     fn shows_status_to(&self, peer: IpAddr) -> bool {
         let networks = &self.shared.config.load().admin.status_from;
         is_localhost(peer) || networks.iter().any(|network| network.contains(&peer))

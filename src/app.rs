@@ -15,6 +15,7 @@ use tokio::sync::Semaphore;
 use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::{MissedTickBehavior, interval, sleep};
 
+use crate::admin::guard;
 use crate::admin::guard_counter::Counter;
 use crate::admin::{self, Admin, ControlSocket};
 use crate::config::{Config, Invalid, Listen, Watch};
@@ -111,7 +112,7 @@ impl App {
     pub fn watch(&mut self, guard: Option<Result<Counter, String>>, scrapes: Option<Duration>) {
         scrapes.into_iter().for_each(|within| self.admin.expect_scrapes(within));
         if let Some(counter) = guard {
-            self.tasks.spawn_local(self.admin.clone().watch_guard(counter));
+            self.tasks.spawn_local(guard::watch(self.admin.clone(), counter));
         }
     }
 

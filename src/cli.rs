@@ -9,7 +9,6 @@ mod inject;
 mod record;
 mod replay;
 mod run;
-mod runtime;
 mod status;
 mod suggest;
 mod text;
@@ -83,13 +82,8 @@ impl From<io::Error> for Error {
 
 /// Runs the command in the process's arguments, and gives its exit status.
 ///
-/// It cannot see the heap, so `limits.max_memory_bytes` has no effect: see [`main_with_heap`].
-pub fn main() -> ExitCode {
-    main_with_heap(|| 0)
-}
-
-/// As [`main`]. `heap` gives the bytes that the program's allocator has handed out and not got back.
-pub fn main_with_heap(heap: fn() -> usize) -> ExitCode {
+/// `heap` returns how many bytes the program's allocator has in use.
+pub fn run(heap: fn() -> usize) -> ExitCode {
     diagnostics::install();
     let done = match Cli::parse().command {
         Command::Run(command) => command.run(heap),
@@ -112,6 +106,16 @@ pub fn main_with_heap(heap: fn() -> usize) -> ExitCode {
     let Err(error) = done else { return ExitCode::SUCCESS };
     let _ = writeln!(io::stderr(), "sordino: {error}");
     ExitCode::from(if matches!(error, Error::Usage(_)) { 2 } else { 1 })
+}
+
+/// Runs a command's main future on this thread.
+fn block_on<T>(main: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build_local(Default::default())?;
+    let done = runtime.block_on(main);
+    runtime.shutdown_background();
+    done
 }
 
 /// Writes to stdout. A reader that has had enough, as `head` does, is no failure.

@@ -1,7 +1,8 @@
 //! The config file: its shape, its validation into types that cannot be wrong, and its changes.
 //!
-//! Loading goes YAML → overrides → shape → inheritance → meaning. Each step drops what it finds wrong and goes
-//! on, so that one run reports every problem.
+//! Loading has five steps: parse the YAML, apply flags and variables over it, check its shape, let
+//! routes inherit from `decision`, and check its meaning. Each step drops what it finds wrong and
+//! goes on, so that one run reports every problem.
 
 mod address;
 mod environment;
@@ -15,7 +16,6 @@ mod restart;
 mod routes;
 pub mod settings;
 pub mod shape;
-mod stamp;
 pub mod text;
 mod tls;
 mod tracing;
@@ -24,6 +24,7 @@ pub mod values;
 mod watch;
 pub mod yaml;
 
+use std::net::SocketAddr;
 use std::panic::catch_unwind;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -38,8 +39,8 @@ pub use watch::Watch;
 pub use yaml::parse_document;
 
 use crate::decision::route::Judge;
-use problem::Problems;
-use stamp::Stamp;
+use problem::{Problems, Report};
+use watch::Stamp;
 
 /// As large as a ConfigMap can be.
 const MAX_FILE_MIB: u64 = 1;
@@ -62,8 +63,9 @@ pub struct Config {
     pub log: settings::Log,
     pub metrics: settings::Metrics,
     pub tracing: Tracing,
-    /// Its warnings, and the schema files that it is made from.
-    remarks: Invalid,
+    warnings: Report,
+    /// The schema and certificate files that it was made from.
+    other_files: Vec<Stamp>,
 }
 
 /// Where a configuration comes from.
@@ -85,19 +87,26 @@ impl Source {
     }
 
     pub fn parse(&self, text: &[u8]) -> Result<Config, Invalid> {
-        let invalid = |invalid| self.blame(yaml::with_invisible_causes(invalid, text));
         let directory = self.path.parent().unwrap_or(Path::new(""));
-        // No file may end a proxy that is running, even through a bug.
-        let parsed = catch_unwind(|| Config::parse_in(directory, text, &self.overrides));
-        let bug = |_| Err(Invalid::whole("cannot be loaded, because sordino has a bug".into()));
-        let config = parsed.unwrap_or_else(bug).map_err(invalid)?;
-        Ok(Config { remarks: self.blame(config.remarks), ..config })
+        // A reload must not end a running proxy, even if the file runs into a bug.
+        let parsed = match catch_unwind(|| Config::parse_in(directory, text, &self.overrides)) {
+            Ok(parsed) => parsed,
+            Err(_) => Err(Invalid::whole("cannot be loaded, because sordino has a bug".into())),
+        };
+        match parsed {
+            Ok(mut config) => {
+                config.warnings.name_the_file(self.path.display().to_string());
+                Ok(config)
+            }
+            Err(invalid) => Err(self.blame(yaml::with_invisible_causes(invalid, text))),
+        }
     }
 
     pub fn load(&self) -> Result<Config, Invalid> {
         self.parse(&self.read()?)
     }
 
+    /// Puts this file's path into the messages.
     pub fn blame(&self, invalid: Invalid) -> Invalid {
         invalid.in_file(self.path.display().to_string())
     }
@@ -111,12 +120,15 @@ impl Config {
 
     /// What is probably a mistake, one line for each.
     pub fn warnings(&self) -> Vec<String> {
-        self.remarks.lines()
+        self.warnings.lines()
     }
 
     /// The section of the route of this name, with what it inherits.
     pub fn keys_of(&self, route: Option<&str>) -> Option<&file::Decision> {
-        route.map_or(Some(&self.file.decision), |name| self.file.routes.get(name))
+        match route {
+            Some(name) => self.file.routes.get(name),
+            None => Some(&self.file.decision),
+        }
     }
 
     /// Whether `other` makes the same edits on the route of this name, for the same service, and
@@ -130,6 +142,30 @@ impl Config {
             && schema(self) == schema(other)
             && self.file.upstream.url == other.file.upstream.url
             && (self.file.mode == Mode::Verify) == (other.file.mode == Mode::Verify)
+    }
+
+    /// Returns the config that will be in force once this one is applied to a running process, and
+    /// the keys whose new values have to wait for a restart. The process listens on `bound`.
+    ///
+    /// The mixture of old and new settings is validated too, because two valid files can make a
+    /// loop between `listen` and `upstream.url`.
+    pub fn applied_to(
+        self,
+        running: &Self,
+        bound: SocketAddr,
+    ) -> Result<(Self, Vec<String>), Invalid> {
+        let (file, waiting) = restart::keep_fixed_settings(&self.file, &running.file);
+        let mut problems = Problems::default();
+        refuse_loop(Listen::At(bound), &self.upstream.target, &mut problems);
+        let mut applied = Self::with_settings(file, self.pod, Some(self.judge), problems)?;
+        applied.warnings = self.warnings;
+        applied.other_files = self.other_files;
+        // A connection to the service is reused only while the config holds the very `Arc` that it
+        // was opened with.
+        if applied.upstream == running.upstream {
+            applied.upstream = running.upstream.clone();
+        }
+        Ok((applied, waiting))
     }
 
     fn parse_in(directory: &Path, text: &[u8], overrides: &Overrides) -> Result<Self, Invalid> {
@@ -170,6 +206,7 @@ impl Config {
         }
         match (judge, server, upstream, admin) {
             (Some(judge), Some(server), Some(upstream), Some(admin)) if problems.is_empty() => {
+                let (warnings, other_files) = problems.into_warnings_and_files();
                 Ok(Self {
                     pod,
                     hash: hash(&file, &judge),
@@ -183,7 +220,8 @@ impl Config {
                     metrics: file.metrics.clone(),
                     tracing,
                     file,
-                    remarks: problems.into_remarks(),
+                    warnings,
+                    other_files,
                 })
             }
             _ => Err(problems.or_whole("is not valid".into())),

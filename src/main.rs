@@ -3,5 +3,5 @@
 static ALLOCATOR: cap::Cap<mimalloc::MiMalloc> = cap::Cap::new(mimalloc::MiMalloc, usize::MAX);
 
 fn main() -> std::process::ExitCode {
-    sordino::cli::main_with_heap(|| ALLOCATOR.allocated())
+    sordino::cli::run(|| ALLOCATOR.allocated())
 }

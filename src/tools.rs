@@ -11,3 +11,4 @@ pub mod replay;
 pub mod status;
 pub mod suggest;
 pub mod traffic;
+pub mod yaml;

@@ -48,8 +48,8 @@ pub use source::{Origin, ServiceView, is_localhost};
 use crate::config::file::UpstreamProtocol;
 use crate::config::{Address, settings};
 use crate::net::{Account, Permit, Socket};
-use notice::{ConnectionGuard, Listener};
-use source::Route;
+use notice::{ConnectionGuard, OnNotice};
+use source::Endpoints;
 
 /// Makes the clients of one thread.
 #[derive(Clone)]
@@ -69,14 +69,14 @@ impl ClientFactory {
         &self,
         origin: Origin,
         descriptor: Permit,
-        listener: impl Fn(Notice) + 'static,
+        on_notice: impl Fn(Notice) + 'static,
     ) -> Client {
         Client(Rc::new(Connections {
             dialer: self.dialer.clone(),
             origin,
             account: Account::new(self.dialer.memory.clone()),
             descriptor: Rc::new(descriptor),
-            listener: Rc::new(listener),
+            on_notice: Rc::new(on_notice),
             http1: http1::Pool::default(),
             shared_pool: self.shared_pool.clone(),
             http2: http2::Current::default(),
@@ -84,7 +84,7 @@ impl ClientFactory {
         }))
     }
 
-    /// Looks after the shared pool. It never ends.
+    /// Closes the shared pool's connections as they expire. It never ends.
     pub async fn tend(&self) {
         self.shared_pool.tend(&self.dialer.keep_alive, &self.dialer.liveness).await;
     }
@@ -106,7 +106,7 @@ struct Connections {
     /// The descriptor that was set aside when the caller was accepted. While a connection uses it,
     /// that connection holds a clone.
     descriptor: Rc<Permit>,
-    listener: Listener,
+    on_notice: OnNotice,
     http1: http1::Pool,
     shared_pool: Rc<http1::Pool>,
     http2: http2::Current,
@@ -133,8 +133,12 @@ impl Client {
         // For a moment after a reload, the known route may be that of the earlier service. While
         // nothing is known, the service is taken to be where callers gain most.
         let localhost = Ipv4Addr::LOCALHOST.into();
-        let mut route =
-            self.0.dialer.liveness.route().unwrap_or(Route { service: localhost, own: localhost });
+        let mut route = self
+            .0
+            .dialer
+            .liveness
+            .endpoints()
+            .unwrap_or(Endpoints { service: localhost, own: localhost });
         route.service = host.parse().unwrap_or(route.service);
         self.0.origin.view(settings.source, route)
     }
@@ -156,12 +160,12 @@ impl Client {
         if settings.share_connections { &self.0.shared_pool } else { &self.0.http1 }
     }
 
-    /// The service has announced the end of a connection.
-    fn dismiss(&self, settings: &settings::Upstream, version: Version) {
+    /// The service has announced the end of a connection, so its caller is told to reconnect too.
+    fn pass_on_closing(&self, settings: &settings::Upstream, version: Version) {
         // A service that is shutting down has closed its port first.
-        self.0.dialer.liveness.doubt();
+        self.0.dialer.liveness.ask_for_a_probe();
         if !settings.share_connections {
-            (self.0.listener)(Notice::Closing(version));
+            (self.0.on_notice)(Notice::Closing(version));
         }
     }
 
@@ -185,16 +189,15 @@ impl Client {
         settings: &settings::Upstream,
         version: Option<Version>,
     ) -> Result<(Socket, ConnectionGuard), Error> {
-        let Connections { dialer, descriptor, origin, listener, .. } = &*self.0;
-        let descriptor = match Rc::strong_count(descriptor) {
-            1 => descriptor.clone(),
-            _ => dialer.extra_descriptor()?.into(),
-        };
+        let Connections { dialer, descriptor, origin, on_notice, .. } = &*self.0;
+        let is_free = Rc::strong_count(descriptor) == 1;
+        let descriptor =
+            if is_free { descriptor.clone() } else { dialer.extra_descriptor()?.into() };
         let mut socket = dialer.connect(settings, *origin).await?;
         socket.outflow.account = Some(self.account().clone());
         let guard = match version {
             Some(version) if !settings.share_connections => {
-                ConnectionGuard::of_a_caller(descriptor, version, listener.clone())
+                ConnectionGuard::of_a_caller(descriptor, version, on_notice.clone())
             }
             _ => ConnectionGuard::of_no_caller(descriptor),
         };

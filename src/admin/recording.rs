@@ -27,7 +27,7 @@ pub struct Recording {
     samples: UnboundedReceiver<Sample>,
     shared: Arc<Shared>,
     order: Order,
-    /// Those of the order.
+    /// The paths that the order names with `--path`.
     named_paths: Paths,
     common_paths: CommonPaths,
     kept_headers: Vec<HeaderName>,
@@ -51,11 +51,11 @@ impl Recording {
         let places = order.redact.iter().map(|name| Place::new(name)).collect::<Result<_, _>>()?;
         let redactor =
             Redactor::new(places, order.keep_query.clone(), &std::mem::take(&mut order.key));
-        let schema = order.schema.take().map(|text| {
+        let mut schema = None;
+        if let Some(text) = order.schema.take() {
             let bytes = BASE64_STANDARD.decode(text).map_err(|error| error.to_string())?;
-            DescriptorPool::decode(&bytes[..]).map_err(|error| error.to_string())
-        });
-        let schema = schema.transpose()?;
+            schema = Some(DescriptorPool::decode(&bytes[..]).map_err(|error| error.to_string())?);
+        }
 
         // A header that a route reads is copied to find the variant, and is not written.
         let config = shared.config.load_full();
@@ -135,9 +135,12 @@ impl Recording {
         let body = Bytes::from(body);
         let found = config.judge.paths.find(&path).map(|(found, _)| found);
         let route = found.as_ref().map(|found| &config.judge.routes[found.route]);
-        let inspection = route.zip(found.as_ref()).and_then(|(route, found)| {
-            route.inspect(&Head { headers: &headers, found, query: query.as_deref() }, &body).ok()
-        });
+        let inspection = match (route, &found) {
+            (Some(route), Some(found)) => route
+                .inspect(&Head { headers: &headers, found, query: query.as_deref() }, &body)
+                .ok(),
+            _ => None,
+        };
         let verdicts = inspection.iter().flat_map(|inspection| inspection.verdicts());
         let mut groups: BTreeSet<_> =
             verdicts.filter_map(|(_, it)| Some(self.group(it.variant.as_deref()?))).collect();
@@ -172,7 +175,9 @@ impl Recording {
             }
         };
         self.summary.taken += 1;
-        groups.into_iter().for_each(|group| *self.summary.groups.entry(group).or_default() += 1);
+        for group in groups {
+            *self.summary.groups.entry(group).or_default() += 1;
+        }
         let query = query.map(|query| self.redactor.query(&query, route, &mut notes));
         let target = match query.filter(|query| !query.is_empty()) {
             Some(query) => format!("{written_path}?{query}"),

@@ -18,70 +18,71 @@ const REDACTED: &str = "<redacted>";
 /// The worst are listed, and the rest counted.
 const MAX_PROBLEMS: usize = 50;
 
-impl Admin {
-    pub fn status(&self) -> Value {
-        let config = self.shared.config.load();
-        let health = self.health.lock();
-        let counts = Snapshot::of(&self.shared.telemetry);
-        let [mut enforced, mut observed] = [Effects::default(); 2];
-        let mut rows = Vec::new();
-        for variant in counts.variants.iter().map(|variant| &variant.counts) {
-            let effects = [variant.effects()[0], variant.forecast()];
-            enforced.add(effects[0]);
-            observed.add(effects[1]);
-            rows.extend(row(variant, effects, &config, &health));
-        }
-        let recent = counts.recent_anomalies.iter().map(|line| {
-            let link = config.tracing.trace_url.as_ref().zip(line.trace_id.as_ref());
-            let mut line = json!(line);
-            line["trace_url"] = json!(link.map(|(url, id)| url.replace("{trace_id}", id)));
-            line
-        });
-        let uninspected = Uninspected::VARIANTS.iter().zip(counts.totals.uninspected);
-        let safeguard = self.shared.telemetry.safeguard_view(&config);
-        let sidecar = self.sidecar(&config, safeguard.suspended);
-        let problems = health.problems(&counts, &sidecar);
-        let state = if sidecar.is_stalled {
-            "stalled"
-        } else if sidecar.is_draining {
-            "draining"
-        } else {
-            "serving"
-        };
-        json!({
-            "version": env!("CARGO_PKG_VERSION"),
-            "now": timestamp(sidecar.now),
-            "started": timestamp(self.started),
-            "state": state,
-            "mode": config.proxy.mode,
-            "pod": config.pod,
-            "problems": problems[..problems.len().min(MAX_PROBLEMS)],
-            "more_problems": problems.len().saturating_sub(MAX_PROBLEMS),
-            "responses_in_5_minutes": health.responses_lately(),
-            "enforced": enforced,
-            "observed": observed,
-            "window_seconds": SHORT_WINDOW,
-            "always_firing": health.findings(),
-            "judging_nothing": health.judging_nothing(),
-            "edits_suspended": sidecar.suspended,
-            "edits_verifying": safeguard.verifying,
-            "edits_verified": safeguard.verified,
-            "ended": health.ended(sidecar.now),
-            "history": health.history(),
-            "unmatched_posts": counts.totals.unmatched_posts,
-            "routes": config.judge.routes.iter().map(|route| describe(route, &counts)).collect::<Value>(),
-            "config_warnings": sidecar.config_warnings,
-            "variants": rows,
-            "uninspected": without_zeros(uninspected),
-            "recent_anomalies": recent.collect::<Value>(),
-            "upstream": upstream(&config, &health, &problems, &counts),
-            "exporter": exporter(&counts),
-            "last_reload": sidecar.reload,
-            "config_since": timestamp(sidecar.config_since),
-            "config_hash": config.hash,
-            "config": shown(&config),
-        })
+pub fn document(admin: &Admin) -> Value {
+    let config = admin.shared.config.load();
+    let health = admin.health.lock();
+    let counts = Snapshot::of(&admin.shared.telemetry);
+    let [mut enforced, mut observed] = [Effects::default(); 2];
+    let mut rows = Vec::new();
+    for variant in counts.variants.iter().map(|variant| &variant.counts) {
+        let (done, forecast) = (variant.enforced(), variant.forecast());
+        enforced.add(done);
+        observed.add(forecast);
+        rows.extend(row(variant, done, forecast, &config, &health));
     }
+    let recent = counts.recent_anomalies.iter().map(|line| {
+        let link = match (&config.tracing.trace_url, &line.trace_id) {
+            (Some(url), Some(id)) => Some(url.replace("{trace_id}", id)),
+            _ => None,
+        };
+        let mut line = json!(line);
+        line["trace_url"] = json!(link);
+        line
+    });
+    let uninspected = Uninspected::VARIANTS.iter().zip(counts.totals.uninspected);
+    let safeguard = admin.shared.telemetry.safeguard_view(&config);
+    let sidecar = admin.sidecar(&config, safeguard.suspended);
+    let problems = health.problems(&counts, &sidecar);
+    let state = if sidecar.is_stalled {
+        "stalled"
+    } else if sidecar.is_draining {
+        "draining"
+    } else {
+        "serving"
+    };
+    json!({
+        "version": env!("CARGO_PKG_VERSION"),
+        "now": timestamp(sidecar.now),
+        "started": timestamp(admin.started),
+        "state": state,
+        "mode": config.proxy.mode,
+        "pod": config.pod,
+        "problems": problems[..problems.len().min(MAX_PROBLEMS)],
+        "more_problems": problems.len().saturating_sub(MAX_PROBLEMS),
+        "responses_in_5_minutes": health.responses_lately(),
+        "enforced": enforced,
+        "observed": observed,
+        "window_seconds": SHORT_WINDOW,
+        "always_firing": health.findings(),
+        "judging_nothing": health.judging_nothing(),
+        "edits_suspended": sidecar.suspended,
+        "edits_verifying": safeguard.verifying,
+        "edits_verified": safeguard.verified,
+        "ended": health.ended(sidecar.now),
+        "history": health.history(),
+        "unmatched_posts": counts.totals.unmatched_posts,
+        "routes": config.judge.routes.iter().map(|route| describe(route, &counts)).collect::<Value>(),
+        "config_warnings": sidecar.config_warnings,
+        "variants": rows,
+        "uninspected": without_zeros(uninspected),
+        "recent_anomalies": recent.collect::<Value>(),
+        "upstream": upstream(&config, &health, &problems, &counts),
+        "exporter": exporter(&counts),
+        "last_reload": sidecar.reload,
+        "config_since": timestamp(sidecar.config_since),
+        "config_hash": config.hash,
+        "config": shown(&config),
+    })
 }
 
 fn upstream(config: &Config, health: &Health, problems: &[Problem], counts: &Snapshot) -> Value {
@@ -91,18 +92,20 @@ fn upstream(config: &Config, health: &Health, problems: &[Problem], counts: &Sna
     upstream
 }
 
-fn exporter(Snapshot { export, .. }: &Snapshot) -> Value {
-    let health = match export.as_ref().map(|export| export.is_accepted) {
-        None => "off",
-        Some(None) => "idle",
-        Some(Some(true)) => "healthy",
-        Some(Some(false)) => "failing",
+fn exporter(counts: &Snapshot) -> Value {
+    let Some(export) = &counts.export else {
+        return json!({"health": "off", "spans_exported": 0, "spans_dropped": 0, "last_error": null});
+    };
+    let health = match export.is_accepted {
+        None => "idle",
+        Some(true) => "healthy",
+        Some(false) => "failing",
     };
     json!({
         "health": health,
-        "spans_exported": export.as_ref().map_or(0, |export| export.spans_exported),
-        "spans_dropped": export.as_ref().map_or(0, |export| export.spans_dropped),
-        "last_error": last_error(export.as_ref().and_then(|export| export.last_error.as_ref())),
+        "spans_exported": export.spans_exported,
+        "spans_dropped": export.spans_dropped,
+        "last_error": last_error(export.last_error.as_ref()),
     })
 }
 
@@ -124,7 +127,8 @@ fn describe(route: &Route, counts: &Snapshot) -> Value {
 /// Gives nothing for a variant with no request.
 fn row(
     variant: &VariantCounts,
-    [enforced, observed]: [Effects; 2],
+    enforced: Effects,
+    observed: Effects,
     config: &Config,
     health: &Health,
 ) -> Option<Value> {
@@ -132,9 +136,14 @@ fn row(
     for (_, state, _, count) in variant.requests() {
         *states.entry(state).or_default() += count;
     }
-    let requests = Some(states.values().sum::<u64>()).filter(|&requests| requests > 0)?;
-    let route = config.judge.route(variant.route.as_deref()).filter(|_| variant.stands_for_one());
-    let rule = route.map(|route| route.rules.find(variant.name()));
+    let requests: u64 = states.values().sum();
+    if requests == 0 {
+        return None;
+    }
+    let rule = match config.judge.route(variant.route.as_deref()) {
+        Some(route) if variant.stands_for_one() => Some(route.rules.find(variant.name())),
+        _ => None,
+    };
     let anomalies = variant.anomalies.iter().map(|tally| tally.total.get());
     let recent = health.recent(variant.route.as_deref(), &variant.label);
     let edits = &variant.edits;

@@ -6,7 +6,7 @@ use clap::Args;
 use http::{HeaderMap, HeaderName, HeaderValue, Uri};
 
 use super::Error;
-use super::runtime::block_on;
+use super::block_on;
 use super::text::{inert, list};
 use crate::config::{Config, Overrides, Source};
 use crate::decision::codec::Format;

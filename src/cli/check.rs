@@ -6,6 +6,7 @@ use indexmap::IndexSet;
 use super::arguments::{ConfigFile, OpenApi};
 use super::text::{inert, list, table};
 use super::{Error, print};
+use crate::config::file::Tracing;
 use crate::config::{Config, Mode, closest};
 use crate::decision::codec::Shape;
 use crate::decision::policy::{FieldRules, Policy, Rule, Treatment};
@@ -70,10 +71,9 @@ impl Check {
             unknown.push(format!("`{name}`{hint}"));
         }
         let mut findings = Vec::new();
-        findings.extend(
-            (!unknown.is_empty())
-                .then(|| format!("decision.variants has no rule for {}", list(unknown))),
-        );
+        if !unknown.is_empty() {
+            findings.push(format!("decision.variants has no rule for {}", list(unknown)));
+        }
         if let Some(description) = self.openapi.load()? {
             let Findings { disagreements, unchecked } = Findings::of(&config, &description);
             if disagreements.is_empty() {
@@ -97,13 +97,18 @@ fn indented(lines: &IndexSet<String>) -> String {
 
 fn overview(config: &Config) -> String {
     let file = &config.file;
-    let tracing = config.tracing.exporter.as_ref().map_or("off".into(), |exporter| {
-        let host = exporter.endpoint.authority().map_or("", |host| host.as_str());
-        format!("{} to {host}, sample ratio {}", file.tracing.protocol, file.tracing.sample_ratio)
-    });
-    let share = match file.mode != Mode::Observe && file.enforce_share < 1.0 {
-        true => format!(", in a share of {} of the pods; the rest observe", file.enforce_share),
-        false => String::new(),
+    let tracing = match &config.tracing.exporter {
+        Some(exporter) => {
+            let host = exporter.endpoint.authority().map_or("", |host| host.as_str());
+            let Tracing { protocol, sample_ratio, .. } = &file.tracing;
+            format!("{protocol} to {host}, sample ratio {sample_ratio}")
+        }
+        None => "off".into(),
+    };
+    let share = if file.mode != Mode::Observe && file.enforce_share < 1.0 {
+        format!(", in a share of {} of the pods; the rest observe", file.enforce_share)
+    } else {
+        String::new()
     };
     table([
         format!("mode\t{}{share}", file.mode),
@@ -112,65 +117,82 @@ fn overview(config: &Config) -> String {
     ])
 }
 
-/// With a warning, `is_sound` is false and no quiet is promised.
+/// `is_sound` is false if the config has a warning. The table then does not promise a quiet guard.
 fn describe(route: &Route, is_sound: bool) -> String {
-    let actions = |rule: &Rule| {
-        list(rule.required.indices().iter().map(|&index| &route.rules.actions.names()[index]))
+    let mut rules = vec!["RULE\tPOLICY\tTREATMENT\tAN UNMODIFIED GUARD".to_owned()];
+    for rule in route.rules.iter() {
+        rules.push(describe_rule(route, rule, is_sound));
+    }
+    format!("\n{}\n{}", table(facts(route)), table(rules))
+}
+
+fn facts(route: &Route) -> Vec<String> {
+    let mut paths = list(&route.paths);
+    if route.methods != [http::Method::POST] {
+        paths += &format!(" ({})", list(&route.methods));
+    }
+    let usual = actions(route, route.rules.find(None));
+    let form = route.codec.form();
+    let actions = if matches!(form.shape, Shape::Inline(_)) {
+        "each request's own items".into()
+    } else if form.has_own_actions() {
+        format!("each request's own candidates, or else {usual}")
+    } else {
+        usual
     };
-    let usual = actions(route.rules.find(None));
-    let checks = route.rules.checks.keys.iter().map(|check| inert(&check.key));
-    let checks = (checks.len() > 0).then(|| format!("checks\t{}", list(checks)));
-    let facts = [
+    let mut facts = vec![
         format!("route\t{}", route.name.as_deref().unwrap_or("decision")),
-        if route.methods == [http::Method::POST] {
-            format!("paths\t{}", list(&route.paths))
-        } else {
-            format!("paths\t{} ({})", list(&route.paths), list(&route.methods))
-        },
+        format!("paths\t{paths}"),
         format!("reads\t{}", route.reads()),
-        match (route.codec.form().has_own_actions(), &route.codec.form().shape) {
-            (false, _) => format!("actions\t{usual}"),
-            (true, Shape::Inline(_)) => "actions\teach request's own items".into(),
-            (true, _) => format!("actions\teach request's own candidates, or else {usual}"),
-        },
+        format!("actions\t{actions}"),
     ];
-    let decision = route.decision.as_ref().map(|field| match field {
-        DecisionField::Header(name) => format!("decision\tthe answer's header {name}"),
-        DecisionField::Body(path) => format!("decision\t{} in the answer", inert(&path.dotted())),
-    });
-    let facts = table(facts.into_iter().chain(checks).chain(decision));
-    let row = |rule: &Rule| {
-        let guard = match rule.treatment {
-            _ if rule.only_observes => "warns as it does today: this rule only observes",
-            _ if !judges_posteriors(route) => "has no posteriors to warn of",
-            Treatment::Fill | Treatment::Reject if !is_sound => "may still warn; see the warnings",
-            _ => guard(rule),
-        };
-        let own = Some(actions(rule)).filter(|own| *own != usual);
-        let own = own.map(|own| format!("; its actions are {own}")).unwrap_or_default();
-        let mut fields = String::new();
-        let FieldRules { edits, required, .. } = &rule.fields;
-        for (verb, set, condition) in [
-            ("sets", edits.set, " if absent"),
-            ("drops", edits.dropped, ""),
-            ("requires", *required, ""),
-        ] {
-            if !set.is_empty() {
-                fields += &format!(
-                    "; it {verb} {}{condition}",
-                    list(rule.fields.names_of(set).map(|name| inert(name)))
-                );
-            }
+    let checks = &route.rules.checks.keys;
+    if !checks.is_empty() {
+        facts.push(format!("checks\t{}", list(checks.iter().map(|check| inert(&check.key)))));
+    }
+    match &route.decision {
+        Some(DecisionField::Header(name)) => {
+            facts.push(format!("decision\tthe answer's header {name}"))
         }
-        format!(
-            "{}\t{}\t{}\t{guard}{own}{fields}",
-            inert(&rule.pattern),
-            rule.policy,
-            rule.treatment
-        )
+        Some(DecisionField::Body(path)) => {
+            facts.push(format!("decision\t{} in the answer", inert(&path.dotted())));
+        }
+        None => {}
+    }
+    facts
+}
+
+fn describe_rule(route: &Route, rule: &Rule, is_sound: bool) -> String {
+    let guard = if rule.only_observes {
+        "warns as it does today: this rule only observes"
+    } else if !judges_posteriors(route) {
+        "has no posteriors to warn of"
+    } else if !is_sound && matches!(rule.treatment, Treatment::Fill | Treatment::Reject) {
+        "may still warn; see the warnings"
+    } else {
+        guard(rule)
     };
-    let heading = "RULE\tPOLICY\tTREATMENT\tAN UNMODIFIED GUARD".to_owned();
-    format!("\n{facts}\n{}", table([heading].into_iter().chain(route.rules.iter().map(row))))
+    let mut row = format!("{}\t{}\t{}\t{guard}", inert(&rule.pattern), rule.policy, rule.treatment);
+    let own = actions(route, rule);
+    if own != actions(route, route.rules.find(None)) {
+        row += &format!("; its actions are {own}");
+    }
+    let FieldRules { edits, required, .. } = &rule.fields;
+    for (verb, set, condition) in [
+        ("sets", edits.set, " if absent"),
+        ("drops", edits.dropped, ""),
+        ("requires", *required, ""),
+    ] {
+        if !set.is_empty() {
+            let names = list(rule.fields.names_of(set).map(|name| inert(name)));
+            row += &format!("; it {verb} {names}{condition}");
+        }
+    }
+    row
+}
+
+fn actions(route: &Route, rule: &Rule) -> String {
+    list(rule.required.indices().iter().map(|&index| route.rules.actions.name(index)))
 }
 
 fn judges_posteriors(route: &Route) -> bool {

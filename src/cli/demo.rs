@@ -2,8 +2,8 @@
 
 use clap::Args;
 
+use super::block_on;
 use super::run::stdout;
-use super::runtime::block_on;
 use super::text::table;
 use super::{Error, print};
 use crate::app::{App, Signals};
@@ -85,14 +85,15 @@ fn safeguard_report(Retirement { requests, failed, calls, suspension }: &Retirem
         row("requests that failed", *failed),
         row("calls that the service got", *calls),
     ];
-    let told = suspension.as_ref().map_or("sordino suspended no edit.".into(), |line| {
-        format!(
+    let told = match suspension {
+        None => "sordino suspended no edit.".into(),
+        Some(line) => format!(
             "Each refusal named the action, so sordino resent the request as it came. It then compared\n\
              edited requests with unedited ones, suspended the edits of {}, and logged that. It tries\n\
              one every 10 s, and resumes once they pass.",
             line["variant"].as_str().unwrap_or_default(),
-        )
-    });
+        ),
+    };
     format!(
         "\nThen a new release of the service retired {}, which sordino fills in:\n\n{}\n{told}\n",
         demo::RETIRED,

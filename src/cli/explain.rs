@@ -18,7 +18,7 @@ use super::{Error, print};
 use crate::config::{Mode, text};
 use crate::decision::codec::Format;
 use crate::decision::policy::{Flaw, Uninspected, Verdict};
-use crate::decision::route::{Edit, Inspection, Outside};
+use crate::decision::route::{Inspection, Outside};
 
 const MARGIN_MIB: u64 = 64;
 
@@ -48,7 +48,10 @@ impl Explain {
         let mut inspected = routed.route.inspect(&routed.head(), &body);
         let forwarded = match &mut inspected {
             Ok(inspection) if inspection.rejection().is_some() => None,
-            Ok(inspection) => Some(inspection.edit.take().map_or(body.clone(), Edit::into_bytes)),
+            Ok(inspection) => match inspection.edit.take() {
+                Some(edit) => Some(edit.into_bytes()),
+                None => Some(body.clone()),
+            },
             Err(_) => Some(body.clone()),
         };
         if self.json {
@@ -84,10 +87,10 @@ impl Explain {
             }
             inspection.annotate(|name, value| report += &format!("{name}: {value}\n"));
         }
-        let shown = match sent.zip(decoded(&routed, &forwarded)) {
-            Some((sent, message)) => marked_changes(&sent, &readable(&message)),
-            None if is_binary(&routed) => format!("the same {} bytes", forwarded.len()),
-            None => String::from_utf8_lossy(&forwarded).into_owned(),
+        let shown = match (sent, decoded(&routed, &forwarded)) {
+            (Some(sent), Some(message)) => marked_changes(&sent, &readable(&message)),
+            _ if is_binary(&routed) => format!("the same {} bytes", forwarded.len()),
+            _ => String::from_utf8_lossy(&forwarded).into_owned(),
         };
         print(format!("{report}\n{}\n", shown.strip_suffix('\n').unwrap_or(&shown)))
     }
@@ -109,10 +112,11 @@ fn is_binary(routed: &Routed<'_>) -> bool {
 
 /// The message in a binary body, if it parses.
 fn decoded(routed: &Routed<'_>, body: &Bytes) -> Option<DynamicMessage> {
-    let headers = routed.head().headers;
-    let mut framing = routed.route.admit(headers, 0).ok().filter(|_| is_binary(routed))?;
-    let message =
-        framing.unwrap(headers, body, 4 * routed.route.max_body_bytes.max(1 << 20)).ok()?;
+    if !is_binary(routed) {
+        return None;
+    }
+    let framing = routed.route.admit(routed.head().headers, 0).ok()?;
+    let message = framing.open(body, 4 * routed.route.max_body_bytes.max(1 << 20)).ok()?.bytes;
     DynamicMessage::decode(routed.route.method.as_ref()?.input(), message).ok()
 }
 
@@ -144,9 +148,10 @@ fn as_json(
             let item = |item: &Option<Verdict<'_>>| {
                 verdict_as_json(item.as_ref().ok_or(Uninspected::NotAnObject))
             };
-            match inspection.is_batch() {
-                true => batch_as_json(inspection, inspection.items.iter().map(item).collect()),
-                false => item(&inspection.items[0]),
+            if inspection.is_batch() {
+                batch_as_json(inspection, inspection.items.iter().map(item).collect())
+            } else {
+                item(&inspection.items[0])
             }
         }
     };
@@ -186,7 +191,7 @@ fn batch_as_json(inspection: &Inspection<'_>, items: Value) -> Value {
         "missing": inspection.missing().split_terminator(',').collect::<Vec<_>>(),
         "anomalies": anomalies.collect::<std::collections::BTreeSet<_>>(),
         "signed": inspection.verdicts().next().map(|(_, verdict)| verdict.signed),
-        "treatment": inspection.rejection().map_or(treatment, |_| Some("reject")),
+        "treatment": if inspection.rejection().is_some() { Some("reject") } else { treatment },
         "items": items,
     })
 }

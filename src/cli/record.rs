@@ -1,18 +1,19 @@
 //! `sordino record`
 
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use clap::{Args, value_parser};
 use futures_util::{StreamExt, stream};
 use http::HeaderName;
+use prost_reflect::DescriptorPool;
 use tokio_util::sync::CancellationToken;
 
 use super::Error;
 use super::arguments::Pods;
-use super::runtime::block_on;
+use super::block_on;
 use super::text::{inert, list, progress};
 use crate::app::Signals;
 use crate::config::protobuf_schema;
@@ -80,13 +81,12 @@ impl Record {
         if self.relay {
             return recording::relay(&self.control_socket).map_err(Error::Failed);
         }
-        let schema = self.proto.as_ref().map(|path| match path.to_str() {
-            Some("-") => io::read_to_string(io::stdin())
-                .map_err(|error| error.to_string())
-                .and_then(protobuf_schema::of_text),
-            _ => protobuf_schema::of_file(path),
-        });
-        let schema = schema.transpose().map_err(|why| Error::Usage(format!("--proto: {why}")))?;
+        let schema = match &self.proto {
+            Some(path) => {
+                Some(read_schema(path).map_err(|why| Error::Usage(format!("--proto: {why}")))?)
+            }
+            None => None,
+        };
         let order = Order {
             key: Order::new_key(),
             duration: self.duration,
@@ -133,6 +133,14 @@ impl Record {
     }
 }
 
+fn read_schema(path: &Path) -> Result<DescriptorPool, String> {
+    if path != Path::new("-") {
+        return protobuf_schema::of_file(path);
+    }
+    let text = io::read_to_string(io::stdin()).map_err(|error| error.to_string())?;
+    protobuf_schema::of_text(text)
+}
+
 /// Each pod gets an even part of the counts. A failure names its pod.
 async fn from_pods(
     receiver: &Receiver,
@@ -146,8 +154,10 @@ async fn from_pods(
         let per_variant = order.per_variant.map(|most| most.div_ceil(all));
         let order = Order { count, per_variant, ..order.clone() };
         let named = move |why| inert(&format!("{} gave no recording: {why}", pod.name));
-        (count != Some(0) && !receiver.stop.is_cancelled())
-            .then_some(async move { receiver.pod(kubectl, pod, &order).await.map_err(named) })
+        if count == Some(0) || receiver.stop.is_cancelled() {
+            return None;
+        }
+        Some(async move { receiver.pod(kubectl, pod, &order).await.map_err(named) })
     });
     stream::iter(recordings).buffer_unordered(AT_ONCE).collect().await
 }
@@ -158,7 +168,9 @@ fn report(received: Vec<Result<Summary, String>>) -> Result<(), Error> {
     failures.sort();
     if let Some(summary) = received.into_iter().flatten().reduce(Summary::merged) {
         let _ = write!(io::stderr(), "{}", as_text(&summary));
-        failures.extend((summary.taken == 0).then(|| "no request was recorded".into()));
+        if summary.taken == 0 {
+            failures.push("no request was recorded".into());
+        }
     }
     if failures.is_empty() { Ok(()) } else { Err(Error::Failed(failures.join("\n"))) }
 }
@@ -166,12 +178,15 @@ fn report(received: Vec<Result<Summary, String>>) -> Result<(), Error> {
 fn as_text(summary: &Summary) -> String {
     let mut groups: Vec<_> = summary.groups.iter().collect();
     groups.sort_by_key(|&(_, count)| std::cmp::Reverse(count));
-    let named = groups.iter().take(GROUPS_SHOWN);
-    let named = named.map(|(name, count)| format!("{} {}", grouped(**count), inert(name)));
-    let more = groups.len().saturating_sub(GROUPS_SHOWN);
-    let groups = list(named.chain((more > 0).then(|| format!("and those of {more} more"))));
-    let mut text = format!("Recorded {} requests: {groups}.\n", grouped(summary.taken));
-    for (count, fate) in [
+    let mut named = Vec::new();
+    for (name, count) in groups.iter().take(GROUPS_SHOWN) {
+        named.push(format!("{} {}", grouped(**count), inert(name)));
+    }
+    if groups.len() > GROUPS_SHOWN {
+        named.push(format!("and those of {} more", groups.len() - GROUPS_SHOWN));
+    }
+    let mut text = format!("Recorded {} requests: {}.\n", grouped(summary.taken), list(named));
+    for (count, outcome) in [
         (summary.past_quota, "were past --per-variant"),
         (summary.lost, "were lost, because the records were not read fast enough"),
         (summary.too_large, "were too large; see limits.max_body_bytes"),
@@ -180,24 +195,32 @@ fn as_text(summary: &Summary) -> String {
         (summary.unredactable, "could not be redacted and were left out; protobuf needs --proto"),
         (summary.unread, "could not be read in full, and may hold secrets; protobuf needs --proto"),
     ] {
-        text.extend((count > 0).then(|| format!("{} {fate}.\n", grouped(count))));
+        if count > 0 {
+            text += &format!("{} {outcome}.\n", grouped(count));
+        }
     }
     for (names, what, advice) in [
         (&summary.redacted, "Redacted", ""),
         (&summary.dropped_query, "Dropped from the query", " --keep-query NAME keeps one."),
         (&summary.namesakes, "Kept in clear", " Add a --redact for each that has to go too."),
     ] {
-        text.extend(
-            (!names.first.is_empty()).then(|| format!("{what}: {}.{advice}\n", quoted(names))),
-        );
+        if !names.first.is_empty() {
+            text += &format!("{what}: {}.{advice}\n", quoted(names));
+        }
     }
-    for place in summary.never_redacted.iter().filter(|_| summary.taken > 0) {
-        text += &format!("No record has `{place}`. Check that path before you share the file.\n");
+    if summary.taken > 0 {
+        for place in &summary.never_redacted {
+            text +=
+                &format!("No record has `{place}`. Check that path before you share the file.\n");
+        }
     }
     text
 }
 
 fn quoted(names: &Names) -> String {
-    let first = names.first.iter().map(|name| format!("`{}`", inert(name)));
-    list(first.chain(names.has_more.then(|| "and more".into())))
+    let mut shown: Vec<_> = names.first.iter().map(|name| format!("`{}`", inert(name))).collect();
+    if names.has_more {
+        shown.push("and more".into());
+    }
+    list(shown)
 }

@@ -16,7 +16,7 @@ use crate::config::settings;
 use crate::numbers::grouped;
 use crate::tools::proof::{Against, Comparison, Cost, Guard, Moved, Outcome};
 use crate::tools::replay::{self, Report, Usual, VariantReport};
-use crate::tools::traffic::Reading;
+use crate::tools::traffic::ReadSummary;
 
 /// Unless `upstream.timeout` is set. The proxy leaves giving up to its callers; here sordino is one.
 const CALL_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(60);
@@ -261,7 +261,7 @@ fn cost(cost: Cost) -> String {
 }
 
 /// Empty if every record was usable.
-pub fn bad_records(reading: &Reading) -> String {
+pub fn bad_records(reading: &ReadSummary) -> String {
     let mut text = match reading.other_requests {
         0 => String::new(),
         others => format!("{} requests are to other paths.\n", grouped(others)),

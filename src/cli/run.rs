@@ -9,7 +9,7 @@ use std::time::Duration;
 use clap::Args;
 
 use super::arguments::ConfigFile;
-use super::runtime::block_on;
+use super::block_on;
 use super::{Error, drain};
 use crate::admin::ControlSocket;
 use crate::admin::guard_counter::Counter;
@@ -74,12 +74,14 @@ impl Run {
         if let Some(path) = &self.drain_file {
             drain::clear(path)?;
         }
-        let control = self.control_socket.as_ref().map(|path| {
-            let refused = |error| format!("--control-socket {}: {error}", path.display());
-            ControlSocket::bind(path).map_err(|error| Error::Usage(refused(error)))
-        });
-        let control = control.transpose()?;
-        // The status page shows a mistake here, which is no reason to keep the pod from starting.
+        let control = match &self.control_socket {
+            Some(path) => Some(ControlSocket::bind(path).map_err(|error| {
+                Error::Usage(format!("--control-socket {}: {error}", path.display()))
+            })?),
+            None => None,
+        };
+        // A mistake in these two flags is no reason to keep the pod from starting. The status page
+        // shows it.
         let guard = self.guard_metric.map(|metric| {
             let selector = metric.parse().map_err(|why| format!("--guard-metric: {why}"))?;
             Counter::new(selector, &config.upstream, self.metrics_url.as_deref())
@@ -89,12 +91,14 @@ impl Run {
             let signals = Signals::take()?;
             let mut app = App::start(config, stdout()?, heap).await?;
             app.watch(guard, self.expect_scrapes);
-            control.iter().try_for_each(|socket| app.take_orders(socket))?;
-            match app.run(watch, self.drain_file.as_deref(), signals).await {
-                true => Ok(()),
-                // No message: stderr may be the very pipe that is stalled.
-                false => std::process::exit(1),
+            if let Some(socket) = &control {
+                app.take_orders(socket)?;
             }
+            if !app.run(watch, self.drain_file.as_deref(), signals).await {
+                // This writes no message, because stderr may be the very pipe that is stalled.
+                std::process::exit(1);
+            }
+            Ok(())
         })
     }
 }

@@ -10,13 +10,13 @@ use time::UtcDateTime;
 use time::format_description::well_known::Rfc3339;
 
 use super::arguments::Pods;
-use super::runtime::block_on;
+use super::block_on;
 use super::text::{first_of, inert, progress};
 use super::{Error, print};
 use crate::numbers::{counted, grouped};
 use crate::telemetry::{Counted, NONE};
 use crate::tools::kubectl::AT_ONCE;
-use crate::tools::status::{self, Document, Effects, Ended, Fleet, Merged, Reading};
+use crate::tools::status::{self, Document, Effects, Ended, Fleet, Merged, PodStatus};
 
 const LOCAL_ADMIN_PORT: &str = "http://127.0.0.1:9464";
 /// The most names on one line, and the most lines of incidents that have ended.
@@ -65,7 +65,7 @@ impl Status {
         })
     }
 
-    async fn read(&self) -> Result<Vec<Reading>, Error> {
+    async fn read(&self) -> Result<Vec<PodStatus>, Error> {
         let Some((kubectl, pods)) = self.pods.find().await? else {
             let sources = self.sources.iter().map(String::as_str);
             let sources = sources.chain(self.sources.is_empty().then_some(LOCAL_ADMIN_PORT));

@@ -14,22 +14,23 @@ use super::{Overrides, tracing};
 /// What stands in for the specification's "no limit".
 const NO_TIMEOUT: &str = "1h";
 
-impl Overrides {
-    pub fn from_environment(variable: &dyn Fn(&str) -> Option<String>) -> Self {
-        let mut reader = Reader { variable, overrides: Self::default() };
-        reader.overrides.pod = match reader.get("K8S_POD_NAME") {
-            Some(name) => name,
-            None => gethostname::gethostname().to_string_lossy().into_owned(),
-        };
-        // With no exporter, these still say where a log line's trace id comes from.
-        reader.propagators();
-        if !reader.is_switched_off() {
-            reader.exporter();
-            reader.resource();
-            reader.sampler();
-        }
-        reader.overrides
+/// `variable` gives the value of an environment variable.
+pub fn overrides(variable: &dyn Fn(&str) -> Option<String>) -> Overrides {
+    let mut reader = Reader { variable, overrides: Overrides::default() };
+    reader.overrides.pod = match reader.get("K8S_POD_NAME") {
+        Some(name) => name,
+        None => gethostname::gethostname().to_string_lossy().into_owned(),
+    };
+    // Even with no exporter, the propagators say where a log line's trace id comes from.
+    reader.propagators();
+    if let Some(name) = reader.variable_that_turns_tracing_off() {
+        reader.overrides.set("tracing.endpoint", name, Value::Null);
+    } else {
+        reader.exporter();
+        reader.resource();
+        reader.sampler();
     }
+    reader.overrides
 }
 
 struct Reader<'v> {
@@ -75,19 +76,20 @@ impl Reader<'_> {
         Some(value.split(',').map(|it| it.trim().to_owned()).filter(|it| !it.is_empty()).collect())
     }
 
-    fn is_switched_off(&mut self) -> bool {
+    fn variable_that_turns_tracing_off(&mut self) -> Option<&'static str> {
+        const DISABLED: &str = "OTEL_SDK_DISABLED";
         const EXPORTER: &str = "OTEL_TRACES_EXPORTER";
-        let exporters = self.list(EXPORTER).unwrap_or(vec!["otlp".into()]);
-        let name = match self.is_true("OTEL_SDK_DISABLED") {
-            Some(true) => "OTEL_SDK_DISABLED",
-            _ if exporters.iter().any(|it| it == "otlp") => return false,
-            _ => EXPORTER,
-        };
-        if name == EXPORTER && exporters != ["none"] {
-            self.ignore(name, "sordino exports only `otlp`, so tracing is off".into());
+        if self.is_true(DISABLED) == Some(true) {
+            return Some(DISABLED);
         }
-        self.overrides.set("tracing.endpoint", name, Value::Null);
-        true
+        let exporters = self.list(EXPORTER)?;
+        if exporters.iter().any(|exporter| exporter == "otlp") {
+            return None;
+        }
+        if exporters != ["none"] {
+            self.ignore(EXPORTER, "sordino exports only `otlp`, so tracing is off".into());
+        }
+        Some(EXPORTER)
     }
 
     fn propagators(&mut self) {
@@ -109,7 +111,8 @@ impl Reader<'_> {
     fn exporter(&mut self) {
         let insecure = self.is_true("OTEL_EXPORTER_OTLP_TRACES_INSECURE");
         let insecure = insecure.or(self.is_true("OTEL_EXPORTER_OTLP_INSECURE")) == Some(true);
-        // Only the variable for all signals is a base. gRPC ignores the path.
+        // The variable for all signals gives a base URL, to which the path of traces is added. The
+        // one for traces gives the whole URL. gRPC ignores the path in either case.
         for (signal, is_base) in [("TRACES_", false), ("", true)] {
             let name = format!("OTEL_EXPORTER_OTLP_{signal}ENDPOINT");
             if let Some(url) = self.parsed(&name, |text| endpoint(text, insecure, is_base)) {
@@ -202,23 +205,29 @@ fn endpoint(text: &str, insecure: bool, is_base: bool) -> Result<String, String>
     Ok(if is_base { tracing::with_traces_path(&url)? } else { url }.to_string())
 }
 
-/// The values are secrets, so the reason repeats none.
+/// The values are secrets, so the error does not quote them.
 fn headers(text: &str) -> Result<Value, String> {
     let (headers, is_whole) = pairs(text);
     let is_header = |(name, value): (&String, &Value)| {
         value.as_str().and_then(|value| tracing::header(name, value)).is_some()
     };
-    match is_whole && headers.iter().all(is_header) {
-        true => Ok(headers.into()),
-        false => Err("write it as name=value,name=value, with valid HTTP headers".into()),
+    if !is_whole || !headers.iter().all(is_header) {
+        return Err("write it as name=value,name=value, with valid HTTP headers".into());
     }
+    Ok(headers.into())
 }
 
 /// Reads `key=value,key=value`, percent-encoded, and says whether every part was of that form.
 fn pairs(text: &str) -> (Map<String, Value>, bool) {
     let decoded = |text: &str| percent_decode_str(text.trim()).decode_utf8_lossy().into_owned();
-    let parts =
-        || text.split(',').filter(|part| !part.trim().is_empty()).map(|it| it.split_once('='));
-    let pairs = parts().flatten().map(|(key, value)| (decoded(key), decoded(value).into()));
-    (pairs.collect(), parts().all(|pair| pair.is_some()))
+    let mut pairs = Map::new();
+    let mut is_whole = true;
+    for part in text.split(',') {
+        if let Some((key, value)) = part.split_once('=') {
+            pairs.insert(decoded(key), decoded(value).into());
+        } else if !part.trim().is_empty() {
+            is_whole = false;
+        }
+    }
+    (pairs, is_whole)
 }

@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use super::environment;
 use super::problem::Problems;
 
 /// Later overrides win.
@@ -21,6 +22,11 @@ struct Override {
 }
 
 impl Overrides {
+    /// Reads the `OTEL_*` variables and the pod's name. `variable` gives the value of a variable.
+    pub fn from_environment(variable: &dyn Fn(&str) -> Option<String>) -> Self {
+        environment::overrides(variable)
+    }
+
     /// Sets the dotted `key`; a map is added to the file's. Problems are blamed on `origin`.
     pub fn set(&mut self, key: &'static str, origin: &str, value: impl Into<Value>) {
         self.values.push(Override { key, origin: origin.to_owned(), value: value.into() });
@@ -33,15 +39,24 @@ impl Overrides {
         for Override { key, origin, value } in &self.values {
             let path: Vec<&str> = key.split('.').collect();
             problems.overridden(&path, origin);
-            // A section that is not a map is left for the check of the shape to report.
-            let slot = path.iter().try_fold(&mut *document, |section, key| {
-                (section.is_object() || section.is_null()).then(|| &mut section[*key])
-            });
-            match (slot, value) {
+            match (slot(document, &path), value) {
                 (Some(Value::Object(members)), Value::Object(more)) => members.extend(more.clone()),
                 (Some(slot), _) => *slot = value.clone(),
+                // A section on the way is not a map, which the check of the shape will report.
                 (None, _) => {}
             }
         }
     }
+}
+
+/// The place of a key's value. It creates the sections that lead there.
+fn slot<'d>(document: &'d mut Value, path: &[&str]) -> Option<&'d mut Value> {
+    let mut value = document;
+    for key in path {
+        if !value.is_object() && !value.is_null() {
+            return None;
+        }
+        value = &mut value[*key];
+    }
+    Some(value)
 }

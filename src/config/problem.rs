@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::fmt;
 
+use super::Stamp;
 use super::outline::Outline;
-use super::stamp::Stamp;
 
 /// The most problems, and the most warnings, that are kept of one config.
 pub const MAX_PROBLEMS: usize = 100;
@@ -29,62 +29,89 @@ struct Problem {
     inheritor: Option<String>,
 }
 
-/// Every problem of one config, or every warning.
+/// The errors of one config, or its warnings.
 #[derive(Debug)]
-pub struct Invalid {
+pub struct Report {
     file: String,
     problems: Vec<Problem>,
-    /// The other files that were read, a change to which may mend it.
-    pub stamps: Vec<Stamp>,
+}
+
+impl Report {
+    fn new(mut problems: Vec<Problem>) -> Self {
+        problems.sort_by_key(|problem| problem.line);
+        Self { file: "config".into(), problems }
+    }
+
+    pub fn name_the_file(&mut self, file: String) {
+        self.file = file;
+    }
+
+    /// One line for each problem, with its place, its key, and what would be valid.
+    pub fn lines(&self) -> Vec<String> {
+        self.problems.iter().map(|problem| self.line(problem)).collect()
+    }
+
+    fn line(&self, problem: &Problem) -> String {
+        let place = match (&problem.origin, problem.line) {
+            (Some(origin), _) => origin.clone(),
+            (None, Some(line)) => format!("{}:{line}", self.file),
+            (None, None) => self.file.clone(),
+        };
+        let (key, message) = (problem.path.join("."), &problem.message);
+        if key.is_empty() {
+            format!("{place}: {message}")
+        } else if let Some(route) = &problem.inheritor {
+            format!("{place}: {key}, as routes.{route} inherits it: {message}")
+        } else {
+            format!("{place}: {key}: {message}")
+        }
+    }
+}
+
+/// Why a config cannot be used.
+#[derive(Debug)]
+pub struct Invalid {
+    errors: Report,
+    other_files: Vec<Stamp>,
 }
 
 impl Invalid {
     pub fn at_line(line: Option<u64>, message: String) -> Self {
         let problem =
             Problem { path: KeyPath::new(), line, origin: None, message, inheritor: None };
-        Self { file: "config".into(), problems: vec![problem], stamps: Vec::new() }
+        Self { errors: Report::new(vec![problem]), other_files: Vec::new() }
     }
 
+    /// An error of the file as a whole.
     pub fn whole(message: String) -> Self {
         Self::at_line(None, message)
     }
 
     pub fn followed_by(mut self, other: Self) -> Self {
-        self.problems.extend(other.problems);
-        self.stamps.extend(other.stamps);
+        self.errors.problems.extend(other.errors.problems);
+        self.other_files.extend(other.other_files);
         self
     }
 
-    pub fn in_file(self, file: String) -> Self {
-        Self { file, ..self }
+    pub fn in_file(mut self, file: String) -> Self {
+        self.errors.name_the_file(file);
+        self
     }
 
-    /// Passes over the problems of keys that name a schema's file.
+    /// Forgives the errors of keys that name a schema's file, for when that file is not at hand.
     pub fn unless_of_files(mut self) -> Result<(), Self> {
-        self.problems.retain(|problem| problem.path.last().is_none_or(|key| key != "file"));
-        if self.problems.is_empty() { Ok(()) } else { Err(self) }
+        let problems = &mut self.errors.problems;
+        problems.retain(|problem| problem.path.last().is_none_or(|key| key != "file"));
+        if problems.is_empty() { Ok(()) } else { Err(self) }
     }
 
-    /// One line for each problem: its place, its key, and what would be valid.
     pub fn lines(&self) -> Vec<String> {
-        let describe = |problem: &Problem| {
-            let place = match (&problem.origin, problem.line) {
-                (Some(origin), _) => origin.clone(),
-                (None, Some(line)) => format!("{}:{line}", self.file),
-                (None, None) => self.file.clone(),
-            };
-            match problem.path.join(".") {
-                key if key.is_empty() => format!("{place}: {}", problem.message),
-                key => {
-                    let route = problem
-                        .inheritor
-                        .as_ref()
-                        .map(|name| format!(", as routes.{name} inherits it"));
-                    format!("{place}: {key}{}: {}", route.unwrap_or_default(), problem.message)
-                }
-            }
-        };
-        self.problems.iter().map(describe).collect()
+        self.errors.lines()
+    }
+
+    /// The other files that were read. A change to one of them may mend the config.
+    pub fn other_files(&self) -> &[Stamp] {
+        &self.other_files
     }
 }
 
@@ -173,17 +200,16 @@ impl Problems {
         self.stamps.extend(stamps);
     }
 
-    /// The warnings of a config that has no problem, with the files that it is made from.
-    pub fn into_remarks(mut self) -> Invalid {
-        self.found = std::mem::take(&mut self.warnings);
-        self.into_invalid()
+    /// For a config that has no error.
+    pub fn into_warnings_and_files(self) -> (Report, Vec<Stamp>) {
+        (Report::new(self.warnings), self.stamps)
     }
 
-    pub fn into_invalid(mut self) -> Invalid {
-        self.found.sort_by_key(|problem| problem.line);
-        Invalid { file: "config".into(), problems: self.found, stamps: self.stamps }
+    pub fn into_invalid(self) -> Invalid {
+        Invalid { errors: Report::new(self.found), other_files: self.stamps }
     }
 
+    /// Returns the value, or notes the error under `path`.
     pub fn take<T>(&mut self, path: &[&str], result: Result<T, String>) -> Option<T> {
         result.map_err(|message| self.add(path, message)).ok()
     }
@@ -216,8 +242,12 @@ pub fn unknown_key<'a>(key: &str, known: impl Iterator<Item = &'a str> + Clone) 
 
 /// The one of `valid` that `typed` is most likely a slip for.
 pub fn closest<'a>(typed: &str, valid: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    let typed = Some(typed).filter(|typed| typed.len() <= MAX_KEY_BYTES)?.to_lowercase();
+    if typed.len() > MAX_KEY_BYTES {
+        return None;
+    }
+    let typed = typed.to_lowercase();
     let distance = |word: &str| strsim::damerau_levenshtein(&typed, &word.to_lowercase());
     let best = valid.into_iter().min_by_key(|word| distance(word))?;
-    (distance(best) <= (best.len() / 3).max(1)).then_some(best)
+    let most_edits = (best.len() / 3).max(1);
+    if distance(best) <= most_edits { Some(best) } else { None }
 }

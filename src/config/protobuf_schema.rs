@@ -16,8 +16,7 @@ use protox::file::{
 };
 use regex::Regex;
 
-use super::stamp::Stamp;
-use super::text;
+use super::{Stamp, text};
 
 const MAX_FILE_MIB: u64 = 16;
 const MAX_IMPORT_DEPTH: usize = 100;
@@ -88,7 +87,7 @@ fn compile(files: impl FileResolver + 'static, names: &[String]) -> Result<Descr
     Ok(compiler.descriptor_pool())
 }
 
-/// The compiler recurses for each import, so a chain of them is bounded.
+/// Limits the length of a chain of imports, because the compiler recurses for each one.
 struct Bounded<R> {
     files: R,
     /// How many imports lead to each file that one has named.
@@ -113,25 +112,29 @@ fn failure(name: &str, why: &str) -> protox::Error {
     protox::Error::new(std::io::Error::other(format!("{name}{why}")))
 }
 
-/// Its parser recurses for each level of braces, so their depth is bounded.
+/// protox's parser recurses for each level of brackets, so this refuses a file that could overflow
+/// the stack.
 fn parse(name: &str, source: &str) -> Result<File, protox::Error> {
-    static NO_CODE: LazyLock<Regex> = LazyLock::new(|| {
+    static COMMENTS_AND_STRINGS: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r#"(?s)//[^\n]*|/\*.*?\*/|"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'"#)
             .expect("it is valid")
     });
-    let code = NO_CODE.replace_all(source, "");
-    let mut depths = code.bytes().scan(0_usize, |depth, byte| {
-        *depth = (*depth + usize::from(b"{[<".contains(&byte)))
-            .saturating_sub(b"}]>".contains(&byte).into());
-        Some(*depth)
-    });
+    let code = COMMENTS_AND_STRINGS.replace_all(source, "");
     if code.trim_start().starts_with("edition") {
-        Err(failure(name, &format!(" {EDITIONS}")))
-    } else if depths.any(|depth| depth > MAX_DEPTH) {
-        Err(failure(name, &format!(" is nested more than {MAX_DEPTH} deep")))
-    } else {
-        File::from_source(name, source)
+        return Err(failure(name, &format!(" {EDITIONS}")));
     }
+    let mut depth = 0_usize;
+    for byte in code.bytes() {
+        match byte {
+            b'{' | b'[' | b'<' => depth += 1,
+            b'}' | b']' | b'>' => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+        if depth > MAX_DEPTH {
+            return Err(failure(name, &format!(" is nested more than {MAX_DEPTH} deep")));
+        }
+    }
+    File::from_source(name, source)
 }
 
 /// Finds `.proto` text, and notes each place where it looks so that a change there reloads.
@@ -143,7 +146,9 @@ struct Sources {
 
 impl FileResolver for Sources {
     fn open_file(&self, name: &str) -> Result<File, protox::Error> {
-        if let Some(source) = self.inline.as_ref().filter(|_| name == INLINE) {
+        if name == INLINE
+            && let Some(source) = &self.inline
+        {
             return parse(name, source);
         }
         let failed = |why: String| failure(name, &why);

@@ -14,6 +14,8 @@ mod section;
 
 use std::path::Path;
 
+use http::HeaderName;
+use prost_reflect::MethodDescriptor;
 use serde_json::Value;
 
 pub use section::inherit;
@@ -44,18 +46,23 @@ pub fn judge(
     let has = |key: &str| written["decision"].get(key).is_some();
     let is_filled_in = written["decision"].as_object().is_some_and(|keys| !keys.is_empty());
     let is_route = has("paths") || has("protobuf") || is_filled_in && file.routes.is_empty();
-    let first = is_route.then_some((None, &file.decision));
-    let named = file.routes.iter().map(|(name, keys)| (Some(name.as_str()), keys));
+    let mut sections = Vec::new();
+    if is_route {
+        sections.push((None, &file.decision));
+    }
+    for (name, keys) in &file.routes {
+        sections.push((Some(name.as_str()), keys));
+    }
 
     let (mut judge, mut entry_room) = (Judge::default(), MAX_ENTRY_BYTES);
-    for (name, keys) in first.into_iter().chain(named) {
+    for (name, keys) in sections {
         let mut section = Section { name, keys, written, problems };
         if let Some(route) = route(&mut section, file, directory, &mut entry_room) {
             add_paths(&mut judge, &route, &mut section);
             judge.routes.push(route);
         }
     }
-    problems.is_empty().then_some(judge)
+    if problems.is_empty() { Some(judge) } else { None }
 }
 
 fn route(
@@ -73,23 +80,8 @@ fn route(
         Some(protobuf) => Some(schema::method(section, protobuf, directory)?),
         None => None,
     };
-    let mut paths = keys.paths.clone();
-    if let Some(method) = method.as_ref().filter(|_| paths.is_empty()) {
-        let path = format!("/{}/{}", method.parent_service().full_name(), method.name());
-        paths = vec![path.clone(), format!("/twirp{path}")];
-    }
-    for path in paths.iter().filter(|path| !path.starts_with('/') || path.contains(['?', '#', '*']))
-    {
-        let advice = "must start with `/`, and have no query or wildcard";
-        section.error(&["paths"], format!("`{path}` {advice}"));
-    }
-    let mut signature_headers = DIGEST_HEADERS.map(http::HeaderName::from_static).to_vec();
-    for name in &keys.signature_headers {
-        match fields::header_name(name) {
-            Ok(name) => signature_headers.push(name),
-            Err(message) => section.error(&["signature_headers"], message),
-        }
-    }
+    let paths = paths(section, method.as_ref());
+    let signature_headers = signature_headers(section);
 
     let body = method.as_ref().map(|method| method.input());
     let places = fields::places(section, body, &paths)?;
@@ -108,9 +100,12 @@ fn route(
     let max_body_bytes = file.limits.max_body_bytes.0;
     let bounds =
         Bounds { items: file.limits.max_batch_items, growth: max_body_bytes.max(LEAST_GROWTH) };
-    let is_whole = !layout.posteriors.is_empty()
-        || matches!(form.shape, Shape::Columns(_) | Shape::Tensors(..) | Shape::None);
-    is_whole.then(|| Route {
+    let needs_a_posteriors_field =
+        matches!(form.shape, Shape::Map | Shape::List | Shape::Inline(_));
+    if needs_a_posteriors_field && layout.posteriors.is_empty() {
+        return None;
+    }
+    Some(Route {
         name: section.name.map(Into::into),
         paths,
         methods: keys.methods.iter().map(|&method| method.into()).collect(),
@@ -130,6 +125,35 @@ fn route(
         signature_headers,
         max_body_bytes,
     })
+}
+
+/// A route with a protobuf method and no paths has the method's gRPC and Twirp paths.
+fn paths(section: &mut Section<'_>, method: Option<&MethodDescriptor>) -> Vec<String> {
+    let mut paths = section.keys.paths.clone();
+    if paths.is_empty()
+        && let Some(method) = method
+    {
+        let path = format!("/{}/{}", method.parent_service().full_name(), method.name());
+        paths = vec![path.clone(), format!("/twirp{path}")];
+    }
+    for path in &paths {
+        if !path.starts_with('/') || path.contains(['?', '#', '*']) {
+            let advice = "must start with `/`, and have no query or wildcard";
+            section.error(&["paths"], format!("`{path}` {advice}"));
+        }
+    }
+    paths
+}
+
+fn signature_headers(section: &mut Section<'_>) -> Vec<HeaderName> {
+    let mut headers = DIGEST_HEADERS.map(HeaderName::from_static).to_vec();
+    for name in &section.keys.signature_headers {
+        match fields::header_name(name) {
+            Ok(name) => headers.push(name),
+            Err(message) => section.error(&["signature_headers"], message),
+        }
+    }
+    headers
 }
 
 fn needs_body(keys: &Decision, layout: &Layout, shape: &Shape) -> bool {
@@ -165,11 +189,11 @@ fn add_paths(judge: &mut Judge, route: &Route, section: &mut Section<'_>) {
         match judge.paths.insert(path, index) {
             Ok(()) => {}
             Err(Unfit::Ties(other, _)) if other == index => {
-                section.complain(&["paths"], format!("`{path}` ties with an earlier path here"));
+                section
+                    .template_error(&["paths"], format!("`{path}` ties with an earlier path here"));
             }
             Err(Unfit::Ties(other, theirs)) => {
-                let name = judge.routes[other].name.as_ref();
-                let name = name.map_or("decision".into(), |name| format!("routes.{name}"));
+                let name = section::key_of_route(judge.routes[other].name.as_deref());
                 let advice = "so neither could be chosen";
                 section.error(
                     &["paths"],
@@ -178,7 +202,7 @@ fn add_paths(judge: &mut Judge, route: &Route, section: &mut Section<'_>) {
             }
             Err(Unfit::Malformed) => {
                 let advice = "a segment may have one name in braces, as in /models/{model}:predict";
-                section.complain(&["paths"], format!("`{path}` is not a template: {advice}"));
+                section.template_error(&["paths"], format!("`{path}` is not a template: {advice}"));
                 let _ = judge.paths.insert_literal(path, index);
             }
         }

@@ -52,7 +52,10 @@ impl Server {
         let connections = limits.max_connections.max(USUAL_CONNECTIONS);
         let enough = USUAL_CONNECTIONS_BYTES / USUAL_CONNECTIONS * connections
             + (limits.max_buffered_bytes.0 / 2 * 3).max(48 << 20);
-        let max_memory_bytes = limits.max_memory_bytes.map_or(enough, |size| size.0);
+        let max_memory_bytes = match limits.max_memory_bytes {
+            Some(size) => size.0,
+            None => enough,
+        };
         if max_memory_bytes < 8 << 20 {
             problems.add(&["limits", "max_memory_bytes"], "must be at least 8MiB");
         }
@@ -120,7 +123,8 @@ fn networks(list: &[String], key: &[&str], problems: &mut Problems) -> Vec<IpNet
     list.iter().filter_map(network).collect()
 }
 
-/// From 0 up to 1. It must never change: a new release would then enforce in other pods.
+/// Maps a pod's name to a number from 0 up to 1, to compare with `enforce_share`. The mapping must
+/// never change, or an upgrade would move enforcement to other pods.
 fn rank(pod: &str) -> f64 {
     let digest = ring::digest::digest(&ring::digest::SHA256, pod.as_bytes());
     let first = digest.as_ref().first_chunk().expect("a digest has 32 bytes");
@@ -164,10 +168,17 @@ impl Upstream {
 
     /// The same settings for the server at another URL, and the URL's path if it has one.
     pub fn at(&self, url: &str) -> Result<(Self, Option<String>), String> {
-        let uri = url.parse::<Uri>().ok().filter(|_| !url.starts_with("unix:"));
-        let target = uri.as_ref().map_or_else(|| url.parse(), Target::of_url)?;
-        let path = uri.as_ref().and_then(Uri::path_and_query).filter(|own| own.path() != "/");
-        Ok((Self { url: url.into(), target, ..self.clone() }, path.map(ToString::to_string)))
+        let mut path = None;
+        let target = match url.parse::<Uri>() {
+            Ok(uri) if !url.starts_with("unix:") => {
+                if uri.path() != "/" {
+                    path = uri.path_and_query().map(ToString::to_string);
+                }
+                Target::of_url(&uri)?
+            }
+            _ => url.parse()?,
+        };
+        Ok((Self { url: url.into(), target, ..self.clone() }, path))
     }
 }
 

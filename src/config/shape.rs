@@ -1,7 +1,8 @@
 //! Checks a document against the file's own schema, in words that say what would be valid.
 //!
 //! serde stops at its first error. This walk finds them all, and removes or mends each wrong
-//! value so that the checks of meaning can run on the rest.
+//! value so that the checks of meaning can run on the rest. It knows only the keywords that the
+//! config's schema uses, and a test keeps the two in step.
 
 use serde_json::{Map, Value};
 
@@ -78,36 +79,56 @@ fn report_missing(schema: &Value, path: &[&str], problems: &mut Problems) {
     }
 }
 
-/// Checks a value without looking at what it holds.
+/// Checks a value without looking at its members or items.
 pub fn check_alone(value: &Value, schema: &Value) -> Result<(), String> {
-    if let Some(result) = schema["title"].as_str().and_then(|title| units::check(title, value)) {
+    if let Some(title) = schema["title"].as_str()
+        && let Some(result) = units::check(title, value)
+    {
         return result;
     }
-    if let Some(choices) = schema["enum"].as_array().filter(|choices| !choices.contains(value)) {
-        if value.as_str().and_then(|text| text.parse().ok()).is_some_and(|it| choices.contains(&it))
-        {
+    check_choice(value, schema)?;
+    check_type(value, schema)?;
+    check_size(value, schema)
+}
+
+fn check_choice(value: &Value, schema: &Value) -> Result<(), String> {
+    let Some(choices) = schema["enum"].as_array() else { return Ok(()) };
+    if choices.contains(value) {
+        return Ok(());
+    }
+    let mut hint = String::new();
+    if let Some(text) = value.as_str() {
+        if text.parse().is_ok_and(|unquoted| choices.contains(&unquoted)) {
             return Err(format!("{value} is text; remove the quotes"));
         }
-        let hint = value.as_str().and_then(|typed| closest(typed, strings(&schema["enum"])));
-        let hint = hint.map(|meant| format!("; did you mean `{meant}`?")).unwrap_or_default();
-        let choices: Vec<_> = choices.iter().map(shown).collect();
-        return Err(format!("{} is not one of {}{hint}", shown(value), choices.join(", ")));
-    }
-    let types: Vec<_> = strings(&schema["type"]).collect();
-    if !types.is_empty() && !types.iter().any(|name| has_type(value, name)) {
-        let unquoted = value.as_str().and_then(|text| text.trim().parse::<Value>().ok());
-        if unquoted.is_some_and(|it| types.iter().any(|name| has_type(&it, name))) {
-            return Err(format!(
-                "must be {}, and {value} is text; remove the quotes",
-                type_in_words(types[0])
-            ));
+        if let Some(meant) = closest(text, strings(&schema["enum"])) {
+            hint = format!("; did you mean `{meant}`?");
         }
-        let wanted: Vec<_> = types.into_iter().map(type_in_words).collect();
-        let description = schema["description"].as_str().unwrap_or_default();
-        let message =
-            format!("must be {}, not {}. {description}", wanted.join(" or "), shown(value));
-        return Err(message.trim_end().into());
     }
+    let choices: Vec<_> = choices.iter().map(shown).collect();
+    Err(format!("{} is not one of {}{hint}", shown(value), choices.join(", ")))
+}
+
+fn check_type(value: &Value, schema: &Value) -> Result<(), String> {
+    let types: Vec<_> = strings(&schema["type"]).collect();
+    let fits = |value: &Value| types.iter().any(|name| has_type(value, name));
+    if types.is_empty() || fits(value) {
+        return Ok(());
+    }
+    if let Some(text) = value.as_str()
+        && let Ok(unquoted) = text.trim().parse()
+        && fits(&unquoted)
+    {
+        let wanted = type_in_words(types[0]);
+        return Err(format!("must be {wanted}, and {value} is text; remove the quotes"));
+    }
+    let wanted: Vec<_> = types.into_iter().map(type_in_words).collect();
+    let description = schema["description"].as_str().unwrap_or_default();
+    let message = format!("must be {}, not {}. {description}", wanted.join(" or "), shown(value));
+    Err(message.trim_end().into())
+}
+
+fn check_size(value: &Value, schema: &Value) -> Result<(), String> {
     let (size, least, most, unit) = match value {
         Value::Number(number) => (number.as_f64().unwrap_or(0.0), "minimum", "maximum", ""),
         Value::Array(items) => (items.len() as f64, "minItems", "maxItems", " entries"),
@@ -160,6 +181,56 @@ fn shown(value: &Value) -> String {
 
 /// A string, or each string of a list.
 fn strings(value: &Value) -> impl Iterator<Item = &str> {
-    let items = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
+    let items = match value {
+        Value::Array(items) => items.as_slice(),
+        _ => std::slice::from_ref(value),
+    };
     items.iter().filter_map(Value::as_str)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const CHECKED: [&str; 12] = [
+        "type",
+        "enum",
+        "properties",
+        "additionalProperties",
+        "required",
+        "items",
+        "minimum",
+        "maximum",
+        "minItems",
+        "maxItems",
+        "minProperties",
+        "maxProperties",
+    ];
+    const ANNOTATIONS: [&str; 5] = ["$schema", "title", "description", "default", "format"];
+
+    fn unchecked_keywords(schema: &Value, path: &str, found: &mut Vec<String>) {
+        let Some(keywords) = schema.as_object() else { return };
+        // A duration or a size is checked by parsing it.
+        if units::check(schema["title"].as_str().unwrap_or_default(), &Value::Null).is_some() {
+            return;
+        }
+        for keyword in keywords.keys().map(String::as_str) {
+            if !CHECKED.contains(&keyword) && !ANNOTATIONS.contains(&keyword) {
+                found.push(format!("{path}: {keyword}"));
+            }
+        }
+        for (key, member) in schema["properties"].as_object().into_iter().flatten() {
+            unchecked_keywords(member, &format!("{path}.{key}"), found);
+        }
+        for keyword in ["items", "additionalProperties"] {
+            unchecked_keywords(&schema[keyword], &format!("{path}.*"), found);
+        }
+    }
+
+    #[test]
+    fn the_schema_uses_no_keyword_that_the_check_would_ignore() {
+        let mut found = Vec::new();
+        unchecked_keywords(&crate::config::schema(), "", &mut found);
+        assert_eq!(found, [""; 0]);
+    }
 }

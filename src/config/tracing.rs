@@ -73,14 +73,18 @@ fn exporter(tracing: &file::Tracing, problems: &mut Problems) -> Option<Exporter
     }
     let endpoint = tracing.endpoint.as_deref().filter(|endpoint| !endpoint.is_empty())?;
     let adds_a_path = tracing.protocol == OtlpProtocol::HttpProtobuf && !tracing.exact_endpoint;
-    let url = url(endpoint).and_then(|url| match adds_a_path && url.path() == "/" {
-        true => with_traces_path(&url),
-        false => Ok(url),
-    });
+    let url = match url(endpoint) {
+        Ok(url) if adds_a_path && url.path() == "/" => with_traces_path(&url),
+        other => other,
+    };
     let endpoint = problems.take(&["tracing", "endpoint"], url)?;
     warn_of_the_other_protocols_port(&endpoint, tracing.protocol, problems);
+    let tls = match endpoint.scheme_str() {
+        Some("https") => Some(TlsFiles::of(tracing, problems)),
+        _ => None,
+    };
     Some(Exporter {
-        tls: (endpoint.scheme_str() == Some("https")).then(|| TlsFiles::of(tracing, problems)),
+        tls,
         endpoint,
         protocol: tracing.protocol,
         compression: tracing.compression,
@@ -109,8 +113,11 @@ fn warn_of_the_other_protocols_port(
 }
 
 pub fn header(name: &str, value: &str) -> Option<(HeaderName, HeaderValue)> {
-    let value = HeaderValue::try_from(value).ok().filter(|value| value.to_str().is_ok());
-    HeaderName::try_from(name).ok().zip(value)
+    let name = HeaderName::try_from(name).ok()?;
+    let value = HeaderValue::try_from(value).ok()?;
+    // gRPC's metadata allows only visible ASCII.
+    value.to_str().ok()?;
+    Some((name, value))
 }
 
 pub fn url(text: &str) -> Result<Uri, String> {

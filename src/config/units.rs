@@ -41,7 +41,7 @@ impl<const MAY_BE_ZERO: bool, const MAX_DAYS: u64> TryFrom<Value> for Time<MAY_B
     type Error = String;
 
     fn try_from(value: Value) -> Result<Self, String> {
-        let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+        let text = as_text(&value);
         match humantime::parse_duration(&text) {
             Err(_) => Err(format!("`{text}` is not a duration; write it as 500ms, 5s or 2m")),
             Ok(time) if time > Duration::from_hours(24 * MAX_DAYS) => {
@@ -82,8 +82,13 @@ impl TryFrom<Value> for DelayOrAuto {
     type Error = String;
 
     fn try_from(value: Value) -> Result<Self, String> {
-        let delay = (value != "auto").then(|| Delay::try_from(value)).transpose();
-        delay.map(Self).map_err(|problem| format!("{problem}, or write `auto`"))
+        if value == "auto" {
+            return Ok(Self(None));
+        }
+        match Delay::try_from(value) {
+            Ok(delay) => Ok(Self(Some(delay))),
+            Err(problem) => Err(format!("{problem}, or write `auto`")),
+        }
     }
 }
 
@@ -133,14 +138,16 @@ impl TryFrom<Value> for Size {
     type Error = String;
 
     fn try_from(value: Value) -> Result<Self, String> {
-        let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+        let text = as_text(&value);
         let unit = text.trim_start_matches(|c: char| c.is_ascii_digit());
         let number = text[..text.len() - unit.len()].parse::<usize>().ok();
         let scale = Self::UNITS.iter().find(|(name, _)| *name == unit.trim_start());
-        match number.zip(scale).map(|(number, (_, scale))| number.saturating_mul(*scale)) {
-            Some(bytes @ 1..=Self::MAX) => Ok(Self(bytes)),
-            Some(_) => Err("must be from 1 byte to 2GiB".into()),
-            None => Err(format!("`{text}` is not a size; write it as 65536, 64KiB or 1MiB")),
+        let (Some(number), Some((_, scale))) = (number, scale) else {
+            return Err(format!("`{text}` is not a size; write it as 65536, 64KiB or 1MiB"));
+        };
+        match number.saturating_mul(*scale) {
+            bytes @ 1..=Self::MAX => Ok(Self(bytes)),
+            _ => Err("must be from 1 byte to 2GiB".into()),
         }
     }
 }
@@ -165,6 +172,14 @@ impl JsonSchema for Size {
             "pattern": "^[0-9]+ ?([KMG]iB?|kB|MB|B)?$",
             "minimum": 1,
         })
+    }
+}
+
+/// A string without its quotes, or any other value as JSON.
+pub fn as_text(value: &Value) -> String {
+    match value {
+        Value::String(text) => text.clone(),
+        other => other.to_string(),
     }
 }
 

@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use super::Overrides;
 use super::outline::Outline;
+use super::units::as_text;
 
 /// If the document is Helm values, bare or under `sordino`, this leaves only their `config` and
 /// gives what the chart would override. Neither key is valid in a config file.
@@ -18,8 +19,7 @@ pub fn unwrap(document: &mut Value, lines: &mut Outline) -> Overrides {
     }
     for (key, name, default) in [("listen", "proxy", 8080), ("admin.listen", "admin", 9464)] {
         let port = ports.get(name).cloned().unwrap_or(default.into());
-        let port = port.as_str().map_or_else(|| port.to_string(), Into::into);
-        overrides.set(key, &format!("ports.{name}"), format!(":{port}"));
+        overrides.set(key, &format!("ports.{name}"), format!(":{}", as_text(&port)));
     }
     overrides
 }

@@ -1,9 +1,12 @@
 //! Notices when the config file, or a file that it names, has changed.
 //!
-//! It compares the config's contents, not times or inodes, so an editor's rename and the kubelet's symlink swap
-//! look alike, on any file system.
+//! It compares the config file's contents, and not its time or inode. An editor's rename and the
+//! kubelet's swap of a symlink then look alike, on any file system.
 
-use super::{Config, Invalid, Source, Stamp};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use super::{Config, Invalid, Source};
 
 #[derive(Debug, PartialEq)]
 struct Contents {
@@ -17,7 +20,7 @@ pub struct Watch {
     source: Source,
     /// What was last acted on, so that a bad file is reported once.
     handled: Contents,
-    /// What the previous look found, if that was new.
+    /// What the previous call of `poll` found, if that was new.
     candidate: Option<Contents>,
 }
 
@@ -26,11 +29,12 @@ impl Watch {
     pub fn open(source: Source) -> Result<(Self, Config), Invalid> {
         let handled = Contents { config: Ok(Vec::new()), named: Vec::new() };
         let mut watch = Self { source, handled, candidate: None };
-        watch.load().map(|config| (watch, config))
+        let config = watch.load()?;
+        Ok((watch, config))
     }
 
-    /// Loads the file if it has changed, and has then been the same for two looks: half of a file
-    /// that is being written can be a valid config.
+    /// Loads the file if it has changed, and is the same as at the previous call. It waits that long
+    /// because half of a file that is being written can be a valid config.
     pub fn poll(&mut self) -> Option<Result<Config, Invalid>> {
         // A pipe, as in `--config <(...)`, can be read only once.
         if self.source.path.metadata().is_ok_and(|metadata| !metadata.is_file()) {
@@ -58,12 +62,33 @@ impl Watch {
     fn handle(&mut self, read: Result<Vec<u8>, Invalid>) -> Result<Config, Invalid> {
         let config = bytes(&read);
         let loaded = read.and_then(|text| self.source.parse(&text));
-        let named = loaded.as_ref().map_or_else(|invalid| &invalid.stamps, |it| &it.remarks.stamps);
-        self.handled = Contents { config, named: named.clone() };
+        let named = match &loaded {
+            Ok(config) => config.other_files.clone(),
+            Err(invalid) => invalid.other_files().to_vec(),
+        };
+        self.handled = Contents { config, named };
         loaded
     }
 }
 
 fn bytes(read: &Result<Vec<u8>, Invalid>) -> Result<Vec<u8>, String> {
     read.as_ref().cloned().map_err(Invalid::to_string)
+}
+
+/// Tells one state of a file from another without reading it. It is for schemas and certificates,
+/// which may be too large to read every second.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Stamp {
+    path: PathBuf,
+    /// Its inode, its size and the time of its last change. Absent while there is no such file.
+    state: Option<(u64, u64, i64, i64)>,
+}
+
+impl Stamp {
+    /// Take it before the file is read.
+    pub fn of(path: &Path) -> Self {
+        let state =
+            path.metadata().ok().map(|it| (it.ino(), it.len(), it.ctime(), it.ctime_nsec()));
+        Self { path: path.to_owned(), state }
+    }
 }

@@ -16,7 +16,7 @@ use http::HeaderMap;
 use http::header::CONTENT_TYPE;
 use prost_reflect::{DescriptorPool, MethodDescriptor};
 
-pub use framing::Framing;
+pub use framing::{Framing, Message};
 pub use header_list::{fold_lines, has_other_coding, header_list, lists, remove_where};
 pub use http1::{last_chunk, put_field};
 pub use refusal::Refusal;

@@ -21,7 +21,7 @@ use http::header::TRAILER;
 use http::{HeaderMap, HeaderName, Method};
 use prost_reflect::MethodDescriptor;
 
-pub use answer::{DecisionField, MAX_ANSWER_BYTES};
+pub use answer::{AnswerCopy, DecisionField};
 pub use changes::{Changes, EditedKeys};
 pub use edit::Edit;
 pub use head::{Head, HeadField, HeadFields, Outside};
@@ -33,7 +33,7 @@ pub use verdicts::Purpose;
 
 use crate::decision::codec::{Codec, Shape, Splices};
 use crate::decision::policy::{Rules, Uninspected};
-use crate::decision::protocol::{Framing, header_list};
+use crate::decision::protocol::{Framing, Message, header_list};
 use verdicts::{Context, Verdicts};
 
 /// Headers that always mean that the body is signed.
@@ -106,46 +106,54 @@ impl Route {
         head: &Head<'_>,
         body: &Bytes,
     ) -> Result<Inspection<'_>, Uninspected> {
-        self.inspect_admitted(self.admit(head.headers, body.len() as u64)?, purpose, head, body)
+        let framing = self.admit(head.headers, body.len() as u64)?;
+        self.inspect_message(&self.open(framing, body, self.max_body_bytes)?, purpose, head)
     }
 
-    /// For a caller that has asked [`Route::admit`] before it had the body.
-    pub fn inspect_admitted(
+    /// Takes the message out of a body that [`Route::admit`] has given this framing. It inflates no
+    /// more than `limit` bytes, and no more than the route allows.
+    pub fn open(
         &self,
-        mut framing: Framing,
-        purpose: Purpose<'_>,
-        head: &Head<'_>,
+        framing: Framing,
         body: &Bytes,
-    ) -> Result<Inspection<'_>, Uninspected> {
+        limit: usize,
+    ) -> Result<Message, Uninspected> {
         if body.len() > self.max_body_bytes {
             return Err(Uninspected::TooLarge);
         }
-        let message = framing.unwrap(head.headers, body, self.max_body_bytes)?;
+        framing.open(body, limit.min(self.max_body_bytes))
+    }
+
+    pub fn inspect_message(
+        &self,
+        Message { bytes: message, framing }: &Message,
+        purpose: Purpose<'_>,
+        head: &Head<'_>,
+    ) -> Result<Inspection<'_>, Uninspected> {
         let envelope = |index: usize| head.value(&self.envelope[index]);
         let checks_ages = self.rules.checks.has_ages() && !matches!(purpose, Purpose::Replay);
         let context = Context {
             purpose,
             is_signed: self.is_signed(head.headers),
-            now: checks_ages.then(SystemTime::now),
+            now: if checks_ages { Some(SystemTime::now()) } else { None },
             head_fields: self.head_fields.indices(),
             head_facts: self.head_fields.facts(head),
         };
         let mut verdicts = Verdicts::new(&self.rules, context);
-        let splices = match self.codec.read(
-            framing.format,
-            &message,
-            &envelope,
-            &self.rules,
-            &mut verdicts,
-        ) {
-            Ok(splices) => splices,
-            Err(reason) if self.is_judged_by_its_head(reason) => {
-                self.codec.read_without_body(&envelope, &mut verdicts);
-                Splices::new()
-            }
-            Err(reason) => return Err(reason),
+        let splices =
+            match self.codec.read(framing.format, message, &envelope, &self.rules, &mut verdicts) {
+                Ok(splices) => splices,
+                Err(reason) if self.is_judged_by_its_head(reason) => {
+                    self.codec.read_without_body(&envelope, &mut verdicts);
+                    Splices::new()
+                }
+                Err(reason) => return Err(reason),
+            };
+        let edit = if splices.is_empty() {
+            None
+        } else {
+            Some(Edit { message: message.clone(), splices, framing: *framing })
         };
-        let edit = if splices.is_empty() { None } else { Some(Edit { message, splices, framing }) };
         let head_edit = verdicts.agree_on_the_head();
         Ok(Inspection { route: self, items: verdicts.into_items(), edit, head_edit })
     }
@@ -163,8 +171,10 @@ impl Route {
 
     /// What its bodies are, for people.
     pub fn reads(&self) -> String {
-        let body =
-            self.method.as_ref().map_or("JSON".into(), |it| it.input().full_name().to_owned());
+        let body = match &self.method {
+            Some(method) => method.input().full_name().to_owned(),
+            None => "JSON".into(),
+        };
         let shape = match self.codec.form().shape {
             Shape::Map | Shape::List => "",
             Shape::Inline(_) => ", with state in each item",
@@ -173,8 +183,8 @@ impl Route {
             Shape::None => ", only for the fields that it names",
         };
         let batches = if self.codec.is_batch() { "batches in " } else { "" };
-        let candidates =
-            self.codec.form().candidates.as_ref().map_or("", |_| ", with its own candidates");
+        let has_candidates = self.codec.form().candidates.is_some();
+        let candidates = if has_candidates { ", with its own candidates" } else { "" };
         format!("{batches}{body}{shape}{candidates}")
     }
 

@@ -50,7 +50,7 @@ impl Silence {
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
-enum State {
+enum Grade {
     Idle,
     Healthy,
     Degraded,
@@ -60,7 +60,7 @@ enum State {
 /// The `upstream` of `/status.json`. It follows the problems, so the two cannot disagree.
 #[derive(Debug, Serialize)]
 pub struct ServiceHealth {
-    health: State,
+    health: Grade,
     /// These are of the short window.
     #[serde(flatten)]
     recent: Exchanges,
@@ -85,11 +85,11 @@ impl ServiceHealth {
         };
         let worst = problems.iter().find(is_of_the_service);
         let health = match worst {
-            _ if outage.is_some() => State::Failing,
-            Some(problem) if problem.severity == Severity::Critical => State::Failing,
-            Some(_) => State::Degraded,
-            None if recent.responses > 0 => State::Healthy,
-            None => State::Idle,
+            _ if outage.is_some() => Grade::Failing,
+            Some(problem) if problem.severity == Severity::Critical => Grade::Failing,
+            Some(_) => Grade::Degraded,
+            None if recent.responses > 0 => Grade::Healthy,
+            None => Grade::Idle,
         };
         Self {
             health,

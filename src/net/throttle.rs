@@ -46,10 +46,10 @@ pub fn poll_read_within(
 
 /// The data that an HTTP/2 connection has read and its streams have not taken. It is charged.
 #[derive(Debug)]
-pub struct Backlog(RefCell<State>);
+pub struct Backlog(RefCell<Unread>);
 
 #[derive(Debug)]
-struct State {
+struct Unread {
     unread: Charge,
     /// The streams that may have some of it.
     behind: usize,
@@ -57,7 +57,7 @@ struct State {
     reader: Option<Waker>,
 }
 
-impl State {
+impl Unread {
     fn lower_to(&mut self, bytes: usize) {
         self.unread.set(bytes);
         if let Some(reader) = self.reader.take() {
@@ -69,7 +69,7 @@ impl State {
 impl Backlog {
     pub fn new(account: &Arc<Account>) -> Rc<Self> {
         let unread = account.charge_heap(0);
-        Rc::new(Self(RefCell::new(State { unread, behind: 0, read_this_turn: 0, reader: None })))
+        Rc::new(Self(RefCell::new(Unread { unread, behind: 0, read_this_turn: 0, reader: None })))
     }
 
     pub fn add(&self, bytes: usize) {

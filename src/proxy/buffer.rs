@@ -17,63 +17,73 @@ use crate::upstream::{self, Response};
 /// Larger bodies leave a quarter of `limits.max_buffered_bytes` to those up to this size.
 const MEDIUM_BYTES: usize = 128 << 10;
 
+enum Read {
+    Whole(Framing, Bytes),
+    /// What has been read is back in the message. It is sent first, and the rest is streamed.
+    GivenUp(Uninspected),
+}
+
 pub async fn buffer(
-    mut request: Request<Cleaned>,
+    Request { mut message, exchange, stage: Cleaned(found) }: Request<Cleaned>,
     mut inner: impl Inner<Buffered>,
 ) -> Result<Response, Error> {
     let mut whole = None;
-    if let Request { message, exchange, stage: Cleaned(Some(found)) } = &mut request {
-        let read = read(message, &exchange.config.judge.routes[found.route], exchange).await;
-        match read.map_err(|error| Error::of_upstream(error, exchange))? {
-            Ok(read) => whole = Some(read),
-            Err(reason) => {
-                exchange.observation.borrow_mut().uninspected(exchange.telemetry(), reason)
+    if let Some(found) = found {
+        let route = &exchange.config.judge.routes[found.route];
+        match read(&mut message, route, &exchange).await {
+            Ok(Read::Whole(framing, body)) => whole = Some(Whole { found, framing, body }),
+            Ok(Read::GivenUp(reason)) => {
+                exchange.observation.borrow_mut().uninspected(exchange.telemetry(), reason);
             }
+            Err(error) => return Err(Error::of_upstream(error, &exchange)),
         }
     }
-    let with_match = |(found, (framing, body))| Whole { found, framing, body };
-    inner.call(request.map(|Cleaned(found)| Buffered(found.zip(whole).map(with_match)))).await
+    inner.call(Request { message, exchange, stage: Buffered(whole) }).await
 }
 
-/// Gives the whole body, or why it cannot be inspected. What has been read of it is then sent
-/// first, and the rest is streamed.
 async fn read(
     upstream::Request { head, body, .. }: &mut upstream::Request,
     route: &Route,
     exchange: &Exchange,
-) -> Result<Result<(Framing, Bytes), Uninspected>, upstream::Error> {
+) -> Result<Read, upstream::Error> {
     let declared = body.unread.as_ref().and_then(|unread| unread.size_hint().exact());
     let framing = match route.admit(&head.headers, declared.unwrap_or(0)) {
         Ok(framing) => framing,
-        Err(reason) => return Ok(Err(reason)),
+        Err(reason) => return Ok(Read::GivenUp(reason)),
     };
     let mut gathered = Vec::new();
     while let Some(chunk) = poll_fn(|cx| body.poll_unread(cx)).await? {
-        let length = gathered.len() + chunk.len();
         // A body that comes in one chunk is already in memory, so it needs no more.
         if gathered.is_empty() && body.unread.is_none() {
-            return Ok(Ok((framing, chunk)));
+            return Ok(Read::Whole(framing, chunk));
         }
-        let capacity = match declared {
-            _ if length <= gathered.capacity() => gathered.capacity(),
-            // A declared length is believed only in proportion to what has arrived.
-            Some(declared) => (length * 16).max(2 * SMALL_BYTES).min(declared as usize).max(length),
-            None if length <= SMALL_BYTES => (length * 2).min(SMALL_BYTES),
-            None => (length * 2).min(route.max_body_bytes),
+        let length = gathered.len() + chunk.len();
+        let capacity = if length <= gathered.capacity() {
+            gathered.capacity()
+        } else {
+            grown_capacity(length, declared, route.max_body_bytes)
         };
-        let refusal = match length > route.max_body_bytes {
-            true => Some(Uninspected::TooLarge),
-            false => (!reserve(&mut body.permit, capacity, exchange.shared(), &exchange.config))
-                .then_some(Uninspected::BufferFull),
-        };
-        if let Some(reason) = refusal {
+        let is_too_large = length > route.max_body_bytes;
+        if is_too_large || !reserve(&mut body.permit, capacity, exchange.shared(), &exchange.config)
+        {
             body.pieces.extend([gathered.into(), chunk]);
-            return Ok(Err(reason));
+            let reason = if is_too_large { Uninspected::TooLarge } else { Uninspected::BufferFull };
+            return Ok(Read::GivenUp(reason));
         }
         gathered.reserve_exact(capacity - gathered.len());
         gathered.extend_from_slice(&chunk);
     }
-    Ok(Ok((framing, gathered.into())))
+    Ok(Read::Whole(framing, gathered.into()))
+}
+
+/// The room to make for a body of which `length` bytes have arrived.
+fn grown_capacity(length: usize, declared: Option<u64>, max_body_bytes: usize) -> usize {
+    match declared {
+        // A caller may declare a length and then send nothing, so the room grows with what arrives.
+        Some(declared) => (length * 16).max(2 * SMALL_BYTES).min(declared as usize).max(length),
+        None if length <= SMALL_BYTES => (length * 2).min(SMALL_BYTES),
+        None => (length * 2).min(max_body_bytes),
+    }
 }
 
 /// Says whether the body may take `capacity` bytes. A small one may for as long as any request is

@@ -53,10 +53,15 @@ impl Wait<'_> {
             self.after_upload = true;
             let end = Instant::now() + self.limit;
             self.set(deadline.map_or(end, |deadline| deadline.min(end)));
-        } else if let Some(deadline) = deadline.filter(|_| self.timer.is_none()) {
+        } else if self.timer.is_none()
+            && let Some(deadline) = deadline
+        {
             self.set(deadline);
         }
-        self.timer.as_mut().map_or(Poll::Pending, |timer| timer.as_mut().poll(cx))
+        match &mut self.timer {
+            Some(timer) => timer.as_mut().poll(cx),
+            None => Poll::Pending,
+        }
     }
 
     fn set(&mut self, end: Instant) {

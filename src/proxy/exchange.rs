@@ -52,10 +52,15 @@ impl Exchange {
         let limit = config.proxy.max_requests;
         let has_many = caller.connection().begin_request() > limit / MANY_STREAMS_DIVISOR;
         let limit = if has_many { limit.div_ceil(2) } else { limit };
-        let size = (head.version == Version::HTTP_2).then(|| head_bytes(head));
-        let large = size.filter(|&size| size >= Account::LEAST_CHARGE);
+        let mut charge = None;
+        if head.version == Version::HTTP_2 {
+            let size = head_bytes(head);
+            if size >= Account::LEAST_CHARGE {
+                charge = Some(Box::new(caller.client.account().charge_heap(size)));
+            }
+        }
         Rc::new(Self {
-            _head: large.map(|size| caller.client.account().charge_heap(size).into()),
+            _head: charge,
             caller: caller.clone(),
             version: head.version,
             rpc: OnceCell::new(),
@@ -77,7 +82,10 @@ impl Exchange {
     }
 
     pub fn protocol(&self) -> Protocol {
-        self.rpc.get().map_or(Protocol::Http, |(protocol, _)| *protocol)
+        match self.rpc.get() {
+            Some(&(protocol, _)) => protocol,
+            None => Protocol::Http,
+        }
     }
 
     pub fn deadline(&self) -> Option<Instant> {

@@ -91,7 +91,7 @@ fn take_from_caller(message: &mut upstream::Request) -> Result<Option<HeaderValu
     let upgrades = head.version == Version::HTTP_11
         && lists(headers, &CONNECTION, "upgrade")
         && !lists(headers, &UPGRADE, "h2c");
-    let upgrade = upgrades.then(|| headers.get(UPGRADE).cloned()).flatten();
+    let upgrade = if upgrades { headers.get(UPGRADE).cloned() } else { None };
     // hyper has met this expectation by the time that the body is passed on.
     if lists(headers, &EXPECT, "100-continue") {
         headers.remove(EXPECT);

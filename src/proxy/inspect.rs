@@ -6,6 +6,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::rc::Rc;
 
 use bytes::Bytes;
+use compact_str::CompactString;
 use http::HeaderMap;
 use http::header::TRAILER;
 use smallvec::{SmallVec, smallvec};
@@ -19,7 +20,7 @@ use super::{Error, Exchange, Request, Shared};
 use crate::config::file::Resend;
 use crate::config::{Config, Mode};
 use crate::decision::policy::{FieldEdits, Uninspected};
-use crate::decision::protocol::Framing;
+use crate::decision::protocol::Message;
 use crate::decision::route::{Changes, Head, Inspection, Purpose};
 use crate::net::{Permit, SMALL_BYTES};
 use crate::safeguard::{Assignment, Safeguard};
@@ -33,16 +34,17 @@ pub async fn inspect(
     Request { mut message, exchange, stage }: Request<Buffered>,
     mut inner: impl Inner<Treated>,
 ) -> Result<Response, Error> {
-    let mut original = match stage {
-        Buffered(None) => None,
-        Buffered(Some(whole)) if is_quick_to_judge(&message.head.headers, &whole.body) => {
-            treat_here(&mut message, whole, &exchange)?
-        }
-        // Boxed, because every request holds this future and few get here.
-        Buffered(Some(whole)) => {
-            Box::pin(treat_beside_the_worker(&mut message, whole, exchange.clone())).await?
-        }
-    };
+    let mut original = None;
+    if let Buffered(Some(whole)) = stage {
+        announce_trailers(&mut message);
+        original = match open_if_quick(&whole, &exchange.config) {
+            Some(opened) => treat_here(&mut message, whole, opened, &exchange)?,
+            // Boxed, because every request holds this future and few get here.
+            None => {
+                Box::pin(treat_beside_the_worker(&mut message, whole, exchange.clone())).await?
+            }
+        };
+    }
     if let Some(judged) = exchange.judged.get()
         && !judged.head_edit().is_empty()
     {
@@ -70,22 +72,35 @@ fn announce_trailers(message: &mut upstream::Request) {
     }
 }
 
-/// Inflating and compressing again take far longer than judging, and a few bytes can inflate to
-/// any size, whatever they claim. So only a compressed body that is really small counts as quick.
-fn is_quick_to_judge(headers: &HeaderMap, body: &Bytes) -> bool {
-    if Framing::may_be_compressed(body) {
-        Framing::is_at_most(headers, body, SMALL_BYTES)
-    } else {
-        body.len() < LARGE_BYTES
+/// The message in a body, or why it cannot be inspected.
+type Opened = Result<Message, Uninspected>;
+
+fn open(whole: &Whole, config: &Config, limit: usize) -> Opened {
+    let route = &config.judge.routes[whole.found.route];
+    unless_it_panics(|| route.open(whole.framing, &whole.body, limit))
+}
+
+/// Gives nothing for a body that would hold up the worker's other callers.
+///
+/// Inflating takes far longer than judging, and a few bytes can inflate to any size, whatever they
+/// claim. So a compressed body counts as quick only once it has turned out to be small.
+fn open_if_quick(whole: &Whole, config: &Config) -> Option<Opened> {
+    let limit = if whole.framing.is_compressed(&whole.body) { SMALL_BYTES } else { LARGE_BYTES };
+    if whole.body.len() >= limit {
+        return None;
+    }
+    match open(whole, config, limit) {
+        Err(Uninspected::TooLarge) => None,
+        opened => Some(opened),
     }
 }
 
 fn treat_here(
     message: &mut upstream::Request,
     whole: Whole,
+    opened: Opened,
     exchange: &Exchange,
 ) -> Result<Option<Original>, Error> {
-    announce_trailers(message);
     let treatment = Treatment {
         shared: exchange.shared(),
         config: &exchange.config,
@@ -95,7 +110,7 @@ fn treat_here(
         pieces: &mut message.body.pieces,
         permit: &mut message.body.permit,
     };
-    treatment.apply(&message.head.headers, message.head.uri.query(), whole)
+    treatment.apply(&message.head.headers, message.head.uri.query(), whole, opened)
 }
 
 /// The worker goes on with other callers' requests meanwhile.
@@ -104,7 +119,6 @@ async fn treat_beside_the_worker(
     whole: Whole,
     exchange: Rc<Exchange>,
 ) -> Result<Option<Original>, Error> {
-    announce_trailers(message);
     let caller = exchange.caller.clone();
     let _own_turn = caller.turn_for_a_large_body().await;
     let turn =
@@ -129,7 +143,8 @@ async fn treat_beside_the_worker(
             pieces: &mut pieces,
             permit: &mut permit,
         };
-        let result = treatment.apply(&headers, uri.query(), whole);
+        let opened = open(&whole, &config, usize::MAX);
+        let result = treatment.apply(&headers, uri.query(), whole, opened);
         (observation, judged, Finished { result, more_headers, pieces, permit })
     });
     // In a task of its own, the exchange gets its parts back even if the caller leaves.
@@ -175,12 +190,13 @@ impl<'a> Treatment<'a> {
         headers: &HeaderMap,
         query: Option<&str>,
         whole: Whole,
+        opened: Opened,
     ) -> Result<Option<Original>, Error> {
-        let Whole { found, framing, body: original } = whole;
+        let Whole { found, body: original, .. } = whole;
         let telemetry = &*self.shared.telemetry;
         let head = Head { headers, found: &found, query };
         let (inspection, assignment) =
-            match unless_it_panics(|| self.judge(&head, framing, &original)) {
+            match unless_it_panics(|| self.judge(&head, &opened?, &original)) {
                 Ok(judged) => judged,
                 Err(reason) => {
                     self.observation.uninspected(telemetry, reason);
@@ -220,7 +236,7 @@ impl<'a> Treatment<'a> {
     fn judge(
         &mut self,
         head: &Head<'_>,
-        framing: Framing,
+        message: &Message,
         original: &Bytes,
     ) -> Result<(Inspection<'a>, Assignment), Uninspected> {
         let config = self.config;
@@ -228,7 +244,7 @@ impl<'a> Treatment<'a> {
         let is_traced = self.observation.is_sampled();
         let inspect = |withheld: &[bool]| {
             let purpose = Purpose::Serving { enforces, is_traced, withheld };
-            config.judge.routes[head.found.route].inspect_admitted(framing, purpose, head, original)
+            config.judge.routes[head.found.route].inspect_message(message, purpose, head)
         };
         let mut inspection = inspect(&[])?;
         if !enforces || !inspection.has_an_edit() || inspection.rejection().is_some() {
@@ -284,21 +300,27 @@ fn edited_variants(
 ) -> (Assignment, SmallVec<[Option<usize>; 1]>) {
     let mut assignment = Assignment::default();
     let mut variant_of_item = smallvec![None; inspection.items.len()];
+    let mut previous: Option<(&Option<CompactString>, usize)> = None;
     for (item, verdict) in inspection.items.iter().enumerate() {
         let Some(verdict) = verdict.as_ref().filter(|verdict| verdict.is_edited()) else {
             continue;
         };
         // A batch's items mostly have one variant, which then need not be looked up again.
-        let previous = item.checked_sub(1).filter(|&previous| {
-            inspection.items[previous].as_ref().is_some_and(|it| it.variant == verdict.variant)
-        });
-        variant_of_item[item] =
-            previous.and_then(|previous| variant_of_item[previous]).or_else(|| {
+        let position = match previous {
+            Some((name, position)) if *name == verdict.variant => position,
+            _ => {
                 let name = verdict.variant.as_deref().unwrap_or_default();
                 let variant = safeguard.variant(inspection.route.name.as_ref(), name);
-                let sample = verdict.rule.verifies.then_some(config.proxy.safeguard.sample);
-                Some(assignment.add(variant, item, sample))
-            });
+                let sample = config.proxy.safeguard.sample;
+                assignment.add(
+                    variant,
+                    item,
+                    if verdict.rule.verifies { Some(sample) } else { None },
+                )
+            }
+        };
+        variant_of_item[item] = Some(position);
+        previous = Some((&verdict.variant, position));
     }
     (assignment, variant_of_item)
 }
@@ -306,14 +328,4 @@ fn edited_variants(
 /// The body is replaced only once the whole edit is made, so a panic leaves the request intact.
 fn unless_it_panics<T>(inspect: impl FnOnce() -> Result<T, Uninspected>) -> Result<T, Uninspected> {
     catch_unwind(AssertUnwindSafe(inspect)).unwrap_or(Err(Uninspected::Panic))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_panic_in_inspection_leaves_the_request_uninspected() {
-        assert_eq!(unless_it_panics::<()>(|| panic!("a bug")), Err(Uninspected::Panic));
-    }
 }

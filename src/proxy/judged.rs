@@ -3,14 +3,10 @@
 
 use std::time::Instant;
 
-use bytes::{Bytes, BytesMut};
-use http::HeaderMap;
-use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
-
 use crate::config::Config;
 use crate::decision::codec::{Decision, Decisions};
 use crate::decision::policy::FieldEdits;
-use crate::decision::route::{DecisionField, Inspection, MAX_ANSWER_BYTES, Route};
+use crate::decision::route::{AnswerCopy, Inspection, Route};
 use crate::safeguard::{Assignment, Failure, FailureKind, Outcome, Report};
 use crate::telemetry::{Fault, Observation, Origin, Summary, Telemetry};
 
@@ -67,8 +63,11 @@ impl Judged {
         let summary = observation.summary();
         let is_accepted = summary.outcome.is_some_and(|outcome| outcome.is_accepted());
         let mut decisions = Decisions::new();
-        if let (Some(field), Some(answer), true) = (&route.decision, answer, is_accepted) {
-            decisions = field.read(&answer.headers, &answer.body, self.items);
+        if is_accepted
+            && let Some(field) = &route.decision
+            && let Some(answer) = answer
+        {
+            decisions = field.finish(answer, self.items);
             observation.decided(telemetry, route, &decisions);
         }
         let first_answer = summary.resent.map(|refusal| refusal.at).or(summary.answered);
@@ -119,53 +118,5 @@ impl Judged {
             // The service could not be reached, or sordino had no room for the request.
             _ => Outcome::Unknown,
         }
-    }
-}
-
-/// As much of an answer as `fields.decision` needs. It is taken as the answer passes.
-pub struct AnswerCopy {
-    headers: HeaderMap,
-    body: Bytes,
-    needs_body: bool,
-}
-
-impl AnswerCopy {
-    /// Gives nothing if the route has no `fields.decision`.
-    pub fn begin(headers: &HeaderMap, route: &Route) -> Option<Self> {
-        let field = route.decision.as_ref()?;
-        let is_needed = |name: &http::HeaderName| match field {
-            DecisionField::Header(wanted) => name == wanted,
-            DecisionField::Body(_) => {
-                name == CONTENT_TYPE || name == CONTENT_ENCODING || name == "grpc-encoding"
-            }
-        };
-        let needed = headers.iter().filter(|(name, _)| is_needed(name));
-        Some(Self {
-            headers: needed.map(|(name, value)| (name.clone(), value.clone())).collect(),
-            body: Bytes::new(),
-            needs_body: matches!(field, DecisionField::Body(_)),
-        })
-    }
-
-    /// Returns false once the answer is too large to be read.
-    pub fn add(&mut self, data: &Bytes) -> bool {
-        if !self.needs_body {
-            return true;
-        }
-        if self.body.len() + data.len() > MAX_ANSWER_BYTES {
-            return false;
-        }
-        if self.body.is_empty() {
-            self.body = data.clone();
-        } else {
-            let mut joined = BytesMut::from(std::mem::take(&mut self.body));
-            joined.extend_from_slice(data);
-            self.body = joined.freeze();
-        }
-        true
-    }
-
-    pub fn needs_body(&self) -> bool {
-        self.needs_body
     }
 }

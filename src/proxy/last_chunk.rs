@@ -3,6 +3,9 @@
 //! hyper writes trailers only if the caller sent `TE: trailers`, but many servers send them to
 //! anyone, and a direct caller gets them. So hyper is told that the body has simply ended, and the
 //! socket writes this chunk in place of hyper's last one.
+//!
+//! hyper does not promise to offer its last chunk as a slice of its own, so `Cargo.toml` pins its
+//! minor version.
 
 use std::cell::RefCell;
 use std::io::IoSlice;

@@ -16,17 +16,16 @@ use crate::upstream::{self, Unread};
 pub fn record<S: Inner<Cleaned>>(mut request: Request<Cleaned>, mut inner: S) -> S::Future {
     if let Some(tap) = request.exchange.shared().recorder.tap() {
         let (config, message) = (&request.exchange.config, &mut *request.message);
-        let is_wanted = match config.judge.routes.is_empty() {
-            true => message.head.method == Method::POST,
-            false => request.stage.0.is_some(),
+        let is_wanted = if config.judge.routes.is_empty() {
+            message.head.method == Method::POST
+        } else {
+            request.stage.0.is_some()
         };
-        let copy = is_wanted.then(|| tap.begin(&message.head, config.proxy.max_body_bytes));
-        match (copy.flatten(), message.body.unread.take()) {
-            (copy @ Some(_), Some(body)) => {
-                message.body.unread = Some(Box::pin(Tee { body, copy }))
+        if is_wanted && let Some(copy) = tap.begin(&message.head, config.proxy.max_body_bytes) {
+            match message.body.unread.take() {
+                Some(body) => message.body.unread = Some(Box::pin(Tee { body, copy: Some(copy) })),
+                None => copy.finish(),
             }
-            (Some(copy), None) => copy.finish(),
-            (None, unread) => message.body.unread = unread,
         }
     }
     inner.call(request)
@@ -46,11 +45,21 @@ impl Body for Tee {
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, upstream::Error>>> {
         let frame = ready!(self.body.as_mut().poll_frame(cx));
-        let data = frame.as_ref().and_then(|frame| frame.as_ref().ok()?.data_ref());
-        let copy = self.copy.take().filter(|_| !matches!(frame, Some(Err(_))));
-        match copy.and_then(|copy| copy.with(data.map_or(&[], |data| data))) {
-            Some(copy) if data.is_none() || self.body.is_end_stream() => copy.finish(),
-            copy => self.copy = copy,
+        let data = match &frame {
+            Some(Ok(frame)) => frame.data_ref(),
+            Some(Err(_)) => {
+                // A body that broke off is not recorded.
+                self.copy = None;
+                None
+            }
+            None => None,
+        };
+        if let Some(data) = data {
+            self.copy = self.copy.take().and_then(|copy| copy.with(data));
+        }
+        let has_ended = data.is_none() || self.body.is_end_stream();
+        if has_ended && let Some(copy) = self.copy.take() {
+            copy.finish();
         }
         Poll::Ready(frame)
     }

@@ -12,11 +12,11 @@ use http_body::{Body, Frame, SizeHint};
 use http_body_util::Full;
 use tokio::sync::oneshot;
 
-use super::judged::AnswerCopy;
 use super::{Closing, Error, Exchange, Response, headers};
 use crate::decision::protocol::envelopes::Envelopes;
 use crate::decision::protocol::grpc::{Code, ResponseStatus};
 use crate::decision::protocol::{Protocol, Refusal};
+use crate::decision::route::AnswerCopy;
 use crate::net::{Pressure, Stall};
 use crate::telemetry::{Origin, Outcome};
 use crate::upstream;
@@ -71,12 +71,13 @@ impl ResponseBody {
         let stall = Stall::after(exchange.config.proxy.stream_timeout).or_at(exchange.deadline());
         let status = ResponseStatus::of_head(&response, exchange.protocol() == Protocol::Grpc);
         let route = exchange.judged.get().map(|judged| judged.route(&exchange.config));
-        let copy =
-            route.and_then(|route| AnswerCopy::begin(response.headers(), route)).map(Box::new);
+        let copy = route
+            .and_then(|route| route.decision.as_ref()?.begin(response.headers()))
+            .map(Box::new);
         let is_connect_stream = matches!(exchange.protocol(), Protocol::ConnectStream { .. })
             && Protocol::of(response.headers()) == exchange.protocol()
             && !response.headers().contains_key(CONTENT_LENGTH);
-        let envelopes = is_connect_stream.then(Box::default);
+        let envelopes = if is_connect_stream { Some(Box::default()) } else { None };
         response.map(|body| {
             let relay = Relay {
                 body,
@@ -165,7 +166,9 @@ impl Relay {
         Poll::Ready(Ok(match frame.map(Frame::into_data) {
             Some(Ok(data)) => Some(Frame::data(self.charged(data, exchange))),
             Some(Err(frame)) => {
-                frame.trailers_ref().into_iter().for_each(|it| self.status.read_trailers(it));
+                if let Some(trailers) = frame.trailers_ref() {
+                    self.status.read_trailers(trailers);
+                }
                 pass_on_trailers(frame, exchange)
             }
             None => None,
@@ -186,7 +189,8 @@ impl Relay {
     /// Gives nothing if the caller has left before the end of a body that had to be read.
     fn take_whole_copy(&mut self) -> Option<AnswerCopy> {
         let copy = *self.copy.take()?;
-        (self.has_ended || self.body.is_end_stream() || !copy.needs_body()).then_some(copy)
+        let is_whole = self.has_ended || self.body.is_end_stream() || !copy.needs_body();
+        if is_whole { Some(copy) } else { None }
     }
 
     /// Charges the caller for data until hyper has written it.
@@ -208,7 +212,7 @@ fn pass_on_trailers(mut frame: Frame<Bytes>, exchange: &Exchange) -> Option<Fram
     if exchange.version == Version::HTTP_11 {
         exchange.caller.last_chunk.set(trailers);
     }
-    (exchange.version == Version::HTTP_2).then_some(frame)
+    if exchange.version == Version::HTTP_2 { Some(frame) } else { None }
 }
 
 impl Body for ResponseBody {

@@ -75,10 +75,9 @@ pub struct Summary {
 impl Summary {
     /// With that of another pod.
     pub fn merged(mut self, other: Self) -> Self {
-        other
-            .groups
-            .into_iter()
-            .for_each(|(name, count)| *self.groups.entry(name).or_default() += count);
+        for (name, count) in other.groups {
+            *self.groups.entry(name).or_default() += count;
+        }
         self.redacted.merge(other.redacted);
         self.namesakes.merge(other.namesakes);
         self.dropped_query.merge(other.dropped_query);
@@ -110,10 +109,10 @@ impl Names {
 
     pub fn add(&mut self, name: &str) {
         let name = &name[..name.floor_char_boundary(Self::MAX_BYTES)];
-        match self.first.len() {
-            _ if self.first.contains(name) => {}
-            Self::MAX_NAMES => self.has_more = true,
-            _ => _ = self.first.insert(name.into()),
+        if self.first.len() < Self::MAX_NAMES {
+            self.first.insert(name.into());
+        } else if !self.first.contains(name) {
+            self.has_more = true;
         }
     }
 
@@ -173,7 +172,7 @@ impl Record {
         let text = |name: &HeaderName| {
             let values = headers.get_all(name).iter().map(HeaderValue::as_bytes);
             let values: Vec<_> = values.map(String::from_utf8_lossy).collect();
-            (!values.is_empty()).then(|| values.join(", "))
+            if values.is_empty() { None } else { Some(values.join(", ")) }
         };
         let is_text = |text: &&str| !text.contains(|c: char| c < ' ' && !c.is_ascii_whitespace());
         let as_text = str::from_utf8(body).ok().filter(is_text);
@@ -184,7 +183,7 @@ impl Record {
             content_encoding: text(&Framing::encoding_header(headers)),
             headers: kept.iter().filter_map(|name| Some((name.to_string(), text(name)?))).collect(),
             body: as_text.map(Into::into),
-            body_base64: as_text.is_none().then(|| BASE64_STANDARD.encode(body)),
+            body_base64: if as_text.is_none() { Some(BASE64_STANDARD.encode(body)) } else { None },
             redacted: BTreeSet::new(),
             others: BTreeMap::new(),
         }
@@ -201,7 +200,7 @@ impl Record {
         let is_unmistakable = record.content_type.is_some()
             || (record.others.is_empty() && record.method.is_none())
             || record.is_bodiless();
-        (has_one_body && is_unmistakable).then_some(record)
+        if has_one_body && is_unmistakable { Some(record) } else { None }
     }
 
     /// Such a request usually has no `Content-Type`.

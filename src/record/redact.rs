@@ -12,13 +12,13 @@ pub mod walk;
 use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
-use prost::Message;
+use prost::Message as _;
 use prost_reflect::{DynamicMessage, MessageDescriptor};
 
 pub use walk::Notes;
 
 use crate::decision::codec::Format;
-use crate::decision::protocol::Framing;
+use crate::decision::protocol::{Framing, Message};
 use crate::decision::route::{Outside, Route, is_long_id};
 use forms::Search;
 use stand_in::StandIns;
@@ -176,11 +176,8 @@ impl Redactor {
         limit: usize,
         notes: &mut Notes,
     ) -> Redacted {
-        let unwrapped = Framing::of(headers, true).and_then(|mut framing| {
-            let message = framing.unwrap(headers, &body, limit)?;
-            Ok((framing, message))
-        });
-        let Ok((framing, message)) = unwrapped else { return Redacted::LeftOut };
+        let opened = Framing::of(headers, true).and_then(|framing| framing.open(&body, limit));
+        let Ok(Message { bytes: message, framing }) = opened else { return Redacted::LeftOut };
         let mut walk = Walk::new(self, route);
         let is_protobuf = framing.format == Format::Protobuf;
         let redacted = match kind.filter(|_| is_protobuf) {

@@ -89,13 +89,15 @@ impl Recorder {
     /// What is in the tap's queue can still be received.
     pub fn close(&self, tap: &Arc<Tap>) {
         let mut current = self.tap.lock();
-        current.take_if(|current| Arc::ptr_eq(current, tap));
+        if current.as_ref().is_some_and(|current| Arc::ptr_eq(current, tap)) {
+            *current = None;
+        }
         self.is_on.store(current.is_some(), Relaxed);
         *tap.queue.lock() = None;
     }
 
     pub fn tap(&self) -> Option<Arc<Tap>> {
-        self.is_on.load(Relaxed).then(|| self.tap.lock().clone()).flatten()
+        if self.is_on.load(Relaxed) { self.tap.lock().clone() } else { None }
     }
 }
 

@@ -16,10 +16,10 @@ use super::outcome::Failure;
 const MEMORY: Duration = Duration::from_secs(600);
 
 #[derive(Debug, Default)]
-pub struct Siblings(Mutex<State>);
+pub struct Siblings(Mutex<Pooled>);
 
 #[derive(Debug, Default)]
-struct State {
+struct Pooled {
     sum: Comparison,
     latest_request: Option<Instant>,
     /// When an edit of this route was last shown to fail, and with which status.
@@ -56,6 +56,6 @@ impl Siblings {
     }
 
     pub fn forget(&self) {
-        *self.0.lock() = State::default();
+        *self.0.lock() = Pooled::default();
     }
 }

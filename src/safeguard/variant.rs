@@ -71,11 +71,11 @@ pub struct Variant {
     /// A resent original was refused too, so a refusal that names the edit may not be about it.
     refusals_are_doubted: AtomicBool,
     siblings: Arc<Siblings>,
-    state: Mutex<State>,
+    state: Mutex<Progress>,
 }
 
 #[derive(Debug, Default)]
-struct State {
+struct Progress {
     phase: Phase,
     trigger: Trigger,
     backoff: Backoff,
@@ -118,7 +118,7 @@ impl Variant {
         }
     }
 
-    fn update<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
+    fn update<T>(&self, change: impl FnOnce(&mut Progress) -> T) -> T {
         let mut state = self.state.lock();
         let result = change(&mut state);
         self.is_editing.store(matches!(state.phase, Phase::Editing), Relaxed);
@@ -255,7 +255,7 @@ impl Variant {
     fn act_on(
         &self,
         conclusion: Conclusion,
-        state: &mut State,
+        state: &mut Progress,
         blame_is_shared: bool,
         now: Instant,
     ) {
@@ -346,7 +346,7 @@ impl Variant {
     }
 }
 
-impl State {
+impl Progress {
     fn begin_comparing(&mut self) {
         self.comparisons = self.comparisons.wrapping_add(1);
         self.phase = Phase::Comparing { comparison: Comparison::default(), sample: None };

@@ -97,7 +97,8 @@ async fn serve_caller(
 /// This is a task of its own, so that requests do not pay for polling all of it.
 async fn watch(stream: Rc<SharedStream>, caller: Rc<Caller>, handle: Rc<Handle>) {
     let fin = async {
-        // Of tokio's interests, only this one wakes for a FIN and not for data.
+        // Of tokio's interests, only this one wakes for a FIN and not for data. tokio does not
+        // promise that, so `Cargo.toml` pins its minor version.
         let _ = stream.socket().ready(Interest::PRIORITY).await;
         handle.tell(Event::CallerClosed { has_unread: stream.has_unread() });
         pending::<()>().await;

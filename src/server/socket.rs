@@ -66,7 +66,7 @@ impl Drop for SharedStream {
 }
 
 /// What is being read, which decides what happens while memory is short.
-enum Reading {
+enum ReadSide {
     /// The first bytes, or a tunnel. The reader's buffer has a fixed size.
     Bytes,
     Http1 {
@@ -90,7 +90,7 @@ pub struct CallerSocket {
     handle: Rc<Handle>,
     /// Read from the socket, and not yet handed on.
     unread: Bytes,
-    reading: Reading,
+    reading: ReadSide,
     /// Everything up to an HTTP/1 caller's FIN has been read.
     is_at_end: bool,
     outflow: Outflow,
@@ -112,7 +112,7 @@ impl CallerSocket {
             caller,
             handle,
             unread: Bytes::new(),
-            reading: Reading::Bytes,
+            reading: ReadSide::Bytes,
             is_at_end: false,
             joined: Vec::new(),
         }
@@ -135,18 +135,18 @@ impl CallerSocket {
     }
 
     pub fn expect_http1(&mut self) {
-        self.reading = Reading::Http1 { head_bytes: 0 };
+        self.reading = ReadSide::Http1 { head_bytes: 0 };
     }
 
     pub fn expect_http2(&mut self, backlog: Rc<Backlog>) {
         let throttle = Throttle::new(self.caller.shared.memory.clone(), backlog.clone());
         let mut frames = FrameObserver::new(self.caller.clone(), backlog);
         frames.read(&self.unread);
-        self.reading = Reading::Http2(Box::new(Http2 { throttle, frames }));
+        self.reading = ReadSide::Http2(Box::new(Http2 { throttle, frames }));
     }
 
     pub fn expect_bytes(&mut self) {
-        self.reading = Reading::Bytes;
+        self.reading = ReadSide::Bytes;
     }
 
     /// Takes back what hyper has read and not used. It is copied, to let go of hyper's buffer.
@@ -167,7 +167,7 @@ impl CallerSocket {
     }
 
     pub fn has_refused_a_head(&self) -> bool {
-        matches!(self.reading, Reading::Refused)
+        matches!(self.reading, ReadSide::Refused)
     }
 
     /// Waits for bytes, the end or an error, with no buffer.
@@ -181,7 +181,7 @@ impl CallerSocket {
     /// hyper collects a head before the proxy sees it, so it has to be refused here if there is no
     /// memory for it.
     fn admit_head(&mut self, length: usize) -> io::Result<()> {
-        let Reading::Http1 { head_bytes } = &mut self.reading else { return Ok(()) };
+        let ReadSide::Http1 { head_bytes } = &mut self.reading else { return Ok(()) };
         let state = self.handle.state();
         if state.has_requests() {
             return Ok(());
@@ -194,7 +194,7 @@ impl CallerSocket {
         {
             return Ok(());
         }
-        self.reading = Reading::Refused;
+        self.reading = ReadSide::Refused;
         Err(io::ErrorKind::OutOfMemory.into())
     }
 }
@@ -248,8 +248,8 @@ impl AsyncRead for CallerSocket {
         let before = buf.filled().len();
         let mut is_progress = true;
         match &mut this.reading {
-            Reading::Bytes => ready!(Pin::new(&mut this.reader).poll_read(cx, buf))?,
-            Reading::Http1 { .. } => {
+            ReadSide::Bytes => ready!(Pin::new(&mut this.reader).poll_read(cx, buf))?,
+            ReadSide::Http1 { .. } => {
                 let length = ready!(poll_read_within(
                     &this.caller.shared.memory,
                     &mut this.reader,
@@ -261,8 +261,8 @@ impl AsyncRead for CallerSocket {
                     this.admit_head(length)?;
                 }
             }
-            Reading::Refused => return Poll::Ready(Err(io::ErrorKind::OutOfMemory.into())),
-            Reading::Http2(http2) => {
+            ReadSide::Refused => return Poll::Ready(Err(io::ErrorKind::OutOfMemory.into())),
+            ReadSide::Http2(http2) => {
                 ready!(http2.throttle.poll_read(&mut this.reader, cx, buf))?;
                 is_progress = http2.frames.read(&buf.filled()[before..]);
             }
@@ -297,7 +297,7 @@ impl AsyncWrite for CallerSocket {
         let written = caller.last_chunk.write(slices, send);
         let written = ready!(outflow.watch_write(cx, written, Buffers::UNSENT))?;
         let is_progress = match reading {
-            Reading::Http2(http2) => http2.frames.wrote(slices, written),
+            ReadSide::Http2(http2) => http2.frames.wrote(slices, written),
             _ => true,
         };
         if is_progress {

@@ -66,8 +66,8 @@ impl Fault {
 
 pub struct Faults {
     tallies: [Tally; Fault::COUNT],
-    /// The latest of each that the limiter let through.
-    pub latest: Mutex<[Option<(SystemTime, String)>; Fault::COUNT]>,
+    /// The time and the text of the latest one of each kind that was logged.
+    latest: Mutex<[Option<(SystemTime, String)>; Fault::COUNT]>,
 }
 
 impl Faults {
@@ -81,6 +81,10 @@ impl Faults {
 
     pub fn total(&self, kinds: &[Fault]) -> u64 {
         kinds.iter().map(|&fault| self.of(fault).total.get()).sum()
+    }
+
+    pub fn set_latest(&self, fault: Fault, error: String) {
+        self.latest.lock()[fault as usize] = Some((SystemTime::now(), error));
     }
 
     /// The time and text of the latest logged fault among `kinds`.

@@ -41,7 +41,7 @@ impl Items {
             let has_edit = verdict.edits() && verdict.application != Application::Observed;
             items.push(Item {
                 variant,
-                edit: (has_edit && !is_rejected).then_some(verdict.treatment),
+                edit: if has_edit && !is_rejected { Some(verdict.treatment) } else { None },
                 is_withheld: verdict.application == Application::Withheld,
                 trips_guard: verdict.state.trips_guard(),
                 quiets_fields: verdict.has_a_field_warning() && !verdict.fields.is_empty(),
@@ -71,20 +71,29 @@ impl Items {
         variants
     }
 
-    /// Counts what each edit has come to. `was_resent` says that the original followed it.
+    /// Counts the effect of each edit. `was_resent` says that the service refused the edited
+    /// request and was then sent the original.
     pub fn count_edits(&self, was_resent: bool) {
         for item in &self.0 {
             let counts = &item.variant.edits;
-            let stands = !was_resent && !item.is_withheld;
-            if item.quiets_fields && item.edit.is_some() {
-                if stands { &counts.quieted_fields } else { &counts.left_noisy }.increment();
+            let Some(treatment) = item.edit else { continue };
+            if was_resent || item.is_withheld {
+                // The service has seen the original, so its warnings remain.
+                if item.quiets_fields {
+                    counts.left_noisy.increment();
+                }
+                if treatment != Treatment::Annotate && item.trips_guard {
+                    counts.left_noisy.increment();
+                }
+                continue;
             }
-            match item.edit {
-                None => {}
-                Some(Treatment::Annotate) => counts.edited_only_fields.add(stands.into()),
-                Some(_) if !stands => counts.left_noisy.add(item.trips_guard.into()),
-                Some(Treatment::Fill) => counts.filled.increment(),
-                Some(_) => counts.stripped.increment(),
+            if item.quiets_fields {
+                counts.quieted_fields.increment();
+            }
+            match treatment {
+                Treatment::Annotate => counts.edited_only_fields.increment(),
+                Treatment::Fill => counts.filled.increment(),
+                _ => counts.stripped.increment(),
             }
         }
     }

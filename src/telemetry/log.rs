@@ -7,7 +7,6 @@ mod limiter;
 mod writer;
 
 use std::collections::VecDeque;
-use std::error::Error;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::mpsc::{self, Receiver, SyncSender, TrySendError};
@@ -16,16 +15,14 @@ use std::time::{Duration, SystemTime};
 use parking_lot::Mutex;
 use strum::EnumCount;
 
-pub use event::RefusedLine;
-pub use event::{AnomalyLine, Event};
+pub use event::{AnomalyLine, Event, RefusedLine};
+pub use format::Line;
 pub use limiter::{Limiter, Tally};
 
-use super::text::with_causes;
-use super::{Fault, Output, Telemetry, VariantCounts};
+use super::Output;
 use crate::config::settings;
 use crate::decision::policy::Anomaly;
-use crate::net::Permits;
-use format::Line;
+use crate::net::{Permit, Permits};
 use writer::Writer;
 
 /// Lines that may wait for stdout.
@@ -36,12 +33,12 @@ const DIAGNOSTICS_PER_SECOND: u32 = 200;
 /// Anomaly lines that the status page shows.
 const RECENT: usize = 50;
 
-/// One kind may write as much as this many variants together.
+/// Over all variants, one kind of line may be written this many times as often as for one variant.
 const VARIANTS_PER_KIND: u32 = 5;
 
 pub enum Message {
     Event(SystemTime, Event),
-    /// Has the writer look at `finishing`.
+    /// Wakes the writer, so that it sees that the log is finishing.
     Wake,
 }
 
@@ -53,7 +50,8 @@ pub struct Log {
     pub refused_edits: Limiter,
     pub suspensions: Limiter,
     pub verifications: Limiter,
-    diagnostics: (Limiter, Permits),
+    diagnostics: Limiter,
+    queued_diagnostics: Permits,
     recent: Mutex<VecDeque<Arc<AnomalyLine>>>,
     finishing: AtomicBool,
     /// Disconnects when the writer has ended.
@@ -72,13 +70,11 @@ impl Log {
             refused_edits: kind_limiter(),
             suspensions: kind_limiter(),
             verifications: kind_limiter(),
-            diagnostics: (
-                Limiter::new(
-                    DIAGNOSTICS_PER_SECOND,
-                    Duration::from_secs(1) / DIAGNOSTICS_PER_SECOND,
-                ),
-                Permits::default(),
+            diagnostics: Limiter::new(
+                DIAGNOSTICS_PER_SECOND,
+                Duration::from_secs(1) / DIAGNOSTICS_PER_SECOND,
             ),
+            queued_diagnostics: Permits::default(),
             recent: Mutex::default(),
             finishing: AtomicBool::new(false),
             finished: Mutex::new(finished),
@@ -87,7 +83,7 @@ impl Log {
     }
 
     /// Queues an event, or hands it back. It never waits.
-    fn offer(&self, event: Event) -> Result<(), Event> {
+    pub fn offer(&self, event: Event) -> Result<(), Event> {
         match self.queue.try_send(Message::Event(SystemTime::now(), event)) {
             Err(TrySendError::Full(Message::Event(_, event)))
             | Err(TrySendError::Disconnected(Message::Event(_, event))) => Err(event),
@@ -95,96 +91,34 @@ impl Log {
         }
     }
 
-    /// The latest anomalies that were due a line, newest first.
+    /// Whether this kind of anomaly may write another line, counting all variants.
+    pub fn allows_anomaly(&self, kind: Anomaly) -> bool {
+        self.kinds[kind as usize].allows()
+    }
+
+    /// Reserves a place in the queue for a diagnostic line, unless there have been too many.
+    pub fn reserve_for_a_diagnostic(&self) -> Option<Permit> {
+        let permit = self.queued_diagnostics.acquire(1, DIAGNOSTICS_QUEUED)?;
+        if self.diagnostics.allows() { Some(permit) } else { None }
+    }
+
+    /// Keeps an anomaly's line for the status page.
+    pub fn remember(&self, line: Arc<AnomalyLine>) {
+        let mut recent = self.recent.lock();
+        recent.truncate(RECENT - 1);
+        recent.push_front(line);
+    }
+
+    /// The latest anomalies that the limits let through, newest first.
     pub fn recent(&self) -> Vec<Arc<AnomalyLine>> {
         self.recent.lock().iter().cloned().collect()
     }
 
+    /// Has the writer write what is queued and the last summaries, and waits for it.
     pub fn finish(&self, timeout: Duration) {
         self.finishing.store(true, SeqCst);
         // A full queue wakes the writer just as well.
         let _ = self.queue.try_send(Message::Wake);
         let _ = self.finished.lock().recv_timeout(timeout);
-    }
-}
-
-impl Telemetry {
-    /// Logs an event without a rate limit: for what an operator did, not for what traffic does.
-    pub fn emit(&self, event: Event) {
-        if let Err(event) = self.log.offer(event) {
-            self.lost(&event);
-        }
-    }
-
-    /// As [`Telemetry::emit`], for a line that its writer can keep. Says whether the log took it.
-    pub fn offer(&self, event: Event) -> bool {
-        self.log.offer(event).is_ok()
-    }
-
-    /// Counts lines that their writer had no room to keep.
-    pub fn lines_dropped(&self, count: u64) {
-        self.counters.log_lines_dropped.add(count);
-    }
-
-    /// Counts an anomaly. `line` is called only if the limits let it be logged.
-    pub fn anomaly(
-        &self,
-        variant: &Arc<VariantCounts>,
-        kind: Anomaly,
-        line: impl FnOnce() -> AnomalyLine,
-    ) {
-        let tally = &variant.anomalies[kind as usize];
-        tally.total.increment();
-        if !(tally.limiter.allows() && self.log.kinds[kind as usize].allows()) {
-            return tally.unlogged.increment();
-        }
-        let line = Arc::new(line());
-        let mut recent = self.log.recent.lock();
-        recent.truncate(RECENT - 1);
-        recent.push_front(line.clone());
-        drop(recent);
-        self.emit(Event::Anomaly(line, variant.clone()));
-    }
-
-    /// Reports a fault that belongs to no request.
-    pub fn fault(&self, fault: Fault, error: &dyn Error) {
-        self.fault_in_trace(fault, error, None, || None);
-    }
-
-    /// `trace_id` is called only if the fault is going to be logged.
-    pub fn fault_in_trace(
-        &self,
-        fault: Fault,
-        error: &dyn Error,
-        route: Option<Arc<str>>,
-        trace_id: impl FnOnce() -> Option<String>,
-    ) {
-        let tally = self.faults.of(fault);
-        tally.total.increment();
-        if !tally.limiter.allows() {
-            return tally.unlogged.increment();
-        }
-        let error = with_causes(error);
-        self.faults.latest.lock()[fault as usize] = Some((SystemTime::now(), error.clone()));
-        self.emit(Event::Fault { fault, error, route, trace_id: trace_id() });
-    }
-
-    /// Logs a `tracing` event. `line` is called only if the limits let it be logged.
-    fn diagnostic(&self, line: impl FnOnce() -> Line) {
-        let (limiter, queued) = &self.log.diagnostics;
-        match queued.acquire(1, DIAGNOSTICS_QUEUED).filter(|_| limiter.allows()) {
-            Some(permit) => self.emit(Event::Diagnostic(line(), permit)),
-            None => self.counters.log_lines_dropped.increment(),
-        }
-    }
-
-    /// Notes a line that was not written. What it stood for goes into a later summary.
-    fn lost(&self, event: &Event) {
-        self.counters.log_lines_dropped.increment();
-        match event {
-            Event::Anomaly(line, variant) => variant.anomalies[line.kind as usize].unlogged.add(1),
-            Event::Fault { fault, .. } => self.faults.of(*fault).unlogged.add(1),
-            _ => {}
-        }
     }
 }

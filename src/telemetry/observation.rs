@@ -15,7 +15,7 @@ use super::items::Items;
 use super::log::AnomalyLine;
 use super::metrics::{NONE, RouteCounters};
 use super::summary::{Outcome, RefusedEdit, Summary};
-use super::trace::{Client, Context, Record, Subject};
+use super::trace::{Client, Context, FinishedRequest, Subject};
 use super::{CallerFault, Candidates, Fault, Origin, Telemetry, clipped, timestamp};
 use crate::config::file::Resend;
 use crate::config::{Config, Mode};
@@ -237,7 +237,7 @@ impl Observation {
         }
         let Some(tracer) = &telemetry.tracer else { return };
         let Some(identity) = self.context.take_recorded() else { return };
-        let record = Record {
+        let record = FinishedRequest {
             identity,
             config: config.clone(),
             started: self.started,

@@ -1,12 +1,14 @@
-//! The times at which the service refuses connections. Refused callers are never counted, so only
-//! this tells of them.
+//! Tracks the times at which the service refuses connections.
+//!
+//! sordino then closes its own port, so the refused clients appear in no request metric. The log
+//! lines and the status that come from here are the only record.
 
 use std::error::Error;
 use std::time::{Duration, SystemTime};
 
+use super::Event;
 use super::log::Limiter;
 use super::text::with_causes;
-use super::{Event, Telemetry};
 use crate::config::settings;
 
 #[derive(Debug, Clone)]
@@ -23,10 +25,16 @@ pub struct Outages {
     latest_length: Duration,
     /// How many there have been.
     count: u64,
-    /// What the log last said: whether the service was down, and the count. Absent until the log's
-    /// first line is written.
-    logged: Option<(bool, u64)>,
+    /// Absent until the log's first line has been written.
+    logged: Option<Logged>,
     limiter: Limiter,
+}
+
+/// What the log has last said about the service.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Logged {
+    is_down: bool,
+    outages: u64,
 }
 
 impl Outages {
@@ -41,61 +49,53 @@ impl Outages {
         }
     }
 
-    /// The line that is due. The end of a logged outage always is. A service that comes and goes
-    /// faster than the limit shows in the count of the next line.
-    fn due(&mut self) -> Option<Event> {
-        let (logged, now) = (self.logged.as_mut()?, (self.current.is_some(), self.count));
-        if *logged == now || !(logged.0 && !now.0 || self.limiter.allows()) {
+    pub fn current(&self) -> Option<&Outage> {
+        self.current.as_ref()
+    }
+
+    pub fn connecting_failed(&mut self, error: &dyn Error) {
+        let error = with_causes(error);
+        match &mut self.current {
+            Some(outage) => outage.error = error,
+            None => {
+                self.count += 1;
+                self.current = Some(Outage { began: SystemTime::now(), error, is_first: false });
+            }
+        }
+    }
+
+    pub fn connected(&mut self) {
+        if let Some(outage) = self.current.take() {
+            self.latest_length = outage.began.elapsed().unwrap_or_default();
+        }
+    }
+
+    /// A service that already accepts connections at this point gets no line.
+    pub fn begin_logging(&mut self) {
+        self.count = u64::from(self.current.is_some());
+        self.logged = Some(Logged { is_down: false, outages: 0 });
+    }
+
+    /// Returns a line if the state has changed since the last one.
+    ///
+    /// The end of a logged outage always gets its line. Other lines are rate-limited, and a service
+    /// that comes and goes faster than that shows in the count on the next line.
+    pub fn next_line(&mut self) -> Option<Event> {
+        let logged = self.logged?;
+        let now = Logged { is_down: self.current.is_some(), outages: self.count };
+        if logged == now {
             return None;
         }
-        *logged = now;
-        Some(match &self.current {
-            Some(Outage { error, .. }) => {
-                Event::UpstreamDown { error: error.clone(), outages: now.1 }
-            }
-            None => Event::UpstreamUp { down_for: self.latest_length, outages: now.1 },
-        })
-    }
-}
-
-impl Telemetry {
-    /// Call it for each failed attempt to connect, while the service is down.
-    pub fn upstream_down(&self, error: &dyn Error) {
-        let mut outages = self.outages.lock();
-        outages.count += u64::from(outages.current.is_none());
-        let began = SystemTime::now();
-        outages
-            .current
-            .get_or_insert(Outage { began, error: String::new(), is_first: false })
-            .error = with_causes(error);
-        drop(outages);
-        self.log_outages();
-    }
-
-    pub fn upstream_up(&self) {
-        let mut outages = self.outages.lock();
-        if let Some(outage) = outages.current.take() {
-            outages.latest_length = outage.began.elapsed().unwrap_or_default();
+        let has_ended = logged.is_down && !now.is_down;
+        if !has_ended && !self.limiter.allows() {
+            return None;
         }
-        drop(outages);
-        self.log_outages();
-    }
-
-    /// Call it after the log's first line. A service that is there by then needs no line.
-    pub fn begin_logging_outages(&self) {
-        let mut outages = self.outages.lock();
-        outages.count = outages.current.is_some().into();
-        outages.logged = Some((false, 0));
-        drop(outages);
-        self.log_outages();
-    }
-
-    pub fn log_outages(&self) {
-        // The lock keeps the lines in order.
-        self.outages.lock().due().into_iter().for_each(|event| self.emit(event));
-    }
-
-    pub fn outage(&self) -> Option<Outage> {
-        self.outages.lock().current.clone()
+        self.logged = Some(now);
+        Some(match &self.current {
+            Some(outage) => {
+                Event::UpstreamDown { error: outage.error.clone(), outages: self.count }
+            }
+            None => Event::UpstreamUp { down_for: self.latest_length, outages: self.count },
+        })
     }
 }

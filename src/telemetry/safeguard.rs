@@ -5,15 +5,14 @@ use std::sync::Arc;
 use std::time::{Instant, SystemTime};
 
 use compact_str::CompactString;
-use http::StatusCode;
 
-use super::log::RefusedLine;
+use super::log::Log;
 use super::metrics::{NONE, OTHER};
 use super::safeguard_lines::{ResumeReason, SuspendedEdits, VerifiedEdits, VerifyingEdits};
-use super::{Event, Telemetry, VariantCounts, timestamp};
+use super::{Event, timestamp};
 use crate::config::{Config, Mode};
 use crate::decision::policy::Rule;
-use crate::safeguard::{Cause, Standing, Status};
+use crate::safeguard::{Cause, Safeguard, Standing, Status};
 
 pub const SUSPENSION_ADVICE: &str = "Callers are served, but the guard warns again, so watch the \
     service's CPU. Look for a release of the service that retired an action, made its schema \
@@ -34,16 +33,17 @@ pub struct SafeguardView {
     pub verified: Vec<VerifiedEdits>,
 }
 
-/// What the log has last said of each variant, by its route and its name in the safeguard's table.
-#[derive(Debug, Default)]
-pub struct Logged {
-    suspended: BTreeMap<Key, (Instant, Cause)>,
-    verified: BTreeMap<Key, Instant>,
-}
-
-type Key = (Option<Arc<str>>, Option<CompactString>);
-
 impl SafeguardView {
+    pub fn of(safeguard: &Safeguard, config: &Config) -> Self {
+        let mut view = Self::default();
+        for status in safeguard.statuses() {
+            if is_in_force(&status, config) {
+                view.add(status);
+            }
+        }
+        view
+    }
+
     fn add(&mut self, Status { route, variant, standing }: Status) {
         let variant = shown_name(variant.as_deref());
         match standing {
@@ -69,6 +69,94 @@ impl SafeguardView {
     }
 }
 
+/// Remembers what the log has said of each variant, so that each change is logged once.
+#[derive(Debug, Default)]
+pub struct SafeguardLog {
+    suspended: BTreeMap<Key, (Instant, Cause)>,
+    verified: BTreeMap<Key, Instant>,
+}
+
+/// A variant's route, and its name in the safeguard's table.
+type Key = (Option<Arc<str>>, Option<CompactString>);
+
+impl SafeguardLog {
+    /// Returns a line for each change since the last call. A line that the rate limits of `log` hold
+    /// back comes from a later call.
+    pub fn next_lines(&mut self, safeguard: &Safeguard, config: &Config, log: &Log) -> Vec<Event> {
+        let mut statuses = BTreeMap::new();
+        for status in safeguard.statuses() {
+            statuses.insert((status.route.clone(), status.variant.clone()), status);
+        }
+        let mut lines = self.resumptions(&statuses, config, log);
+        self.verified.retain(|key, _| statuses.contains_key(key));
+
+        let mut news = SafeguardView::default();
+        for (key, status) in statuses {
+            if !is_in_force(&status, config) {
+                continue;
+            }
+            match &status.standing {
+                Standing::Suspended { evidence, since, .. }
+                    if !self.suspended.contains_key(&key) && log.suspensions.allows() =>
+                {
+                    self.suspended.insert(key, (*since, evidence.cause));
+                }
+                Standing::Verified(result)
+                    if self.verified.get(&key) != Some(&result.at)
+                        && log.verifications.allows() =>
+                {
+                    self.verified.insert(key, result.at);
+                }
+                _ => continue,
+            }
+            news.add(status);
+        }
+        for line in news.suspended {
+            lines.push(Event::EditsSuspended(line.into()));
+        }
+        for line in news.verified {
+            lines.push(Event::EditsVerified(line.into()));
+        }
+        lines
+    }
+
+    /// Returns a line for each logged suspension that has ended.
+    fn resumptions(
+        &mut self,
+        statuses: &BTreeMap<Key, Status>,
+        config: &Config,
+        log: &Log,
+    ) -> Vec<Event> {
+        let mut lines = Vec::new();
+        self.suspended.retain(|key, &mut (began, cause)| {
+            let reason = match statuses.get(key) {
+                Some(status @ Status { standing: Standing::Suspended { since, .. }, .. })
+                    if *since == began =>
+                {
+                    if is_in_force(status, config) {
+                        return true;
+                    }
+                    ResumeReason::Config
+                }
+                _ if cause == Cause::Changed => ResumeReason::Replaced,
+                _ => ResumeReason::Accepted,
+            };
+            if !log.suspensions.allows() {
+                return true;
+            }
+            let (route, variant) = key;
+            lines.push(Event::EditsResumed {
+                route: route.clone(),
+                variant: shown_name(variant.as_deref()),
+                reason,
+                suspended_for: began.elapsed(),
+            });
+            false
+        });
+        lines
+    }
+}
+
 fn shown_name(variant: Option<&str>) -> String {
     match variant {
         None => OTHER.to_owned(),
@@ -84,10 +172,10 @@ fn wall_time(instant: Instant) -> String {
 
 /// Whether the config edits any request of this variant. No name stands for all of a route's.
 pub fn is_edited(config: &Config, route: Option<&str>, variant: Option<&str>) -> bool {
-    let Some(route) = config.judge.route(route).filter(|_| config.proxy.mode != Mode::Observe)
-    else {
+    if config.proxy.mode == Mode::Observe {
         return false;
-    };
+    }
+    let Some(route) = config.judge.route(route) else { return false };
     match variant {
         Some("") => route.rules.find(None).edits(),
         Some(name) => route.rules.find(Some(name)).edits(),
@@ -99,103 +187,4 @@ pub fn is_edited(config: &Config, route: Option<&str>, variant: Option<&str>) ->
 fn is_in_force(status: &Status, config: &Config) -> bool {
     config.proxy.safeguard.suspend
         && is_edited(config, status.route.as_deref(), status.variant.as_deref())
-}
-
-impl Telemetry {
-    pub fn safeguard_view(&self, config: &Config) -> SafeguardView {
-        let mut view = SafeguardView::default();
-        for status in self.safeguard.statuses() {
-            if is_in_force(&status, config) {
-                view.add(status);
-            }
-        }
-        view
-    }
-
-    /// Writes a line for each change that the log has not told yet. A line that the limit holds
-    /// back is written by a later call.
-    pub fn log_safeguard(&self, config: &Config) {
-        // The lock also keeps the lines in order.
-        let mut logged = self.safeguard_logged.lock();
-        let statuses = self.safeguard.statuses().into_iter();
-        let statuses: BTreeMap<Key, _> =
-            statuses.map(|it| ((it.route.clone(), it.variant.clone()), it)).collect();
-
-        logged.suspended.retain(|key, &mut (began, cause)| {
-            let reason = match statuses.get(key) {
-                Some(status @ Status { standing: Standing::Suspended { since, .. }, .. })
-                    if *since == began =>
-                {
-                    if is_in_force(status, config) {
-                        return true;
-                    }
-                    ResumeReason::Config
-                }
-                _ if cause == Cause::Changed => ResumeReason::Replaced,
-                _ => ResumeReason::Accepted,
-            };
-            if !self.log.suspensions.allows() {
-                return true;
-            }
-            let variant = shown_name(key.1.as_deref());
-            self.emit(Event::EditsResumed {
-                route: key.0.clone(),
-                variant,
-                reason,
-                suspended_for: began.elapsed(),
-            });
-            false
-        });
-        logged.verified.retain(|key, _| statuses.contains_key(key));
-
-        let mut news = SafeguardView::default();
-        for (key, status) in statuses.into_iter().filter(|(_, status)| is_in_force(status, config))
-        {
-            match &status.standing {
-                Standing::Suspended { evidence, since, .. }
-                    if !logged.suspended.contains_key(&key) && self.log.suspensions.allows() =>
-                {
-                    logged.suspended.insert(key, (*since, evidence.cause));
-                }
-                Standing::Verified(result)
-                    if logged.verified.get(&key) != Some(&result.at)
-                        && self.log.verifications.allows() =>
-                {
-                    logged.verified.insert(key, result.at);
-                }
-                _ => continue,
-            }
-            news.add(status);
-        }
-        for line in news.suspended {
-            self.emit(Event::EditsSuspended(line.into()));
-        }
-        for line in news.verified {
-            self.emit(Event::EditsVerified(line.into()));
-        }
-    }
-
-    /// Logs a refusal of an edit: one whose original was then accepted, or any if none is resent.
-    pub fn edit_refused(
-        &self,
-        variant: &VariantCounts,
-        status: StatusCode,
-        was_resent: bool,
-        trace_id: impl FnOnce() -> Option<String>,
-    ) {
-        let mut lines = variant.edits.lines.lock();
-        lines.latest_refusal = Some((Instant::now(), status.as_u16()));
-        if lines.limiter.allows() && self.log.refused_edits.allows() {
-            self.emit(Event::EditRefused(Box::new(RefusedLine {
-                route: variant.route.clone(),
-                variant: variant.label.clone(),
-                status: status.as_u16(),
-                resent: was_resent,
-                suppressed: std::mem::take(&mut lines.suppressed),
-                trace_id: trace_id(),
-            })));
-        } else {
-            lines.suppressed += 1;
-        }
-    }
 }

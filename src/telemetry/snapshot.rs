@@ -168,9 +168,10 @@ impl VariantTotals {
 
 impl VariantSnapshot {
     pub fn of(counts: Arc<VariantCounts>) -> Self {
-        // An anomaly is counted after its request. Read in this order, none is ahead of the requests.
+        // An anomaly is counted after its request. Reading the anomalies first therefore never
+        // gives more of them than requests.
         let anomalies = counts.anomalies.each_ref().map(|tally| tally.total.get());
-        let [enforced, observed] = counts.effects();
+        let (enforced, observed) = (counts.enforced(), counts.observed());
         let totals = VariantTotals {
             requests: enforced.requests + observed.requests,
             rejected: enforced.requests_rejected,
@@ -213,7 +214,7 @@ impl Snapshot {
                 outsider: faults.latest(&[Fault::Outsider]),
                 untrusted: faults.latest(&[Fault::UntrustedHeaders]),
             },
-            outage: telemetry.outage(),
+            outage: telemetry.outages.lock().current().cloned(),
             export: telemetry.tracer.as_ref().map(|tracer| ExportCounts {
                 spans_exported: counters.spans_exported.get(),
                 spans_dropped: counters.spans_dropped.get(),

@@ -66,7 +66,8 @@ pub enum Origin {
 pub enum TreatmentLabel {
     #[strum(serialize = "_none")]
     Uninspected,
-    /// The pod enforces and the request went untreated, so a failure is no edit's doing.
+    /// The pod enforces, but the service answered the original request. No edit caused a failure
+    /// with this label.
     Observed,
     Annotate,
     Strip,
@@ -98,9 +99,10 @@ impl Summary {
 
     pub fn treatment_label(&self) -> TreatmentLabel {
         let Some(judgement) = self.judgement else { return TreatmentLabel::Uninspected };
+        if (self.pod_enforces && !judgement.is_enforced) || self.resent.is_some() {
+            return TreatmentLabel::Observed;
+        }
         match judgement.furthest {
-            _ if self.pod_enforces && !judgement.is_enforced => TreatmentLabel::Observed,
-            _ if self.resent.is_some() => TreatmentLabel::Observed,
             Treatment::Annotate => TreatmentLabel::Annotate,
             Treatment::Strip => TreatmentLabel::Strip,
             Treatment::Fill => TreatmentLabel::Fill,

@@ -1,4 +1,4 @@
-//! Traces. A request leaves a small [`Record`]; another thread turns it into spans and exports them.
+//! Traces. A request leaves a small [`FinishedRequest`]; another thread turns it into spans and exports them.
 //!
 //! The SDK's batch processor is not used: it has one queue for all spans, and those that a log
 //! line points to need room of their own.
@@ -23,7 +23,7 @@ use tokio_util::sync::CancellationToken;
 
 pub use client::Client;
 pub use context::Context;
-pub use record::Record;
+pub use record::FinishedRequest;
 pub use subject::Subject;
 
 use crate::config::Tracing;
@@ -38,13 +38,13 @@ const KEPT_ROOM: usize = 1024;
 
 #[derive(Default)]
 struct Queue {
-    kept: VecDeque<Record>,
-    sampled: VecDeque<Record>,
+    kept: VecDeque<FinishedRequest>,
+    sampled: VecDeque<FinishedRequest>,
 }
 
 pub struct Tracer {
     queue: Mutex<Queue>,
-    /// A batch is full. Only the exporter's wait for one may take this, or it would sleep on.
+    /// Wakes the exporter. Nothing else may wait on it, or the exporter would miss the wake-up.
     batch_is_full: Notify,
     finishing: CancellationToken,
     /// Disconnects when the exporter has ended.
@@ -70,11 +70,12 @@ impl Tracer {
     }
 
     /// Queues a request, or says how many spans are lost with it.
-    pub fn offer(&self, record: Record) -> Result<(), u64> {
+    pub fn offer(&self, record: FinishedRequest) -> Result<(), u64> {
         let mut queue = self.queue.lock();
-        let (waiting, room) = match record.identity.kept {
-            true => (&mut queue.kept, KEPT_ROOM),
-            false => (&mut queue.sampled, SAMPLED_ROOM),
+        let (waiting, room) = if record.identity.kept {
+            (&mut queue.kept, KEPT_ROOM)
+        } else {
+            (&mut queue.sampled, SAMPLED_ROOM)
         };
         if waiting.len() >= room {
             return Err(record.span_count());
@@ -84,6 +85,16 @@ impl Tracer {
             self.batch_is_full.notify_one();
         }
         Ok(())
+    }
+
+    /// Takes up to one batch from the queue, with the logged requests first.
+    fn next_batch(&self) -> Vec<FinishedRequest> {
+        let mut batch = Vec::new();
+        let queue = &mut *self.queue.lock();
+        for waiting in [&mut queue.kept, &mut queue.sampled] {
+            batch.extend(waiting.drain(..waiting.len().min(BATCH - batch.len())));
+        }
+        batch
     }
 
     /// Whether the latest export was accepted, if there has been one.

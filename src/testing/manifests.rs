@@ -2,7 +2,8 @@
 
 use std::sync::LazyLock;
 
-use crate::tools::inject::{Chart, Options, component, manifests, yaml};
+use crate::tools::inject::{Chart, Options, component, manifests};
+use crate::tools::yaml;
 
 const VALUES: &str = "{liveReload: true, podMonitor: {enabled: true}, \
                       config: {upstream: {url: 'http://127.0.0.1:8000'}}}";

@@ -145,9 +145,10 @@ impl Layout {
         );
 
         let Some(mut expected) = tree.filter(|it| !has_other_spelling(it)) else { return done };
-        let requests = match self.is_batch {
-            true => expected["q"].as_array_mut().expect("it has items").iter_mut().collect(),
-            false => vec![&mut expected],
+        let requests = if self.is_batch {
+            expected["q"].as_array_mut().expect("it has items").iter_mut().collect()
+        } else {
+            vec![&mut expected]
         };
         assert_eq!(requests.len(), inspection.items.len());
         for (request, verdict) in requests.into_iter().zip(&inspection.items) {

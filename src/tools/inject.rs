@@ -27,12 +27,12 @@ mod sidecar;
 mod stream;
 mod tls;
 mod workload;
-pub mod yaml;
 
 use std::collections::HashSet;
 
 use serde_json::{Value, json};
 
+use super::yaml;
 pub use chart::Chart;
 use meshes::Namespaces;
 use patches::Patches;

@@ -45,9 +45,10 @@ impl Kubectl {
             |pod: &&Value| matches!(pod["status"]["phase"].as_str(), Some("Succeeded" | "Failed"));
         let pods: Vec<_> =
             items(&list["items"]).filter(|pod| !is_finished(pod)).map(Pod::of).collect();
-        match pods.is_empty() {
-            true => Err(format!("no pod matches `{selector}`; is --namespace right?")),
-            false => Ok(pods),
+        if pods.is_empty() {
+            Err(format!("no pod matches `{selector}`; is --namespace right?"))
+        } else {
+            Ok(pods)
         }
     }
 
@@ -84,7 +85,11 @@ impl Pod {
             name: pod["metadata"]["name"].as_str().unwrap_or_default().into(),
             admin_port: arguments
                 .find_map(|it| it.as_str()?.strip_prefix(ADMIN_FLAG)?.parse().ok()),
-            obstacle: lacks_it.then(|| format!("it has no container named {CONTAINER}")),
+            obstacle: if lacks_it {
+                Some(format!("it has no container named {CONTAINER}"))
+            } else {
+                None
+            },
         }
     }
 }

@@ -41,11 +41,13 @@ impl Receiver {
         order: &Order,
     ) -> Result<Summary, String> {
         let mut command = kubectl.sordino_in(pod, true)?;
-        // Ctrl-C reaches the terminal's whole process group, and this has a summary still to bring.
+        // Ctrl-C signals the terminal's whole process group. kubectl gets a group of its own, so
+        // that it lives long enough to deliver the summary.
         command.args(["record", "--relay"]).process_group(0);
         let mut child = command.spawn().map_err(kubectl::unstarted)?;
-        let pipes = child.stdout.take().zip(child.stdin.take()).zip(child.stderr.take());
-        let ((stdout, stdin), mut stderr) = pipes.expect("all three are piped");
+        let stdin = child.stdin.take().expect("stdin is piped");
+        let stdout = child.stdout.take().expect("stdout is piped");
+        let mut stderr = child.stderr.take().expect("stderr is piped");
         let allowed = order.duration.saturating_add(PATIENCE);
         let relayed = async {
             match self.receive(stdout, stdin, order).await {

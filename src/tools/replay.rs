@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 
 use super::proof::{Comparer, Comparison, Cost, Loss, Message, Moved, Outage, Pair};
 use super::traffic::feedback::looks_like_feedback;
-use super::traffic::{Error, Reading, Recorded, Skip, Traffic};
+use super::traffic::{Error, ReadSummary, Recorded, Skip, Traffic};
 use crate::config::Config;
 use crate::decision::policy::{Anomaly, Policy, Rule, State, Treatment, Verdict};
 use crate::decision::route::{Head, Inspection, Purpose, Route};
@@ -23,7 +23,7 @@ const MAX_ANNOUNCED: usize = 1024;
 #[derive(Debug, Serialize)]
 pub struct Report {
     #[serde(flatten)]
-    pub reading: Reading,
+    pub reading: ReadSummary,
     /// The route of the bodies that have no path of their own. Absent for that of `decision`.
     pub route: Option<String>,
     /// Each item of a batch is one.
@@ -110,7 +110,9 @@ impl VariantReport {
         }
         *self.posteriors.entry(verdict.state).or_default() += 1;
         *self.treatments.entry(verdict.treatment).or_default() += 1;
-        verdict.anomalies.iter().for_each(|kind| *self.anomalies.entry(kind).or_default() += 1);
+        for kind in verdict.anomalies.iter() {
+            *self.anomalies.entry(kind).or_default() += 1;
+        }
         self.warnings_before += u64::from(verdict.state.trips_guard());
         self.warnings_after += u64::from(verdict.treatment.leaves_warning(verdict.state));
         if verdict.has_a_field_warning() {
@@ -144,6 +146,22 @@ impl<'j> Rows<'j> {
         });
         self.rows[row].add(verdict);
         row
+    }
+
+    /// The rules that edit, and that no request has fallen under.
+    fn untested_rules(&self, config: &Config) -> Vec<String> {
+        let mut untested = Vec::new();
+        for route in &config.judge.routes {
+            for rule in route.rules.iter().filter(|rule| rule.edits()) {
+                if !self.by_rule.contains_key(&(route.name.as_deref(), rule.pattern.as_str())) {
+                    untested.push(match &route.name {
+                        Some(route) => format!("{} ({route})", rule.pattern),
+                        None => rule.pattern.clone(),
+                    });
+                }
+            }
+        }
+        untested
     }
 }
 
@@ -213,11 +231,15 @@ impl<'j> Usual<'j> {
     ) -> Result<Pair, Error> {
         let is_rejected = inspection.rejection().is_some();
         let has_an_edit = inspection.has_an_edit() && !is_rejected;
-        let edited = (items.iter().zip(&inspection.items))
-            .filter_map(|(row, verdict)| {
-                row.filter(|_| has_an_edit && verdict.as_ref().is_some_and(Verdict::edits))
-            })
-            .collect();
+        let mut edited = Vec::new();
+        for (row, verdict) in items.iter().zip(&inspection.items) {
+            if let (Some(row), Some(verdict)) = (row, verdict)
+                && has_an_edit
+                && verdict.edits()
+            {
+                edited.push(*row);
+            }
+        }
         let own =
             request.target.as_ref().and_then(|target| Some(target.path_and_query()?.as_str()));
         let target = comparer.path.as_deref().or(own).or(self.target).ok_or_else(|| {
@@ -251,7 +273,7 @@ impl<'j> Usual<'j> {
             line: request.line,
             method: method.clone(),
             items,
-            edited,
+            edited: edited.into_iter().collect(),
             lacks_posteriors: inspection.verdicts().any(|(_, it)| it.state.trips_guard()),
             is_learned: inspection.verdicts().any(|(_, it)| it.rule.policy != Policy::Fixed),
             missing: inspection.missing().into(),
@@ -297,7 +319,10 @@ pub fn replay<'j>(
         let pair = usual.pair(comparer, request, inspection, items.to_vec()).map_err(Skip::Stop)?;
         let path = pair.original.target.path();
         let is_recorded = request.target.is_some() && comparer.path.is_none();
-        let named = judge.paths.find(path).filter(|_| is_recorded).map_or(path, |(_, named)| named);
+        let named = match judge.paths.find(path) {
+            Some((_, template)) if is_recorded => template,
+            _ => path,
+        };
         // A template such as `/v1/{operation}` names no feedback, and only an edit needs a proof.
         let is_named = looks_like_feedback(named) && pair.is_edited();
         if looks_like_feedback(path) && !is_named {
@@ -305,7 +330,8 @@ pub fn replay<'j>(
             return Ok(());
         }
         announce(format!("Calling {} {named}.", pair.method));
-        (calls, edited) = (calls + 1, edited + u64::from(pair.is_edited()));
+        calls += 1;
+        edited += u64::from(pair.is_edited());
         comparer.offer(pair).map_err(Skip::Stop)?;
         for outage in outages {
             let Ok(inspection) = usual.inspect(config, &outage) else { continue };
@@ -317,17 +343,7 @@ pub fn replay<'j>(
         }
         Ok(())
     });
-    let mut untested_rules = Vec::new();
-    for route in judge.routes.iter().filter(|_| url.is_some()) {
-        for rule in route.rules.iter().filter(|rule| rule.edits()) {
-            if !rows.by_rule.contains_key(&(route.name.as_deref(), rule.pattern.as_str())) {
-                untested_rules.push(match &route.name {
-                    Some(route) => format!("{} ({route})", rule.pattern),
-                    None => rule.pattern.clone(),
-                });
-            }
-        }
-    }
+    let untested_rules = if url.is_some() { rows.untested_rules(config) } else { Vec::new() };
     let mut variants = rows.rows;
     // If the comparison stopped the reading, its error says why.
     let findings = comparer.map(Comparer::finish).transpose()?.unwrap_or_default();

@@ -4,4 +4,4 @@ mod fleet;
 mod sources;
 
 pub use fleet::{Fleet, Merged};
-pub use sources::{Document, Effects, Ended, Reading, of_pod, of_source};
+pub use sources::{Document, Effects, Ended, PodStatus, of_pod, of_source};

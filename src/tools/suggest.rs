@@ -1,14 +1,18 @@
 //! Writes a config from recorded requests.
 //!
-//! A first pass sorts the requests into routes, and tells batches from single requests. A second
-//! surveys each route's fields and finds the posteriors. A third looks for the candidates that those
-//! are for. A fourth counts, for each field that could be the variant, how well its values tell who sends them.
+//! It reads the traffic four times, so that it never has to hold it in memory:
+//!
+//! 1. Sort the requests into routes, and tell batches from single requests.
+//! 2. Survey each route's fields, and find the posteriors among them.
+//! 3. Look for an array of candidates that the posteriors are for.
+//! 4. For each field that could be the variant, count how well it predicts who sends posteriors.
 
 mod batches;
 mod checks;
 mod described;
 mod form;
 mod keys;
+mod lines;
 mod logs;
 mod offers;
 mod plain;
@@ -20,13 +24,12 @@ mod schema;
 mod shapes;
 mod survey;
 mod variants;
-mod yaml;
 
 use std::path::PathBuf;
 
 use super::openapi::Description;
 use super::traffic::feedback::looks_like_feedback;
-use super::traffic::{Error, Reading, Traffic};
+use super::traffic::{Error, ReadSummary, Traffic};
 use crate::config::{Config, Overrides};
 use described::Described;
 use offers::Offers;
@@ -38,10 +41,11 @@ use schema::Schema;
 use survey::Survey;
 use variants::Contenders;
 
-/// A file with this many arrays has one batch in each, and is not a few lists put together.
+/// If a file has this many top-level arrays, each is taken for one batch request. Fewer are taken
+/// for lists of requests that were concatenated.
 const ARRAYS_OF_BATCHES: u64 = 5;
 
-/// What the user has said, and traffic need not tell.
+/// What the user has said in flags, which then need not be guessed from the traffic.
 pub struct Hints {
     pub helm: bool,
     pub variant_field: Option<String>,
@@ -55,7 +59,7 @@ pub struct Hints {
 }
 
 /// The YAML, and how reading the file went.
-pub fn suggest(traffic: Traffic, hints: &Hints) -> Result<(String, Reading), Error> {
+pub fn suggest(traffic: Traffic, hints: &Hints) -> Result<(String, ReadSummary), Error> {
     let schema = hints.proto.as_deref().map(Schema::load).transpose()?;
     let mut traffic = traffic.with_arrays(hints.each.as_deref() == Some("."));
     let (mut routes, arrays) = Routes::find(&mut traffic, hints, schema.as_ref())?;
@@ -80,11 +84,16 @@ pub fn suggest(traffic: Traffic, hints: &Hints) -> Result<(String, Reading), Err
         let (survey, posteriors) = (&surveys[index], &mut posteriors[index]);
         posteriors.settle(survey, offers[index].best(posteriors), offers[index].are_steady());
         let seen: Vec<_> = survey.fields.keys().map(String::as_str).collect();
-        let description = hints.openapi.as_ref().filter(|_| route.method.is_none());
-        let own = described.push_mut(description.and_then(|it| Described::find(it, route, &seen)));
-        own.iter().for_each(|it| {
-            it.settle(posteriors, hints.posteriors_field.as_deref(), !hints.actions.is_empty())
-        });
+        let own = match &hints.openapi {
+            Some(description) if route.method.is_none() => {
+                Described::find(description, route, &seen)
+            }
+            _ => None,
+        };
+        if let Some(own) = &own {
+            own.settle(posteriors, hints.posteriors_field.as_deref(), !hints.actions.is_empty());
+        }
+        described.push(own);
     }
     if hints.openapi.is_some() && described.iter().all(Option::is_none) {
         return Err(Error::Usage("--openapi: none of its POSTs takes these requests".into()));
@@ -142,7 +151,7 @@ pub fn suggest(traffic: Traffic, hints: &Hints) -> Result<(String, Reading), Err
 }
 
 /// Only a flag's value can make the config invalid.
-fn checked(document: String, reading: Reading) -> Result<(String, Reading), Error> {
+fn checked(document: String, reading: ReadSummary) -> Result<(String, ReadSummary), Error> {
     Config::parse(document.as_bytes(), &Overrides::default())
         .map_err(|invalid| Error::Usage(format!("the flags make no valid config: {invalid}")))?;
     Ok((document, reading))

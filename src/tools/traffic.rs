@@ -1,4 +1,4 @@
-//! Recorded requests: reading them, suggesting a config from them, replaying them.
+//! Reads a file of recorded requests, for `suggest` and `replay`.
 
 pub mod body_field;
 pub mod decode;
@@ -32,8 +32,8 @@ use records::Records;
 /// Bad records that are shown with their line. The rest are only counted.
 const BAD_RECORDS_SHOWN: usize = 20;
 /// Input may be endless. It is given up if this much of it has had no usable record.
-const PATIENCE_MIB: u64 = 64;
-const PATIENCE_RECORDS: u64 = 100_000;
+const MAX_UNUSABLE_MIB: u64 = 64;
+const MAX_UNUSABLE_RECORDS: u64 = 100_000;
 /// The most of a pipe that is kept to be read again.
 const MAX_SPOOL_MIB: u64 = 1024;
 
@@ -46,7 +46,7 @@ pub enum Error {
 
 /// How reading a file went.
 #[derive(Debug, Default, Serialize)]
-pub struct Reading {
+pub struct ReadSummary {
     /// Bad ones included.
     pub records: u64,
     pub bad_records: u64,
@@ -155,14 +155,15 @@ impl Traffic {
     pub fn each_request(
         &self,
         mut visit: impl FnMut(&Recorded) -> Result<(), Skip>,
-    ) -> Result<Reading, Error> {
-        let patience = Cell::new(Some(PATIENCE_MIB << 20));
+    ) -> Result<ReadSummary, Error> {
+        // The first usable record lifts this limit.
+        let bytes_left = Cell::new(Some(MAX_UNUSABLE_MIB << 20));
         let input = self.decoded().map_err(|error| self.unreadable(error))?;
-        let mut records = Records::new(Impatient { input, left: &patience });
+        let mut records = Records::new(Limited { input, left: &bytes_left });
         if self.bodies_are_arrays && self.log_fields.is_none() {
             records.read_arrays();
         }
-        let (mut reading, mut other_path) = (Reading::default(), None);
+        let (mut reading, mut other_path) = (ReadSummary::default(), None);
         let mut paths = PathWatch::default();
         while let Some((line, record)) = records.next() {
             if let (Ok(record), Some(LogFields { body, path: None })) = (&record, &self.log_fields)
@@ -170,17 +171,20 @@ impl Traffic {
             {
                 return Err(Error::Failed(format!("{}, line {line}: {advice}", self.name)));
             }
-            for request in
-                record.map_or_else(|why| smallvec![Err(why)], |it| self.requests(line, it))
-            {
+            let requests = match record {
+                Ok(record) => self.requests(line, record),
+                Err(why) => smallvec![Err(why)],
+            };
+            for request in requests {
                 reading.records += 1;
-                match request
-                    .as_ref()
-                    .map_or_else(|why| Err(Skip::BadRecord(why.clone())), &mut visit)
-                {
-                    Ok(()) => patience.set(None),
+                let visited = match &request {
+                    Ok(request) => visit(request),
+                    Err(why) => Err(Skip::BadRecord(why.clone())),
+                };
+                match visited {
+                    Ok(()) => bytes_left.set(None),
                     Err(Skip::Other) => {
-                        patience.set(None);
+                        bytes_left.set(None);
                         reading.other_requests += 1;
                         other_path = other_path.or(request.ok().and_then(|request| request.target));
                     }
@@ -196,14 +200,14 @@ impl Traffic {
             if let Some((line, advice)) = records.refusal {
                 return Err(Error::Failed(format!("{}, line {line}: {advice}", self.name)));
             }
-            if patience.get().is_some() && reading.records == PATIENCE_RECORDS {
+            if bytes_left.get().is_some() && reading.records == MAX_UNUSABLE_RECORDS {
                 break;
             }
         }
-        if patience.get() == Some(0) {
+        if bytes_left.get() == Some(0) {
             let name = &self.name;
             return Err(Error::Failed(format!(
-                "{name} has no usable record in its first {PATIENCE_MIB} MiB"
+                "{name} has no usable record in its first {MAX_UNUSABLE_MIB} MiB"
             )));
         }
         reading.arrays = records.arrays;
@@ -264,12 +268,12 @@ impl Traffic {
 }
 
 /// Ends after the bytes that are `left`, unless that limit is lifted first.
-struct Impatient<'l, R> {
+struct Limited<'l, R> {
     input: R,
     left: &'l Cell<Option<u64>>,
 }
 
-impl<R: Read> Read for Impatient<'_, R> {
+impl<R: Read> Read for Limited<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let read = self.input.by_ref().take(self.left.get().unwrap_or(u64::MAX)).read(buffer)?;
         self.left.set(self.left.get().map(|left| left - read as u64));

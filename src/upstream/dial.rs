@@ -21,8 +21,9 @@ use crate::config::{Address, settings};
 use crate::net::stream::Stream;
 use crate::net::{Memory, Permit, Permits, Socket, probe_when_idle, reset_on_close};
 
-/// Whoever closes first keeps the port for a minute, and all callers' connections to another host
-/// share sordino's ports. Past this many in a minute, connections end with a reset, which keeps none.
+/// The side that closes first holds its port in `TIME_WAIT` for a minute. All connections to a service
+/// on another host come from sordino's ports, which could run out. So past this many connections in
+/// a minute, they end with a reset, which holds no port.
 const GENTLE_CLOSES_PER_MINUTE: NonZeroU32 = NonZeroU32::new(200).expect("it is not zero");
 
 /// The file descriptors that connections on both sides may use.
@@ -122,14 +123,16 @@ impl Dialer {
     ) -> io::Result<TcpStream> {
         let mut addresses: Vec<_> = lookup_host((host, port)).await?.collect();
         addresses.iter_mut().for_each(|it| it.set_ip(it.ip().to_canonical()));
-        // Of `localhost`'s two addresses, only the IPv4 one can be dialled as a stranger by anyone.
+        // `localhost` has two addresses. The IPv4 one comes first, because only there can any caller
+        // be given a source address that the service does not take for localhost.
         addresses.sort_by_key(|it| !(it.is_ipv4() && it.ip().is_loopback()));
         let mut failure = None;
         for address in addresses {
             match self.open_address(address, settings, origin).await {
                 Ok(stream) => return Ok(stream),
-                // A family that this host lacks must not hide the other's refusal.
-                Err(error) => failure = failure.filter(is_refusal).or(Some(error)),
+                // If this host has no IPv6, that error must not hide a refusal over IPv4.
+                Err(_) if failure.as_ref().is_some_and(is_refusal) => {}
+                Err(error) => failure = Some(error),
             }
         }
         Err(failure.unwrap_or_else(|| io::Error::other("the name has no address")))

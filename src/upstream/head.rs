@@ -11,7 +11,9 @@ use crate::decision::protocol::fold_lines;
 pub fn for_http1(request: &mut Request, is_last: bool) {
     let Request { head, more_headers, settings, takes_trailers, .. } = request;
     // Some servers read only the first line of `Connection`, and only if it is one word.
-    more_headers.extend(is_last.then(|| ("connection", "close".into())));
+    if is_last {
+        more_headers.push(("connection", "close".into()));
+    }
     if *takes_trailers {
         more_headers.extend([("connection", "te".into()), ("te", "trailers".into())]);
     }
@@ -19,7 +21,8 @@ pub fn for_http1(request: &mut Request, is_last: bool) {
     let fallback = &settings.target.authority;
     // RFC 9113, section 8.3.1: `:authority` replaces any `Host`.
     let has_authority = head.version == Version::HTTP_2 && head.uri.authority().is_some();
-    if has_authority || head.version != Version::HTTP_11 && !head.headers.contains_key(HOST) {
+    let lacks_a_host = head.version != Version::HTTP_11 && !head.headers.contains_key(HOST);
+    if has_authority || lacks_a_host {
         let host = HeaderValue::from_str(head.uri.authority().unwrap_or(fallback).as_str());
         head.headers.insert(HOST, host.expect("an authority is a valid header value"));
     }
@@ -35,8 +38,10 @@ pub fn for_http2(head: &mut request::Parts, fallback: &Authority) -> Result<(), 
     let host = head.headers.remove(HOST).filter(|host| !host.is_empty());
     let mut uri = std::mem::take(&mut head.uri).into_parts();
     if uri.authority.is_none() {
-        let host = host.map(|host| Authority::try_from(host.as_bytes())).transpose();
-        uri.authority = Some(host.map_err(|_| invalid())?.unwrap_or_else(|| fallback.clone()));
+        uri.authority = Some(match host {
+            Some(host) => Authority::try_from(host.as_bytes()).map_err(|_| invalid())?,
+            None => fallback.clone(),
+        });
     }
     uri.scheme.get_or_insert(Scheme::HTTP);
     uri.path_and_query.get_or_insert(PathAndQuery::from_static("/"));

@@ -1,12 +1,11 @@
 //! HTTP/1.1 to the service, on httparse.
 //!
 //! hyper's client runs each connection in a task of its own, behind three channels and with two
-//! large buffers. Here an exchange runs in the task of the request that it serves, so that a close
-//! on one side is passed on to the other, and an idle connection is little more than its socket.
+//! large buffers. Here an exchange runs in the task of the request that it serves, which takes less
+//! CPU; `docs/architecture.md` has the figure. An idle connection is little more than its socket.
 
 pub mod connection;
 mod decoder;
-mod field;
 mod head;
 mod pool;
 #[cfg(test)]
@@ -21,7 +20,7 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::{Method, Response};
+use http::{HeaderMap, Method, Response};
 use http_body::{Body, Frame, SizeHint};
 use tokio::io::AsyncWrite;
 use tokio::runtime::Handle;
@@ -32,7 +31,7 @@ pub use pool::Pool;
 
 use super::keep_alive::KeepAlive;
 use super::notice::ConnectionGuard;
-use super::{Client, Error, ErrorKind, Origin, Request, Version};
+use super::{Client, Dialer, Error, ErrorKind, Origin, Request, Version};
 use crate::config::settings;
 use crate::net::stream::{Stream, poll_ended, socket};
 use crate::net::{Buffers, Charge, Pressure, Socket, reset_on_close, wait_to_write};
@@ -46,7 +45,7 @@ const USUAL_MAP_CAPACITY: usize = 64;
 const CLOSE_WAIT: Duration = Duration::from_millis(250);
 
 /// A connection, with what has to last as long as it does.
-pub struct Open {
+pub struct ServiceConnection {
     connection: Connection<Socket>,
     /// A reload may change where and how to connect.
     settings: Arc<settings::Upstream>,
@@ -54,9 +53,25 @@ pub struct Open {
     guard: ConnectionGuard,
 }
 
-impl Open {
+impl ServiceConnection {
     fn stream(&self) -> &Stream {
         &self.connection.socket.stream
+    }
+
+    fn poll_head(
+        &mut self,
+        cx: &mut Context<'_>,
+        spare_map: &mut Option<HeaderMap>,
+        is_head: bool,
+        conditions: Conditions,
+    ) -> Poll<Result<Response<()>, Error>> {
+        let head = self.connection.poll_head(cx, spare_map, is_head, conditions);
+        if head.is_pending() && !self.connection.writer.is_writing() {
+            // There is nothing to flush. But the socket then charges the caller for any part of
+            // the request that is stuck in the kernel.
+            let _ = Pin::new(&mut self.connection.socket).poll_flush(cx);
+        }
+        head
     }
 
     fn configured_or_stated_reuse(&self) -> Option<Duration> {
@@ -69,34 +84,35 @@ impl Open {
     }
 }
 
-impl Client {
-    fn conditions(&self) -> Conditions {
-        Conditions {
-            caller_has_closed: self.0.caller_has_closed.get(),
-            may_grow: self.0.dialer.memory.pressure() == Pressure::Low,
-        }
-    }
-
-    fn note_if_closed(&self, error: Error) -> Error {
-        if error.kind == ErrorKind::Closed {
-            self.0.dialer.liveness.doubt();
-        }
-        error
-    }
-
-    async fn open(&self, settings: &Arc<settings::Upstream>) -> Result<Box<Open>, Error> {
-        let (socket, guard) = self.dial(settings, Some(Version::Http1)).await?;
-        Ok(Box::new(Open {
-            connection: Connection::over(socket, settings.head),
-            settings: settings.clone(),
-            origin: self.0.origin,
-            guard,
-        }))
+fn conditions(client: &Client) -> Conditions {
+    Conditions {
+        caller_has_closed: client.0.caller_has_closed.get(),
+        may_grow: client.0.dialer.memory.pressure() == Pressure::Low,
     }
 }
 
-/// Sends a request again only if none of it was written, or if its method is safe and it has no
-/// body: and only in place of an idle connection that turned out to be closed.
+fn note_if_closed(client: &Client, error: Error) -> Error {
+    if error.kind == ErrorKind::Closed {
+        client.0.dialer.liveness.ask_for_a_probe();
+    }
+    error
+}
+
+async fn open(
+    client: &Client,
+    settings: &Arc<settings::Upstream>,
+) -> Result<Box<ServiceConnection>, Error> {
+    let (socket, guard) = client.dial(settings, Some(Version::Http1)).await?;
+    Ok(Box::new(ServiceConnection {
+        connection: Connection::over(socket, settings.head),
+        settings: settings.clone(),
+        origin: client.0.origin,
+        guard,
+    }))
+}
+
+/// A request is sent again only if an idle connection turns out to be closed, and only if that
+/// cannot repeat any work: none of it was written, or its method is safe and it has no body.
 pub fn send(
     client: Client,
     mut request: Box<Request>,
@@ -104,74 +120,66 @@ pub fn send(
     let is_last = request.is_last && !request.settings.share_connections;
     super::head::for_http1(&mut request, is_last);
     let mut writer = Writer::new(&mut request);
-    let (is_head, Request { head, settings, .. }) = (request.head.method == Method::HEAD, *request);
-    // The response takes over the request's map, and hyper takes that for the next request.
-    let mut spare = Some(head.headers).filter(|map| map.capacity() <= USUAL_MAP_CAPACITY);
-    spare.iter_mut().for_each(http::HeaderMap::clear);
+    let is_head = request.head.method == Method::HEAD;
+    let Request { head, settings, .. } = *request;
+    let mut spare_map = emptied(head.headers);
 
     async move {
         wait_to_write().await;
-        let dialer = &*client.0.dialer;
-        let mut idle = client.pool(&settings).take(
-            &dialer.keep_alive,
-            &dialer.liveness,
-            &settings,
-            client.0.origin,
-        );
-        loop {
-            let reused = idle.is_some();
+        let Dialer { keep_alive, liveness, .. } = &*client.0.dialer;
+        let mut idle =
+            client.pool(&settings).take(keep_alive, liveness, &settings, client.0.origin);
+        let (head, mut open) = loop {
+            let is_reused = idle.is_some();
+            // The boxes keep this future small, since most requests find an idle connection.
             let (mut open, mut making_way) = match idle.take() {
                 Some(open) => (open, None),
-                None => {
-                    let open = Box::pin(client.open(&settings)).await?;
-                    (open, Some(Box::pin(dialer.keep_alive.make_way())))
-                }
+                None => (
+                    Box::pin(open(&client, &settings)).await?,
+                    Some(Box::pin(keep_alive.make_way())),
+                ),
             };
             open.connection.writer = take(&mut writer);
             if settings.share_connections {
                 open.connection.socket.outflow.account = Some(client.account().clone());
             }
-            let head = |cx: &mut Context<'_>| {
-                let head = open.connection.poll_head(cx, &mut spare, is_head, client.conditions());
-                if head.is_pending() && !open.connection.writer.is_writing() {
-                    // This only charges for a request that is stuck in the kernel.
-                    let _ = Pin::new(&mut open.connection.socket).poll_flush(cx);
+            let answer = poll_fn(|cx| {
+                if let Some(making_way) = &mut making_way {
+                    let _ = making_way.as_mut().poll(cx);
                 }
-                making_way.iter_mut().for_each(|it| _ = it.as_mut().poll(cx));
-                head
+                open.poll_head(cx, &mut spare_map, is_head, conditions(&client))
+            });
+            let error = match answer.await {
+                Ok(head) => break (head, open),
+                Err(error) => note_if_closed(&client, error),
             };
-            let answered = poll_fn(head).await;
-            drop(making_way);
-            match answered {
-                Ok(head) => {
-                    open.connection.socket.outflow.settle();
-                    if is_last {
-                        open.connection.ending = Ending::Announced;
-                    } else if open.connection.ending == Ending::Announced {
-                        client.dismiss(&settings, Version::Http1);
-                    }
-                    // The server writes the response as soon as it has it.
-                    wait_to_write().await;
-                    return Ok(head.map(|()| ResponseBody {
-                        open: Some(open),
-                        client,
-                        backlog: None,
-                    }));
-                }
-                Err(error) => {
-                    let error = client.note_if_closed(error);
-                    if !(reused
-                        && error.kind == ErrorKind::Closed
-                        && open.connection.writer.rewind())
-                    {
-                        return Err(error);
-                    }
-                    debug!(%error, "an idle connection was closed; sending on a new one");
-                    writer = take(&mut open.connection.writer);
-                }
+            if !(is_reused && error.kind == ErrorKind::Closed && open.connection.writer.rewind()) {
+                return Err(error);
             }
+            debug!(%error, "an idle connection was closed; sending on a new one");
+            writer = take(&mut open.connection.writer);
+        };
+
+        open.connection.socket.outflow.settle();
+        if is_last {
+            open.connection.ending = Ending::Announced;
+        } else if open.connection.ending == Ending::Announced {
+            client.pass_on_closing(&settings, Version::Http1);
         }
+        // The server writes the response as soon as it has it, so this waits for the worker's turn
+        // to write.
+        wait_to_write().await;
+        Ok(head.map(|()| ResponseBody { open: Some(open), client, backlog: None }))
     }
+}
+
+/// The response reuses the allocation of the request's map, and hyper reuses it for the next request.
+fn emptied(mut headers: HeaderMap) -> Option<HeaderMap> {
+    if headers.capacity() > USUAL_MAP_CAPACITY {
+        return None;
+    }
+    headers.clear();
+    Some(headers)
 }
 
 /// The service's end of a connection that has switched protocols.
@@ -185,7 +193,7 @@ pub struct Tunnel {
 /// A response's body. Dropping it frees its connection: for reuse if the exchange is over, and
 /// otherwise by closing it at once.
 pub struct ResponseBody {
-    open: Option<Box<Open>>,
+    open: Option<Box<ServiceConnection>>,
     client: Client,
     /// For the socket's buffer, which fills while nobody asks for the next frame.
     backlog: Option<Charge>,
@@ -197,7 +205,7 @@ impl ResponseBody {
         let open = self.open.take()?;
         // A reset would lose the last bytes.
         reset_on_close(socket(open.stream()), false);
-        let Open { connection, guard, .. } = *open;
+        let ServiceConnection { connection, guard, .. } = *open;
         let (socket, greeting) = connection.into_parts();
         Some(Tunnel { socket, greeting, _guard: guard })
     }
@@ -214,11 +222,12 @@ impl Body for ResponseBody {
         let Self { open: Some(open), client, backlog } = self.get_mut() else {
             return Poll::Ready(None);
         };
-        let frame = open.connection.poll_frame(cx, client.conditions());
+        let frame = open.connection.poll_frame(cx, conditions(client));
         let left = open.connection.body_bytes_left().unwrap_or(u64::MAX);
         let unread = left.min(Buffers::TOWARDS_SERVICE.unread as u64) as usize;
-        *backlog = (frame.is_ready() && unread > 0).then(|| client.account().charge_kernel(unread));
-        frame.map_err(|error| client.note_if_closed(error))
+        let may_pile_up = frame.is_ready() && unread > 0;
+        *backlog = if may_pile_up { Some(client.account().charge_kernel(unread)) } else { None };
+        frame.map_err(|error| note_if_closed(client, error))
     }
 
     fn is_end_stream(&self) -> bool {
@@ -226,16 +235,17 @@ impl Body for ResponseBody {
     }
 
     fn size_hint(&self) -> SizeHint {
-        let left = self.open.as_ref().map_or(Some(0), |open| open.connection.body_bytes_left());
-        left.map(SizeHint::with_exact).unwrap_or_default()
+        let Some(open) = &self.open else { return SizeHint::with_exact(0) };
+        open.connection.body_bytes_left().map(SizeHint::with_exact).unwrap_or_default()
     }
 }
 
 impl Drop for ResponseBody {
     fn drop(&mut self) {
-        let Some(mut open) = self.open.take_if(|open| open.connection.has_whole_response()) else {
+        let Some(mut open) = self.open.take() else { return };
+        if !open.connection.has_whole_response() {
             return;
-        };
+        }
         if open.connection.writer.is_writing() {
             // The service has answered early, and may still want the rest of the request.
             reset_on_close(socket(open.stream()), false);

@@ -19,7 +19,7 @@ use tracing::debug;
 
 pub use connection::Current;
 
-use super::request::Framing;
+use super::request::BodyLength;
 use super::{Client, Error, ErrorKind, Request};
 use connection::Lease;
 use inbox::Inbox;
@@ -59,9 +59,9 @@ pub async fn send(
                     }
                     Err(error) => error,
                 };
-                match upload.rewind().filter(|_| was_refused(&error)) {
-                    Some(body) => request.body = body,
-                    None => return Err(classify(error)),
+                match upload.rewind() {
+                    Some(body) if was_refused(&error) => request.body = body,
+                    _ => return Err(classify(error)),
                 }
                 error
             }
@@ -88,11 +88,11 @@ fn prepare_head(request: &mut Request) -> Result<(), Error> {
         let value = HeaderValue::from_bytes(value.as_bytes());
         head.headers.insert(name, value.expect("it has no control characters"));
     }
-    match body.framing(&head.method) {
-        Framing::AsItCame => None,
-        Framing::Length(length) => head.headers.insert(CONTENT_LENGTH, length.into()),
-        Framing::Unknown => head.headers.remove(CONTENT_LENGTH),
-    };
+    match body.length(&head.method) {
+        BodyLength::AsItCame => {}
+        BodyLength::Known(length) => drop(head.headers.insert(CONTENT_LENGTH, length.into())),
+        BodyLength::Unknown => drop(head.headers.remove(CONTENT_LENGTH)),
+    }
     Ok(())
 }
 
@@ -138,7 +138,9 @@ impl Body for ResponseBody {
 impl Drop for ResponseBody {
     fn drop(&mut self) {
         // After a whole response, the service may still want the rest of the request.
-        if let Some(upload) = self.upload.take().filter(|_| !self.inbox.has_whole_response()) {
+        if let Some(upload) = &self.upload
+            && !self.inbox.has_whole_response()
+        {
             upload.abort();
         }
     }

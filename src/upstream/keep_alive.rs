@@ -22,13 +22,14 @@ use crate::net::stream::{is_quiet_now, poll_ended};
 
 /// Below gunicorn's 2 s, the shortest default of the common servers.
 const AT_FIRST: Duration = Duration::from_millis(900);
-/// Nothing longer is believed, or waited for.
+/// A longer keep-alive is taken to be this long, and a trial ends by then.
 const LONGEST: Duration = Duration::from_hours(2);
 /// A connection that is closed sooner than this was not closed for being idle.
 const SHORTEST: Duration = Duration::from_millis(100);
-/// A server that serves one connection at a time is blocked by a trial. So if a new connection
-/// has no answer after the first time, the trial is ended, and there is none for the second.
+/// A server that serves one connection at a time is blocked by a trial's open connection. So if a
+/// new connection has no answer after this long, the trial is ended.
 const SUSPICIOUS_WAIT: Duration = Duration::from_millis(250);
+/// After that, no new trial begins for this long.
 const WITHOUT_TRIAL: Duration = Duration::from_mins(10);
 
 /// How long a connection is reused if the service closes it after `lifetime`. Some servers look
@@ -43,9 +44,11 @@ fn with_margin(lifetime: Duration) -> Duration {
 pub fn stated(headers: &HeaderMap) -> Option<Duration> {
     header_list(headers, &http::HeaderName::from_static("keep-alive")).find_map(|parameter| {
         let (name, value) = str::from_utf8(parameter).ok()?.split_once('=')?;
+        if !name.trim().eq_ignore_ascii_case("timeout") {
+            return None;
+        }
         let seconds = value.trim().trim_matches('"').parse().ok()?;
-        let is_timeout = name.trim().eq_ignore_ascii_case("timeout");
-        is_timeout.then(|| with_margin(Duration::from_secs(seconds)))
+        Some(with_margin(Duration::from_secs(seconds)))
     })
 }
 
@@ -121,13 +124,17 @@ impl KeepAlive {
         self.trials.lock().close();
     }
 
-    /// It goes by when the stream was last seen open, since a close may be noticed late.
+    /// Watches a trial's connection until the service closes it. A close may be noticed late, so
+    /// what counts is the last time at which the connection was seen open.
     async fn watch(self: Arc<Self>, socket: Socket, idle_since: Instant) {
         let (stream, mut seen_open) = (&socket.stream, None);
         loop {
             let idle = idle_since.elapsed();
             if !is_quiet_now(stream) || idle > LONGEST {
-                return seen_open.into_iter().for_each(|idle| self.set(with_margin(idle)));
+                if let Some(idle) = seen_open {
+                    self.set(with_margin(idle));
+                }
+                return;
             }
             seen_open = Some(idle);
             self.set(with_margin(idle).max(self.reuse_for()));
@@ -135,7 +142,8 @@ impl KeepAlive {
         }
     }
 
-    /// For the time that a new connection waits for its first answer. It never ends.
+    /// Poll it while a new connection waits for its first answer. If that takes long, it ends the
+    /// trial, which may be what blocks the service. It never completes.
     pub async fn make_way(&self) {
         if self.trials.lock().is_open() {
             tokio::time::sleep(SUSPICIOUS_WAIT).await;

@@ -42,7 +42,7 @@ impl Listener {
             (_, Address::Unix(path)) => Self::Unix(path.clone()),
             _ => return None,
         };
-        listener.exists().then_some(listener)
+        if listener.exists() { Some(listener) } else { None }
     }
 
     /// Any failure to ask gives `false`, so a "no" has to be confirmed by connecting.

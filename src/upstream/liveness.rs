@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use tokio::time::timeout;
 
-use super::source::Route;
+use super::source::Endpoints;
 
 /// How long a refused request waits for the prober to find the same.
 const CONFIRMATION: Duration = Duration::from_millis(100);
@@ -28,7 +28,7 @@ struct Arrivals {
     gap: Duration,
 }
 
-/// It begins down.
+/// The service counts as down until the first probe has succeeded.
 #[derive(Debug, Default)]
 pub struct Liveness {
     is_up: watch::Sender<bool>,
@@ -36,9 +36,9 @@ pub struct Liveness {
     has_stopped: AtomicBool,
     arrivals: Mutex<Option<Arrivals>>,
     evidence: Mutex<Evidence>,
-    doubts: Notify,
+    probe_requests: Notify,
     /// Where the service's name last led, unless it is on a Unix socket.
-    route: Mutex<Option<Route>>,
+    endpoints: Mutex<Option<Endpoints>>,
 }
 
 impl Liveness {
@@ -64,7 +64,10 @@ impl Liveness {
     pub fn caller_arrived(&self) {
         let now = Instant::now();
         let mut arrivals = self.arrivals.lock();
-        let gap = arrivals.map_or(Duration::MAX, |before| now - before.latest);
+        let gap = match *arrivals {
+            Some(before) => now - before.latest,
+            None => Duration::MAX,
+        };
         *arrivals = Some(Arrivals { latest: now, gap });
     }
 
@@ -84,35 +87,36 @@ impl Liveness {
         *self.evidence.lock() = Evidence::Connected;
     }
 
-    /// The service has closed a connection, which is how its end first shows.
-    pub fn doubt(&self) {
+    /// Call it when the service has closed a connection, which may be the first sign that it has gone.
+    pub fn ask_for_a_probe(&self) {
         let mut evidence = self.evidence.lock();
         if *evidence == Evidence::Connected {
             *evidence = Evidence::Nothing;
         }
-        self.doubts.notify_one();
+        self.probe_requests.notify_one();
     }
 
-    /// Says whether the service refuses everyone. One caller's refusal sends no other away.
+    /// Call it when the service has refused a connection. Waits briefly for the prober, and says
+    /// whether that was refused too. Only then does sordino close its own port.
     pub async fn confirm_refusal(&self) -> bool {
         *self.evidence.lock() = Evidence::Refused;
-        self.doubts.notify_one();
+        self.probe_requests.notify_one();
         timeout(CONFIRMATION, self.down()).await.is_ok()
     }
 
-    pub async fn doubted(&self) {
-        self.doubts.notified().await;
+    pub async fn probe_is_wanted(&self) {
+        self.probe_requests.notified().await;
     }
 
     pub fn take_evidence(&self) -> Evidence {
         std::mem::take(&mut self.evidence.lock())
     }
 
-    pub fn route(&self) -> Option<Route> {
-        *self.route.lock()
+    pub fn endpoints(&self) -> Option<Endpoints> {
+        *self.endpoints.lock()
     }
 
-    pub fn set_route(&self, route: Option<Route>) {
-        *self.route.lock() = route;
+    pub fn set_endpoints(&self, endpoints: Option<Endpoints>) {
+        *self.endpoints.lock() = endpoints;
     }
 }

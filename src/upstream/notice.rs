@@ -10,7 +10,7 @@ pub enum Version {
     Http2,
 }
 
-/// With `upstream.share_connections`, only a ping is told.
+/// With `upstream.share_connections`, only [`Notice::Ping`] is passed on.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Notice {
     Opened(Version),
@@ -22,19 +22,19 @@ pub enum Notice {
     Ping,
 }
 
-pub type Listener = Rc<dyn Fn(Notice)>;
+pub type OnNotice = Rc<dyn Fn(Notice)>;
 
 /// Lives as long as one connection to the service. It holds the permit for that connection's
 /// descriptor, and tells the caller's side of its start and its end.
 pub struct ConnectionGuard {
     _descriptor: Rc<Permit>,
-    owner: Option<(Listener, Version)>,
+    owner: Option<(OnNotice, Version)>,
 }
 
 impl ConnectionGuard {
-    pub fn of_a_caller(descriptor: Rc<Permit>, version: Version, listener: Listener) -> Self {
-        listener(Notice::Opened(version));
-        Self { _descriptor: descriptor, owner: Some((listener, version)) }
+    pub fn of_a_caller(descriptor: Rc<Permit>, version: Version, on_notice: OnNotice) -> Self {
+        on_notice(Notice::Opened(version));
+        Self { _descriptor: descriptor, owner: Some((on_notice, version)) }
     }
 
     pub fn of_no_caller(descriptor: Rc<Permit>) -> Self {
@@ -44,8 +44,8 @@ impl ConnectionGuard {
 
 impl Drop for ConnectionGuard {
     fn drop(&mut self) {
-        if let Some((listener, version)) = &self.owner {
-            listener(Notice::Closed(*version));
+        if let Some((on_notice, version)) = &self.owner {
+            on_notice(Notice::Closed(*version));
         }
     }
 }

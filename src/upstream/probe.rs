@@ -9,17 +9,18 @@ use tokio::time::sleep;
 use super::dial::is_refusal;
 use super::listener::Listener;
 use super::liveness::Evidence;
-use super::source::Route;
+use super::source::Endpoints;
 use super::{Dialer, Origin};
 use crate::config::settings;
 use crate::net::KernelTimer;
 
-/// After a doubt the pause between two looks is the shortest, and it then doubles. A dying process
-/// closes its connections and its port in any order, so one look is not enough.
+/// When a connection to the service is lost, the next check follows after this pause, which then
+/// doubles. One check is not enough, because a dying process closes its connections and its port in
+/// any order.
 const SHORTEST_WHEN_ASKING: Duration = Duration::from_millis(1);
-/// Only a new caller can be let in by mistake, so the kernel is asked this many times between two of
-/// them. The times are the pauses while many come, and while none does.
-const LOOKS_PER_CALLER: u32 = 5;
+/// A check that comes late harms only a client that connects in the meantime. So the kernel is asked
+/// this many times between two new clients, and the pause stays between the two times below.
+const CHECKS_PER_CALLER: u32 = 5;
 const WHILE_BUSY: Duration = Duration::from_millis(10);
 const WHILE_IDLE: Duration = Duration::from_millis(90);
 /// Connecting costs the service something, so it is done less often.
@@ -41,7 +42,7 @@ impl<F: Fn() -> Arc<settings::Upstream>> Prober<F> {
         Self { dialer, settings, accepted: None, listener: None, timer }
     }
 
-    /// Tells `on_failure` of each attempt that fails.
+    /// Calls `on_failure` for each attempt that fails.
     pub async fn until_up(&mut self, mut on_failure: impl FnMut(&io::Error)) {
         while let Err(error) = self.connect().await {
             on_failure(&error);
@@ -49,19 +50,19 @@ impl<F: Fn() -> Arc<settings::Upstream>> Prober<F> {
         }
     }
 
-    /// Gives the refusal.
+    /// Returns the error with which the service refused a connection.
     pub async fn until_down(&mut self) -> io::Error {
         let mut pause = Duration::MAX;
         loop {
             let (least, most) = if self.listener.is_some() {
-                let usual = self.dialer.liveness.time_between_callers() / LOOKS_PER_CALLER;
+                let usual = self.dialer.liveness.time_between_callers() / CHECKS_PER_CALLER;
                 (SHORTEST_WHEN_ASKING, usual.clamp(WHILE_BUSY, WHILE_IDLE))
             } else {
                 (SHORTEST_WHEN_CONNECTING, LONGEST_WHEN_CONNECTING)
             };
             pause = pause.clamp(least, most);
-            let is_doubted = tokio::select! {
-                () = self.dialer.liveness.doubted() => true,
+            let was_asked_for = tokio::select! {
+                () = self.dialer.liveness.probe_is_wanted() => true,
                 () = self.timer.sleep(pause) => false,
             };
             if !self.seems_up()
@@ -72,11 +73,11 @@ impl<F: Fn() -> Arc<settings::Upstream>> Prober<F> {
                 self.dialer.keep_alive.end_trial();
                 return error;
             }
-            if is_doubted {
-                // However many connections are lost, the looks keep their distance.
+            if was_asked_for {
+                // This keeps the checks apart, however many connections are lost at once.
                 sleep(least).await;
             }
-            pause = if is_doubted { least } else { pause * 2 };
+            pause = if was_asked_for { least } else { pause * 2 };
         }
     }
 
@@ -95,12 +96,12 @@ impl<F: Fn() -> Arc<settings::Upstream>> Prober<F> {
     }
 
     async fn connect(&mut self) -> io::Result<()> {
-        let (settings, Dialer { liveness, keep_alive, version, .. }) =
-            ((self.settings)(), &*self.dialer);
+        let settings = (self.settings)();
+        let Dialer { liveness, keep_alive, version, .. } = &*self.dialer;
         self.listener = None;
         let stream = self.dialer.open(&settings, Origin::LOCALHOST).await?;
         liveness.take_evidence();
-        liveness.set_route(Route::of(&stream));
+        liveness.set_endpoints(Endpoints::of(&stream));
         self.listener = Listener::behind(&stream, &settings.target.address);
         if !self.has_accepted_under(&settings) {
             keep_alive.forget();

@@ -96,24 +96,28 @@ impl RequestBody {
         Poll::Ready(Ok(data))
     }
 
-    pub fn framing(&self, method: &Method) -> Framing {
-        let unread = self.unread.as_ref().map_or(Some(0), |unread| unread.size_hint().exact());
-        let length = unread.filter(|_| self.trailers.is_none());
-        match length.map(|unread| unread + self.in_memory() as u64) {
-            Some(0) if !matches!(*method, Method::POST | Method::PUT | Method::PATCH) => {
-                Framing::AsItCame
-            }
-            Some(length) => Framing::Length(length),
-            None => Framing::Unknown,
+    pub fn length(&self, method: &Method) -> BodyLength {
+        let unread = match &self.unread {
+            Some(unread) => unread.size_hint().exact(),
+            None => Some(0),
+        };
+        // Trailers can follow only a body that is sent in chunks.
+        let Some(unread) = unread.filter(|_| self.trailers.is_none()) else {
+            return BodyLength::Unknown;
+        };
+        let length = unread + self.in_memory() as u64;
+        if length == 0 && !matches!(*method, Method::POST | Method::PUT | Method::PATCH) {
+            return BodyLength::AsItCame;
         }
+        BodyLength::Known(length)
     }
 }
 
 /// What a request's head has to say of its body.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Framing {
+pub enum BodyLength {
     /// There is no body, and the method does not call for a length.
     AsItCame,
-    Length(u64),
+    Known(u64),
     Unknown,
 }

@@ -49,12 +49,15 @@ impl Origin {
             None if self.0.is_ipv4() == is_ipv4 || is_localhost(self.0) => self.0,
             None => STRANGER,
         };
-        (is_on_loopback(service) && source.is_ipv4() == is_ipv4 && !is_localhost(source))
-            .then_some(source)
+        if is_on_loopback(service) && source.is_ipv4() == is_ipv4 && !is_localhost(source) {
+            Some(source)
+        } else {
+            None
+        }
     }
 
     /// `route` is how sordino's own connections reach the service.
-    pub fn view(self, configured: Option<IpAddr>, route: Route) -> ServiceView {
+    pub fn view(self, configured: Option<IpAddr>, route: Endpoints) -> ServiceView {
         if let Some(source) = self.source(configured, route.service) {
             return ServiceView { peer: Some(source), hides_remote_callers: false };
         }
@@ -74,12 +77,12 @@ impl Origin {
 
 /// The two ends of a connection to the service.
 #[derive(Debug, Clone, Copy)]
-pub struct Route {
+pub struct Endpoints {
     pub service: IpAddr,
     pub own: IpAddr,
 }
 
-impl Route {
+impl Endpoints {
     /// Gives nothing for a Unix socket.
     pub fn of(stream: &Stream) -> Option<Self> {
         let socket = socket(stream);
@@ -124,7 +127,7 @@ fn only_localhost_appears_as_localhost_wherever_another_address_can_reach_the_se
         let (origin, service) =
             (Origin::of(address(0).unwrap(), || address(1)), address(3).unwrap());
         assert_eq!(origin.source(address(2), service), address(4), "{row}");
-        let view = origin.view(address(2), Route { service, own: service });
+        let view = origin.view(address(2), Endpoints { service, own: service });
         assert_eq!(view.hides_remote_callers, words[5] == "true", "{row}");
     }
 }

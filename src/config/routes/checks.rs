@@ -20,7 +20,26 @@ struct EntryType {
     map_value: Option<FieldDescriptor>,
 }
 
-/// The values are absent if nothing is checked, and the scan then skips each entry.
+impl EntryType {
+    /// `posteriors` is their field, if there is a schema.
+    fn of(posteriors: Option<&FieldDescriptor>, shape: &Shape) -> Self {
+        let Some(entry) = posteriors.map(entry_type) else {
+            return Self { message: None, map_value: None };
+        };
+        if !matches!(shape, Shape::Map) {
+            return Self { message: Some(entry), map_value: None };
+        }
+        let value = entry.map_entry_value_field();
+        // A wrapper or a timestamp is a message in the schema, but it is read as one plain value.
+        let message = match Leaf::of(&value) {
+            Some(_) => None,
+            None => value.kind().as_message().cloned(),
+        };
+        Self { message, map_value: Some(value) }
+    }
+}
+
+/// Returns no `Values` if nothing is checked, and the scanner then skips each entry.
 pub fn checks(
     section: &mut Section<'_>,
     rules: &Rules,
@@ -30,15 +49,7 @@ pub fn checks(
     if matches!(form.shape, Shape::None) {
         return Default::default();
     }
-    let entry = posteriors.map(entry_type);
-    let map_value = entry
-        .as_ref()
-        .filter(|_| matches!(form.shape, Shape::Map))
-        .map(|it| it.map_entry_value_field());
-    let message = map_value.as_ref().map_or(entry, |value| {
-        value.kind().as_message().filter(|_| Leaf::of(value).is_none()).cloned()
-    });
-    let kind = EntryType { message, map_value };
+    let kind = EntryType::of(posteriors, &form.shape);
     let (mut checks, mut values) = (Checks::default(), Values::new(kind.map_value.clone()));
 
     for (key, written) in &section.keys.entry {
@@ -49,21 +60,27 @@ pub fn checks(
     }
     for rule in rules.iter().filter(|rule| rule.detects_reset) {
         let path = ["variants", &rule.pattern, "detect_reset"];
-        let unlisted = form.has_own_actions().then_some(rules.actions.names().len());
-        let mut required = rule.required.indices().iter().copied().chain(unlisted);
+        let mut required = rule.required.indices().to_vec();
+        if form.has_own_actions() {
+            // The index behind the last stands for every action that the config does not list.
+            required.push(rules.actions.names().len());
+        }
         let lacks_one =
             |&action: &usize| section.keys.prior_of(rules.actions.names().get(action)).is_none();
-        if let Some(action) = required.find(lacks_one).map(|action| rules.actions.name(action)) {
+        if let Some(action) = required.into_iter().find(lacks_one) {
+            let action = rules.actions.name(action);
             section.error(&path, format!("needs a `prior` to compare with; `{action}` has none"));
         } else if checks.priors.is_empty() {
-            match priors(section, rules, &checks, (&kind, form), &mut values) {
+            match priors(section, rules, &checks, &kind, form, &mut values) {
                 Ok(priors) => checks.priors = priors,
                 Err(message) => section.error(&path, message),
             }
         }
     }
-    let is_on = !checks.keys.is_empty() || !checks.priors.is_empty();
-    (checks, is_on.then_some(values))
+    if checks.keys.is_empty() && checks.priors.is_empty() {
+        return (checks, None);
+    }
+    (checks, Some(values))
 }
 
 fn check(
@@ -73,69 +90,99 @@ fn check(
     form: &Form,
     values: &mut Values,
 ) -> Result<Check, String> {
-    let column =
-        form.shape.keys().iter().find(|column| form.shape.has_columns() && column.step.key == key);
-    let path = match (key, &kind.message, &kind.map_value) {
-        _ if column.is_some() => vec![Step::plain(key)],
-        _ if form.shape.has_columns() => return Err("must be one of the keys of `columns`".into()),
-        (".", ..) if matches!(form.shape, Shape::Map) => Vec::new(),
-        (_, None, Some(_)) => return Err("the entries are plain values; write `.` for one".into()),
-        _ => steps(key, kind.message.as_ref())?,
+    let mut column = None;
+    let path = if form.shape.has_columns() {
+        column = form.shape.keys().iter().find(|column| column.step.key == key);
+        if column.is_none() {
+            return Err("must be one of the keys of `columns`".into());
+        }
+        vec![Step::plain(key)]
+    } else if key == "." && matches!(form.shape, Shape::Map) {
+        Vec::new()
+    } else if kind.message.is_none() && kind.map_value.is_some() {
+        return Err("the entries are plain values; write `.` for one".into());
+    } else {
+        steps(key, kind.message.as_ref())?
     };
     if matches!(form.shape, Shape::List | Shape::Inline(_)) && path[0].key == form.naming.action.key
     {
         return Err("names the action, and is no value of it".into());
     }
-    let field = path.last().map_or(kind.map_value.as_ref(), |step| step.field.as_ref());
-    let leaf = field.map(|field| match (Leaf::of(field), written.max_age) {
-        (Some(leaf), max_age) if leaf.is_number() || max_age.is_some() => Ok(leaf),
-        (_, None) => Err(format!("`{}` is not a number", field.full_name())),
-        (_, Some(_)) => {
-            Err(format!("`{}` is not a number, a string or a Timestamp", field.full_name()))
-        }
-    });
-    let leaf = leaf.transpose()?.or_else(|| column?.leaf.clone());
-    // A float's 0.1 is not a double's, and must still pass `max: 0.1`.
-    let bound = |it: Option<f64>| it.map(|it| leaf.as_ref().map_or(it, |leaf| leaf.rounded(it)));
-    let [above, min, max, below] =
-        [written.above, written.min, written.max, written.below].map(bound);
-    let range = Range { above, min, max, below };
-    let lowest = [above, min].into_iter().flatten().reduce(f64::max);
-    let highest = [max, below].into_iter().flatten().reduce(f64::min);
-    if lowest.zip(highest).is_some_and(|(low, high)| !range.holds(low.midpoint(high))) {
-        return Err("no number lies within these bounds".into());
-    }
+
+    let field = match path.last() {
+        Some(step) => step.field.as_ref(),
+        None => kind.map_value.as_ref(),
+    };
+    let leaf = match field {
+        Some(field) => Some(checkable_leaf(field, written)?),
+        None => column.and_then(|column| column.leaf.clone()),
+    };
+    let range = range(written, leaf.as_ref())?;
     let max_age = written.max_age.map(|age| age.0);
     Ok(Check { key: key.into(), reading: values.insert(&path), range, max_age })
 }
 
-/// A time is no part of the state, so a key with a `max_age` is not compared.
+/// A bound needs a number. `max_age` also takes a string or a timestamp.
+fn checkable_leaf(field: &FieldDescriptor, written: &EntryCheck) -> Result<Leaf, String> {
+    let name = field.full_name();
+    match Leaf::of(field) {
+        Some(leaf) if leaf.is_number() || written.max_age.is_some() => Ok(leaf),
+        _ if written.max_age.is_none() => Err(format!("`{name}` is not a number")),
+        _ => Err(format!("`{name}` is not a number, a string or a Timestamp")),
+    }
+}
+
+fn range(written: &EntryCheck, leaf: Option<&Leaf>) -> Result<Range, String> {
+    // As a float, 0.1 is a little more than as a double, and it must still pass `max: 0.1`.
+    let rounded = |bound: Option<f64>| match (bound, leaf) {
+        (Some(bound), Some(leaf)) => Some(leaf.rounded(bound)),
+        _ => bound,
+    };
+    let [above, min, max, below] =
+        [written.above, written.min, written.max, written.below].map(rounded);
+    let range = Range { above, min, max, below };
+    let lowest = [above, min].into_iter().flatten().reduce(f64::max);
+    let highest = [max, below].into_iter().flatten().reduce(f64::min);
+    if let (Some(lowest), Some(highest)) = (lowest, highest)
+        && !range.holds(lowest.midpoint(highest))
+    {
+        return Err("no number lies within these bounds".into());
+    }
+    Ok(range)
+}
+
+/// Returns, for each action, the numbers of its prior that `detect_reset` compares an entry with.
+/// A key with a `max_age` holds a time, which is no part of the state, so it is left out.
 fn priors(
     section: &Section<'_>,
     rules: &Rules,
     checks: &Checks,
-    (kind, form): (&EntryType, &Form),
+    kind: &EntryType,
+    form: &Form,
     values: &mut Values,
 ) -> Result<Vec<Vec<(usize, Reading)>>, String> {
     let is_time = |index| checks.keys.iter().any(|it| it.reading == index && it.max_age.is_some());
-    let of_action = |index| {
-        let action = rules.actions.name(index);
+    let mut priors = Vec::new();
+    for index in 0..rules.actions.names().len() + usize::from(form.has_own_actions()) {
         let Some((_, prior)) = section.keys.prior_of(rules.actions.names().get(index)) else {
-            return Ok(Vec::new());
+            priors.push(Vec::new());
+            continue;
         };
         let mut numbers = Numbers { path: Vec::new(), values, found: Vec::new() };
-        match form.shape.has_columns() {
-            true => numbers.of_columns(prior, form.shape.keys())?,
-            false => numbers.collect(prior, kind.map_value.as_ref(), kind.message.as_ref())?,
+        if form.shape.has_columns() {
+            numbers.of_columns(prior, form.shape.keys())?;
+        } else {
+            numbers.collect(prior, kind.map_value.as_ref(), kind.message.as_ref())?;
         }
         let mut found = numbers.found;
         found.retain(|&(index, _)| !is_time(index));
-        match found.is_empty() {
-            true => Err(format!("the prior of `{action}` has no number to compare")),
-            false => Ok(found),
+        if found.is_empty() {
+            let action = rules.actions.name(index);
+            return Err(format!("the prior of `{action}` has no number to compare"));
         }
-    };
-    (0..rules.actions.names().len() + usize::from(form.has_own_actions())).map(of_action).collect()
+        priors.push(found);
+    }
+    Ok(priors)
 }
 
 /// Finds the numbers in a prior.
@@ -164,7 +211,10 @@ impl Numbers<'_> {
         for (key, member) in members {
             let field = message.map(|message| field_of(message, &key)).transpose()?;
             let inner = field.as_ref().and_then(|field| field.kind().as_message().cloned());
-            self.path.push(field.clone().map_or(Step { key, field: None }, Step::of));
+            self.path.push(match &field {
+                Some(field) => Step::of(field.clone()),
+                None => Step::plain(&key),
+            });
             self.collect(member, field.as_ref(), inner.as_ref())?;
             self.path.pop();
         }
@@ -172,13 +222,14 @@ impl Numbers<'_> {
     }
 
     fn of_columns(&mut self, prior: &Value, columns: &[StateKey]) -> Result<(), String> {
-        columns.iter().try_for_each(|StateKey { step, .. }| {
+        for StateKey { step, .. } in columns {
             if prior[&step.key].is_array() || prior[&step.key].is_object() {
                 return Err(format!("cannot compare `{}`, which is no single number", step.key));
             }
             self.path = vec![Step::plain(&step.key)];
-            self.add(&prior[&step.key], step.field.as_ref())
-        })
+            self.add(&prior[&step.key], step.field.as_ref())?;
+        }
+        Ok(())
     }
 
     fn add(&mut self, value: &Value, field: Option<&FieldDescriptor>) -> Result<(), String> {

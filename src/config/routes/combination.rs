@@ -1,6 +1,7 @@
 //! Whether a route's keys go together with its shape.
 //!
-//! One mistake here would make several later ones, so only the first is told, and nothing after it.
+//! One mistake here would cause several errors in the later checks. So only the first mistake is
+//! reported, and the rest of the route is not checked.
 
 use serde_json::Value;
 
@@ -10,85 +11,111 @@ use crate::config::file::{Decision, Shape};
 /// `inline` notes with one bit each whether an item has a key.
 const MAX_KEYS: usize = 64;
 
-/// Gives whether they do.
+/// Returns whether the rest of the route can be checked.
 pub fn check(section: &mut Section<'_>) -> bool {
-    let mistake = match section.is_wrong(&["shape"]) || section.is_wrong(&["columns"]) {
-        true => return section.keys.columns.is_empty() && section.keys.shape == Shape::Map,
-        false => first_mistake(section),
-    };
-    mistake.map(|(path, message)| section.first_error(&path, message)).is_none()
+    if section.is_wrong(&["shape"]) || section.is_wrong(&["columns"]) {
+        // The wrong key was dropped. That is harmless if the route then has the default shape.
+        return section.keys.columns.is_empty() && section.keys.shape == Shape::Map;
+    }
+    match check_keys(section) {
+        Ok(()) => true,
+        Err(Mistake { path, message }) => {
+            section.first_error(&path, message);
+            false
+        }
+    }
 }
 
-type Mistake<'s> = (Vec<&'s str>, String);
+struct Mistake<'s> {
+    path: Vec<&'s str>,
+    message: String,
+}
 
-fn first_mistake<'s>(section: &Section<'s>) -> Option<Mistake<'s>> {
-    let Decision { shape, columns, protobuf, prior, .. } = section.keys;
-    let has_columns = matches!(shape, Shape::Columns | Shape::Tensors);
-    let own = |path: &[&'static str], is_misplaced: bool, message: &str| {
-        (is_misplaced && section.has_own(path)).then(|| (path.to_vec(), message.to_owned()))
-    };
-    let needs = |key, is_lacking: bool, message: &str| {
-        is_lacking.then(|| (vec![key], format!("is required for `shape: {shape}`: {message}")))
-    };
-    let example = match shape {
-        Shape::Tensors => "the tensor of each key of the prior, such as {alpha: alpha, beta: beta}",
-        _ => "the array of each key of the prior, such as {alpha: alphas, beta: state.betas}",
-    };
-    let is_json_only = "`tensors` is for JSON alone; remove `protobuf`, or use `columns`";
-    let mistakes = [
-        own(
+fn mistake<'s>(path: &[&'s str], message: impl Into<String>) -> Result<(), Mistake<'s>> {
+    Err(Mistake { path: path.to_vec(), message: message.into() })
+}
+
+fn check_keys<'s>(section: &Section<'s>) -> Result<(), Mistake<'s>> {
+    check_nothing_is_misplaced(section)?;
+    check_nothing_is_lacking(section)?;
+    let keys = section.keys;
+    let sizes_other_than_one = keys.tensor.shape.iter().filter(|&&size| size != 1);
+    if keys.shape == Shape::Tensors && !sizes_other_than_one.eq(&[-1]) {
+        return mistake(
+            &["tensor", "shape"],
+            "must have one -1, for the number of actions, and otherwise only 1, as in [1, -1]",
+        );
+    }
+    if has_columns(keys.shape) || keys.shape == Shape::Inline {
+        check_priors(keys)?;
+    }
+    Ok(())
+}
+
+fn has_columns(shape: Shape) -> bool {
+    matches!(shape, Shape::Columns | Shape::Tensors)
+}
+
+/// An inherited key may be meant for other routes, so only the route's own keys count.
+fn check_nothing_is_misplaced<'s>(section: &Section<'s>) -> Result<(), Mistake<'s>> {
+    let shape = section.keys.shape;
+    if section.has_own(&["columns"]) && !has_columns(shape) {
+        return mistake(
             &["columns"],
-            !has_columns,
-            &format!("needs `shape: columns` or `shape: tensors`, and the shape is `{shape}`"),
-        ),
-        own(
-            &["tensor"],
-            *shape != Shape::Tensors,
-            &format!("needs `shape: tensors`, and the shape is `{shape}`"),
-        ),
-        (*shape == Shape::Tensors && protobuf.is_some())
-            .then(|| (vec!["shape"], is_json_only.into())),
-        own(
+            format!("needs `shape: columns` or `shape: tensors`, and the shape is `{shape}`"),
+        );
+    }
+    if section.has_own(&["tensor"]) && shape != Shape::Tensors {
+        return mistake(&["tensor"], format!("needs `shape: tensors`, and the shape is `{shape}`"));
+    }
+    if shape == Shape::Tensors && section.keys.protobuf.is_some() {
+        return mistake(
+            &["shape"],
+            "`tensors` is for JSON alone; remove `protobuf`, or use `columns`",
+        );
+    }
+    if section.has_own(&["fields", "posteriors"]) && has_columns(shape) {
+        return mistake(
             &["fields", "posteriors"],
-            has_columns,
-            &format!("has no use with `shape: {shape}`, where `columns` says where they are"),
-        ),
-        own(
+            format!("has no use with `shape: {shape}`, where `columns` says where they are"),
+        );
+    }
+    if section.has_own(&["fields", "candidates"]) && shape == Shape::Inline {
+        return mistake(
             &["fields", "candidates"],
-            *shape == Shape::Inline,
             "has no use with `shape: inline`, where the items of `fields.posteriors` are the candidates",
-        ),
-        own(
+        );
+    }
+    if section.has_own(&["optional_actions"]) && has_columns(shape) {
+        return mistake(
             &["optional_actions"],
-            has_columns,
-            &format!(
+            format!(
                 "cannot be told by position, as `shape: {shape}` needs; give the variant its own `actions`"
             ),
-        ),
-        needs("columns", has_columns && columns.is_empty(), example),
-        needs(
-            "actions",
-            has_columns && !section.judges_posteriors(),
-            "their order, unless `fields.candidates` gives it",
-        ),
-        needs(
-            "prior",
-            *shape == Shape::Inline && prior.is_none(),
-            "its keys, as in {alpha: 1, beta: 1}, are an item's state",
-        ),
-    ];
-    let keeps_keys_apart = has_columns || *shape == Shape::Inline;
-    let first = mistakes.into_iter().flatten().next();
-    first
-        .or_else(|| tensor_shape(section))
-        .or_else(|| prior_keys(section).filter(|_| keeps_keys_apart))
+        );
+    }
+    Ok(())
 }
 
-fn tensor_shape<'s>(section: &Section<'s>) -> Option<Mistake<'s>> {
-    let sizes = section.keys.tensor.shape.iter().filter(|&&size| size != 1);
-    let advice = "must have one -1, for the number of actions, and otherwise only 1, as in [1, -1]";
-    (section.keys.shape == Shape::Tensors && !sizes.eq(&[-1]))
-        .then(|| (vec!["tensor", "shape"], advice.into()))
+fn check_nothing_is_lacking<'s>(section: &Section<'s>) -> Result<(), Mistake<'s>> {
+    let Decision { shape, columns, prior, .. } = section.keys;
+    let (key, meaning) = match shape {
+        Shape::Tensors if columns.is_empty() => {
+            ("columns", "the tensor of each key of the prior, such as {alpha: alpha, beta: beta}")
+        }
+        Shape::Columns if columns.is_empty() => (
+            "columns",
+            "the array of each key of the prior, such as {alpha: alphas, beta: state.betas}",
+        ),
+        Shape::Columns | Shape::Tensors if !section.judges_posteriors() => {
+            ("actions", "their order, unless `fields.candidates` gives it")
+        }
+        Shape::Inline if prior.is_none() => {
+            ("prior", "its keys, as in {alpha: 1, beta: 1}, are an item's state")
+        }
+        _ => return Ok(()),
+    };
+    mistake(&[key], format!("is required for `shape: {shape}`: {meaning}"))
 }
 
 /// The keys of an item's state, or of the columns.
@@ -106,31 +133,38 @@ pub fn state_keys(keys: &Decision) -> Vec<&str> {
     }
 }
 
-/// Every prior that the route may write has to have just those keys.
-fn prior_keys<'s>(section: &Section<'s>) -> Option<Mistake<'s>> {
-    let (keys, wanted) = (section.keys, state_keys(section.keys));
-    let is_listed = |name: &str| keys.actions.iter().any(|action| action.to_string() == name);
-    let own = keys
-        .priors
-        .iter()
-        .filter(|(name, _)| is_listed(name))
-        .map(|(name, it)| (vec!["priors", name], it));
-    keys.prior.iter().map(|prior| (vec!["prior"], prior)).chain(own).find_map(|(path, prior)| {
-        let message = match prior.as_object() {
-            Some(members) if (1..=MAX_KEYS).contains(&members.len()) => {
-                let is_there = |key: &&str| members.get(*key).is_some_and(|value| !value.is_null());
-                let source = if keys.shape == Shape::Inline { "prior" } else { "columns" };
-                (members.len() != wanted.len() || !wanted.iter().all(is_there)).then(|| {
-                    format!(
-                        "must have a value for just the keys of `{source}`: {}",
-                        wanted.join(", ")
-                    )
-                })?
-            }
-            _ => {
-                format!("must be a map of 1 to {MAX_KEYS} keys when the shape is `{}`", keys.shape)
-            }
-        };
-        Some((path, message))
-    })
+/// Every prior that the route may write has to have exactly the state's keys.
+fn check_priors(keys: &Decision) -> Result<(), Mistake<'_>> {
+    if let Some(prior) = &keys.prior {
+        check_prior(keys, &["prior"], prior)?;
+    }
+    for (name, prior) in &keys.priors {
+        if keys.actions.iter().any(|action| action.to_string() == *name) {
+            check_prior(keys, &["priors", name], prior)?;
+        }
+    }
+    Ok(())
+}
+
+fn check_prior<'s>(keys: &Decision, path: &[&'s str], prior: &Value) -> Result<(), Mistake<'s>> {
+    let members = match prior {
+        Value::Object(members) if (1..=MAX_KEYS).contains(&members.len()) => members,
+        _ => {
+            let shape = keys.shape;
+            return mistake(
+                path,
+                format!("must be a map of 1 to {MAX_KEYS} keys when the shape is `{shape}`"),
+            );
+        }
+    };
+    let wanted = state_keys(keys);
+    if members.len() != wanted.len() || wanted.iter().any(|&key| prior[key].is_null()) {
+        let source = if keys.shape == Shape::Inline { "prior" } else { "columns" };
+        let wanted = wanted.join(", ");
+        return mistake(
+            path,
+            format!("must have a value for just the keys of `{source}`: {wanted}"),
+        );
+    }
+    Ok(())
 }

@@ -10,8 +10,7 @@ use super::paths::{
 };
 use super::section::Section;
 use crate::config::file::{Shape, Spellings};
-use crate::decision::codec::Scalar;
-use crate::decision::codec::{Field, INPUTS, Layout, Leaf, Location, Step};
+use crate::decision::codec::{Field, INPUTS, Layout, Leaf, Location, Scalar, Step};
 use crate::decision::route::Outside;
 
 /// Where a route's requests keep their fields.
@@ -29,10 +28,14 @@ pub fn places(
     paths: &[String],
 ) -> Option<Places> {
     let keys = section.keys;
-    let each = keys.each.as_deref().map(|each| items(each, body.as_ref())).transpose();
-    let each = each.map_err(|message| section.error(&["each"], message)).ok()?;
-    // With no actions and no named fields that is an error already, and the rest is still checked.
-    let shape = Some(keys.shape).filter(|_| section.judges_posteriors() || !section.names_fields());
+    let each = match &keys.each {
+        Some(each) => Some(section.take(&["each"], items(each, body.as_ref()))?),
+        None => None,
+    };
+    // A route with neither actions nor named fields is already reported. It is taken to have
+    // posteriors, so that the rest of it is still checked.
+    let has_only_named_fields = !section.judges_posteriors() && section.names_fields();
+    let shape = if has_only_named_fields { None } else { Some(keys.shape) };
     let (has_tensors, has_schema) = (shape == Some(Shape::Tensors), body.is_some());
     let item =
         each.as_ref().and_then(|path| path.last()?.field.as_ref()?.kind().as_message().cloned());
@@ -52,8 +55,8 @@ pub fn places(
             !reader.layout.posteriors.is_empty()
         }
     };
-    if let Some(candidates) =
-        keys.fields.candidates.as_ref().filter(|_| keys.shape != Shape::Inline)
+    if let Some(candidates) = &keys.fields.candidates
+        && keys.shape != Shape::Inline
     {
         reader.field(section, "candidates", candidates);
     }
@@ -68,27 +71,27 @@ pub fn places(
     layout.variant.preferred = keys.variants.keys().cloned().collect();
     let configured = keys.default_variant.as_ref().map(|name| name.to_string().into());
     layout.variant.default =
-        section.schema_default("default_variant", default_of(&layout.variant), configured);
+        choose_default(section, "default_variant", default_of(&layout.variant), configured);
     // Without a schema, the rest can be checked in any case.
-    (has_posteriors || !has_schema && layout.columns.is_empty() && keys.columns.is_empty())
-        .then_some(Places { layout, envelope, request })
+    let can_go_on = has_posteriors || (!has_schema && keys.columns.is_empty());
+    if can_go_on { Some(Places { layout, envelope, request }) } else { None }
 }
 
-impl Section<'_> {
-    /// The schema's default wins, because that is the value that the service reads.
-    pub fn schema_default(
-        &mut self,
-        key: &str,
-        of_schema: Option<CompactString>,
-        configured: Option<CompactString>,
-    ) -> Option<CompactString> {
-        if let Some(name) =
-            of_schema.as_ref().filter(|_| self.has_own(&[key]) && of_schema != configured)
-        {
-            self.warn(&[key], format!("is ignored: by the schema, the default is `{name}`"));
-        }
-        of_schema.or(configured)
+/// Chooses between the schema's default for a name and the one configured under `key`. The schema's
+/// wins, because that is the value that the service reads.
+pub fn choose_default(
+    section: &mut Section<'_>,
+    key: &str,
+    of_schema: Option<CompactString>,
+    configured: Option<CompactString>,
+) -> Option<CompactString> {
+    if let Some(name) = &of_schema
+        && of_schema != configured
+        && section.has_own(&[key])
+    {
+        section.warn(&[key], format!("is ignored: by the schema, the default is `{name}`"));
     }
+    of_schema.or(configured)
 }
 
 /// The schema's fields that a name is read from.
@@ -111,7 +114,7 @@ pub fn default_name(field: &FieldDescriptor) -> Option<CompactString> {
         U64(number) => number.to_string(),
         _ => return None,
     };
-    (!name.is_empty()).then(|| name.into())
+    if name.is_empty() { None } else { Some(name.into()) }
 }
 
 fn items(each: &str, body: Option<&MessageDescriptor>) -> Result<Vec<Step>, String> {
@@ -160,7 +163,9 @@ impl Reader<'_> {
                 Ok(Location::Request(path)) if is_array(name) => {
                     let Layout { posteriors, candidates, .. } = &mut self.layout;
                     let spellings = if name == "posteriors" { posteriors } else { candidates };
-                    spellings.extend((!spellings.contains(&path)).then_some(path));
+                    if !spellings.contains(&path) {
+                        spellings.push(path);
+                    }
                 }
                 Ok(location) => field.locations.push(location),
                 Err(message) if section.is_set(&key) || name == "posteriors" => {
@@ -191,7 +196,8 @@ impl Reader<'_> {
             Some(("path", key)) => {
                 let key = key.trim();
                 if !self.paths.iter().any(|path| path.contains(&format!("{{{key}}}"))) {
-                    section.complain(&["fields", name], format!("no path has {{{key}}} in it"));
+                    section
+                        .template_error(&["fields", name], format!("no path has {{{key}}} in it"));
                 }
                 Outside::Path(key.into())
             }
@@ -260,23 +266,20 @@ impl Reader<'_> {
 
     fn tensor(&self, name: &str) -> Result<Vec<Step>, String> {
         let path = vec![Step::plain(INPUTS), Step::plain(name.trim())];
-        match self.layout.columns.iter().chain(&self.layout.candidates).any(|other| *other == path)
-        {
-            true => Err(format!("the tensor `{name}` is a column or the candidates already")),
-            false => Ok(path),
+        if self.layout.columns.contains(&path) || self.layout.candidates.contains(&path) {
+            return Err(format!("the tensor `{name}` is a column or the candidates already"));
         }
+        Ok(path)
     }
 
-    /// Gives whether all are valid.
+    /// Returns whether all the columns are valid.
     fn columns(&mut self, section: &mut Section<'_>) -> bool {
         for (key, written) in &section.keys.columns {
-            let path = match self.layout.has_tensors {
-                true => self.tensor(written),
-                false => self.column(written),
-            };
-            self.layout
-                .columns
-                .extend(path.map_err(|message| section.error(&["columns", key], message)));
+            let path =
+                if self.layout.has_tensors { self.tensor(written) } else { self.column(written) };
+            if let Some(path) = section.take(&["columns", key], path) {
+                self.layout.columns.push(path);
+            }
         }
         self.layout.columns.len() == section.keys.columns.len()
     }
@@ -311,10 +314,11 @@ impl Reader<'_> {
 }
 
 fn check_holds_candidates(field: &FieldDescriptor) -> Result<(), String> {
-    match is_list_of_messages(field) || field.is_list() && Scalar::of(&field.kind()).is_some() {
-        true => Ok(()),
-        false => Err(format!("`{}` must be repeated names or messages", field.full_name())),
+    let is_list_of_names = field.is_list() && Scalar::of(&field.kind()).is_some();
+    if !is_list_of_names && !is_list_of_messages(field) {
+        return Err(format!("`{}` must be repeated names or messages", field.full_name()));
     }
+    Ok(())
 }
 
 /// Whether the field of this name is an array or a map, and not a name.

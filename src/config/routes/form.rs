@@ -3,7 +3,7 @@
 use prost_reflect::{FieldDescriptor, MessageDescriptor};
 
 use super::combination::state_keys;
-use super::fields::default_name;
+use super::fields::{choose_default, default_name};
 use super::paths::{check_is_a_name, field_of};
 use super::section::Section;
 use crate::config::file;
@@ -32,38 +32,26 @@ pub fn form(section: &mut Section<'_>, layout: &Layout) -> Option<Form> {
         section
             .first_error(&["default_action"], "applies only to `shape: list`, and to candidates");
     }
-    let of_candidates = layout.candidates.first().map(|path| {
-        let key = path.last().and_then(|step| step.field.clone()).map(|field| {
-            match field.kind().as_message() {
-                Some(candidate) => named_by(candidate, &keys.action_key),
-                None => Ok(field),
-            }
-        });
-        key.transpose().map_err(|message| section.error(&["action_key"], message))
-    });
-    let of_candidates = of_candidates.transpose().ok()?;
-    let (key, path): (_, &[_]) = match posteriors_field(layout) {
-        None => (of_candidates.clone().flatten().map(Ok), &["action_key"]),
-        Some(list) if list.is_list() => {
-            (Some(named_by(&entry_type(list), &keys.action_key)), &["action_key"])
-        }
-        Some(map) => {
-            let key = entry_type(map).map_entry_key_field();
-            (Some(check_is_a_name(&key).map(|()| key)), &["fields", "posteriors"])
-        }
+    // With a schema, these are the fields that hold an action's name.
+    let mut in_candidate = None;
+    if let Some(path) = layout.candidates.first()
+        && let Some(candidates) = &path[path.len() - 1].field
+    {
+        in_candidate = Some(name_in_candidate(section, candidates)?);
+    }
+    let key = match posteriors_field(layout) {
+        Some(posteriors) => Some(name_in_entry(section, posteriors)?),
+        None => in_candidate.clone(),
     };
-    let key = key.transpose().map_err(|message| section.error(path, message)).ok()?;
-    if let Some((candidate, entry)) = of_candidates.clone().flatten().zip(key.as_ref())
+    if let (Some(candidate), Some(entry)) = (&in_candidate, &key)
         && candidate.kind() != entry.kind()
     {
-        let (candidate, entry) = (candidate.full_name(), entry.full_name());
-        section.error(
-            &["fields", "candidates"],
-            format!("`{candidate}` must have the type of `{entry}`"),
-        );
+        let message =
+            format!("`{}` must have the type of `{}`", candidate.full_name(), entry.full_name());
+        section.error(&["fields", "candidates"], message);
         return None;
     }
-    let naming = naming(section, key, names_actions);
+    let of_entries = naming(section, key, names_actions);
     let may_hold_zeros = match &shape {
         Shape::Inline(state) => state.iter().all(|key| key.is_implicit) && !keys.overwrite_zeros,
         _ => false,
@@ -77,16 +65,42 @@ pub fn form(section: &mut Section<'_>, layout: &Layout) -> Option<Form> {
             or set `overwrite_zeros: true` if callers never send zeros";
         section.warn(&["shape"], advice);
     }
-    Some(Form {
-        shape,
-        may_hold_zeros,
-        naming,
-        candidates: of_candidates.map(|key| self::naming(section, key, true)),
-    })
+    let candidates =
+        if layout.candidates.is_empty() { None } else { Some(naming(section, in_candidate, true)) };
+    Some(Form { shape, may_hold_zeros, naming: of_entries, candidates })
+}
+
+/// A candidate is a name, or a message that has one under `action_key`.
+fn name_in_candidate(
+    section: &mut Section<'_>,
+    candidates: &FieldDescriptor,
+) -> Option<FieldDescriptor> {
+    match candidates.kind().as_message() {
+        Some(candidate) => {
+            section.take(&["action_key"], named_by(candidate, &section.keys.action_key))
+        }
+        None => Some(candidates.clone()),
+    }
+}
+
+/// An entry of a list has its name under `action_key`, and an entry of a map has it as its key.
+fn name_in_entry(
+    section: &mut Section<'_>,
+    posteriors: &FieldDescriptor,
+) -> Option<FieldDescriptor> {
+    let entry = entry_type(posteriors);
+    if posteriors.is_list() {
+        return section.take(&["action_key"], named_by(&entry, &section.keys.action_key));
+    }
+    let key = entry.map_entry_key_field();
+    section.take(&["fields", "posteriors"], check_is_a_name(&key))?;
+    Some(key)
 }
 
 fn named_by(message: &MessageDescriptor, action_key: &str) -> Result<FieldDescriptor, String> {
-    field_of(message, action_key).and_then(|key| check_is_a_name(&key).map(|()| key))
+    let key = field_of(message, action_key)?;
+    check_is_a_name(&key)?;
+    Ok(key)
 }
 
 /// `key` is the field of the name, if there is a schema.
@@ -104,7 +118,7 @@ fn naming(
             &[],
         );
     };
-    let default_action = section.schema_default("default_action", default_name(&key), configured);
+    let default_action = choose_default(section, "default_action", default_name(&key), configured);
     let of_rules = keys.variants.values().flat_map(|rule| rule.actions.iter().flatten());
     let listed = keys.actions.iter().chain(&keys.optional_actions).chain(of_rules);
     let listed: Vec<_> = listed.map(Name::to_string).collect();
@@ -121,8 +135,10 @@ fn shape(section: &mut Section<'_>, layout: &Layout) -> Option<Shape> {
         };
         state_keys(keys).into_iter().zip(&layout.columns).map(column).collect()
     };
+    if !section.judges_posteriors() {
+        return Some(Shape::None);
+    }
     Some(match (keys.shape, field) {
-        _ if !section.judges_posteriors() => Shape::None,
         (file::Shape::Inline, _) => Shape::Inline(inline_keys(section, field)?),
         (file::Shape::Columns, _) => Shape::Columns(columns()),
         (file::Shape::Tensors, _) => {
@@ -168,5 +184,5 @@ fn inline_keys(
         Ok(StateKey::new(step.clone(), &step.key))
     };
     let keys: Result<_, String> = state_keys(section.keys).into_iter().map(key).collect();
-    keys.map_err(|message| section.error(&["prior"], message)).ok()
+    section.take(&["prior"], keys)
 }

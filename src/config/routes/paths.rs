@@ -3,8 +3,7 @@
 use prost_reflect::{FieldDescriptor, Kind, MessageDescriptor};
 
 use super::section::advice;
-use crate::decision::codec::Scalar;
-use crate::decision::codec::{EACH, INPUTS, Layout, Step};
+use crate::decision::codec::{EACH, INPUTS, Layout, Scalar, Step};
 
 const MAX_PATH_DEPTH: usize = 16;
 const FOR_A_BATCH: &str = "for a batch, name it in `each`";

@@ -1,6 +1,6 @@
 //! Turns the priors into what `fill` writes.
 
-use prost_reflect::{FieldDescriptor, MessageDescriptor};
+use prost_reflect::{FieldDescriptor, Kind, MessageDescriptor};
 use serde_json::{Value, json};
 
 use super::combination::state_keys;
@@ -8,7 +8,7 @@ use super::fields::default_name;
 use super::form::entry_type;
 use super::paths::field_of;
 use super::rules::fits;
-use super::section::{Section, advice};
+use super::section::{Section, advice, key_of_route};
 use crate::config::file::{self, Datatype};
 use crate::decision::codec::{Encoded, Form, Prior, Priors, Shape, StateKey, json, protobuf};
 use crate::decision::policy::{Name, Rules, Treatment};
@@ -33,18 +33,57 @@ pub fn priors(
             section.first_error(&path, message);
         }
     }
-    // A request may bring any action, and the last of these is for those that are not listed.
-    let is_open = form.has_own_actions();
+    let is_filled = filled_actions(section, rules, form);
+
+    let writer = Writer { form, keys, entry: posteriors.map(entry_type) };
+    let mut encode = |index: usize| {
+        let action = actions.get(index);
+        if action.is_none() && !form.has_own_actions() {
+            return None;
+        }
+        let (path, prior) = keys.prior_of(action)?;
+        // A route's own prior is checked against its schema even before a rule fills with it.
+        let is_wanted = is_filled[index] || (keys.protobuf.is_some() && section.has_own(&path));
+        if !is_wanted || section.is_wrong(&path) || action.is_some_and(|it| fits(form, it).is_err())
+        {
+            return None;
+        }
+        let prior = section.take(&path, writer.prior(action, prior))?;
+        let size =
+            prior.parts.iter().chain([&prior.named]).map(|it| it.json.len() + it.protobuf.len());
+        match room.checked_sub(size.sum()) {
+            Some(left) => *room = left,
+            None => section.error(&path, "is too large: with all actions, the priors pass 64 MiB"),
+        }
+        Some(prior)
+    };
+    let listed = (0..actions.len()).map(|index| encode(index).unwrap_or_default()).collect();
+    Priors { listed, unlisted: encode(actions.len()).unwrap_or_default() }
+}
+
+/// Returns for each action whether some rule fills it, and reports those that then have no prior.
+///
+/// The list has one more place at its end. That one stands for the actions that a request brings as
+/// its own candidates, and that the config does not list.
+fn filled_actions(section: &mut Section<'_>, rules: &Rules, form: &Form) -> Vec<bool> {
+    let actions = rules.actions.names();
     let mut is_filled = vec![false; actions.len() + 1];
     for rule in rules.iter().filter(|rule| rule.treatment == Treatment::Fill) {
-        let filled =
-            if is_open { (0..=actions.len()).collect() } else { rule.required.indices().to_vec() };
-        filled.iter().for_each(|&index| is_filled[index] = true);
-        let lacking = filled.iter().filter(|&&index| keys.prior_of(actions.get(index)).is_none());
-        let name = |&index: &usize| {
-            actions.get(index).map_or("a request's own candidates".into(), Name::to_string)
+        let filled = if form.has_own_actions() {
+            (0..=actions.len()).collect()
+        } else {
+            rule.required.indices().to_vec()
         };
-        let lacking: Vec<_> = lacking.map(name).collect();
+        let mut lacking = Vec::new();
+        for index in filled {
+            is_filled[index] = true;
+            if section.keys.prior_of(actions.get(index)).is_none() {
+                lacking.push(match actions.get(index) {
+                    Some(action) => action.to_string(),
+                    None => "a request's own candidates".into(),
+                });
+            }
+        }
         if !lacking.is_empty() {
             let message = format!(
                 "is required, because `{}` fills and there is no prior for {}; \
@@ -55,31 +94,10 @@ pub fn priors(
             section.first_error(&["prior"], message);
         }
     }
-
-    let writer = Writer { form, keys, entry: posteriors.map(entry_type) };
-    let mut prior = |index: usize| {
-        let action = actions.get(index);
-        let (path, prior) = keys.prior_of(action).filter(|_| is_open || action.is_some())?;
-        // A route's own prior is proven against its schema even before a rule fills with it.
-        let is_wanted = is_filled[index] || keys.protobuf.is_some() && section.has_own(&path);
-        if !is_wanted || section.is_wrong(&path) || action.is_some_and(|it| fits(form, it).is_err())
-        {
-            return None;
-        }
-        let prior =
-            writer.prior(action, prior).map_err(|message| section.error(&path, message)).ok()?;
-        let size =
-            prior.parts.iter().chain([&prior.named]).map(|it| it.json.len() + it.protobuf.len());
-        match room.checked_sub(size.sum()) {
-            Some(left) => *room = left,
-            None => section.error(&path, "is too large: with all actions, the priors pass 64 MiB"),
-        }
-        Some(prior)
-    };
-    let listed = (0..actions.len()).map(|index| prior(index).unwrap_or_default()).collect();
-    Priors { listed, unlisted: prior(actions.len()).unwrap_or_default() }
+    is_filled
 }
 
+/// Encodes a prior once, as JSON and as protobuf, so that a fill only copies bytes.
 struct Writer<'w> {
     form: &'w Form,
     keys: &'w file::Decision,
@@ -95,13 +113,12 @@ impl Writer<'_> {
             .collect::<Result<Vec<_>, _>>()?;
         let mut named = Encoded::default();
         if parts.is_empty() {
-            named = action
-                .map(|action| self.entry(Some(action), prior))
-                .transpose()?
-                .unwrap_or_default();
-            parts.extend(
-                self.form.candidates.as_ref().map(|_| self.entry(None, prior)).transpose()?,
-            );
+            if action.is_some() {
+                named = self.entry(action, prior)?;
+            }
+            if self.form.candidates.is_some() {
+                parts.push(self.entry(None, prior)?);
+            }
         } else if self.entry.is_some() && parts.iter().all(|part| part.protobuf.is_empty()) {
             return Err("has only zeros, which the service cannot tell from absent fields".into());
         }
@@ -119,7 +136,9 @@ impl Writer<'_> {
         let Some(kind) = &self.entry else { return Ok(Encoded { json, protobuf: Vec::new() }) };
         let encode = |name: Option<String>, is_whole| {
             let mut members = if is_list { prior.clone() } else { json!({"value": prior}) };
-            name.into_iter().for_each(|name| members[&naming.action.key] = name.into());
+            if let Some(name) = name {
+                members[&naming.action.key] = name.into();
+            }
             protobuf::message(kind, members, is_whole)
                 .map_err(|why| misfit(kind, is_list, prior, why))
         };
@@ -141,14 +160,15 @@ impl Writer<'_> {
                 ));
             }
         }
-        let protobuf = key.step.field.as_ref().map(|field| match self.form.shape.has_columns() {
-            true => protobuf::element(field, value),
-            false => protobuf::message(field.parent_message(), json!({field.name(): value}), false),
-        });
-        let protobuf = protobuf
-            .transpose()
-            .map_err(|why| format!("`{name}` does not fit its field: {why}"))?;
-        Ok(Encoded { json: value.to_string(), protobuf: protobuf.unwrap_or_default() })
+        let encoded = match &key.step.field {
+            None => Ok(Vec::new()),
+            Some(field) if self.form.shape.has_columns() => protobuf::element(field, value),
+            Some(field) => {
+                protobuf::message(field.parent_message(), json!({field.name(): value}), false)
+            }
+        };
+        let protobuf = encoded.map_err(|why| format!("`{name}` does not fit its field: {why}"))?;
+        Ok(Encoded { json: value.to_string(), protobuf })
     }
 }
 
@@ -162,8 +182,7 @@ fn check_names(section: &mut Section<'_>, rules: &Rules, form: &Form) {
     let default = default.map(|name| (vec!["default_action"], name.to_string()));
     let priors = keys.priors.keys().map(|key| (vec!["priors", key], key.clone()));
     let listed: Vec<_> = rules.actions.names().iter().map(Name::to_string).collect();
-    let list =
-        section.name.map_or("decision.actions".into(), |name| format!("routes.{name}.actions"));
+    let list = format!("{}.actions", key_of_route(section.name));
     for (path, name) in default.into_iter().chain(priors) {
         if rules.actions.index_of(&name).is_none()
             && section.judges_posteriors()
@@ -193,11 +212,14 @@ fn check_prior(prior: &Value, form: &Form) -> Result<(), String> {
 
 /// Says why a prior does not fit its type, and names the near miss of a key that the type lacks.
 fn misfit(entry: &MessageDescriptor, is_list: bool, prior: &Value, why: String) -> String {
-    let value = (!is_list).then(|| entry.map_entry_value_field().kind());
-    let Some(kind) = value.as_ref().map_or(Some(entry), |kind| kind.as_message()) else {
+    let kind = if is_list {
+        entry.clone()
+    } else if let Kind::Message(value) = entry.map_entry_value_field().kind() {
+        value
+    } else {
         return format!("does not fit the values of {}: {why}", entry.full_name());
     };
     let mut keys = prior.as_object().into_iter().flat_map(|members| members.keys());
-    let unknown = keys.find_map(|key| field_of(kind, key).err());
+    let unknown = keys.find_map(|key| field_of(&kind, key).err());
     unknown.unwrap_or_else(|| format!("does not fit {}: {why}", kind.full_name()))
 }

@@ -10,8 +10,7 @@ use super::fields::leaves;
 use super::named::NamedFields;
 use super::section::{Section, advice};
 use crate::config::file::{Mode, VariantPolicy};
-use crate::decision::codec::Scalar;
-use crate::decision::codec::{Form, Layout, Shape};
+use crate::decision::codec::{Form, Layout, Scalar, Shape};
 use crate::decision::policy::{Actions, Anomaly, Name, Policy, Required, Rule, Rules, Treatment};
 
 /// What `suggest` writes where traffic cannot tell.
@@ -57,22 +56,13 @@ pub fn rules(
             section.first_error(&["variants", pattern, "treatment"], advice);
         }
         let path = ["variants", pattern, "actions"];
-        let own = rule.actions.as_ref().filter(|_| judges).filter(|own| {
-            let misfit = own.iter().find_map(|name| fits(form, name).err());
-            let misfit = misfit.filter(|_| section.inherits(&path));
-            misfit
-                .inspect(|why| {
-                    section.warn(&path, format!("the route's own are used, because {why}"))
-                })
-                .is_none()
-        });
-        let required = own.map_or_else(
-            || usual.clone(),
-            |own| {
+        let required = match &rule.actions {
+            Some(own) if judges && can_use_actions(section, &path, own, form) => {
                 check_actions(section, &path, own, form, &mut HashSet::new());
                 Arc::new(Required::new(own, &optional, &mut actions))
-            },
-        );
+            }
+            _ => usual.clone(),
+        };
         rules.push(Rule {
             pattern: pattern.clone(),
             policy,
@@ -100,6 +90,23 @@ pub fn rules(
     Rules::new(actions, rules, unknown)
 }
 
+/// A rule's own actions do not apply to a route that inherits the rule and whose schema lacks one of
+/// them. That gets a warning.
+fn can_use_actions(
+    section: &mut Section<'_>,
+    path: &[&str],
+    actions: &[Name],
+    form: &Form,
+) -> bool {
+    if section.inherits(path)
+        && let Some(why) = actions.iter().find_map(|name| fits(form, name).err())
+    {
+        section.warn(path, format!("the route's own are used, because {why}"));
+        return false;
+    }
+    true
+}
+
 /// The file's `mode: observe` is the switch that stops every edit, so no rule overrides it.
 fn only_observes(section: &mut Section<'_>, path: &[&str], own: Option<Mode>, mode: Mode) -> bool {
     if matches!(own, Some(Mode::Enforce | Mode::Verify)) && mode == Mode::Observe {
@@ -119,8 +126,10 @@ fn check_actions(
 ) {
     for action in actions {
         let name = action.to_string();
-        let is_first =
-            listed.insert(form.naming.names.name(&name).map_or(name.clone(), Into::into));
+        let is_first = match form.naming.names.name(&name) {
+            Some(as_in_the_schema) => listed.insert(as_in_the_schema.into()),
+            None => listed.insert(name.clone()),
+        };
         if !Name::is_fit_for_action(&name) {
             let advice = "cannot go into the sordino-missing header: a name has no comma, \
                           control character or space at its ends";
@@ -138,24 +147,28 @@ fn check_actions(
 
 /// Whether the schema, if there is one, has such an action.
 pub fn fits(form: &Form, action: &Name) -> Result<(), String> {
-    form.naming
-        .action
-        .field
-        .as_ref()
-        .map_or(Ok(()), |field| is_value_of(field, &action.to_string()))
+    match &form.naming.action.field {
+        Some(field) => is_value_of(field, &action.to_string()),
+        None => Ok(()),
+    }
 }
 
 fn is_value_of(field: &FieldDescriptor, name: &str) -> Result<(), String> {
     let Kind::Enum(kind) = field.kind() else {
-        return match Scalar::of(&field.kind()).is_none_or(|scalar| scalar.holds(name)) {
-            true => Ok(()),
-            false => {
-                Err(format!("`{name}` is not an integer that `{}` can hold", field.full_name()))
-            }
-        };
+        if let Some(scalar) = Scalar::of(&field.kind())
+            && !scalar.holds(name)
+        {
+            return Err(format!(
+                "`{name}` is not an integer that `{}` can hold",
+                field.full_name()
+            ));
+        }
+        return Ok(());
     };
+    if kind.get_value_by_name(name).is_some() {
+        return Ok(());
+    }
     let hint = match name.parse().ok().and_then(|number| kind.get_value(number)) {
-        _ if kind.get_value_by_name(name).is_some() => return Ok(()),
         Some(value) => format!("; write its name, `{}`", value.name()),
         None => advice(name, &kind.values().map(|it| it.name().to_owned()).collect::<Vec<_>>()),
     };

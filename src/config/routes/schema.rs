@@ -24,7 +24,7 @@ pub fn method(
         }
     };
     section.problems.depends_on(stamps.take());
-    let pool = compiled.map_err(|message| section.error(&["protobuf", key], message)).ok()?;
+    let pool = section.take(&["protobuf", key], compiled)?;
     let found = find(&pool, &protobuf.method);
     found.map_err(|message| section.first_error(&["protobuf", "method"], message)).ok()
 }

@@ -75,10 +75,14 @@ pub struct Section<'s> {
 
 impl<'s> Section<'s> {
     fn own_path(&self) -> Vec<&'s str> {
-        self.name.map_or(vec!["decision"], |name| vec!["routes", name])
+        match self.name {
+            Some(name) => vec!["routes", name],
+            None => vec!["decision"],
+        }
     }
 
-    /// Keys are inherited whole, but for `fields`.
+    /// A route inherits each member of `fields` by itself, and every other key as a whole. So only
+    /// that much of `path` is looked up.
     fn is_written_under(&self, section: &[&str], path: &[&str]) -> bool {
         let unit = &path[..if path[0] == "fields" { 2 } else { 1 }];
         section.iter().chain(unit).try_fold(self.written, |value, key| value.get(key)).is_some()
@@ -111,7 +115,7 @@ impl<'s> Section<'s> {
 
     /// What is wrong with an inherited key may be wrong only for this route.
     fn inheritor(&self, path: &[&str]) -> Option<&'s str> {
-        self.name.filter(|_| self.inherits(path))
+        if self.inherits(path) { self.name } else { None }
     }
 
     /// Whether the key, or a section that holds it, was already found wrong.
@@ -122,6 +126,11 @@ impl<'s> Section<'s> {
 
     pub fn error(&mut self, path: &[&str], message: impl Into<String>) {
         self.problems.add_for(self.inheritor(path), &self.place(path), message.into());
+    }
+
+    /// Returns the value, or reports the error under `path`.
+    pub fn take<T>(&mut self, path: &[&str], result: Result<T, String>) -> Option<T> {
+        result.map_err(|message| self.error(path, message)).ok()
     }
 
     /// An error, unless it only follows from an earlier one.
@@ -135,11 +144,15 @@ impl<'s> Section<'s> {
         self.problems.warn_for(self.inheritor(path), &self.place(path), message.into());
     }
 
-    /// An error, but only a warning in a section that the first release would have loaded.
-    pub fn complain(&mut self, path: &[&str], message: impl Into<String>) {
-        match self.name.is_none() && self.keys.each.is_none() && self.keys.protobuf.is_none() {
-            true => self.warn(path, message),
-            false => self.error(path, message),
+    /// Reports a mistake in the `{name}` templates of the route's paths.
+    ///
+    /// In a `decision` without `each` or `protobuf`, the config's format allows braces that are
+    /// meant literally, so there it is only a warning.
+    pub fn template_error(&mut self, path: &[&str], message: impl Into<String>) {
+        if self.name.is_none() && self.keys.each.is_none() && self.keys.protobuf.is_none() {
+            self.warn(path, message);
+        } else {
+            self.error(path, message);
         }
     }
 
@@ -148,7 +161,7 @@ impl<'s> Section<'s> {
         if self.inherits(path) { self.warn(path, message) } else { self.error(path, message) }
     }
 
-    /// A route that does not, only has named fields.
+    /// Whether the route looks at posteriors. One that does not has only named fields.
     pub fn judges_posteriors(&self) -> bool {
         let Decision { actions, fields, shape, .. } = self.keys;
         !actions.is_empty() || fields.candidates.is_some() || *shape == Shape::Inline
@@ -222,6 +235,14 @@ impl<'s> Section<'s> {
                 self.first_error(&[key], format!("is required. {meaning}"));
             }
         }
+    }
+}
+
+/// Where a route's section is in the file, such as `routes.rank`.
+pub fn key_of_route(name: Option<&str>) -> String {
+    match name {
+        Some(name) => format!("routes.{name}"),
+        None => "decision".into(),
     }
 }
 

@@ -38,25 +38,23 @@ pub struct Leaf {
 impl Leaf {
     /// Gives nothing for a field that can hold neither a number nor a time.
     pub fn of(field: &FieldDescriptor) -> Option<Self> {
-        Self::of_element(field).filter(|_| !field.is_list())
+        if field.is_list() { None } else { Self::of_element(field) }
     }
 
     /// The same for a field that may be repeated.
     pub fn of_element(field: &FieldDescriptor) -> Option<Self> {
-        let (kind, is_wrapped, is_timestamp) = match field.kind() {
-            Kind::Message(inner) => {
-                let is_timestamp = inner.full_name() == "google.protobuf.Timestamp";
-                let is_wrapper = inner.parent_file().name() == "google/protobuf/wrappers.proto";
-                (
-                    inner.get_field(1).filter(|_| is_timestamp || is_wrapper)?.kind(),
-                    true,
-                    is_timestamp,
-                )
+        let mut leaf = Self { kind: field.kind(), is_wrapped: false, is_timestamp: false };
+        if let Kind::Message(inner) = field.kind() {
+            let is_timestamp = inner.full_name() == "google.protobuf.Timestamp";
+            if !is_timestamp && inner.parent_file().name() != "google/protobuf/wrappers.proto" {
+                return None;
             }
-            kind => (kind, false, false),
-        };
-        let fits = !matches!(kind, Kind::Bool | Kind::Bytes | Kind::Enum(_));
-        fits.then_some(Self { kind, is_wrapped, is_timestamp })
+            leaf = Self { kind: inner.get_field(1)?.kind(), is_wrapped: true, is_timestamp };
+        }
+        match leaf.kind {
+            Kind::Bool | Kind::Bytes | Kind::Enum(_) => None,
+            _ => Some(leaf),
+        }
     }
 
     pub fn is_number(&self) -> bool {
@@ -150,7 +148,8 @@ fn default_number(field: &FieldDescriptor) -> Option<f64> {
     let is_map_value = field.parent_message().is_map_entry();
     match &field.field_descriptor_proto().default_value {
         Some(written) => written.parse().ok().map(|number| leaf.rounded(number)),
-        None => (!field.supports_presence() || is_map_value).then_some(0.0),
+        None if !field.supports_presence() || is_map_value => Some(0.0),
+        None => None,
     }
 }
 

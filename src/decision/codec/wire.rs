@@ -49,7 +49,7 @@ impl From<prost::DecodeError> for Invalid {
 }
 
 /// One field on the wire. The ranges are offsets into the whole body.
-pub struct Record {
+pub struct WireRecord {
     pub number: u32,
     pub wire_type: WireType,
     pub whole: Range<usize>,
@@ -61,7 +61,7 @@ pub struct Record {
     pub bits: u64,
 }
 
-impl Record {
+impl WireRecord {
     /// Reads the field at the start of `within`, and moves that start behind it.
     pub fn read(body: &[u8], within: &mut Range<usize>) -> Result<Self, Invalid> {
         let mut rest = &body[within.clone()];

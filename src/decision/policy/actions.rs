@@ -109,10 +109,13 @@ impl ActionSet {
     }
 
     pub fn first_outside(&self, other: &Self) -> Option<usize> {
-        self.0.iter().enumerate().find_map(|(word, bits)| {
+        for (word, bits) in self.0.iter().enumerate() {
             let outside = bits & !other.0.get(word).unwrap_or(&0);
-            (outside != 0).then(|| word * 64 + outside.trailing_zeros() as usize)
-        })
+            if outside != 0 {
+                return Some(word * 64 + outside.trailing_zeros() as usize);
+            }
+        }
+        None
     }
 
     pub fn contains(&self, index: usize) -> bool {

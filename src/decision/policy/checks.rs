@@ -105,16 +105,27 @@ impl Checks {
         actions: &'j Actions,
     ) -> Vec<Flaw<'j>> {
         let now = now.and_then(|now| now.duration_since(UNIX_EPOCH).ok());
-        let stale = |entry: &Assessment| {
-            let (expiry, key) = entry.expiry?;
-            (expiry < now?.as_secs_f64()).then_some(key)
+        let flaw = |kind, entry: &Assessment, key: usize| Flaw {
+            kind,
+            action: actions.name(entry.action),
+            key: &self.keys[key].key,
         };
-        let first = |kind, key_of: &dyn Fn(&Assessment) -> Option<usize>| {
-            let (entry, key) = entries.iter().find_map(|entry| Some((entry, key_of(entry)?)))?;
-            Some(Flaw { kind, action: actions.name(entry.action), key: &self.keys[key].key })
-        };
-        let invalid = first(Anomaly::InvalidPosteriors, &|entry| entry.invalid);
-        invalid.into_iter().chain(first(Anomaly::StalePosteriors, &stale)).collect()
+        let mut flaws = Vec::new();
+        for entry in entries {
+            if let Some(key) = entry.invalid {
+                flaws.push(flaw(Anomaly::InvalidPosteriors, entry, key));
+                break;
+            }
+        }
+        for entry in entries {
+            if let (Some((expiry, key)), Some(now)) = (entry.expiry, now)
+                && expiry < now.as_secs_f64()
+            {
+                flaws.push(flaw(Anomaly::StalePosteriors, entry, key));
+                break;
+            }
+        }
+        flaws
     }
 }
 

@@ -55,7 +55,10 @@ pub fn joined_candidates(some: &[usize], actions: &Actions) -> (String, usize) {
     let unlisted = some.len() - listed.len();
     listed.sort_unstable();
     listed.dedup();
-    listed.extend((unlisted > 0).then_some(usize::MAX));
+    if unlisted > 0 {
+        // Any index past the listed actions is named `_other`.
+        listed.push(usize::MAX);
+    }
     (join(&listed, actions), unlisted)
 }
 

@@ -114,11 +114,6 @@ impl Uninspected {
             Self::BinaryTensors => "the request uses the binary extension for tensors",
         }
     }
-
-    /// Whether only a route with a schema, batches or another shape can give it.
-    pub fn is_of_a_feature(self) -> bool {
-        self > Self::Panic
-    }
 }
 
 /// A set of anomaly kinds.

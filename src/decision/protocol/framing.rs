@@ -10,38 +10,51 @@ use crate::decision::codec::Format;
 use crate::decision::policy::Uninspected;
 
 static GRPC_ENCODING: HeaderName = HeaderName::from_static("grpc-encoding");
-const BARE_PROTOBUF: [&str; 3] =
-    ["application/protobuf", "application/proto", "application/x-protobuf"];
+const PROTOBUF_TYPES: [&str; 5] = [
+    "application/protobuf",
+    "application/proto",
+    "application/x-protobuf",
+    "application/grpc",
+    "application/grpc+proto",
+];
+/// gRPC puts a flag for compression, and a length of four bytes, before each message.
+const GRPC_PREFIX: usize = 5;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Framing {
     pub format: Format,
-    /// The message comes behind gRPC's flag and length.
     is_grpc: bool,
+    /// In gRPC this is only what a compressed message would use, until the message has been opened.
     encoding: Encoding,
+}
+
+/// A body without its framing.
+#[derive(Debug, Clone)]
+pub struct Message {
+    pub bytes: Bytes,
+    /// How it came, and so how an edited copy has to be wrapped.
+    pub framing: Framing,
 }
 
 impl Framing {
     /// What the head says. Without a schema, every body is taken for JSON.
     pub fn of(headers: &HeaderMap, has_schema: bool) -> Result<Self, Uninspected> {
         let media_type = media_type(headers);
-        let is = |name: &&str| media_type.eq_ignore_ascii_case(name.as_bytes());
-        let protocol = Protocol::of_media_type(media_type);
-        if let Protocol::ConnectStream { .. } = protocol {
-            return Err(Uninspected::Grpc);
-        }
-        let is_grpc = protocol == Protocol::Grpc;
         let is_protobuf = has_schema
-            && (BARE_PROTOBUF.iter().chain(&["application/grpc", "application/grpc+proto"]))
-                .any(is);
-        let encoding = match is_grpc {
-            true if !is_protobuf => return Err(Uninspected::Grpc),
-            // Each message says for itself whether it is compressed.
-            true => Encoding::Identity,
-            false => Encoding::of(headers, &CONTENT_ENCODING)?,
-        };
+            && PROTOBUF_TYPES.iter().any(|name| media_type.eq_ignore_ascii_case(name.as_bytes()));
         let format = if is_protobuf { Format::Protobuf } else { Format::Json };
-        Ok(Self { format, is_grpc, encoding })
+        match Protocol::of_media_type(media_type) {
+            Protocol::Grpc if is_protobuf => {
+                // An unknown compression matters only if the message turns out to use it.
+                let encoding = Encoding::of(headers, &GRPC_ENCODING).unwrap_or(Encoding::Identity);
+                Ok(Self { format, is_grpc: true, encoding })
+            }
+            Protocol::Grpc | Protocol::ConnectStream { .. } => Err(Uninspected::Grpc),
+            _ => {
+                let encoding = Encoding::of(headers, &CONTENT_ENCODING)?;
+                Ok(Self { format, is_grpc: false, encoding })
+            }
+        }
     }
 
     /// The header that names the compression of a body with these headers.
@@ -53,40 +66,34 @@ impl Framing {
         }
     }
 
-    /// The message, inflated to at most `limit` bytes. [`Framing::wrap`] then undoes this.
-    pub fn unwrap(
-        &mut self,
-        headers: &HeaderMap,
-        body: &Bytes,
-        limit: usize,
-    ) -> Result<Bytes, Uninspected> {
+    /// Takes the message out of a body, and inflates it to at most `limit` bytes.
+    pub fn open(mut self, body: &Bytes, limit: usize) -> Result<Message, Uninspected> {
         if !self.is_grpc {
-            return self.encoding.decode(body, limit);
+            return Ok(Message { bytes: self.encoding.decode(body, limit)?, framing: self });
         }
-        let is_whole = |length: &[u8; 4]| u32::from_be_bytes(*length) as usize == body.len() - 5;
-        self.encoding = match body.first_chunk::<5>() {
-            None if body.is_empty() => return Err(Uninspected::EmptyBody),
-            Some([0, length @ ..]) if is_whole(length) => Encoding::Identity,
-            Some([1, length @ ..]) if is_whole(length) => {
-                match Encoding::of(headers, &GRPC_ENCODING) {
-                    Ok(Encoding::Gzip) => Encoding::Gzip,
-                    _ => return Err(Uninspected::Encoding),
-                }
-            }
-            _ => return Err(Uninspected::InvalidProtobuf),
+        if body.is_empty() {
+            return Err(Uninspected::EmptyBody);
+        }
+        let Some(&[flag, ref length @ ..]) = body.first_chunk::<GRPC_PREFIX>() else {
+            return Err(Uninspected::InvalidProtobuf);
         };
-        self.encoding.decode(&body.slice(5..), limit)
+        if flag > 1 || u32::from_be_bytes(*length) as usize != body.len() - GRPC_PREFIX {
+            return Err(Uninspected::InvalidProtobuf);
+        }
+        if flag == 0 {
+            self.encoding = Encoding::Identity;
+        } else if self.encoding == Encoding::Identity {
+            return Err(Uninspected::Encoding);
+        }
+        Ok(Message {
+            bytes: self.encoding.decode(&body.slice(GRPC_PREFIX..), limit)?,
+            framing: self,
+        })
     }
 
-    /// Whether it begins as gzip does, alone or behind gRPC's prefix.
-    pub fn may_be_compressed(body: &[u8]) -> bool {
-        matches!(body, [0x1f, 0x8b, ..] | [1, _, _, _, _, 0x1f, 0x8b, ..])
-    }
-
-    /// Whether neither the body nor the message in it is longer than `limit`.
-    pub fn is_at_most(headers: &HeaderMap, body: &Bytes, limit: usize) -> bool {
-        let message = || Self::of(headers, true)?.unwrap(headers, body, limit);
-        body.len() <= limit && message() != Err(Uninspected::TooLarge)
+    /// Whether opening this body means inflating it.
+    pub fn is_compressed(self, body: &[u8]) -> bool {
+        self.encoding == Encoding::Gzip && (!self.is_grpc || body.first() == Some(&1))
     }
 
     /// Whether the body is the message itself.
@@ -96,7 +103,7 @@ impl Framing {
 
     /// The body for a message of about `length` bytes that `write` appends to a buffer.
     pub fn wrap(self, length: usize, write: impl FnOnce(&mut Vec<u8>)) -> Bytes {
-        let prefix = if self.is_grpc { 5 } else { 0 };
+        let prefix = if self.is_grpc { GRPC_PREFIX } else { 0 };
         let mut body = Vec::with_capacity(prefix + length);
         body.resize(prefix, 0);
         write(&mut body);

@@ -14,7 +14,7 @@ use tracing::field::{Field, Visit};
 use tracing::level_filters::LevelFilter;
 use tracing::span::{Attributes, Id};
 use tracing::{Subscriber, warn};
-use tracing_subscriber::filter::Targets;
+use tracing_subscriber::filter::{ParseError, Targets};
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 use tracing_subscriber::registry::LookupSpan;
 use tracing_subscriber::{Registry, reload};
@@ -29,7 +29,8 @@ static PROXY: ArcSwapOption<Telemetry> = ArcSwapOption::const_empty();
 
 /// Call it once, first. A program that already has a subscriber keeps its own.
 pub fn install() {
-    let (filter, handle) = reload::Layer::new(filter(LogLevel::default()).unwrap_or_else(|f| f));
+    let from_environment = rust_log().unwrap_or_default();
+    let (filter, handle) = reload::Layer::new(filter(LogLevel::default(), from_environment));
     let subscriber = tracing_subscriber::registry().with(filter).with(Diagnostics);
     if tracing::subscriber::set_global_default(subscriber).is_ok() {
         let _ = FILTER.set(handle);
@@ -41,35 +42,35 @@ pub fn send_to(telemetry: &Arc<Telemetry>) {
 }
 
 pub fn set_level(level: LogLevel) {
-    let filter = filter(level).unwrap_or_else(|fallback| {
+    let from_environment = rust_log().unwrap_or_else(|_| {
         warn!("RUST_LOG is not a level or a list such as sordino=debug,h2=info; it is ignored");
-        fallback
+        Targets::new()
     });
     if let Some(handle) = FILTER.get() {
-        let _ = handle.reload(filter);
+        let _ = handle.reload(filter(level, from_environment));
     }
 }
 
-/// What `RUST_LOG` says, or else `level`. The error is `level` in place of an unusable variable.
+fn rust_log() -> Result<Targets, ParseError> {
+    match std::env::var("RUST_LOG").unwrap_or_default().trim() {
+        "" => Ok(Targets::new()),
+        directives => directives.parse(),
+    }
+}
+
+/// A bare level in `RUST_LOG` takes the place of the configured one, and applies to sordino alone.
 ///
-/// Libraries write for every request and show its headers, so only a directive that names one lets
-/// it through.
-fn filter(level: LogLevel) -> Result<Targets, Targets> {
-    let own = |level: LevelFilter| Targets::new().with_target(env!("CARGO_CRATE_NAME"), level);
-    let configured = own(match level {
+/// Libraries log every request with its headers, so their events pass only if a directive names the
+/// library.
+fn filter(configured: LogLevel, from_environment: Targets) -> Targets {
+    let own_level = from_environment.default_level().unwrap_or(match configured {
         LogLevel::Error => LevelFilter::ERROR,
         LogLevel::Warn => LevelFilter::WARN,
         LogLevel::Info => LevelFilter::INFO,
         LogLevel::Debug => LevelFilter::DEBUG,
         LogLevel::Trace => LevelFilter::TRACE,
     });
-    match std::env::var("RUST_LOG").unwrap_or_default().trim() {
-        "" => Ok(configured),
-        directives => match directives.parse::<Targets>() {
-            Ok(given) => Ok(given.default_level().map_or(configured, own).with_targets(given)),
-            Err(_) => Err(configured),
-        },
-    }
+    Targets::new().with_target(env!("CARGO_CRATE_NAME"), own_level).with_targets(from_environment)
 }
 
 struct Diagnostics;
@@ -89,13 +90,15 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Diagnostics {
             let metadata = event.metadata();
             let mut fields = Fields(Map::from_iter([("target".into(), metadata.target().into())]));
             for span in context.event_scope(event).into_iter().flat_map(|scope| scope.from_root()) {
-                fields.0.extend(
-                    span.extensions().get::<Fields>().into_iter().flat_map(|it| it.0.clone()),
-                );
+                if let Some(of_span) = span.extensions().get::<Fields>() {
+                    fields.0.extend(of_span.0.clone());
+                }
             }
             event.record(&mut fields);
             for value in fields.0.values_mut() {
-                *value = value.as_str().map_or_else(|| value.clone(), |text| clipped(text).into());
+                if let Value::String(text) = value {
+                    *text = clipped(text);
+                }
             }
             Line { level: *metadata.level(), event: "diagnostic", fields: fields.0 }
         };

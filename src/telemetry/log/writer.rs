@@ -19,7 +19,7 @@ use crate::config::file::LogFormat;
 use crate::config::settings;
 use crate::decision::policy::Anomaly;
 use crate::telemetry::metrics::OTHER;
-use crate::telemetry::{Fault, Output, Telemetry};
+use crate::telemetry::{Fault, Output, Telemetry, VariantCounts};
 
 /// Variants that a kind's summary names. The rest are added up under their route's `_other`.
 const NAMED_IN_SUMMARY: usize = 5;
@@ -29,6 +29,7 @@ pub struct Writer {
     sink: Sink,
     format: LineFormat,
     summary_interval: Duration,
+    /// Dropping it tells [`super::Log::finish`] that the writer has ended.
     _alive: Sender<()>,
 }
 
@@ -39,9 +40,10 @@ impl Writer {
         messages: Receiver<Message>,
         alive: Sender<()>,
     ) -> Self {
-        let format = match (config.format, output.is_terminal) {
-            (LogFormat::Text, _) | (LogFormat::Auto, true) => LineFormat::Text,
-            (LogFormat::Json, _) | (LogFormat::Auto, false) => LineFormat::Json,
+        let format = match config.format {
+            LogFormat::Text => LineFormat::Text,
+            LogFormat::Auto if output.is_terminal => LineFormat::Text,
+            LogFormat::Json | LogFormat::Auto => LineFormat::Json,
         };
         let sink = Sink { writer: output.writer, mid_line: false };
         Self { messages, sink, format, summary_interval: config.summary_interval, _alive: alive }
@@ -74,7 +76,7 @@ impl Writer {
         if let Message::Event(time, event) = message
             && !self.write(time, &event)
         {
-            telemetry.lost(&event);
+            telemetry.line_lost(&event);
         }
     }
 
@@ -83,45 +85,76 @@ impl Writer {
         self.sink.write_line(&self.format.render(time, &event.to_line())).is_ok()
     }
 
+    /// Writes how many anomalies and faults have got no line since the last summary.
     fn summarise(&mut self, telemetry: &Telemetry) {
-        // Writes one line for `counts`, and hands them back if that fails.
-        let mut settle = |counts: &[(&Tally, u64)], event: &dyn Fn(u64) -> Event| {
-            let suppressed = counts.iter().map(|(_, count)| count).sum();
-            if suppressed > 0 && !self.write(SystemTime::now(), &event(suppressed)) {
-                telemetry.counters.log_lines_dropped.increment();
-                counts.iter().for_each(|(tally, count)| tally.unlogged.add(*count));
-            }
-        };
-
         let variants = telemetry.variants.all();
         for &kind in Anomaly::VARIANTS {
-            let mut counts: Vec<_> = variants
-                .iter()
-                .map(|it| (it, it.anomalies[kind as usize].unlogged.take()))
-                .collect();
-            counts.sort_by_key(|(variant, count)| (variant.label == OTHER, Reverse(*count)));
-            let mut lines = IndexMap::<_, Vec<_>>::new();
-            for (rank, (variant, count)) in counts.into_iter().enumerate() {
-                let label = if rank < NAMED_IN_SUMMARY { &variant.label } else { OTHER };
-                let tally = &variant.anomalies[kind as usize];
-                lines.entry((&variant.route, label)).or_default().push((tally, count));
-            }
-            for ((route, label), counts) in lines {
-                let (route, variant) = (|| route.clone(), || label.to_owned());
-                settle(&counts, &|suppressed| Event::AnomalySummary {
+            for ((route, label), counts) in take_unlogged(&variants, kind) {
+                self.write_summary(telemetry, &counts, |suppressed| Event::AnomalySummary {
                     kind,
-                    route: route(),
-                    variant: variant(),
+                    route: route.clone(),
+                    variant: label.to_owned(),
                     suppressed,
                 });
             }
         }
         for &fault in Fault::VARIANTS {
-            let tally = telemetry.faults.of(fault);
-            let count = (tally, tally.unlogged.take());
-            settle(&[count], &|suppressed| Event::FaultSummary { fault, suppressed });
+            let counts = [Unlogged::take_from(telemetry.faults.of(fault))];
+            self.write_summary(telemetry, &counts, |suppressed| Event::FaultSummary {
+                fault,
+                suppressed,
+            });
         }
     }
+
+    /// Writes one line with the sum of `counts`. If that fails, they go back for the next summary.
+    fn write_summary(
+        &mut self,
+        telemetry: &Telemetry,
+        counts: &[Unlogged<'_>],
+        line: impl FnOnce(u64) -> Event,
+    ) {
+        let suppressed = counts.iter().map(|unlogged| unlogged.count).sum();
+        if suppressed > 0 && !self.write(SystemTime::now(), &line(suppressed)) {
+            telemetry.counters.log_lines_dropped.increment();
+            for unlogged in counts {
+                unlogged.tally.unlogged.add(unlogged.count);
+            }
+        }
+    }
+}
+
+/// A count that has been taken out of its tally, for a summary.
+struct Unlogged<'t> {
+    tally: &'t Tally,
+    count: u64,
+}
+
+impl<'t> Unlogged<'t> {
+    fn take_from(tally: &'t Tally) -> Self {
+        Self { tally, count: tally.unlogged.take() }
+    }
+}
+
+type RouteAndLabel<'v> = (&'v Option<Arc<str>>, &'v str);
+
+/// Takes each variant's unlogged anomalies of one kind, and groups them into lines, largest first.
+fn take_unlogged(
+    variants: &[Arc<VariantCounts>],
+    kind: Anomaly,
+) -> IndexMap<RouteAndLabel<'_>, Vec<Unlogged<'_>>> {
+    let mut counts = Vec::new();
+    for variant in variants {
+        counts.push((variant, Unlogged::take_from(&variant.anomalies[kind as usize])));
+    }
+    counts.sort_by_key(|(variant, unlogged)| (variant.label == OTHER, Reverse(unlogged.count)));
+
+    let mut lines = IndexMap::<_, Vec<_>>::new();
+    for (rank, (variant, unlogged)) in counts.into_iter().enumerate() {
+        let label = if rank < NAMED_IN_SUMMARY { &variant.label } else { OTHER };
+        lines.entry((&variant.route, label)).or_default().push(unlogged);
+    }
+    lines
 }
 
 struct Sink {

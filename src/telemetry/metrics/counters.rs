@@ -7,8 +7,8 @@ use parking_lot::RwLock;
 use strum::{EnumCount, IntoStaticStr, VariantArray};
 
 use super::Count;
+use super::OTHER;
 use super::decisions::DecisionCounts;
-use super::labels::OTHER;
 use crate::decision::policy::{Uninspected, Verdict};
 use crate::decision::route::Judge;
 use crate::telemetry::summary::{Origin, Outcome, TreatmentLabel};
@@ -89,7 +89,8 @@ impl RouteCounters {
 pub struct FieldCounts(RwLock<BTreeMap<Arc<str>, Count>>);
 
 impl FieldCounts {
-    /// Has the field's series exist, and adds to it. Past [`MAX_FIELDS`], it is `_other`.
+    /// Adds to the field's series, which it creates if need be. Past [`MAX_FIELDS`] series, further
+    /// fields share `_other`.
     fn add(&self, field: &Arc<str>, times: u64) {
         if let Some(count) = self.0.read().get(field) {
             return count.add(times);
@@ -142,23 +143,24 @@ impl Counters {
         named.entry(name.clone()).or_insert_with(new).clone()
     }
 
-    /// Has the series of the fields that the config edits start at 0.
+    /// Starts a series at 0 for each field that the config edits.
     pub fn expect(&self, judge: &Judge) {
         for route in &judge.routes {
-            for fields in route
-                .rules
-                .iter()
-                .map(|rule| &rule.fields)
-                .filter(|fields| !fields.edits.is_empty())
-            {
-                let counters =
-                    route.name.as_ref().map_or(self.unnamed.clone(), |it| self.of_route(it));
-                fields
-                    .names_of(fields.edits.set)
-                    .for_each(|field| counters.defaulted.add(field, 0));
-                fields
-                    .names_of(fields.edits.dropped)
-                    .for_each(|field| counters.dropped.add(field, 0));
+            for rule in route.rules.iter() {
+                let fields = &rule.fields;
+                if fields.edits.is_empty() {
+                    continue;
+                }
+                let counters = match &route.name {
+                    Some(name) => self.of_route(name),
+                    None => self.unnamed.clone(),
+                };
+                for field in fields.names_of(fields.edits.set) {
+                    counters.defaulted.add(field, 0);
+                }
+                for field in fields.names_of(fields.edits.dropped) {
+                    counters.dropped.add(field, 0);
+                }
             }
         }
     }

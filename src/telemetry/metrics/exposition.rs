@@ -14,8 +14,8 @@ use prometheus_client::registry::Registry;
 use strum::VariantArray;
 
 use super::histogram::Buckets;
-use super::labels::{OTHER, fits_a_label};
 use super::{CallerFault, Closed, VariantCounts};
+use super::{OTHER, fits_a_label};
 use crate::config::Config;
 use crate::decision::policy::{Anomalies, Anomaly, Uninspected};
 use crate::decision::protocol::header_list;
@@ -32,17 +32,11 @@ pub enum Format {
 impl Format {
     /// OpenMetrics, if the request's `Accept` weighs it above 0, and no lower than the text format.
     pub fn accepted_by(headers: &HeaderMap) -> Self {
-        let weight = |wanted: &str| {
-            let ranges = header_list(headers, &ACCEPT).filter_map(|it| str::from_utf8(it).ok());
-            let ranges = ranges.filter_map(|range| range.parse::<mime::Mime>().ok());
-            let weights = ranges.filter(|range| range.essence_str() == wanted).map(|range| {
-                range.get_param("q").and_then(|q| q.as_str().parse().ok()).unwrap_or(1.0)
-            });
-            weights.fold(0.0, f64::max)
-        };
-        match weight("application/openmetrics-text") {
-            open if open > 0.0 && open >= weight("text/plain") => Self::OpenMetrics,
-            _ => Self::Prometheus,
+        let open_metrics = weight(headers, "application/openmetrics-text");
+        if open_metrics > 0.0 && open_metrics >= weight(headers, "text/plain") {
+            Self::OpenMetrics
+        } else {
+            Self::Prometheus
         }
     }
 
@@ -54,26 +48,48 @@ impl Format {
     }
 }
 
-impl Telemetry {
-    /// `gauges` are the name, help and value of what the telemetry does not itself keep.
-    pub fn metrics(
-        &self,
+/// The highest `q` that the `Accept` header gives to a media type, or 0 if it does not list it.
+fn weight(headers: &HeaderMap, media_type: &str) -> f64 {
+    let mut highest = 0.0_f64;
+    for range in header_list(headers, &ACCEPT) {
+        if let Ok(range) = str::from_utf8(range)
+            && let Ok(range) = range.parse::<mime::Mime>()
+            && range.essence_str() == media_type
+        {
+            let given = range.get_param("q").and_then(|q| q.as_str().parse().ok());
+            highest = highest.max(given.unwrap_or(1.0));
+        }
+    }
+    highest
+}
+
+/// The value of every series at one moment.
+#[derive(Debug, Default)]
+pub struct Scrape(Vec<Family>);
+
+impl Scrape {
+    /// `gauges` are the name, help and value of each gauge that `telemetry` does not keep.
+    pub fn of(
+        telemetry: &Telemetry,
         config: &Config,
         gauges: &[(&'static str, &'static str, u64)],
-        format: Format,
-    ) -> String {
-        let mut scrape = Scrape::default();
-        self.scrape_variants(&config.judge, &mut scrape);
-        self.scrape_safeguard(config, &mut scrape);
-        self.scrape_process(&mut scrape);
+    ) -> Self {
+        let mut scrape = Self::default();
+        scrape.add_variants(&telemetry.variants.all(), &config.judge);
+        scrape.add_safeguard(telemetry, config);
+        scrape.add_process(telemetry);
         for &(name, help, value) in gauges {
             scrape.family_of(MetricType::Gauge, name, help).add([], Sample::Gauge(value));
         }
         let help = "The config in force. Pods that agree have the same hash.";
         let hash = ("hash", config.hash.clone().into());
         scrape.family_of(MetricType::Gauge, "config_info", help).add([hash], Sample::Gauge(1));
+        scrape
+    }
+
+    pub fn render(self, format: Format) -> String {
         let mut registry = Registry::with_prefix("sordino");
-        registry.register_collector(Box::new(scrape));
+        registry.register_collector(Box::new(self));
         let mut page = String::new();
         let written = match format {
             Format::OpenMetrics => text::encode(&mut page, &registry),
@@ -83,11 +99,25 @@ impl Telemetry {
         page
     }
 
-    fn scrape_variants(&self, judge: &Judge, scrape: &mut Scrape) {
-        let variants = self.variants.all();
+    /// A family of counters.
+    fn family(&mut self, name: &'static str, help: &'static str) -> &mut Family {
+        self.family_of(MetricType::Counter, name, help)
+    }
+
+    /// It is described even while it has no series, so that its name can be looked up.
+    fn family_of(
+        &mut self,
+        kind: MetricType,
+        name: &'static str,
+        help: &'static str,
+    ) -> &mut Family {
+        self.0.push_mut(Family { name, help, kind, series: Vec::new(), route: None })
+    }
+
+    fn add_variants(&mut self, variants: &[Arc<VariantCounts>], judge: &Judge) {
         let each = || variants.iter().map(|v| (v, ("variant", Cow::from(v.label.clone()))));
 
-        let family = scrape.family("requests", "Inspected requests, by what was done to them.");
+        let family = self.family("requests", "Inspected requests, by what was done to them.");
         for (variant, label) in each() {
             family.of_route(&variant.route);
             for (policy, state, treatment, count) in variant.requests() {
@@ -95,7 +125,7 @@ impl Telemetry {
                 family.count([label.clone(), policy, state, word("treatment", treatment)], count);
             }
         }
-        let family = scrape.family("anomalies", "Anomalies, whether logged or suppressed.");
+        let family = self.family("anomalies", "Anomalies, whether logged or suppressed.");
         for (variant, label) in each() {
             family.of_route(&variant.route);
             let possible = possible_anomalies(variant, judge);
@@ -105,10 +135,10 @@ impl Telemetry {
                 }
             }
         }
-        let family = scrape.family("guard_warnings", "Predicted warnings of an unmodified guard.");
+        let family = self.family("guard_warnings", "Predicted warnings of an unmodified guard.");
         for (variant, label) in each() {
             family.of_route(&variant.route);
-            let [enforced, observed] = variant.effects();
+            let (enforced, observed) = (variant.enforced(), variant.observed());
             if variant.name().is_none() && enforced.requests + observed.requests == 0 {
                 continue;
             }
@@ -120,7 +150,7 @@ impl Telemetry {
                 family.count([label.clone(), word("outcome", outcome)], count);
             }
         }
-        let family = scrape.family("missing_posteriors", "Actions that callers left out.");
+        let family = self.family("missing_posteriors", "Actions that callers left out.");
         for (variant, label) in each() {
             family.of_route(&variant.route);
             for ((segment, action, expected), count) in variant.missing.by_action() {
@@ -129,7 +159,7 @@ impl Telemetry {
                 family.count([label.clone(), segment, ("action", action.into()), expected], count);
             }
         }
-        let family = scrape.family("missing_fields", "Required fields that callers left out.");
+        let family = self.family("missing_fields", "Required fields that callers left out.");
         for (variant, label) in each() {
             family.of_route(&variant.route);
             for (labels, count) in variant.missing_fields.all() {
@@ -140,13 +170,13 @@ impl Telemetry {
                 );
             }
         }
-        let family = scrape.family("signed_bodies", "Signed bodies, which are never edited.");
+        let family = self.family("signed_bodies", "Signed bodies, which are never edited.");
         for (variant, label) in each() {
             family.of_route(&variant.route);
             family.count_if_any([label], variant.signed.get());
         }
         let help = "Time from the head of an inspected request to the head of its response.";
-        let family = scrape.family_of(MetricType::Histogram, "request_duration_seconds", help);
+        let family = self.family_of(MetricType::Histogram, "request_duration_seconds", help);
         for (variant, label) in each() {
             family.of_route(&variant.route);
             let buckets = variant.latency.buckets();
@@ -157,17 +187,17 @@ impl Telemetry {
     }
 
     /// A variant's series start at 0 once the config edits it.
-    fn scrape_safeguard(&self, config: &Config, scrape: &mut Scrape) {
-        let mut variants = self.variants.all();
+    fn add_safeguard(&mut self, telemetry: &Telemetry, config: &Config) {
+        let mut variants = telemetry.variants.all();
         variants.retain(|variant| {
-            let [enforced, _] = variant.effects();
+            let enforced = variant.enforced();
             enforced.bodies_edited + variant.edits.resent_accepted.get() > 0
                 || is_edited(config, variant.route.as_deref(), variant.name_in_safeguard())
                     && (variant.name().is_some() || enforced.requests > 0)
         });
         let each = || variants.iter().map(|v| (v, ("variant", Cow::from(v.label.clone()))));
 
-        let family = scrape.family("resent", "Originals that were sent after a refused edit.");
+        let family = self.family("resent", "Originals that were sent after a refused edit.");
         for (variant, label) in each() {
             family.of_route(&variant.route);
             let edits = &variant.edits;
@@ -175,7 +205,7 @@ impl Telemetry {
             family.count([label, word("outcome", "refused")], edits.resent_refused.get());
         }
 
-        let view = self.safeguard_view(config);
+        let view = telemetry.safeguard_view(config);
         let zeros: VariantGauges =
             variants.iter().map(|it| ((it.route.clone(), it.label.clone()), 0)).collect();
         // A suspended variant is named even if it is past the cap on labels.
@@ -205,16 +235,16 @@ impl Telemetry {
                 verifying,
             ),
         ] {
-            let family = scrape.family_of(MetricType::Gauge, name, help);
+            let family = self.family_of(MetricType::Gauge, name, help);
             for ((route, label), value) in gauges {
                 family.of_route(&route);
                 family.add([("variant", label.into())], Sample::Gauge(value));
             }
         }
         let help = "Requests that the safeguard left unedited, to compare them with edited ones.";
-        scrape.family("control_requests", help).count([], self.counters.controls.get());
-        let family = scrape.family("decisions", "What successful answers had at fields.decision.");
-        for route in self.counters.routes() {
+        self.family("control_requests", help).count([], telemetry.counters.controls.get());
+        let family = self.family("decisions", "What successful answers had at fields.decision.");
+        for route in telemetry.counters.routes() {
             if config.judge.route(route.name.as_deref()).is_some_and(|it| it.decision.is_some()) {
                 family.of_route(&route.name);
                 for (outcome, count) in route.decisions.totals() {
@@ -224,35 +254,33 @@ impl Telemetry {
         }
     }
 
-    fn scrape_process(&self, scrape: &mut Scrape) {
-        let counters = &self.counters;
-        let faults = |fault| self.faults.of(fault).total.get();
+    fn add_process(&mut self, telemetry: &Telemetry) {
+        let counters = &telemetry.counters;
+        let faults = |fault| telemetry.faults.of(fault).total.get();
 
         let routes = counters.routes();
-        let family = scrape.family("uninspected", "Decision requests forwarded uninspected.");
+        let family = self.family("uninspected", "Decision requests forwarded uninspected.");
         for route in &routes {
             family.of_route(&route.name);
             for (&reason, count) in Uninspected::VARIANTS.iter().zip(&route.uninspected) {
-                if count.get() > 0 || route.name.is_some() || !reason.is_of_a_feature() {
-                    family.count([word("reason", reason)], count.get());
-                }
+                family.count([word("reason", reason)], count.get());
             }
         }
-        let family = scrape.family("defaults", "Absent fields that were given their default.");
+        let family = self.family("defaults", "Absent fields that were given their default.");
         for route in &routes {
             family.of_route(&route.name);
             for (field, count) in route.defaulted.all() {
                 family.count([("field", field.to_string().into())], count);
             }
         }
-        let family = scrape.family("dropped", "Fields that were removed.");
+        let family = self.family("dropped", "Fields that were removed.");
         for route in &routes {
             family.of_route(&route.name);
             for (field, count) in route.dropped.all() {
                 family.count([("field", field.to_string().into())], count);
             }
         }
-        let family = scrape.family("responses", "Responses, by who wrote them.");
+        let family = self.family("responses", "Responses, by who wrote them.");
         for route in &routes {
             family.of_route(&route.name);
             for (status, treatment, origin, count) in route.responses.seen() {
@@ -261,24 +289,24 @@ impl Telemetry {
                 family.count([status, treatment, word("origin", origin)], count);
             }
         }
-        let family = scrape.family("upstream_errors", "Exchanges with the service that failed.");
+        let family = self.family("upstream_errors", "Exchanges with the service that failed.");
         for fault in Fault::UPSTREAM {
             family.count([word("reason", fault)], faults(fault));
         }
-        let family = scrape.family("requests_refused", "Requests from outsiders, or past a limit.");
+        let family = self.family("requests_refused", "Requests from outsiders, or past a limit.");
         for fault in Fault::OVERLOAD.into_iter().chain([Fault::Outsider]) {
             family.count([word("reason", fault)], faults(fault));
         }
-        let family = scrape.family("caller_errors", "Requests that failed through their caller.");
+        let family = self.family("caller_errors", "Requests that failed through their caller.");
         for (&reason, count) in CallerFault::VARIANTS.iter().zip(&counters.caller_errors) {
             family.count([word("reason", reason)], count.get());
         }
-        let family = scrape.family("connections_closed", "Callers' connections that had to go.");
+        let family = self.family("connections_closed", "Callers' connections that had to go.");
         for (&reason, count) in Closed::VARIANTS.iter().zip(&counters.connections_closed) {
             family.count([word("reason", reason)], count.get());
         }
         family.count([word("reason", Fault::Backlog)], faults(Fault::Backlog));
-        let family = scrape.family("config_reloads", "Attempts to reload the config.");
+        let family = self.family("config_reloads", "Attempts to reload the config.");
         family.count([word("result", "success")], counters.reloads_applied.get());
         family.count([word("result", "failure")], counters.reloads_failed.get());
 
@@ -310,20 +338,48 @@ impl Telemetry {
                 counters.spans_dropped.get(),
             ),
         ] {
-            scrape.family(name, help).count([], count);
+            self.family(name, help).count([], count);
         }
         let version = word("version", env!("CARGO_PKG_VERSION"));
-        scrape
-            .family_of(MetricType::Gauge, "build_info", "The running version.")
+        self.family_of(MetricType::Gauge, "build_info", "The running version.")
             .add([version], Sample::Gauge(1));
     }
 }
 
-/// Their series start at 0, because Prometheus cannot see the increase to a series' first value.
+impl Collector for Scrape {
+    fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
+        for Family { name, help, kind, series, .. } in &self.0 {
+            let mut family = encoder.encode_descriptor(name, help, None, *kind)?;
+            for (labels, sample) in series {
+                let encode = |series: &mut prometheus_client::encoding::MetricEncoder| match sample
+                {
+                    Sample::Counter(count) => {
+                        series.encode_counter::<NoLabelSet, _, u64>(count, None)
+                    }
+                    Sample::Gauge(value) => series.encode_gauge(value),
+                    Sample::Histogram(sum, buckets) => {
+                        let (count, buckets) = (buckets.count(), buckets.with_bounds());
+                        series.encode_histogram::<NoLabelSet>(*sum, count, &buckets, None)
+                    }
+                };
+                if labels.is_empty() {
+                    encode(&mut family)?;
+                } else {
+                    encode(&mut family.encode_family(labels)?)?;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The anomalies that a variant's rule can report. Their series start at 0, because Prometheus
+/// cannot see the increase to a series' first value.
 fn possible_anomalies(variant: &VariantCounts, judge: &Judge) -> Anomalies {
-    let route = judge.route(variant.route.as_deref()).zip(variant.name());
-    let possible = route.map(|(it, name)| it.rules.possible_anomalies(it.rules.find(Some(name))));
-    possible.unwrap_or_default()
+    match (judge.route(variant.route.as_deref()), variant.name()) {
+        (Some(route), Some(name)) => route.rules.possible_anomalies(route.rules.find(Some(name))),
+        _ => Anomalies::default(),
+    }
 }
 
 /// By route and label.
@@ -369,53 +425,5 @@ impl Family {
         if count > 0 {
             self.count(labels, count);
         }
-    }
-}
-
-/// The value of every series at one moment.
-#[derive(Debug, Default)]
-struct Scrape(Vec<Family>);
-
-impl Scrape {
-    /// A family of counters.
-    fn family(&mut self, name: &'static str, help: &'static str) -> &mut Family {
-        self.family_of(MetricType::Counter, name, help)
-    }
-
-    /// It is described even while it has no series, so that its name can be looked up.
-    fn family_of(
-        &mut self,
-        kind: MetricType,
-        name: &'static str,
-        help: &'static str,
-    ) -> &mut Family {
-        self.0.push_mut(Family { name, help, kind, series: Vec::new(), route: None })
-    }
-}
-
-impl Collector for Scrape {
-    fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
-        for Family { name, help, kind, series, .. } in &self.0 {
-            let mut family = encoder.encode_descriptor(name, help, None, *kind)?;
-            for (labels, sample) in series {
-                let encode = |series: &mut prometheus_client::encoding::MetricEncoder| match sample
-                {
-                    Sample::Counter(count) => {
-                        series.encode_counter::<NoLabelSet, _, u64>(count, None)
-                    }
-                    Sample::Gauge(value) => series.encode_gauge(value),
-                    Sample::Histogram(sum, buckets) => {
-                        let (count, buckets) = (buckets.count(), buckets.with_bounds());
-                        series.encode_histogram::<NoLabelSet>(*sum, count, &buckets, None)
-                    }
-                };
-                if labels.is_empty() {
-                    encode(&mut family)?;
-                } else {
-                    encode(&mut family.encode_family(labels)?)?;
-                }
-            }
-        }
-        Ok(())
     }
 }

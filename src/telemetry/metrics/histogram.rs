@@ -63,7 +63,7 @@ impl Buckets {
             rank -= count as f64;
             lower = upper;
         }
-        (self.count() > 0).then_some(lower)
+        if self.count() > 0 { Some(lower) } else { None }
     }
 }
 

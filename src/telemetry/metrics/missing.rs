@@ -1,5 +1,7 @@
-//! The guard's old counter. A request is counted once, under its whole list of missing actions,
-//! and the list is expanded when metrics are scraped.
+//! Counts missing posteriors by variant, segment and action, as the service's own guard would.
+//!
+//! To keep that cheap, a request is counted once, under its whole list of missing actions. The list
+//! is split into actions when the metrics are scraped.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -9,14 +11,14 @@ use hashbrown::{Equivalent, HashMap, HashSet};
 use parking_lot::RwLock;
 
 use super::Count;
-use super::labels::{NONE, OTHER, fits_a_label};
+use super::{NONE, OTHER, fits_a_label};
 use crate::config::settings;
 use crate::decision::policy::{OTHER_ACTION, Policy, Verdict};
 
 /// Past `metrics.max_series`, this many more series keep the variant and lose only the segment.
 const SERIES_WITHOUT_SEGMENT: usize = 1024;
 
-/// The two forms hash alike, so that a look-up allocates nothing.
+/// `Key<&str>` and `Key<Arc<str>>` hash alike, so that a look-up allocates nothing.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 struct Key<Text> {
     segment: Text,
@@ -54,16 +56,21 @@ impl MissingBudget {
     }
 
     fn admits_segment(&self, segment: &str) -> bool {
-        let settled = |segments: &HashSet<String>| match segments.contains(segment) {
-            true => Some(true),
-            false if segments.len() >= self.max_segments || !fits_a_label(segment) => Some(false),
-            false => None,
-        };
-        if let Some(admitted) = settled(&self.segments.read()) {
-            return admitted;
+        let segments = self.segments.read();
+        if segments.contains(segment) {
+            return true;
         }
+        if segments.len() >= self.max_segments || !fits_a_label(segment) {
+            return false;
+        }
+        drop(segments);
+
+        // Another thread may have added this segment, or filled the cap, between the two locks.
         let mut segments = self.segments.write();
-        settled(&segments).unwrap_or_else(|| segments.insert(segment.to_owned()))
+        if segments.len() < self.max_segments {
+            segments.insert(segment.to_owned());
+        }
+        segments.contains(segment)
     }
 
     fn admits_series(&self, policy: Policy, series: usize) -> bool {
@@ -137,7 +144,10 @@ impl MissingCounts {
     }
 
     fn add_to_existing(&self, key: Key<&str>, times: u64) -> bool {
-        self.0.read().get(&key).map(|count| count.add(times)).is_some()
+        let counts = self.0.read();
+        let Some(count) = counts.get(&key) else { return false };
+        count.add(times);
+        true
     }
 
     fn add(&self, Key { segment, actions, expected }: Key<&str>, times: u64) {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use compact_str::CompactString;
 use parking_lot::Mutex;
 
-use super::labels::{NONE, OTHER, fits_a_label};
+use super::{NONE, OTHER, fits_a_label};
 use crate::decision::policy::{MAX_FIELDS, Verdict};
 
 /// Further callers of one variant share the label `_other`.

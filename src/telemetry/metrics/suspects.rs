@@ -15,7 +15,7 @@ pub struct SuspectCounts(Mutex<Option<Box<Lists>>>);
 
 #[derive(Debug, Default)]
 struct Lists {
-    /// They are still shown, and the next anomaly begins new ones.
+    /// The incident has ended. The lists are still shown, until the next anomaly empties them.
     are_old: bool,
     callers: Commonest,
     actions: Commonest,
@@ -73,8 +73,10 @@ impl fmt::Display for Candidates {
 impl SuspectCounts {
     pub fn add(&self, kind: Anomaly, verdict: &Verdict<'_>, shares_a_label: bool) {
         let mut lists = self.0.lock();
-        lists.take_if(|lists| lists.are_old);
         let lists = lists.get_or_insert_default();
+        if lists.are_old {
+            **lists = Lists::default();
+        }
         lists.callers.add(verdict.caller.as_deref().unwrap_or(NONE), 1);
         match (kind, verdict.flaw(kind), &verdict.unknown_action) {
             (_, Some(flaw), _) => {
@@ -90,7 +92,9 @@ impl SuspectCounts {
                 }
             }
             (Anomaly::MissingField, ..) => {
-                verdict.missing_field_names().for_each(|field| lists.fields.add(field, 1))
+                for field in verdict.missing_field_names() {
+                    lists.fields.add(field, 1);
+                }
             }
             _ => {}
         }
@@ -99,9 +103,11 @@ impl SuspectCounts {
         }
     }
 
-    /// Keeps what is past from outweighing the next incident.
+    /// Call it when an incident has ended, so that its counts do not outweigh those of the next.
     pub fn age(&self) {
-        self.0.lock().iter_mut().for_each(|lists| lists.are_old = true);
+        if let Some(lists) = &mut *self.0.lock() {
+            lists.are_old = true;
+        }
     }
 
     pub fn commonest(&self) -> Suspects {

@@ -1,22 +1,23 @@
-//! Variants that are past the cap on labels, and have anomalies.
+//! Watches variants that are past the cap on labels, and that have anomalies.
 //!
-//! Among the healthy variants of `_other`, one that has lost all its posteriors would be a small
-//! share. So a few of them are counted by name as well, for the findings and for no metric.
+//! Such variants share the label `_other`. If one of them lost all its posteriors, its anomalies
+//! would be a small share of that label's requests, and the status page would miss it. So a few are
+//! also counted by name. These counts appear in no metric.
 
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::labels::OTHER;
+use super::OTHER;
 use super::variant::VariantCounts;
 use crate::config::settings;
 use crate::decision::policy::{Anomaly, Verdict};
 use crate::telemetry::text::MAX_TEXT;
 
 const MAX_VARIANTS: usize = 32;
-/// One that has had no anomaly for this many seconds makes room.
+/// A variant that has had no anomaly for this many seconds is forgotten.
 const IDLE_SECONDS: u32 = 310;
-/// While there is no room, so does one with fewer anomalies than this, as a made-up name has.
+/// While the list is full, so is a variant with fewer anomalies than this, such as a made-up name.
 const FEW_ANOMALIES: u64 = 3;
 
 #[derive(Debug, Default)]
@@ -31,12 +32,12 @@ struct Watched {
 impl Unlabelled {
     /// Call it for each request that is counted under `_other`.
     pub fn count(&self, route: Option<&Arc<str>>, verdict: &Verdict<'_>, log: &settings::Log) {
-        let name = verdict.variant.as_deref().filter(|it| it.len() <= MAX_TEXT && *it != OTHER);
-        // Variants with no rule come in numbers, and are told together.
-        let Some(name) = name.filter(|_| !verdict.anomalies.contains(Anomaly::UnknownVariant))
-        else {
+        let Some(name) = verdict.variant.as_deref() else { return };
+        // There may be very many variants with no rule, so those are reported together.
+        let has_no_rule = verdict.anomalies.contains(Anomaly::UnknownVariant);
+        if has_no_rule || name.len() > MAX_TEXT || name == OTHER {
             return;
-        };
+        }
         let mut all = self.0.lock();
         let is_it = |it: &Watched| it.counts.label == name && it.counts.route.as_ref() == route;
         let watched = match all.iter().position(is_it) {

@@ -9,10 +9,10 @@ use strum::{EnumCount, VariantArray};
 use super::Count;
 use super::edits::Edits;
 use super::histogram::Histogram;
-use super::labels::{NONE, OTHER};
 use super::missing::MissingCounts;
 use super::missing_fields::MissingFields;
 use super::suspects::SuspectCounts;
+use super::{NONE, OTHER};
 use crate::config::settings;
 use crate::decision::policy::{Anomaly, Application, Policy, State, Treatment, Verdict};
 use crate::telemetry::log::Tally;
@@ -22,8 +22,8 @@ use crate::telemetry::log::Tally;
 pub struct VariantCounts {
     pub route: Option<Arc<str>>,
     pub label: String,
-    /// Those that were enforced, and those that were only observed.
-    requests: [[[[Count; 2]; Treatment::COUNT]; State::COUNT]; Policy::COUNT],
+    /// By policy, then by the state of the posteriors, then by treatment.
+    requests: [[[RequestCounts; Treatment::COUNT]; State::COUNT]; Policy::COUNT],
     pub anomalies: [Tally; Anomaly::COUNT],
     suspects: [SuspectCounts; Anomaly::COUNT],
     pub missing_fields: MissingFields,
@@ -33,6 +33,13 @@ pub struct VariantCounts {
     outdated: Mutex<Effects>,
     pub signed: Count,
     pub missing: Arc<MissingCounts>,
+}
+
+#[derive(Debug, Default)]
+struct RequestCounts {
+    enforced: Count,
+    /// These were forwarded as they came, because their rule only observes.
+    observed: Count,
 }
 
 impl VariantCounts {
@@ -58,12 +65,19 @@ impl VariantCounts {
 
     /// The variant's name, unless the label stands for none or for many.
     pub fn name(&self) -> Option<&str> {
-        Some(self.label.as_str()).filter(|label| ![NONE, OTHER].contains(label))
+        match self.label.as_str() {
+            NONE | OTHER => None,
+            name => Some(name),
+        }
     }
 
     /// The safeguard has an empty name for `_none`, and no name for `_other`.
     pub fn name_in_safeguard(&self) -> Option<&str> {
-        self.stands_for_one().then(|| self.name().unwrap_or_default())
+        match self.label.as_str() {
+            OTHER => None,
+            NONE => Some(""),
+            name => Some(name),
+        }
     }
 
     /// Whether all its requests fall under one rule, which those of `_other` need not.
@@ -72,78 +86,94 @@ impl VariantCounts {
     }
 
     pub fn count_request(&self, verdict: &Verdict<'_>) {
-        let by_state = &self.requests[verdict.rule.policy as usize];
-        by_state[verdict.state as usize][verdict.treatment as usize]
-            [usize::from(verdict.application == Application::Observed)]
-        .increment();
+        let is_observed = verdict.application == Application::Observed;
+        let counts = &self.requests[verdict.rule.policy as usize][verdict.state as usize]
+            [verdict.treatment as usize];
+        if is_observed {
+            counts.observed.increment();
+        } else {
+            counts.enforced.increment();
+        }
         if verdict.anomalies.contains(Anomaly::MissingField) {
             self.missing_fields.count(verdict);
         }
         if !verdict.has_a_field_warning() {
             return;
         }
-        // An edit that is enforced is counted once the service has answered.
-        match (verdict.application == Application::Observed, verdict.fields.is_empty()) {
-            (true, true) => self.edits.would_leave_noisy.increment(),
-            (true, false) => {
-                self.edits.would_quiet_fields.increment();
-                self.edits.would_edit_only_fields.add((!verdict.treatment.edits()).into());
+        if verdict.fields.is_empty() && is_observed {
+            self.edits.would_leave_noisy.increment();
+        } else if verdict.fields.is_empty() {
+            self.edits.left_noisy.increment();
+        } else if is_observed {
+            // An edit that is really made is counted later, once the service has answered.
+            self.edits.would_quiet_fields.increment();
+            if !verdict.treatment.edits() {
+                self.edits.would_edit_only_fields.increment();
             }
-            (false, true) => self.edits.left_noisy.increment(),
-            (false, false) => {}
         }
     }
 
-    /// Every combination that has occurred.
+    /// The number of requests for each combination that has occurred.
     pub fn requests(&self) -> Vec<(Policy, State, Treatment, u64)> {
         let mut seen = Vec::new();
-        for (&policy, by_state) in Policy::VARIANTS.iter().zip(&self.requests) {
-            for (&state, by_treatment) in State::VARIANTS.iter().zip(by_state) {
-                let counts = by_treatment.iter().map(|it| it[0].get() + it[1].get());
-                let counts = Treatment::VARIANTS.iter().zip(counts);
-                let counts = counts.filter(|(_, count)| *count > 0);
-                seen.extend(counts.map(|(&treatment, count)| (policy, state, treatment, count)));
+        self.for_each_combination(|policy, state, treatment, counts| {
+            let count = counts.enforced.get() + counts.observed.get();
+            if count > 0 {
+                seen.push((policy, state, treatment, count));
             }
-        }
+        });
         seen
     }
 
-    /// What enforcing did, and what it would have done to the requests that were only observed.
-    pub fn effects(&self) -> [Effects; 2] {
-        let mut effects = [Effects::default(); 2];
-        for (&state, by_treatment) in
-            self.requests.iter().flat_map(|it| State::VARIANTS.iter().zip(it))
-        {
-            for (&treatment, counts) in Treatment::VARIANTS.iter().zip(by_treatment) {
-                let [enforced, observed] = counts.each_ref().map(Count::get);
-                match treatment.edits() {
-                    true => effects[0].requests += enforced,
-                    false => effects[0].count(state, treatment, enforced),
+    fn for_each_combination(
+        &self,
+        mut visit: impl FnMut(Policy, State, Treatment, &RequestCounts),
+    ) {
+        for &policy in Policy::VARIANTS {
+            for &state in State::VARIANTS {
+                for &treatment in Treatment::VARIANTS {
+                    let counts =
+                        &self.requests[policy as usize][state as usize][treatment as usize];
+                    visit(policy, state, treatment, counts);
                 }
-                effects[1].count(state, treatment, observed);
             }
         }
-        // What an edit comes to is known only once the service has answered.
-        let Edits { filled, stripped, left_noisy, .. } = &self.edits;
-        let [filled, stripped, left_noisy] = [filled, stripped, left_noisy].map(Count::get);
-        effects[0].add(Effects {
-            warnings_avoided: filled + self.edits.quieted_fields.get(),
-            warnings_remaining: stripped + left_noisy,
-            bodies_edited: filled + stripped + self.edits.edited_only_fields.get(),
-            ..Effects::default()
+    }
+
+    /// What enforcing did.
+    pub fn enforced(&self) -> Effects {
+        let mut effects = Effects::default();
+        self.for_each_combination(|_, state, treatment, counts| {
+            if treatment.edits() {
+                // The service may refuse an edit, so its effect is counted in `self.edits`.
+                effects.requests += counts.enforced.get();
+            } else {
+                effects.count(state, treatment, counts.enforced.get());
+            }
         });
-        effects[1].add(Effects {
-            warnings_avoided: self.edits.would_quiet_fields.get(),
-            warnings_remaining: self.edits.would_leave_noisy.get(),
-            bodies_edited: self.edits.would_edit_only_fields.get(),
-            ..Effects::default()
+        let (filled, stripped) = (self.edits.filled.get(), self.edits.stripped.get());
+        effects.warnings_avoided += filled + self.edits.quieted_fields.get();
+        effects.warnings_remaining += stripped + self.edits.left_noisy.get();
+        effects.bodies_edited += filled + stripped + self.edits.edited_only_fields.get();
+        effects
+    }
+
+    /// What enforcing would have done to the requests that were only observed.
+    pub fn observed(&self) -> Effects {
+        let mut effects = Effects::default();
+        self.for_each_combination(|_, state, treatment, counts| {
+            effects.count(state, treatment, counts.observed.get());
         });
+        effects.warnings_avoided += self.edits.would_quiet_fields.get();
+        effects.warnings_remaining += self.edits.would_leave_noisy.get();
+        effects.bodies_edited += self.edits.would_edit_only_fields.get();
         effects
     }
 
     /// What enforcing would have done, under the config that is in force.
     pub fn forecast(&self) -> Effects {
-        let (earlier, [_, now]) = (*self.outdated.lock(), self.effects());
+        let earlier = *self.outdated.lock();
+        let now = self.observed();
         Effects {
             requests: now.requests - earlier.requests,
             warnings_avoided: now.warnings_avoided - earlier.warnings_avoided,
@@ -154,7 +184,7 @@ impl VariantCounts {
     }
 
     pub fn restart_forecast(&self) {
-        *self.outdated.lock() = self.effects()[1];
+        *self.outdated.lock() = self.observed();
     }
 }
 

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use hashbrown::HashMap;
 use parking_lot::RwLock;
 
-use super::labels::{NONE, OTHER, fits_a_label};
 use super::missing::MissingBudget;
 use super::unlabelled::Unlabelled;
 use super::variant::VariantCounts;
+use super::{NONE, OTHER, fits_a_label};
 use crate::config::settings;
 use crate::decision::policy::{Rule, Verdict};
 use crate::decision::route::Judge;
@@ -43,7 +43,10 @@ struct Routes {
 
 impl Routes {
     fn get(&self, route: Option<&Arc<str>>) -> Option<&Labels> {
-        route.map_or(Some(&self.unnamed), |name| self.named.get(name))
+        match route {
+            Some(name) => self.named.get(name),
+            None => Some(&self.unnamed),
+        }
     }
 }
 
@@ -71,10 +74,10 @@ impl Variants {
     /// Gives each variant that the config names its label, so that its series start at 0.
     pub fn expect(&self, judge: &Judge) {
         for route in &judge.routes {
-            for rule in
-                route.rules.iter().filter(|rule| rule.is_exact() && !rule.pattern.is_empty())
-            {
-                self.labelled(route.name.as_ref(), &rule.pattern, rule);
+            for rule in route.rules.iter() {
+                if rule.is_exact() && !rule.pattern.is_empty() {
+                    self.labelled(route.name.as_ref(), &rule.pattern, rule);
+                }
             }
         }
     }
@@ -98,31 +101,49 @@ impl Variants {
         variant.missing.count(verdict, &self.missing_budget, other);
     }
 
+    /// Finds or makes the counts for a name. Past a cap, they are those of `_other`.
     fn labelled(&self, route: Option<&Arc<str>>, name: &str, rule: &Rule) -> Arc<VariantCounts> {
-        let settled = |labels: &Labels, added: usize| {
-            labels.variants.get(name).cloned().or_else(|| {
-                let has_room = added < MAX_VARIANTS
-                    && labels.spent.get(&rule.pattern).is_none_or(|&spent| spent < self.per_rule)
-                    && (rule.is_exact() || fits_a_label(name));
-                (!has_room).then(|| labels.other.clone())
-            })
-        };
         let routes = self.routes.read();
-        if let Some(variant) = routes.get(route).and_then(|labels| settled(labels, routes.added)) {
+        if let Some(labels) = routes.get(route)
+            && let Some(variant) = self.find(labels, routes.added, name, rule)
+        {
             return variant;
         }
         drop(routes);
+
         let Routes { unnamed, named, added } = &mut *self.routes.write();
-        let labels = route.map_or(unnamed, |name| {
-            named.entry(name.clone()).or_insert_with(|| Labels::new(route, &self.log))
-        });
-        settled(labels, *added).unwrap_or_else(|| {
-            *added += 1;
-            *labels.spent.entry_ref(rule.pattern.as_str()).or_default() += 1;
-            let variant = VariantCounts::new(route, name, &self.log);
-            labels.variants.insert(name.to_owned(), variant.clone());
-            variant
-        })
+        let labels = match route {
+            Some(name) => {
+                named.entry(name.clone()).or_insert_with(|| Labels::new(route, &self.log))
+            }
+            None => unnamed,
+        };
+        // Another thread may have added the name, or filled the cap, between the two locks.
+        if let Some(variant) = self.find(labels, *added, name, rule) {
+            return variant;
+        }
+        *added += 1;
+        *labels.spent.entry_ref(rule.pattern.as_str()).or_default() += 1;
+        let variant = VariantCounts::new(route, name, &self.log);
+        labels.variants.insert(name.to_owned(), variant.clone());
+        variant
+    }
+
+    /// Returns nothing if the name is new and may have a label of its own.
+    fn find(
+        &self,
+        labels: &Labels,
+        added: usize,
+        name: &str,
+        rule: &Rule,
+    ) -> Option<Arc<VariantCounts>> {
+        if let Some(variant) = labels.variants.get(name) {
+            return Some(variant.clone());
+        }
+        let has_room = added < MAX_VARIANTS
+            && labels.spent.get(&rule.pattern).is_none_or(|&spent| spent < self.per_rule)
+            && (rule.is_exact() || fits_a_label(name));
+        if has_room { None } else { Some(labels.other.clone()) }
     }
 
     /// Sorted by route, and then by label.

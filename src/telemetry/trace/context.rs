@@ -35,16 +35,24 @@ pub struct Context {
 impl Context {
     pub fn of(headers: &HeaderMap, settings: &Tracing, is_on: bool) -> Self {
         let parent = Parent::of(headers, &settings.propagators);
-        let trace = is_on.then(|| parent.ids.map_or_else(|| fastrand::u128(1..), |ids| ids.0));
-        // The id decides, so that all who share a ratio record the same traces.
-        let by_ratio = |trace: u128| {
-            let sampler = Sampler::TraceIdRatioBased(settings.sample_ratio);
-            let result = sampler.should_sample(None, trace.into(), "", &SpanKind::Server, &[], &[]);
-            result.decision == SamplingDecision::RecordAndSample
+        if !is_on {
+            return Self {
+                parent,
+                trace: None,
+                state: String::new(),
+                sampled: false,
+                recorded: None,
+            };
+        }
+        let trace = match parent.ids {
+            Some((trace, _)) => trace,
+            None => fastrand::u128(1..),
         };
-        let decided = parent.sampled.filter(|_| settings.parent_based);
-        let sampled = trace.is_some_and(|trace| decided.unwrap_or_else(|| by_ratio(trace)));
-        let state = if is_on { parent.state(headers) } else { String::new() };
+        let sampled = match parent.sampled {
+            Some(sampled) if settings.parent_based => sampled,
+            _ => is_within_the_ratio(trace, settings.sample_ratio),
+        };
+        let (trace, state) = (Some(trace), parent.state(headers));
         let mut context = Self { parent, trace, state, sampled, recorded: None };
         if sampled {
             context.identity();
@@ -82,10 +90,12 @@ impl Context {
         Some(format!("{trace:032x}"))
     }
 
-    /// Passes the client span on if the sampler chose the request. Being logged is no reason to:
-    /// the service would then trace just when things go wrong.
+    /// Passes the client span on if the sampler chose the request. A request that is recorded only
+    /// for a log line is not passed on, or the service would trace most just when things go wrong.
     pub fn propagate(&self, headers: &mut HeaderMap, settings: &Tracing, is_resend: bool) {
-        if let Some(identity) = self.recorded.as_ref().filter(|_| self.sampled) {
+        if self.sampled
+            && let Some(identity) = &self.recorded
+        {
             let span = identity.clients[usize::from(is_resend)];
             self.parent.pass_on((identity.trace, span), headers, &settings.propagators);
         }
@@ -94,4 +104,11 @@ impl Context {
     pub fn take_recorded(&mut self) -> Option<Identity> {
         self.recorded.take().map(|identity| *identity)
     }
+}
+
+/// The trace's id decides, so that all services with the same ratio record the same traces.
+fn is_within_the_ratio(trace: u128, ratio: f64) -> bool {
+    let sampler = Sampler::TraceIdRatioBased(ratio);
+    let result = sampler.should_sample(None, trace.into(), "", &SpanKind::Server, &[], &[]);
+    result.decision == SamplingDecision::RecordAndSample
 }

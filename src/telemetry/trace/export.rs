@@ -11,8 +11,8 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tracing::Dispatch;
 use tracing::instrument::WithSubscriber;
 
-use super::feedback::{Feedback, Said};
-use super::record::{Batch, Record};
+use super::feedback::{Feedback, Remarks};
+use super::record::{Batch, FinishedRequest};
 use super::{BATCH, Tracer, otlp};
 use crate::config;
 use crate::telemetry::{Fault, Telemetry};
@@ -63,37 +63,44 @@ impl Exporter {
 
     async fn run(&mut self, tracer: &Tracer, telemetry: &Telemetry) {
         loop {
-            // Spans wait in the queue, and not against their time-out.
+            // A pause that the collector has asked for is waited out here, so that it does not use
+            // up the time-out of an export.
             let _ = timeout_at(self.quiet_until, tracer.finishing.cancelled()).await;
             let finishing = tracer.finishing.is_cancelled();
-            let records = next_batch(tracer);
+            let records = tracer.next_batch();
             let more = records.len() == BATCH;
             if !records.is_empty() {
                 self.export(records, tracer, telemetry).await;
             }
-            match (more, finishing) {
-                (true, _) => {}
-                (false, true) => return,
-                (false, false) => {
-                    let next = timeout(INTERVAL, tracer.batch_is_full.notified());
-                    tracer.finishing.run_until_cancelled(next).await;
-                }
+            if more {
+                continue;
             }
+            if finishing {
+                return;
+            }
+            let next = timeout(INTERVAL, tracer.batch_is_full.notified());
+            tracer.finishing.run_until_cancelled(next).await;
         }
     }
 
-    async fn export(&mut self, records: Vec<Record>, tracer: &Tracer, telemetry: &Telemetry) {
+    async fn export(
+        &mut self,
+        records: Vec<FinishedRequest>,
+        tracer: &Tracer,
+        telemetry: &Telemetry,
+    ) {
         let spans = Batch::of(records).spans;
         let count = spans.len() as u64;
         let delivered = self.deliver(spans, tracer).await;
-        let Said { failure, rejected, misdirected, quiet_until } = self.feedback.take();
+        let Remarks { failure, rejected, misdirected, quiet_until } = self.feedback.take();
         self.quiet_until = quiet_until.unwrap_or(self.quiet_until);
         let (lost, cause) = match (delivered, misdirected, rejected) {
             (Err(Undelivered::Failed(error)), ..) => (count, Some(failure.unwrap_or(error))),
             // The last try may have had only an instant, so the one before says more.
-            (Err(Undelivered::GivenUp(why)), ..) => {
-                (count, Some(failure.map_or(why.into(), |it| format!("{it}; then {why}"))))
-            }
+            (Err(Undelivered::GivenUp(why)), ..) => match failure {
+                Some(earlier) => (count, Some(format!("{earlier}; then {why}"))),
+                None => (count, Some(why.into())),
+            },
             (Ok(()), Some(cause), _) => (count, Some(cause)),
             (Ok(()), None, Some((lost @ 1.., said))) => {
                 let lost = lost.min(count);
@@ -145,14 +152,4 @@ enum Undelivered {
     /// In the words of opentelemetry-otlp.
     Failed(String),
     GivenUp(&'static str),
-}
-
-/// Logged requests go first.
-fn next_batch(tracer: &Tracer) -> Vec<Record> {
-    let mut batch = Vec::new();
-    let queue = &mut *tracer.queue.lock();
-    for waiting in [&mut queue.kept, &mut queue.sampled] {
-        batch.extend(waiting.drain(..waiting.len().min(BATCH - batch.len())));
-    }
-    batch
 }

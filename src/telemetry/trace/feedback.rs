@@ -1,7 +1,8 @@
 //! What the collector has said to one export, beyond whether it failed.
 //!
 //! opentelemetry-otlp tells of a partial success and of gRPC's status only in `tracing` events, so
-//! this is also a subscriber for those.
+//! this is also a subscriber for those. The crate does not promise their names, so `Cargo.toml` pins
+//! its version.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,10 +21,10 @@ use crate::telemetry::log::diagnostics::Fields;
 const LONGEST_PAUSE: Duration = Duration::from_secs(600);
 
 #[derive(Debug, Clone, Default)]
-pub struct Feedback(Arc<Mutex<Said>>);
+pub struct Feedback(Arc<Mutex<Remarks>>);
 
 #[derive(Debug, Default)]
-pub struct Said {
+pub struct Remarks {
     /// Why the latest try failed.
     pub failure: Option<String>,
     /// How many spans of an accepted export were rejected, and the collector's words. With 0 they
@@ -47,7 +48,7 @@ impl Feedback {
         self.0.lock().quiet_until = length.map(|it| Instant::now() + it.min(LONGEST_PAUSE));
     }
 
-    pub fn take(&self) -> Said {
+    pub fn take(&self) -> Remarks {
         std::mem::take(&mut self.0.lock())
     }
 

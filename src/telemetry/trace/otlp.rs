@@ -43,8 +43,7 @@ pub fn exporter(
     // `tracing.timeout` alone ends the tries.
     let retries =
         RetryPolicy::recommended().with_max_retries(usize::MAX).with_max_delay(LONGEST_BACKOFF);
-    let gzip = (settings.compression == Compression::Gzip)
-        .then_some(opentelemetry_otlp::Compression::Gzip);
+    let compresses = settings.compression == Compression::Gzip;
     let connector = Connector::new(settings, feedback.clone());
     let mut headers = settings.headers.clone();
     let agent = HeaderValue::from_static(concat!("sordino/", env!("CARGO_PKG_VERSION")));
@@ -54,8 +53,10 @@ pub fn exporter(
             let channel =
                 Endpoint::from(settings.endpoint.clone()).connect_with_connector_lazy(connector);
             let builder = SpanExporter::builder().with_tonic().with_channel(channel);
-            let builder = builder.with_metadata(MetadataMap::from_headers(headers));
-            let builder = gzip.into_iter().fold(builder, WithTonicConfig::with_compression);
+            let mut builder = builder.with_metadata(MetadataMap::from_headers(headers));
+            if compresses {
+                builder = builder.with_compression(opentelemetry_otlp::Compression::Gzip);
+            }
             builder.with_retry_policy(retries).with_timeout(settings.timeout).build()?
         }
         OtlpProtocol::HttpProtobuf => {
@@ -63,8 +64,10 @@ pub fn exporter(
             let client = Http { client, headers, feedback: feedback.clone() };
             let builder = SpanExporter::builder().with_http().with_http_client(client);
             let builder = builder.with_protocol(Protocol::HttpBinary);
-            let builder = builder.with_endpoint(settings.endpoint.to_string());
-            let builder = gzip.into_iter().fold(builder, WithHttpConfig::with_compression);
+            let mut builder = builder.with_endpoint(settings.endpoint.to_string());
+            if compresses {
+                builder = builder.with_compression(opentelemetry_otlp::Compression::Gzip);
+            }
             builder.with_retry_policy(retries).with_timeout(settings.timeout).build()?
         }
     };
@@ -104,9 +107,10 @@ impl HttpClient for Http {
         let body = Limited::new(body, MAX_ANSWER_BYTES).collect().await;
         let body = body.map(|body| body.to_bytes()).map_err(|error| with_causes(&*error));
         let response = Response::from_parts(head, body);
-        match response.status().is_success() {
-            true => self.check_answer(&response),
-            false => self.note_refusal(&response),
+        if response.status().is_success() {
+            self.check_answer(&response);
+        } else {
+            self.note_refusal(&response);
         }
         Ok(response.map(Result::unwrap_or_default))
     }
@@ -133,17 +137,26 @@ impl Http {
 
     fn note_refusal(&self, response: &Response<Result<Bytes, String>>) {
         let body = response.body().clone().unwrap_or_default();
-        let said = tonic_types::Status::decode(body.clone())
-            .map_or_else(|_| String::from_utf8_lossy(&body).into_owned(), |status| status.message);
+        let said = match tonic_types::Status::decode(body.clone()) {
+            Ok(status) => status.message,
+            Err(_) => String::from_utf8_lossy(&body).into_owned(),
+        };
         let status = response.status();
         self.feedback.failed(format!("it answered {status} {said}").trim_end().into());
 
         let may_ask = [StatusCode::TOO_MANY_REQUESTS, StatusCode::SERVICE_UNAVAILABLE];
-        let asked = response.headers().get(RETRY_AFTER).filter(|_| may_ask.contains(&status));
-        if let Some(asked) = asked.and_then(|value| value.to_str().ok()) {
-            let until_date =
-                || httpdate::parse_http_date(asked).ok()?.duration_since(SystemTime::now()).ok();
-            self.feedback.pause(asked.parse().ok().map(Duration::from_secs).or_else(until_date));
+        if may_ask.contains(&status)
+            && let Some(Ok(asked)) = response.headers().get(RETRY_AFTER).map(HeaderValue::to_str)
+        {
+            self.feedback.pause(pause_in(asked));
         }
     }
+}
+
+/// `Retry-After` has a number of seconds, or a date.
+fn pause_in(retry_after: &str) -> Option<Duration> {
+    if let Ok(seconds) = retry_after.parse() {
+        return Some(Duration::from_secs(seconds));
+    }
+    httpdate::parse_http_date(retry_after).ok()?.duration_since(SystemTime::now()).ok()
 }

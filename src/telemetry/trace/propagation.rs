@@ -46,13 +46,16 @@ impl Parent {
 
     fn of_traceparent(headers: &HeaderMap) -> Option<Self> {
         let mut lines = headers.get_all(&TRACEPARENT).into_iter();
-        let line = lines.next().filter(|_| lines.next().is_none())?;
+        let (Some(line), None) = (lines.next(), lines.next()) else { return None };
         let mut parts = line.as_bytes().split(|&byte| byte == b'-');
         let mut part = |digits| hex(parts.next()?, &[digits]);
         let (version, trace, span, flags) = (part(2)?, part(32)?, part(16)? as u64, part(2)? as u8);
         // A later version may have more parts.
         let is_known = version != 0xff && (version > 0 || parts.next().is_none());
-        (is_known && trace != 0 && span != 0).then_some(Self {
+        if !is_known || trace == 0 || span == 0 {
+            return None;
+        }
+        Some(Self {
             ids: Some((trace, span)),
             sampled: Some(flags & SAMPLED != 0),
             flags: flags & RANDOM_ID,
@@ -78,8 +81,10 @@ impl Parent {
 
     fn of_multiple_b3(headers: &HeaderMap) -> Option<Self> {
         let value = |name| headers.get(name).map(HeaderValue::as_bytes);
-        let ids =
-            value(&B3_TRACE).zip(value(&B3_SPAN)).and_then(|(trace, span)| b3_ids(trace, span));
+        let ids = match (value(&B3_TRACE), value(&B3_SPAN)) {
+            (Some(trace), Some(span)) => b3_ids(trace, span),
+            _ => None,
+        };
         // Finagle has more flags, and the lowest is the one for debugging.
         let flags = value(&B3_FLAGS).and_then(|it| str::from_utf8(it).ok()?.parse::<u64>().ok());
         let is_debug = flags.is_some_and(|flags| flags & 1 != 0);
@@ -89,7 +94,10 @@ impl Parent {
             Some(b"0" | b"false") => Some(false),
             _ => None,
         };
-        (ids.is_some() || sampled.is_some()).then_some(Self { ids, sampled, flags: 0, is_debug })
+        if ids.is_none() && sampled.is_none() {
+            return None;
+        }
+        Some(Self { ids, sampled, flags: 0, is_debug })
     }
 
     /// The `tracestate`, in one line, if it is about this trace.
@@ -120,7 +128,7 @@ impl Parent {
         let value = |text: String| HeaderValue::try_from(text).expect("hex digits are valid");
         let has = |propagator| propagators.contains(&propagator);
         if has(Propagator::Tracecontext) {
-            if !self.is_in_traceparent(headers) {
+            if headers.contains_key(&TRACESTATE) && !self.is_in_traceparent(headers) {
                 headers.remove(&TRACESTATE);
             }
             let flags = SAMPLED | self.flags;
@@ -149,18 +157,27 @@ impl Parent {
 }
 
 fn b3_ids(trace: &[u8], span: &[u8]) -> Option<(u128, u64)> {
-    let ids = (hex(trace, &[16, 32])?, hex(span, &[16])? as u64);
-    (ids.0 != 0 && ids.1 != 0).then_some(ids)
+    match (hex(trace, &[16, 32])?, hex(span, &[16])? as u64) {
+        (0, _) | (_, 0) => None,
+        ids => Some(ids),
+    }
 }
 
-/// Lower-case digits, of one of these lengths.
+/// Reads lower-case digits, if there are as many as one of `lengths` says.
 fn hex(digits: &[u8], lengths: &[usize]) -> Option<u128> {
-    lengths.contains(&digits.len()).then_some(())?;
-    digits.iter().try_fold(0, |number: u128, byte| match byte {
-        b'0'..=b'9' => Some(number << 4 | u128::from(byte - b'0')),
-        b'a'..=b'f' => Some(number << 4 | u128::from(byte - b'a' + 10)),
-        _ => None,
-    })
+    if !lengths.contains(&digits.len()) {
+        return None;
+    }
+    let mut number = 0;
+    for byte in digits {
+        let digit = match byte {
+            b'0'..=b'9' => byte - b'0',
+            b'a'..=b'f' => byte - b'a' + 10,
+            _ => return None,
+        };
+        number = number << 4 | u128::from(digit);
+    }
+    Some(number)
 }
 
 /// For the fuzzer: whatever lines of headers come, what is passed on reads back as it was meant.

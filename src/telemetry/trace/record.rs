@@ -25,6 +25,9 @@ use crate::telemetry::{Fault, Origin, clipped};
 const KNOWN_METHODS: [&str; 9] =
     ["POST", "GET", "HEAD", "PUT", "DELETE", "CONNECT", "OPTIONS", "TRACE", "PATCH"];
 
+/// A server span has about this many, and a vector that has to grow costs as much as several.
+const USUAL_ATTRIBUTES: usize = 18;
+
 /// How a span ended. With no status, the caller left or the service never answered.
 #[derive(Clone, Copy)]
 struct Ending {
@@ -33,7 +36,7 @@ struct Ending {
     fault: Option<Fault>,
 }
 
-pub struct Record {
+pub struct FinishedRequest {
     pub identity: Identity,
     pub config: Arc<Config>,
     pub started: Instant,
@@ -56,7 +59,7 @@ pub struct Batch {
 }
 
 impl Batch {
-    pub fn of(records: Vec<Record>) -> Self {
+    pub fn of(records: Vec<FinishedRequest>) -> Self {
         let scope =
             InstrumentationScope::builder("sordino").with_version(env!("CARGO_PKG_VERSION"));
         let mut batch = Self {
@@ -76,7 +79,7 @@ impl Batch {
     }
 }
 
-impl Record {
+impl FinishedRequest {
     pub fn span_count(&self) -> u64 {
         1 + u64::from(self.summary.forwarded.is_some()) + u64::from(self.summary.resent.is_some())
     }
@@ -84,7 +87,7 @@ impl Record {
     /// The parts that all its spans have. A status is an error from `failing` up.
     fn span(&self, batch: &Batch, id: u64, ending: Ending, failing: u16) -> SpanData {
         let method = KNOWN_METHODS.into_iter().find(|known| *known == self.method.as_str());
-        let mut attributes = Vec::with_capacity(14);
+        let mut attributes = Vec::with_capacity(USUAL_ATTRIBUTES);
         attributes.push(KeyValue::new("http.request.method", method.unwrap_or("_OTHER")));
         if method.is_none() {
             attributes
@@ -108,7 +111,8 @@ impl Record {
         attributes.extend(error.map(|error| KeyValue::new("error.type", error)));
 
         let Identity { trace, flags, state, .. } = &self.identity;
-        let members = state.split(',').filter_map(|member| member.trim().split_once('='));
+        let members =
+            state.split_terminator(',').filter_map(|member| member.trim().split_once('='));
         let state = TraceState::from_key_value(members).unwrap_or_default();
         let flags = TraceFlags::new(*flags);
         SpanData {
@@ -208,17 +212,22 @@ impl Record {
             Version::HTTP_2 => "2",
             _ => "1.1",
         };
+        let peer = self.peer.to_string();
+        let client = match self.client.address {
+            Some(address) => address.to_string(),
+            None => peer.clone(),
+        };
         span.attributes.extend([
             KeyValue::new("url.scheme", if self.client.used_https { "https" } else { "http" }),
             KeyValue::new("url.path", self.path),
             KeyValue::new("network.protocol.version", version),
-            KeyValue::new("client.address", self.client.address.unwrap_or(self.peer).to_string()),
-            KeyValue::new("network.peer.address", self.peer.to_string()),
+            KeyValue::new("client.address", client),
+            KeyValue::new("network.peer.address", peer),
         ]);
         if let Some(reason) = self.summary.uninspected {
             span.attributes.push(word("sordino.uninspected", reason));
         }
-        let Some((judgement, subject)) = self.summary.judgement.zip(self.subject) else {
+        let (Some(judgement), Some(subject)) = (self.summary.judgement, self.subject) else {
             return span;
         };
         let conventional = span.attributes.len();

@@ -41,7 +41,7 @@ impl Subject {
             caller,
             anomalies,
             missing,
-            items: is_batch.then_some(count),
+            items: if is_batch { Some(count) } else { None },
         })
     }
 }

@@ -34,11 +34,11 @@ pub struct ServiceLog {
 
 pub struct Service {
     pub address: SocketAddr,
-    state: Arc<Mutex<State>>,
+    state: Arc<Mutex<Inner>>,
 }
 
 #[derive(Default)]
-struct State {
+struct Inner {
     log: ServiceLog,
     /// Posteriors that name this action are refused.
     retired: Option<&'static str>,
@@ -72,11 +72,11 @@ impl Service {
 
 async fn answer(
     request: Request<Incoming>,
-    state: Arc<Mutex<State>>,
+    state: Arc<Mutex<Inner>>,
 ) -> Result<Response<Full<Bytes>>, Infallible> {
     let body = Limited::new(request.into_body(), MAX_BODY_BYTES).collect().await.ok();
     let request = body.and_then(|body| serde_json::from_slice::<Value>(&body.to_bytes()).ok());
-    let State { log, retired } = &mut *state.lock();
+    let Inner { log, retired } = &mut *state.lock();
     log.calls += 1;
     let (status, answer) = match request.filter(Value::is_object) {
         Some(request) if retired.is_some_and(|it| request["posteriors"].get(it).is_some()) => {

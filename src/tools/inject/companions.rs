@@ -11,8 +11,8 @@ use super::remarks::Remarks;
 use super::sidecar::{self, ADMIN_PORT_NAME, CONFIG_ANNOTATIONS};
 use super::stream::Stream;
 use super::workload::Workload;
-use super::yaml::{self, literal, text};
 use crate::config::short_hash;
+use crate::tools::yaml::{self, literal, text};
 
 const ALERTS: &str = include_str!("../../../charts/sordino/files/alerts.yaml");
 const GUARD_ALERT: &str = include_str!("../../../charts/sordino/files/guard-alert.yaml");
@@ -47,12 +47,15 @@ pub fn replace(
             && instances.contains(&(object::namespace(object).map(Into::into), instance.into()))
             && !new.contains_key(&Identity::of(object))
     });
+    // An object that was there before keeps its place in the stream, and leaves a null in `new`.
     for old in stream.objects() {
         if let Some(object) = new.get_mut(&Identity::of(old)).filter(|it| !it.is_null()) {
             *old = object.take();
         }
     }
-    new.into_values().filter(|object| !object.is_null()).for_each(|object| stream.push(object));
+    for object in new.into_values().filter(|object| !object.is_null()) {
+        stream.push(object);
+    }
     Ok(())
 }
 
@@ -81,15 +84,26 @@ pub fn of(
         ));
     }
     let owner = Owner { workload, namespace, chart, name };
-    let wanted = [
-        chart.live_reload.then(|| owner.config_map()).transpose()?,
-        sidecar::tracing_headers(chart).map(|headers| owner.secret(headers)),
-        chart.pod_monitor.enabled.then(|| owner.pod_monitor()).transpose()?,
-        chart.network_policy.enabled.then(|| owner.network_policy()).transpose()?,
-        rules.enabled.then(|| owner.rules()).transpose()?,
-        dashboard.enabled.then(|| owner.dashboard()),
-    ];
-    Ok(wanted.into_iter().flatten().collect())
+    let mut objects = Vec::new();
+    if chart.live_reload {
+        objects.push(owner.config_map()?);
+    }
+    if let Some(headers) = sidecar::tracing_headers(chart) {
+        objects.push(owner.secret(headers));
+    }
+    if chart.pod_monitor.enabled {
+        objects.push(owner.pod_monitor()?);
+    }
+    if chart.network_policy.enabled {
+        objects.push(owner.network_policy()?);
+    }
+    if rules.enabled {
+        objects.push(owner.rules()?);
+    }
+    if dashboard.enabled {
+        objects.push(owner.dashboard());
+    }
+    Ok(objects)
 }
 
 struct Owner<'o> {

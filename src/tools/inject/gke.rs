@@ -9,7 +9,7 @@ use super::object::{self, is};
 use super::remarks::Remarks;
 use super::services::pods_behind;
 use super::workload::Workloads;
-use super::yaml::text;
+use crate::tools::yaml::text;
 
 /// Where their calls and their health checks come from.
 pub const NETWORKS: &str = "35.191.0.0/16 and 130.211.0.0/22";

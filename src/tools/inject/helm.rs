@@ -11,7 +11,7 @@ use serde_json::Value;
 use super::chart::Chart;
 use super::object;
 use super::stream::Stream;
-use super::yaml::text;
+use crate::tools::yaml::text;
 
 /// Helm's error shows these two, so the kind names the remedy.
 const GROUP: &str = "sordino.invalid";

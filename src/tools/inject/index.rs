@@ -6,9 +6,10 @@ use std::collections::HashMap;
 use serde_json::Value;
 
 use super::object::{self, items};
-use super::yaml::text;
+use crate::tools::yaml::{spelling, text};
 
-/// A selector with no label has to look at a whole namespace, and many of those are quadratic.
+/// A selector with no label has to look at every object of its namespace, so many such selectors
+/// would take quadratic time. This bounds the total.
 const MAX_EXAMINED: usize = 2_000_000;
 
 /// Labels that controllers add to pods. A selector may name them, and a template does not have them.
@@ -83,12 +84,13 @@ impl<T: AsRef<Meta>> Index<T> {
 
     /// Past the limit nothing is found any more, so call this before the results are used.
     pub fn check_the_limit(&self) -> Result<(), String> {
-        match self.examined.get() > MAX_EXAMINED {
-            true => Err(format!(
+        if self.examined.get() > MAX_EXAMINED {
+            Err(format!(
                 "the selectors in the manifests cover more than {MAX_EXAMINED} objects in all; \
                  pass them in several parts"
-            )),
-            false => Ok(()),
+            ))
+        } else {
+            Ok(())
         }
     }
 
@@ -103,9 +105,10 @@ impl<T: AsRef<Meta>> Index<T> {
         };
         let count = |lists: &Vec<&Vec<usize>>| lists.iter().map(|list| list.len()).sum::<usize>();
         let lists = keys.map(lists).min_by_key(count).unwrap_or_default();
-        match self.may_examine(count(&lists)) {
-            true => lists.into_iter().flatten().map(|&position| &self.all[position]).collect(),
-            false => Vec::new(),
+        if self.may_examine(count(&lists)) {
+            lists.into_iter().flatten().map(|&position| &self.all[position]).collect()
+        } else {
+            Vec::new()
         }
     }
 
@@ -123,10 +126,6 @@ fn keys(labels: &Value) -> impl Iterator<Item = Key> {
 
 fn written(labels: &Value) -> impl Iterator<Item = (&String, &Value)> {
     labels.as_object().into_iter().flatten().filter(|(key, _)| !ADDED_LABELS.contains(&&***key))
-}
-
-fn spelling(value: &Value) -> String {
-    text(value).map_or_else(|| value.to_string(), Into::into)
 }
 
 fn selects(selector: &Value, labels: &Value) -> bool {

@@ -11,7 +11,7 @@ use serde_json::Value;
 use super::object::{self, is, items};
 use super::remarks::Remarks;
 use super::workload::Workload;
-use super::yaml::text;
+use crate::tools::yaml::text;
 
 struct Mesh {
     name: &'static str,

@@ -9,7 +9,7 @@ use super::remarks::Remarks;
 use super::services::{Service, Services, leads_to_the_proxy, target};
 use super::sidecar::CONFIG_ANNOTATIONS;
 use super::workload::{Workload, Workloads};
-use super::yaml::text;
+use crate::tools::yaml::text;
 
 const GROUP: &str = "monitoring.coreos.com";
 

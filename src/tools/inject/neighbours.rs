@@ -7,7 +7,7 @@ use regex::Regex;
 use serde_json::Value;
 
 use super::object::items;
-use super::yaml::text;
+use crate::tools::yaml::text;
 
 /// Parts of the name or the image of a container whose config may be in that image.
 const PROXIES: [&str; 7] = ["nginx", "envoy", "proxy", "caddy", "traefik", "httpd", "varnish"];
@@ -68,12 +68,16 @@ impl Neighbour {
         let all = || files.iter().copied().chain([&self.calls]);
         let calls = |port| all().any(|ports| ports.contains(&port));
         let is_own = |port: &u16| self.ports.iter().any(|it| it["containerPort"] == *port);
-        match () {
-            () if calls(proxy) => Upstream::Sordino,
-            () if calls(app) => Upstream::App,
-            () if all().flatten().any(|port| !is_own(port)) => Upstream::Elsewhere,
-            () if self.is_a_known_proxy => Upstream::App,
-            () => Upstream::Unknown,
+        if calls(proxy) {
+            Upstream::Sordino
+        } else if calls(app) {
+            Upstream::App
+        } else if all().flatten().any(|port| !is_own(port)) {
+            Upstream::Elsewhere
+        } else if self.is_a_known_proxy {
+            Upstream::App
+        } else {
+            Upstream::Unknown
         }
     }
 }

@@ -10,7 +10,7 @@ use super::chart::Chart;
 use super::object::{self, is, is_port, is_tcp, items, items_mut};
 use super::remarks::Remarks;
 use super::workload::{Workload, Workloads};
-use super::yaml::text;
+use crate::tools::yaml::text;
 
 /// Pods have their addresses in one of these.
 const PRIVATE: [&str; 4] = ["10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "fc00::/7"];

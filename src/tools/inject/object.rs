@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value};
 
-use super::yaml::text;
+use crate::tools::yaml::text;
 
 /// The label that names a Helm release, or a set of sordino's own objects.
 pub const INSTANCE: &str = "app.kubernetes.io/instance";
@@ -80,9 +80,8 @@ pub fn list<'v>(map: &'v mut Value, key: &str) -> Result<&'v mut Vec<Value>, Str
 
 /// The map under `key` of a map, which is made if it is absent.
 pub fn map<'v>(map: &'v mut Value, key: &str) -> Result<&'v mut Value, String> {
-    Some(member(map, key, Map::new().into())?)
-        .filter(|member| member.is_object())
-        .ok_or_else(|| format!("`{key}` is not a map"))
+    let member = member(map, key, Map::new().into())?;
+    if member.is_object() { Ok(member) } else { Err(format!("`{key}` is not a map")) }
 }
 
 fn member<'v>(map: &'v mut Value, key: &str, empty: Value) -> Result<&'v mut Value, String> {

@@ -14,7 +14,7 @@ use super::object::{self, items};
 use super::remarks::Remarks;
 use super::services::{Service, Services};
 use super::workload::{Workload, Workloads, first_injected, is_workload};
-use super::yaml::text;
+use crate::tools::yaml::text;
 
 /// Kubernetes' own objects are updated elsewhere, or have a Service's port and not a pod's.
 const KNOWN_GROUPS: [&str; 5] = ["", "apps", "batch", "networking.k8s.io", "apiextensions.k8s.io"];

@@ -9,8 +9,8 @@ use indexmap::{IndexMap, IndexSet};
 use serde_json::{Value, json};
 
 use super::object::{self, INSTANCE, Identity, items};
-use super::yaml::{literal, text, write};
 use crate::config::short_hash;
+use crate::tools::yaml::{literal, text, write};
 
 /// What tells one item of a list from another.
 const ITEM_KEYS: [&str; 4] = ["name", "port", "containerPort", "targetPort"];

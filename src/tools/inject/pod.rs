@@ -53,7 +53,7 @@ pub fn inject(
     workload.port_name = Some(port_name.clone());
     let probe = &app["readinessProbe"]["httpGet"];
     if probe["port"] == port_name || probe["port"] == chart.app_port {
-        workload.readiness_path = super::yaml::text(&probe["path"]).map(Into::into);
+        workload.readiness_path = crate::tools::yaml::text(&probe["path"]).map(Into::into);
     }
     if !delay_the_stop(app, chart, options)? {
         remarks.warn(format!(
@@ -120,13 +120,16 @@ fn remove_earlier_sidecar(template: &mut Value, chart: &Chart) -> Value {
         let Some(Value::Array(ports)) = container.get_mut("ports") else { continue };
         let named = ports.iter().position(|port| proxy_port.is_some_and(|it| is_port(port, it)));
         let own = ports.iter().position(|port| port["name"] == APP_PORT_NAME);
-        if let Some((named, own)) = named.zip(own).filter(|(named, own)| named != own) {
-            let name = ports[named]["name"].clone();
-            let host = ports[own].get("hostPort").is_some().then(|| ports[own].clone());
-            ports[named]["containerPort"] = ports[own]["containerPort"].clone();
-            if let Some(mut port) = host {
-                port["name"] = name;
-                ports[named] = port;
+        if let (Some(named), Some(own)) = (named, own)
+            && named != own
+        {
+            // The name goes back to the app's own port.
+            if ports[own].get("hostPort").is_some() {
+                let name = ports[named]["name"].take();
+                ports[named] = ports[own].clone();
+                ports[named]["name"] = name;
+            } else {
+                ports[named]["containerPort"] = ports[own]["containerPort"].clone();
             }
             ports.remove(own);
         }
@@ -170,7 +173,10 @@ fn name_the_port(app: &mut Value, chart: &Chart, options: &Options) -> Result<St
     let taken = |name: &&String| ports.iter().any(|port| port["name"] == **name);
     let clash = options.port_name.as_ref().filter(taken);
     let port = ports.iter_mut().find(|port| is_port(port, chart.app_port)).expect("it was added");
-    match (super::yaml::text(&port["name"]).filter(|name| !name.is_empty()), &options.port_name) {
+    match (
+        crate::tools::yaml::text(&port["name"]).filter(|name| !name.is_empty()),
+        &options.port_name,
+    ) {
         (Some(name), _) => Ok(name.into()),
         (None, Some(name)) if clash.is_some() => Err(format!("another port is named `{name}`")),
         (None, Some(name)) => {
@@ -218,9 +224,10 @@ fn move_the_name(
     }
     let ports = list(app, "ports")?;
     let named = ports.iter_mut().find(|port| is_port(port, chart.app_port)).expect("it is named");
-    let mut own = match uses_host_network && named.get("hostPort").is_some() {
-        true => std::mem::replace(named, json!({"name": name})),
-        false => json!({"name": null, "containerPort": chart.app_port}),
+    let mut own = if uses_host_network && named.get("hostPort").is_some() {
+        std::mem::replace(named, json!({"name": name}))
+    } else {
+        json!({"name": null, "containerPort": chart.app_port})
     };
     own["name"] = APP_PORT_NAME.into();
     named["containerPort"] = chart.ports.proxy.into();

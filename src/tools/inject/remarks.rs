@@ -22,13 +22,14 @@ impl Remarks {
     /// A refusal is an error because Helm shows a post-renderer's messages only when it fails.
     pub fn into_warnings(self, allow_bypass: bool) -> Result<Vec<String>, String> {
         let refusals = Vec::from_iter(self.refusals);
-        match allow_bypass || refusals.is_empty() {
-            true => Ok(self.warnings.into_iter().chain(refusals).collect()),
-            false => Err(format!(
+        if allow_bypass || refusals.is_empty() {
+            Ok(self.warnings.into_iter().chain(refusals).collect())
+        } else {
+            Err(format!(
                 "callers could fail, or go around sordino:\n  {}\nIf that is taken care of, pass \
                  --allow-bypass.",
                 refusals.join("\n  ")
-            )),
+            ))
         }
     }
 }

@@ -24,11 +24,12 @@ pub fn pin_the_port(object: &mut Value, pods: &[&Workload], chart: &Chart, remar
     }
     let is_the_apps =
         |port: &Value| is_port(port, chart.app_port) || is_port(port, chart.ports.proxy);
-    match pods.iter().all(|it| it.ports.iter().all(is_the_apps)) {
-        true => annotations[PORT] = chart.app_port.to_string().into(),
-        false => remarks.warn(format!(
+    if pods.iter().all(|it| it.ports.iter().all(is_the_apps)) {
+        annotations[PORT] = chart.app_port.to_string().into()
+    } else {
+        remarks.warn(format!(
             "{title} has several ports and no `{PORT}`, so Prometheus will scrape the app twice: \
              set that annotation to the port that has its metrics."
-        )),
+        ))
     }
 }

@@ -10,8 +10,8 @@ use super::neighbours::{Neighbour, Upstream, called_ports};
 use super::object::{self, is, is_port, is_tcp, items, items_mut};
 use super::remarks::Remarks;
 use super::workload::{Workload, Workloads, first_injected};
-use super::yaml::text;
 use super::{scrapes, tls};
+use crate::tools::yaml::text;
 
 pub type Services<'w> = Index<Service<'w>>;
 
@@ -132,9 +132,10 @@ fn judge_the_way(service: &Value, workload: &Workload, chart: &Chart, remarks: &
             chart.app_port
         );
         // A StatefulSet must have one, whether or not callers use it.
-        match workload.governing_service.as_deref() == Some(object::name(service)) {
-            true => remarks.warn(remark),
-            false => remarks.refuse(remark),
+        if workload.governing_service.as_deref() == Some(object::name(service)) {
+            remarks.warn(remark)
+        } else {
+            remarks.refuse(remark)
         }
     }
 }

@@ -7,7 +7,7 @@ use super::object::{self, CONTAINER_LISTS, is, items};
 use super::remarks::Remarks;
 use super::services::Services;
 use super::workload::{Workload, Workloads, first_injected};
-use super::yaml::text;
+use crate::tools::yaml::{spelling, text};
 
 const RESOURCES: [&str; 2] = ["cpu", "memory"];
 
@@ -39,7 +39,7 @@ fn is_guaranteed(resources: &Value) -> bool {
 
 /// Of a quantity such as `0.5`, `500m` or `1Gi`.
 fn thousandths(quantity: &Value) -> Option<u128> {
-    let quantity = text(quantity).map_or_else(|| quantity.to_string(), Into::into);
+    let quantity = spelling(quantity);
     let number = quantity.trim_end_matches(|c: char| c.is_ascii_alphabetic());
     let unit = &quantity[number.len()..];
     let base: f64 = if unit.ends_with('i') { 1024.0 } else { 1000.0 };
@@ -67,7 +67,10 @@ pub fn of_an_object(
 }
 
 fn quota(object: &Value, workloads: &Workloads, chart: &Chart) -> Option<String> {
-    let hard = object["spec"]["hard"].as_object().filter(|_| is(object, "", "ResourceQuota"))?;
+    if !is(object, "", "ResourceQuota") {
+        return None;
+    }
+    let hard = object["spec"]["hard"].as_object()?;
     let is_lacking = |key: &&String| {
         let (bound, name) = key.split_once('.').unwrap_or(("requests", key));
         RESOURCES.contains(&name)
@@ -84,24 +87,24 @@ fn quota(object: &Value, workloads: &Workloads, chart: &Chart) -> Option<String>
 
 fn autoscaler(object: &Value, workloads: &Workloads) -> Option<String> {
     let (spec, metrics) = (&object["spec"], items(object, "/spec/metrics"));
-    let remedy = if is(object, "autoscaling", "HorizontalPodAutoscaler") {
-        // With no metrics, it scales on the pod's CPU.
-        (metrics.is_empty() || metrics.iter().any(|it| it["type"] == "Resource"))
-            .then_some("use `type: ContainerResource`, with the app as its `container`")
+    // With no metrics, a HorizontalPodAutoscaler scales on the pod's CPU.
+    let has_a_pod_metric = metrics.is_empty() || metrics.iter().any(|it| it["type"] == "Resource");
+    let has_a_pod_trigger = items(spec, "/triggers").iter().any(|trigger| {
+        RESOURCES.iter().any(|name| trigger["type"] == *name)
+            && trigger["metadata"]["containerName"].is_null()
+    });
+    let advice = if is(object, "autoscaling", "HorizontalPodAutoscaler") && has_a_pod_metric {
+        "use `type: ContainerResource`, with the app as its `container`"
+    } else if is(object, "keda.sh", "ScaledObject") && has_a_pod_trigger {
+        "set the trigger's `containerName` to the app"
     } else {
-        let is_of_the_pod = |it: &Value| {
-            RESOURCES.iter().any(|name| it["type"] == *name)
-                && it["metadata"]["containerName"].is_null()
-        };
-        (is(object, "keda.sh", "ScaledObject")
-            && items(spec, "/triggers").iter().any(is_of_the_pod))
-        .then_some("set the trigger's `containerName` to the app")
-    }?;
+        return None;
+    };
     let target = &spec["scaleTargetRef"];
     let named = workloads.named(object::namespace(object), text(&target["name"])?).into_iter();
     let workload =
         first_injected(named.filter(|it| target["kind"].is_null() || target["kind"] == it.kind))?;
-    Some(format!("scales {workload} on the whole pod, whose figures the sidecar shifts: {remedy}."))
+    Some(format!("scales {workload} on the whole pod, whose figures the sidecar shifts: {advice}."))
 }
 
 /// AWS's controller makes a target group's name from the Service's `targetPort`.

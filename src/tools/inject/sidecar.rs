@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 
 use super::chart::Chart;
 use super::object::items;
-use super::yaml::{literal, write};
 use crate::config::short_hash;
+use crate::tools::yaml::{literal, spelling, write};
 
 pub const NAME: &str = "sordino";
 pub const ADMIN_PORT_NAME: &str = "sordino-admin";
@@ -68,7 +68,9 @@ pub fn container(fullname: &str, chart: &Chart, proxy_name: &str) -> Value {
     }
     let probe = |path: &str, timing: &Value| {
         let mut probe = json!({"httpGet": {"path": path, "port": chart.ports.admin}});
-        timing.as_object().into_iter().flatten().for_each(|(key, it)| probe[key] = it.clone());
+        for (key, value) in timing.as_object().into_iter().flatten() {
+            probe[key] = value.clone();
+        }
         probe
     };
     let mut mounts = vec![
@@ -173,9 +175,10 @@ fn environment(fullname: &str, chart: &Chart) -> Vec<Value> {
 pub fn volumes(fullname: &str, chart: &Chart) -> impl Iterator<Item = Value> {
     let field = format!("metadata.annotations['{}']", CONFIG_ANNOTATIONS[0]);
     let file = json!({"path": "config.yaml", "fieldRef": {"fieldPath": field}});
-    let config = match chart.live_reload {
-        true => json!({"name": VOLUMES[0], "configMap": {"name": fullname}}),
-        false => json!({"name": VOLUMES[0], "downwardAPI": {"items": [file]}}),
+    let config = if chart.live_reload {
+        json!({"name": VOLUMES[0], "configMap": {"name": fullname}})
+    } else {
+        json!({"name": VOLUMES[0], "downwardAPI": {"items": [file]}})
     };
     let own = [config, json!({"name": VOLUMES[1], "emptyDir": {"sizeLimit": "1Mi"}})];
     own.into_iter().chain(chart.extra_volumes.iter().cloned()).map(literal)
@@ -188,9 +191,10 @@ pub fn pull_secrets(chart: &Chart) -> IndexSet<Value> {
 }
 
 pub fn annotations(fullname: &str, chart: &Chart) -> Vec<(&'static str, Value)> {
-    let config = match chart.live_reload {
-        true => (CONFIG_ANNOTATIONS[1], literal(fullname.into())),
-        false => (CONFIG_ANNOTATIONS[0], config_file(chart).into()),
+    let config = if chart.live_reload {
+        (CONFIG_ANNOTATIONS[1], literal(fullname.into()))
+    } else {
+        (CONFIG_ANNOTATIONS[0], config_file(chart).into())
     };
     let hash = |headers: String| (HEADERS_ANNOTATION, short_hash(headers.as_bytes()).into());
     [config].into_iter().chain(tracing_headers(chart).map(hash)).collect()
@@ -221,7 +225,7 @@ pub fn tracing_headers(chart: &Chart) -> Option<String> {
     let mut headers = Vec::from_iter(headers);
     headers.sort_by_key(|(name, _)| *name);
     let pair = |(name, value): (&String, &Value)| {
-        let value = value.as_str().map_or_else(|| value.to_string(), Into::into);
+        let value = spelling(value);
         format!("{}={}", utf8_percent_encode(name, ESCAPED), utf8_percent_encode(&value, ESCAPED))
     };
     Some(Vec::from_iter(headers.into_iter().map(pair)).join(","))
@@ -233,8 +237,9 @@ pub fn app_delay(chart: &Chart) -> u64 {
 }
 
 pub fn app_pre_stop(chart: &Chart, lacks_sleep_hook: bool) -> Value {
-    match lacks_sleep_hook {
-        true => json!({"exec": {"command": ["sleep", app_delay(chart).to_string()]}}),
-        false => json!({"sleep": {"seconds": app_delay(chart)}}),
+    if lacks_sleep_hook {
+        json!({"exec": {"command": ["sleep", app_delay(chart).to_string()]}})
+    } else {
+        json!({"sleep": {"seconds": app_delay(chart)}})
     }
 }

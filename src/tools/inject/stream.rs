@@ -4,7 +4,7 @@ use std::hash::{BuildHasher, RandomState};
 
 use serde_json::Value;
 
-use super::yaml::{self, Budget};
+use crate::tools::yaml::{self, Budget};
 
 pub struct Stream<'t> {
     documents: Vec<Document<'t>>,
@@ -44,12 +44,16 @@ impl<'t> Stream<'t> {
 
     /// Each document, or each item of one that is a list.
     pub fn objects(&mut self) -> Vec<&mut Value> {
-        let objects =
-            self.documents.iter_mut().flat_map(|Document { value, .. }| match is_list(value) {
-                true => super::object::items_mut(value, "/items"),
-                false => std::slice::from_mut(value),
-            });
-        objects.filter(|object| object.is_object()).collect()
+        let mut objects = Vec::new();
+        for Document { value, .. } in &mut self.documents {
+            if is_list(value) {
+                objects.extend(super::object::items_mut(value, "/items"));
+            } else {
+                objects.push(value);
+            }
+        }
+        objects.retain(|object| object.is_object());
+        objects
     }
 
     pub fn push(&mut self, object: Value) {
@@ -80,7 +84,9 @@ impl<'t> Stream<'t> {
             }
             // Helm notes a document's template in a comment at its top.
             let top = text.lines().skip(is_separator(text).into());
-            top.take_while(|line| line.starts_with('#')).for_each(|it| stream.extend([it, "\n"]));
+            for comment in top.take_while(|line| line.starts_with('#')) {
+                stream.extend([comment, "\n"]);
+            }
             stream.push_str(&yaml::write(value));
         }
         stream

@@ -6,7 +6,7 @@ use super::chart::Chart;
 use super::object::{self, HANDLERS};
 use super::remarks::Remarks;
 use super::workload::Workload;
-use super::yaml::text;
+use crate::tools::yaml::text;
 
 fn is_encrypted(protocol: &str) -> bool {
     let protocol = protocol.to_lowercase();

@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::index::{Index, Meta};
 use super::neighbours::Neighbour;
 use super::object::{self, is, items};
-use super::yaml::text;
+use crate::tools::yaml::text;
 
 pub type Workloads = Index<Workload>;
 

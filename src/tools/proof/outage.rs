@@ -5,13 +5,14 @@
 
 use bytes::Bytes;
 use http::HeaderMap;
-use prost::Message;
+use prost::Message as _;
 use prost_reflect::{DeserializeOptions, DynamicMessage};
 use serde_json::Value;
 
 use crate::config::file::Decision;
 use crate::decision::codec::{Format, INPUTS, Shape};
-use crate::decision::policy::{below, fold};
+use crate::decision::policy::{are_spelled_alike, below, fold};
+use crate::decision::protocol::Message;
 use crate::decision::route::Route;
 
 #[derive(Debug, Clone, Copy)]
@@ -30,8 +31,9 @@ pub struct Outage<'r> {
 impl Outage<'_> {
     /// `is_hit` says which items of a batch lose theirs. Gives nothing if the body cannot be read.
     pub fn of(&self, headers: &HeaderMap, body: &Bytes, is_hit: &[bool]) -> Option<Bytes> {
-        let mut framing = self.route.admit(headers, 0).ok()?;
-        let message = framing.unwrap(headers, body, self.route.max_body_bytes).ok()?;
+        let framing = self.route.admit(headers, 0).ok()?;
+        let Message { bytes: message, framing } =
+            framing.open(body, self.route.max_body_bytes).ok()?;
         let method = self.route.method.as_ref().filter(|_| framing.format == Format::Protobuf);
         let damaged = match method.map(|method| method.input()) {
             None => {
@@ -136,6 +138,6 @@ fn remove(value: &mut Value, path: &str) {
     let path = path.trim_start_matches("$.");
     let (parent, last) = path.rsplit_once('.').unwrap_or(("", path));
     if let Some(Value::Object(members)) = field(value, parent) {
-        members.retain(|key, _| fold(key) != fold(last));
+        members.retain(|key, _| !are_spelled_alike(key, last));
     }
 }

@@ -10,7 +10,7 @@ use serde_json::Value;
 use super::Against;
 use super::fields::{Fields, bounded, clock_fields, hash_of};
 use super::pair::Pair;
-use crate::decision::policy::{below, fold};
+use crate::decision::policy::{are_spelled_alike, below, fold};
 use crate::tools::openapi::sounds_like_a_decision;
 use crate::tools::traffic::decode;
 use crate::upstream::Answer;
@@ -121,7 +121,7 @@ impl Seen {
             (None, None) => {}
         }
         if self.decisions.iter().any(Option::is_some) {
-            self.fields.0.retain(|name, _| fold(name) != fold(&field));
+            self.fields.0.retain(|name, _| !are_spelled_alike(name, &field));
             self.decision_field = Some(field);
         } else {
             self.decisions.clear();

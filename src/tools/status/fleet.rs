@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use compact_str::CompactString;
 use indexmap::IndexMap;
 
-use super::sources::{Document, Reading};
+use super::sources::{Document, PodStatus};
 use crate::health::{Condition, Problem};
 use crate::telemetry::Counted;
 
@@ -26,10 +26,10 @@ pub struct Fleet {
     pub unanswered: Vec<(String, String)>,
 }
 
-impl FromIterator<Reading> for Fleet {
-    fn from_iter<I: IntoIterator<Item = Reading>>(readings: I) -> Self {
+impl FromIterator<PodStatus> for Fleet {
+    fn from_iter<I: IntoIterator<Item = PodStatus>>(readings: I) -> Self {
         let mut fleet = Self::default();
-        for Reading { name, documents } in readings {
+        for PodStatus { name, documents } in readings {
             match documents {
                 Ok(documents) => fleet.documents.extend(documents),
                 Err(why) => fleet.unanswered.push((name, why)),

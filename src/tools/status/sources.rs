@@ -66,18 +66,18 @@ pub struct Ended {
 }
 
 /// A source's documents, or why it gave none.
-pub struct Reading {
+pub struct PodStatus {
     pub name: String,
     pub documents: Result<Vec<Document>, String>,
 }
 
 /// `source` is a URL, a path or `-`.
-pub async fn of_source(source: &str, timeout: Duration) -> Reading {
+pub async fn of_source(source: &str, timeout: Duration) -> PodStatus {
     let bytes = Fetch { usual_name: "status.json", max_mib: MAX_MIB, timeout }.read(source).await;
-    Reading { name: source.into(), documents: bytes.and_then(|bytes| parse(&bytes)) }
+    PodStatus { name: source.into(), documents: bytes.and_then(|bytes| parse(&bytes)) }
 }
 
-pub async fn of_pod(kubectl: &Kubectl, pod: Pod, timeout: Duration) -> Reading {
+pub async fn of_pod(kubectl: &Kubectl, pod: Pod, timeout: Duration) -> PodStatus {
     let documents = async {
         let mut command = kubectl.sordino_in(&pod, false)?;
         command.args(["status", "--json"]);
@@ -89,7 +89,7 @@ pub async fn of_pod(kubectl: &Kubectl, pod: Pod, timeout: Duration) -> Reading {
         documents.iter_mut().for_each(|document| document.pod.clone_from(&pod.name));
         Ok(documents)
     };
-    Reading { documents: documents.await, name: pod.name }
+    PodStatus { documents: documents.await, name: pod.name }
 }
 
 /// Documents may follow one another, or be the items of an array.
@@ -107,8 +107,5 @@ fn parse(bytes: &[u8]) -> Result<Vec<Document>, String> {
             documents.push(Document { text: item.get().into(), ..document });
         }
     }
-    match documents.is_empty() {
-        true => Err("it has no document".into()),
-        false => Ok(documents),
-    }
+    if documents.is_empty() { Err("it has no document".into()) } else { Ok(documents) }
 }

@@ -11,7 +11,8 @@ const MAX_ARRAYS: usize = 32;
 /// The items of each array that are looked at.
 const ITEMS_SAMPLED: usize = 8;
 
-/// What an object has of a decision request. The weightiest comes first, for the ordering.
+/// The signs that an object is a decision request. The derived ordering compares them in this order,
+/// so the strongest sign comes first.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 struct Signs {
     posteriors: bool,
@@ -72,7 +73,7 @@ impl Arrays {
     pub fn of_items(&self, bodies: u64) -> Option<String> {
         let usual = self.arrays.iter().filter(|(_, (count, _))| count * 2 > bodies);
         let (path, (_, signs)) = usual.max_by_key(|(_, (_, signs))| *signs)?;
-        (path == "." || *signs > self.of_the_body).then(|| path.clone())
+        if path == "." || *signs > self.of_the_body { Some(path.clone()) } else { None }
     }
 }
 

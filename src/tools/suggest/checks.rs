@@ -91,10 +91,12 @@ impl Spread {
             ));
         }
         let is_rare = |count: u64| count * 100 <= self.count;
-        let check = match is_rare(self.not_positive) {
-            true => "above: 0",
-            false if is_rare(self.not_positive - self.zeros) => "min: 0",
-            false => "",
+        let check = if is_rare(self.not_positive) {
+            "above: 0"
+        } else if is_rare(self.not_positive - self.zeros) {
+            "min: 0"
+        } else {
+            ""
         };
         Some((check.into(), format!("{} values from {least:?} to {most:?}", grouped(self.count))))
     }

@@ -108,7 +108,7 @@ impl<'d> Described<'d> {
         match (holder.or_else(|| holders().find(|(.., entry)| has_state(entry))), columns) {
             (Some((path, field, entry)), _) => {
                 let key = field.items().and_then(|_| name_key(&entry));
-                // Requests with no posteriors that have this list, have it for its items.
+                // If requests without posteriors have this list too, its items are the candidates.
                 let is_inline = key.is_some()
                     && posteriors.shape == Shape::Inline
                     && posteriors.path == fold(path);
@@ -129,9 +129,10 @@ impl<'d> Described<'d> {
             .into_iter()
             .filter(|(path, _)| sounds_like_candidates(&fold(path)));
         posteriors.offer = arrays.find_map(|(path, field)| {
-            let item = field
-                .items()
-                .filter(|_| fold(&path) != posteriors.path && posteriors.shape != Shape::Inline)?;
+            if fold(&path) == posteriors.path || posteriors.shape == Shape::Inline {
+                return None;
+            }
+            let item = field.items()?;
             Some(Offer { path, key: name_key(&item), evidence: EVIDENCE.into() })
         });
         true
@@ -140,20 +141,20 @@ impl<'d> Described<'d> {
 
 /// Of a list, a map, or an object that has a property for each action.
 fn entry_of<'d>(field: &Schema<'d>) -> Option<Schema<'d>> {
-    let entries = field.properties().into_iter().map(|(_, entry)| entry);
+    if let Some(item) = field.items()
+        && !item.properties().is_empty()
+    {
+        return Some(item);
+    }
+    if let Some(value) = field.values() {
+        return Some(value);
+    }
     let keys =
         |entry: &Schema<'d>| entry.properties().into_iter().map(|(key, _)| key).collect::<Vec<_>>();
-    let by_property = || {
-        let all: Vec<_> = entries.collect();
-        let are_alike =
-            all.len() > 1 && all.iter().all(|it| !keys(it).is_empty() && keys(it) == keys(&all[0]));
-        all.into_iter().next().filter(|_| are_alike)
-    };
-    field
-        .items()
-        .filter(|item| !item.properties().is_empty())
-        .or_else(|| field.values())
-        .or_else(by_property)
+    let entries: Vec<_> = field.properties().into_iter().map(|(_, entry)| entry).collect();
+    let [first, _, ..] = &entries[..] else { return None };
+    let are_alike = entries.iter().all(|entry| keys(entry) == keys(first));
+    if are_alike && !keys(first).is_empty() { Some(first.clone()) } else { None }
 }
 
 /// The key of an entry or a candidate that is named most like an action.
@@ -171,7 +172,7 @@ fn name_key(entry: &Schema<'_>) -> Option<String> {
 fn prior(entry: &Schema<'_>, posteriors: &Posteriors<'_>) -> Option<Value> {
     let mut keys = entry.properties();
     if keys.is_empty() {
-        return neutral("", entry).filter(|_| entry.is_number());
+        return if entry.is_number() { neutral("", entry) } else { None };
     }
     let is_sent = |key: &str| posteriors.bodies > 0 && posteriors.prior.get(key).is_some();
     keys.retain(|&(key, ref field)| match posteriors.shape {
@@ -183,9 +184,10 @@ fn prior(entry: &Schema<'_>, posteriors: &Posteriors<'_>) -> Option<Value> {
                 || field.is_number() && (is_state(&fold(key)) || default_of(field).is_some())
         }
     });
-    let prior: Option<Value> =
-        keys.iter().map(|(key, field)| Some((*key, neutral(key, field)?))).collect();
-    prior.filter(|_| !keys.is_empty())
+    if keys.is_empty() {
+        return None;
+    }
+    keys.iter().map(|(key, field)| Some((*key, neutral(key, field)?))).collect()
 }
 
 fn default_of(field: &Schema<'_>) -> Option<Value> {

@@ -20,7 +20,10 @@ pub fn body_field(survey: &Survey, variant: &str) -> Option<String> {
             && names.keys().all(|it| LEVELS.contains(&&*fold(it)))
     });
     let is_a_log = has_a_level || ENVELOPES.iter().any(|key| survey.fields.contains_key(*key));
-    let parents = || variant.match_indices('.').map(|(at, _)| &variant[..at]).filter(|_| is_a_log);
+    if !is_a_log {
+        return None;
+    }
+    let parents = || variant.match_indices('.').map(|(at, _)| &variant[..at]);
     let body = parents().rfind(|parent| BODY_KEYS.contains(&&*fold(last_key(parent))));
     body.or_else(|| parents().next()).map(Into::into)
 }

@@ -13,49 +13,47 @@ use crate::decision::policy::fold;
 use crate::numbers::grouped;
 
 /// One way to read candidates, and in how many requests they fit the posteriors.
-struct Reading<'s> {
+struct Guess<'s> {
     field: &'s Field,
     key: Option<&'s str>,
-    /// The posteriors are for just these, or for these and others.
+    /// The requests whose posteriors are for exactly these candidates.
     equal: u64,
+    /// The requests whose posteriors are for these candidates, and perhaps for others.
     covered: u64,
 }
 
 pub struct Offers<'s> {
     /// By the folded path of the array.
-    readings: IndexMap<&'s str, Vec<Reading<'s>>>,
+    guesses: IndexMap<&'s str, Vec<Guess<'s>>>,
     with_posteriors: u64,
-    /// Of those, the ones that have the actions which most have, and are not mostly of others.
+    /// Of those, the ones that have all the usual actions, and no more others than that.
     steady: u64,
 }
 
 impl<'s> Offers<'s> {
     pub fn new(survey: &'s Survey, posteriors: &Posteriors<'_>) -> Self {
-        let mut readings = IndexMap::new();
+        let mut guesses = IndexMap::new();
         let is_state = |path: &str| match &posteriors.shape {
             Shape::Columns(columns) => columns.values().any(|column| fold(column) == path),
             _ => overlap(path, &posteriors.path),
         };
         for (path, field) in survey.fields.iter().filter(|(path, _)| !is_state(path)) {
-            // One key names the action in a list's entries and in candidates.
-            let may_name =
-                |key: &&String| posteriors.action_key.as_ref().is_none_or(|it| it == *key);
-            let keys = field
-                .list_keys
-                .iter()
-                .filter(|(_, it)| it.counts.total > 0)
-                .map(|(key, _)| key)
-                .filter(may_name);
-            let keys =
-                keys.map(|key| Some(key.as_str())).chain((field.name_lists > 0).then_some(None));
-            let ways: Vec<_> =
-                keys.map(|key| Reading { field, key, equal: 0, covered: 0 }).collect();
-            readings.extend(
-                (!ways.is_empty() && posteriors.shape != Shape::Inline)
-                    .then_some((path.as_str(), ways)),
-            );
+            let mut of_field = Vec::new();
+            for (key, names) in &field.list_keys {
+                // `action_key` names the action both in the posteriors' entries and in candidates.
+                let may_name = posteriors.action_key.as_ref().is_none_or(|it| it == key);
+                if names.counts.total > 0 && may_name {
+                    of_field.push(Guess { field, key: Some(key), equal: 0, covered: 0 });
+                }
+            }
+            if field.name_lists > 0 {
+                of_field.push(Guess { field, key: None, equal: 0, covered: 0 });
+            }
+            if !of_field.is_empty() && posteriors.shape != Shape::Inline {
+                guesses.insert(path.as_str(), of_field);
+            }
         }
-        Self { readings, with_posteriors: 0, steady: 0 }
+        Self { guesses, with_posteriors: 0, steady: 0 }
     }
 
     pub fn count(&mut self, decision: &Decision<'_>, posteriors: &Posteriors<'_>) {
@@ -65,7 +63,7 @@ impl<'s> Offers<'s> {
             if path == posteriors.path && posteriors.are_in(value) {
                 sent = Some(value);
             } else if let (Some(index), JsonValue::Array(items)) =
-                (self.readings.get_index_of(&*path), value)
+                (self.guesses.get_index_of(&*path), value)
             {
                 arrays.push((index, items));
             }
@@ -87,19 +85,18 @@ impl<'s> Offers<'s> {
                 || given.contains(&action.to_string())
         };
         self.with_posteriors += 1;
-        self.steady += u64::from(match is_by_position {
-            true => length == required.len(),
-            false => {
-                required.iter().all(|(action, _)| is_there(action)) && length <= required.len() * 2
-            }
-        });
+        let is_steady = if is_by_position {
+            length == required.len()
+        } else {
+            required.iter().all(|(action, _)| is_there(action)) && length <= required.len() * 2
+        };
+        self.steady += u64::from(is_steady);
         for (index, items) in arrays {
-            for reading in &mut self.readings[index] {
-                let offered = names(items, reading.key);
+            for guess in &mut self.guesses[index] {
+                let offered = names(items, guess.key);
                 let is_covered = !offered.is_empty() && offered.is_subset(&given);
-                reading.covered += u64::from(is_covered && !is_by_position);
-                reading.equal +=
-                    u64::from(offered.len() == length && (is_covered || is_by_position));
+                guess.covered += u64::from(is_covered && !is_by_position);
+                guess.equal += u64::from(offered.len() == length && (is_covered || is_by_position));
             }
         }
     }
@@ -114,12 +111,11 @@ impl<'s> Offers<'s> {
         // An array that happens to be as long as the columns proves nothing while that never changes.
         let is_telling = !matches!(posteriors.shape, Shape::Columns(_)) || !self.are_steady();
         let all = self
-            .readings
+            .guesses
             .iter()
             .flat_map(|(path, ways)| ways.iter().map(move |it| (sounds_like_candidates(path), it)));
-        let fitting = all.filter(|(is_named, it)| match is_named {
-            true => most(it.equal) || most(it.covered),
-            false => most(it.equal) && is_telling,
+        let fitting = all.filter(|&(is_named, it)| {
+            if is_named { most(it.equal) || most(it.covered) } else { most(it.equal) && is_telling }
         });
         let is_hinted = |key: Option<&str>| {
             key.is_none_or(|key| ACTION_KEY_HINTS.iter().any(|it| fold(key).contains(it)))
@@ -134,6 +130,9 @@ impl<'s> Offers<'s> {
 
 /// `key` names an item that is an object.
 fn names(items: &[JsonValue<'_>], key: Option<&str>) -> HashSet<String> {
-    let named = items.iter().filter_map(|item| key.map_or(Some(item), |key| member(item, key)));
+    let named = items.iter().filter_map(|item| match key {
+        Some(key) => member(item, key),
+        None => Some(item),
+    });
     named.filter_map(name).map(Into::into).collect()
 }

@@ -1,10 +1,11 @@
 //! The route for requests that have no variant. Only the service's log tells which field it warns
 //! of, so the fields are listed as comments to choose from.
 
+use super::lines::Lines;
 use super::routes::Route;
 use super::survey::Survey;
-use super::yaml::{Yaml, scalar};
 use crate::numbers::grouped;
+use crate::tools::yaml::scalar;
 
 const FIELDS_SHOWN: usize = 20;
 
@@ -15,7 +16,7 @@ pub struct Plain<'a> {
 
 impl Plain<'_> {
     /// Writes what follows the route's `paths`.
-    pub fn write(&self, yaml: &mut Yaml) {
+    pub fn write(&self, yaml: &mut Lines) {
         yaml.line(
             1,
             "# No field looks like a policy variant. If one is, name it with --variant-field.",

@@ -86,6 +86,15 @@ fn score(path: &str, field: &Field, bodies: u64) -> u32 {
     clues.iter().filter(|(holds, _)| *holds).map(|(_, points)| points).sum()
 }
 
+/// The folded path of the field that looks most like posteriors, if any looks enough like them.
+fn likeliest_path(survey: &Survey) -> Option<String> {
+    let (path, field) = survey
+        .fields
+        .iter()
+        .max_by_key(|(path, field)| (score(path, field, survey.bodies), entries(field).bodies))?;
+    if score(path, field, survey.bodies) >= LEAST_SCORE { Some(path.clone()) } else { None }
+}
+
 /// The key of a list's entries that is named like an action, or else whose few values most lists
 /// have once each.
 fn action_key(field: &Field) -> Option<(&str, &Names)> {
@@ -98,6 +107,21 @@ fn action_key(field: &Field) -> Option<(&str, &Names)> {
     };
     let keys = field.list_keys.iter().filter(|(_, names)| names.counts.total > 0);
     keys.max_by_key(merit).map(|(key, names)| (key.as_str(), names))
+}
+
+/// The values under `keys` in the commonest form of item that has them all.
+fn usual_state(field: &Field, keys: &[&str]) -> Option<Value> {
+    if keys.is_empty() {
+        return None;
+    }
+    for (form, _) in field.list.forms.ranked() {
+        if let Ok(form) = form.parse::<Value>()
+            && keys.iter().all(|&key| !form[key].is_null())
+        {
+            return Some(keys.iter().map(|&key| (key, form[key].clone())).collect());
+        }
+    }
+    None
 }
 
 /// The key that names an inline item. Its values may differ in every request.
@@ -118,14 +142,11 @@ impl<'s> Posteriors<'s> {
     pub fn find(survey: &'s Survey, kind: Option<&MessageDescriptor>, hints: &Hints) -> Self {
         let given = hints.posteriors_field.as_deref().map(fold);
         let declared = kind.and_then(|kind| Declared::find(kind, given.as_deref()));
-        let path = given.or(declared.as_ref().map(|it| fold(&it.path))).or_else(|| {
-            let scored = survey
-                .fields
-                .iter()
-                .map(|(path, field)| (score(path, field, survey.bodies), path, field));
-            let best = scored.max_by_key(|&(score, _, field)| (score, entries(field).bodies));
-            best.filter(|&(score, ..)| score >= LEAST_SCORE).map(|(_, path, _)| path.clone())
-        });
+        let path = match (given, &declared) {
+            (Some(given), _) => Some(given),
+            (None, Some(declared)) => Some(fold(&declared.path)),
+            (None, None) => likeliest_path(survey),
+        };
         let field = path.as_ref().and_then(|path| survey.fields.get(path));
         let mut this = Self {
             shape: Shape::Entries,
@@ -163,15 +184,19 @@ impl<'s> Posteriors<'s> {
                 && columns.values().all(is_outside)
                 && (!has_entries || fold(&columns[0]).starts_with(&this.path))
         });
-        match (declared, field.map(|field| (field, action_key(field)))) {
-            _ if inline.is_some() => this.read_inline(survey, inline.unwrap_or_default()),
-            _ if columns.is_some() => this.read_columns(survey, columns.unwrap_or_default()),
-            (Some(declared), _) => this.read_schema(declared),
-            (None, Some((field, Some((key, names))))) if field.list.bodies > field.map.bodies => {
-                this.read_list(field, key, names);
+        if let Some(path) = inline {
+            this.read_inline(survey, path);
+        } else if let Some(columns) = columns {
+            this.read_columns(survey, columns);
+        } else if let Some(declared) = declared {
+            this.read_schema(declared);
+        } else if let Some(field) = field {
+            match action_key(field) {
+                Some((key, names)) if field.list.bodies > field.map.bodies => {
+                    this.read_list(field, key, names);
+                }
+                _ => this.sort_actions(&field.map_keys, false),
             }
-            (None, Some((field, _))) => this.sort_actions(&field.map_keys, false),
-            (None, None) => {}
         }
         if this.bodies == 0 && this.shape == Shape::Entries {
             this.guess_candidates(survey, hints);
@@ -223,38 +248,44 @@ impl<'s> Posteriors<'s> {
 
     /// Puts them where the service's description has them.
     pub fn declare(&mut self, path: &str, shape: Shape, action_key: Option<String>) {
-        self.field = self.field.filter(|_| self.path == fold(path));
-        (self.path, self.declared, self.shape, self.action_key) =
-            (fold(path), Some(path.into()), shape, action_key);
+        if self.path != fold(path) {
+            self.field = None;
+        }
+        self.path = fold(path);
+        self.declared = Some(path.into());
+        self.shape = shape;
+        self.action_key = action_key;
     }
 
     pub fn describe_actions(&mut self, actions: Vec<Name>) {
         self.take_actions(&actions.iter().map(Name::to_string).collect::<Vec<_>>());
-        self.required.iter_mut().zip(actions).for_each(|(required, name)| required.0 = name);
+        for ((required, _), name) in self.required.iter_mut().zip(actions) {
+            *required = name;
+        }
         self.are_actions_described = true;
     }
 
     fn read_inline(&mut self, survey: &'s Survey, path: &str) {
         let field = &survey.fields[path];
         let (keys, action_key) = (shapes::state_keys(survey, field), item_key(survey, field));
-        let forms = field
-            .list
-            .forms
-            .ranked()
-            .into_iter()
-            .filter_map(|(form, _)| form.parse::<Value>().ok());
-        let state = |form: Value| {
-            keys.iter()
-                .map(|&key| Some((key, form.get(key).filter(|it| !it.is_null())?.clone())))
-                .collect()
+        self.prior = match usual_state(field, &keys) {
+            Some(prior) => prior,
+            None => shapes::neutral_prior(keys.iter().copied()),
         };
-        let prior: Option<Value> = forms.filter(|_| !keys.is_empty()).find_map(state);
-        self.prior = prior.unwrap_or_else(|| shapes::neutral_prior(keys.iter().copied()));
         self.bodies = if keys.is_empty() { 0 } else { field.list.bodies };
-        self.declared = self.has_schema.then(|| field.spelling().into());
-        (self.shape, self.path, self.field, self.action_key) =
-            (Shape::Inline, path.into(), Some(field), action_key);
-        (self.required, self.optional, self.left_out, self.default_action) = Default::default();
+        self.declare_if_in_a_schema(field.spelling());
+        self.shape = Shape::Inline;
+        self.path = path.into();
+        self.field = Some(field);
+        self.action_key = action_key;
+        self.default_action = None;
+        self.required.clear();
+        self.optional.clear();
+        self.left_out.clear();
+    }
+
+    fn declare_if_in_a_schema(&mut self, path: &str) {
+        self.declared = if self.has_schema { Some(path.into()) } else { None };
     }
 
     /// Columns have no names for their actions, so these are only labels.
@@ -271,7 +302,7 @@ impl<'s> Posteriors<'s> {
             (1..=length).map(|number| (Name::Text(format!("action_{number}")), count)).collect();
         self.prior = shapes::neutral_prior(columns.keys().map(String::as_str));
         (self.bodies, self.field) = (lengths.total, None);
-        self.declared = self.has_schema.then(|| columns[0].clone());
+        self.declare_if_in_a_schema(&columns[0]);
         self.shape = Shape::Columns(columns);
     }
 
@@ -312,7 +343,9 @@ impl<'s> Posteriors<'s> {
 
     fn read_list(&mut self, field: &Field, key: &str, names: &Names) {
         self.action_key = Some(key.into());
-        self.prior.as_object_mut().map(|prior| prior.shift_remove(key));
+        if let Value::Object(prior) = &mut self.prior {
+            prior.shift_remove(key);
+        }
         // ProtoJSON leaves out the first value of an enum, and takes 0 for it whatever its name.
         let unnamed = field.list.entries.saturating_sub(names.counts.total);
         if unnamed * 2 >= self.bodies {
@@ -325,7 +358,7 @@ impl<'s> Posteriors<'s> {
         self.sort_actions(&names.counts, names.are_integers());
     }
 
-    /// Half of the posteriors make an action required, and a quarter optional.
+    /// An action is required if half of the posteriors have it, and optional if a quarter do.
     fn sort_actions(&mut self, counts: &Counts, integers: bool) {
         let is_required = |count: u64| count * 2 >= self.bodies;
         let usual: Vec<_> =
@@ -335,14 +368,14 @@ impl<'s> Posteriors<'s> {
             if self.required.iter().any(|(known, _)| *known == name) {
                 continue;
             }
-            let list = match Name::is_fit_for_action(text) {
-                true if is_required(count) && self.required.len() < MAX_ACTIONS => {
-                    &mut self.required
-                }
-                true if count * 4 >= self.bodies && !usual.contains(&fold(text)) => {
-                    &mut self.optional
-                }
-                _ => &mut self.left_out,
+            let list = if !Name::is_fit_for_action(text) {
+                &mut self.left_out
+            } else if is_required(count) && self.required.len() < MAX_ACTIONS {
+                &mut self.required
+            } else if count * 4 >= self.bodies && !usual.contains(&fold(text)) {
+                &mut self.optional
+            } else {
+                &mut self.left_out
             };
             list.push((name, count));
         }
@@ -353,25 +386,32 @@ impl<'s> Posteriors<'s> {
         let mut found: Vec<_> = self.required.drain(..).chain(self.optional.drain(..)).collect();
         found.append(&mut self.left_out);
         for action in actions.iter().map(|action| action.trim()) {
-            let at = found.iter().position(|(name, _)| name.to_string() == action);
-            self.required.push(at.map_or((Name::Text(action.into()), 0), |at| found.remove(at)));
+            self.required.push(
+                match found.iter().position(|(name, _)| name.to_string() == action) {
+                    Some(at) => found.remove(at),
+                    None => (Name::Text(action.into()), 0),
+                },
+            );
         }
-        // The one action that the traffic never names is the one that it leaves out.
-        if let Some(default) =
-            self.default_action.take_if(|it| found.iter().any(|(name, _)| name == it))
-        {
-            let unnamed =
-                found.iter().position(|(name, _)| *name == default).map(|at| found.remove(at));
+        // The traffic had entries with no action, and the user has not listed the name that was
+        // guessed for them. If exactly one listed action never occurs, those entries must be its.
+        let is_guessed = |(name, _): &(Name, u64)| self.default_action.as_ref() == Some(name);
+        if let Some(at) = found.iter().position(is_guessed) {
+            let (_, unnamed) = found.remove(at);
+            self.default_action = None;
             let mut unseen = self.required.iter_mut().filter(|(_, count)| *count == 0);
-            if let (Some(only), None, Some((_, count))) = (unseen.next(), unseen.next(), unnamed) {
-                (self.default_action, only.1) = (Some(only.0.clone()), count);
+            if let (Some((name, count)), None) = (unseen.next(), unseen.next()) {
+                self.default_action = Some(name.clone());
+                *count = unnamed;
             }
         }
         self.left_out = found;
     }
 }
 
-fn typed(text: &str, integer: bool) -> Name {
-    let number = text.parse::<i64>().ok().filter(|number| integer && number.to_string() == text);
-    number.map_or_else(|| Name::Text(text.to_owned()), Name::Integer)
+fn typed(text: &str, is_an_integer: bool) -> Name {
+    match text.parse::<i64>() {
+        Ok(number) if is_an_integer && number.to_string() == text => Name::Integer(number),
+        _ => Name::Text(text.to_owned()),
+    }
 }

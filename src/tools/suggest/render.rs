@@ -1,8 +1,8 @@
 //! Writes the suggestion, with the evidence beside each choice.
 
-use super::Hints;
 use super::described::{Described, EVIDENCE};
 use super::keys::last_key;
+use super::lines::{Lines, one_or_list};
 use super::plain::Plain;
 use super::posteriors::Posteriors;
 use super::routes::Route;
@@ -10,9 +10,10 @@ use super::schema::Schema;
 use super::shapes::Shape;
 use super::survey::{Field, Survey, overlap};
 use super::variants::Variants;
-use super::yaml::{Yaml, one_or_list, scalar};
+use super::{Hints, form, rules};
 use crate::config::Target;
 use crate::numbers::grouped;
+use crate::tools::yaml::scalar;
 
 /// Rare names that are listed in comments.
 pub const SHOWN: usize = 10;
@@ -67,8 +68,8 @@ pub fn plain_document(plain: &Plain<'_>, schema: Option<&Schema>, hints: &Hints)
 }
 
 /// All that comes before the routes.
-fn beginning(hints: &Hints) -> Yaml {
-    let mut yaml = Yaml::default();
+fn beginning(hints: &Hints) -> Lines {
+    let mut yaml = Lines::default();
     // The service's own port is the one that its description came from, if that is in its own host.
     let origin = hints.openapi.as_ref().and_then(|it| it.origin.as_ref()).filter(|origin| {
         ["http://127.0.0.1:", "http://localhost:", "http://[::1]:"]
@@ -125,10 +126,12 @@ fn config(
     for draft in feedback {
         let advice = "which `replay` would send again. If it is not, add this to `routes`:";
         yaml.line(0, &format!("# This path looks like one for feedback, {advice}"), "");
-        let mut route = Yaml::default();
+        let mut route = Lines::default();
         route.line(0, &format!("{}:", scalar(&draft.name())), "");
         draft.write(&mut route, schema, true);
-        route.text.lines().for_each(|line| yaml.line(0, &format!("#   {line}"), ""));
+        for line in route.text.lines() {
+            yaml.line(0, &format!("#   {line}"), "");
+        }
     }
     if let [only] = drafts {
         yaml.line(0, "decision:", "");
@@ -152,7 +155,7 @@ fn config(
 }
 
 fn write_schema_and_each(
-    yaml: &mut Yaml,
+    yaml: &mut Lines,
     route: &Route,
     survey: &Survey,
     schema: Option<&Schema>,
@@ -163,10 +166,12 @@ fn write_schema_and_each(
         let service = method.parent_service().full_name();
         yaml.line(2, &format!("method: {service}/{}", method.name()), "");
         let file = format!("file: {}", scalar(&schema.file));
-        match (hints.helm, &schema.source) {
-            (true, Some(source)) => yaml.block(2, "source", source),
-            (true, None) => yaml.line(2, &file, "ASSUMED: mount it there, with its imports"),
-            (false, _) => yaml.line(2, &file, ""),
+        if !hints.helm {
+            yaml.line(2, &file, "");
+        } else if let Some(source) = &schema.source {
+            yaml.block(2, "source", source);
+        } else {
+            yaml.line(2, &file, "ASSUMED: mount it there, with its imports");
         }
     }
     if let Some(each) = &route.each {
@@ -184,42 +189,36 @@ impl Draft<'_> {
         letters.map(|c| if c.is_ascii_alphanumeric() { c } else { '_' }).collect()
     }
 
-    fn write(&self, yaml: &mut Yaml, schema: Option<&Schema>, has_others: bool) {
+    fn write(&self, yaml: &mut Lines, schema: Option<&Schema>, has_others: bool) {
         let Route { paths, requests, .. } = self.route;
         let paths: Vec<_> = paths.iter().map(|path| scalar(path)).collect();
         let requests = format!("{} requests", grouped(*requests));
-        let (paths, note) = match paths.is_empty() {
-            true => match self.described {
+        let has_no_sign_of_posteriors = self.posteriors.bodies == 0
+            && self.posteriors.field.is_none()
+            && !self.posteriors.is_prior_described;
+        let (paths, note) = if paths.is_empty() {
+            match self.described {
                 Some(described) => (scalar(&described.operation.path), EVIDENCE.into()),
                 None => ("/v1/decide".into(), "ASSUMED: bodies do not tell their path".into()),
-            },
-            false
-                if has_others
-                    && self.posteriors.bodies == 0
-                    && self.posteriors.field.is_none()
-                    && !self.posteriors.is_prior_described =>
-            {
-                (
-                    paths.join(", "),
-                    format!("ASSUMED to be decisions: {requests}, none with posteriors"),
-                )
             }
-            false => (paths.join(", "), requests),
+        } else if has_others && has_no_sign_of_posteriors {
+            (paths.join(", "), format!("ASSUMED to be decisions: {requests}, none with posteriors"))
+        } else {
+            (paths.join(", "), requests)
         };
         yaml.line(1, &format!("paths: [{paths}]"), &note);
         write_schema_and_each(yaml, self.route, self.survey, schema, self.hints);
         self.fields(yaml);
-        self.form(yaml);
+        form::write(self, yaml);
         self.checks(yaml);
-        self.rules(yaml);
+        rules::write(self, yaml);
     }
 
-    fn checks(&self, yaml: &mut Yaml) {
-        let Some(entries) =
-            self.posteriors.entries().filter(|_| self.posteriors.shape == Shape::Entries)
-        else {
+    fn checks(&self, yaml: &mut Lines) {
+        if self.posteriors.shape != Shape::Entries {
             return;
-        };
+        }
+        let Some(entries) = self.posteriors.entries() else { return };
         let proposals =
             entries.values.proposals(entries.entries, self.posteriors.action_key.as_ref());
         if proposals.is_empty() {
@@ -239,54 +238,33 @@ impl Draft<'_> {
         format!("{} of {}", grouped(count), grouped(self.survey.bodies))
     }
 
-    fn fields(&self, yaml: &mut Yaml) {
+    fn fields(&self, yaml: &mut Lines) {
         yaml.line(1, "fields:", "");
-        let hints = self.hints;
-        let posteriors = self.posteriors.declared.as_deref().or(hints.posteriors_field.as_deref());
-        // A schema or a description is known to lack a field that it does not name.
-        let is_known = self.route.method.is_some() || self.described.is_some();
-        let usual = |path| (!is_known).then_some(path);
-        let (segment, request_id) = (
-            ["segmentid", "segment", "segmentname"],
-            ["requestid", "reqid", "correlationid", "id"],
-        );
-        let described = [&segment[..], &request_id].map(|words| self.described?.named(words));
-        let has_columns = matches!(self.posteriors.shape, Shape::Columns(_));
-        let is_described = |key| {
-            self.described.is_some() && (key != "posteriors" || self.posteriors.declared.is_some())
-        };
-        for (key, field, fallback) in [
-            ("variant", Some(self.variants.field), hints.variant_field.as_deref()),
-            (
-                "posteriors",
-                self.posteriors.field,
-                posteriors
-                    .or(self.route.method.is_none().then_some("posteriors"))
-                    .filter(|_| !has_columns),
-            ),
-            ("segment", self.named(&segment), described[0].as_deref().or(usual("segment_id"))),
-            (
-                "request_id",
-                self.named(&request_id),
-                described[1].as_deref().or(usual("request_id")),
-            ),
+        let is_described = self.described.is_some();
+        let (hints, posteriors) = (self.hints, self.posteriors);
+        let given = hints.variant_field.as_deref();
+        self.field(yaml, "variant", Some(self.variants.field), given, is_described);
+
+        let mut fallback = posteriors.declared.as_deref().or(hints.posteriors_field.as_deref());
+        if matches!(posteriors.shape, Shape::Columns(_)) {
+            fallback = None;
+        } else if fallback.is_none() && self.route.method.is_none() {
+            fallback = Some("posteriors");
+        }
+        let is_declared = is_described && posteriors.declared.is_some();
+        self.field(yaml, "posteriors", posteriors.field, fallback, is_declared);
+
+        for (key, default, words) in [
+            ("segment", "segment_id", &["segmentid", "segment", "segmentname"][..]),
+            ("request_id", "request_id", &["requestid", "reqid", "correlationid", "id"]),
         ] {
-            let spellings = field.map(Field::usual_spellings).unwrap_or_default();
-            let count = spellings.iter().map(|(_, count)| count).sum();
-            let paths: Vec<_> = spellings.iter().map(|(path, _)| scalar(path)).collect();
-            match (count, fallback) {
-                (0, None) => {}
-                (0, Some(path)) => {
-                    let why =
-                        if is_described(key) { EVIDENCE } else { "ASSUMED: no request has one" };
-                    yaml.line(2, &format!("{key}: {}", scalar(path)), why)
-                }
-                _ => yaml.line(
-                    2,
-                    &format!("{key}: {}", one_or_list(&paths)),
-                    &format!("in {}", self.of_all(count)),
-                ),
-            }
+            // A schema or a description has every field, so the default's name would not be one.
+            let fallback = match self.described {
+                Some(described) => described.named(words),
+                None if self.route.method.is_some() => None,
+                None => Some(default.to_owned()),
+            };
+            self.field(yaml, key, self.named(words), fallback.as_deref(), is_described);
         }
         if let Some(path) = self.described.and_then(|it| it.operation.decision_field()) {
             yaml.line(
@@ -305,6 +283,28 @@ impl Draft<'_> {
                 yaml.line(2, "# candidates: REPLACE_ME", why);
             }
             None => {}
+        }
+    }
+
+    /// Writes one key of `fields`. `fallback` is its path if no request has the field, and
+    /// `is_described` says whether that path comes from the service's description.
+    fn field(
+        &self,
+        yaml: &mut Lines,
+        key: &str,
+        field: Option<&Field>,
+        fallback: Option<&str>,
+        is_described: bool,
+    ) {
+        let spellings = field.map(Field::usual_spellings).unwrap_or_default();
+        let count = spellings.iter().map(|(_, count)| count).sum();
+        if count > 0 {
+            let paths: Vec<_> = spellings.iter().map(|(path, _)| scalar(path)).collect();
+            let evidence = format!("in {}", self.of_all(count));
+            yaml.line(2, &format!("{key}: {}", one_or_list(&paths)), &evidence);
+        } else if let Some(path) = fallback {
+            let why = if is_described { EVIDENCE } else { "ASSUMED: no request has one" };
+            yaml.line(2, &format!("{key}: {}", scalar(path)), why);
         }
     }
 

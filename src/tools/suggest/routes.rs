@@ -12,7 +12,7 @@ use super::schema::{self, Schema};
 use super::survey::{Decision, parse};
 use crate::decision::protocol::method_at;
 use crate::decision::route::{Paths, template_of};
-use crate::tools::traffic::{Error, Reading, Recorded, Skip, Traffic, decode};
+use crate::tools::traffic::{Error, ReadSummary, Recorded, Skip, Traffic, decode};
 
 /// Requests to further paths are counted as other requests.
 const MAX_ROUTES: usize = 32;
@@ -89,19 +89,25 @@ impl Sorter<'_> {
             (Some(target), None) => Some(template_of(target.path()).ok_or(Skip::Other)?),
             (Some(target), Some((path, paths))) => {
                 let (found, _) = paths.find(target.path()).ok_or(Skip::Other)?;
-                found.values.iter().for_each(|(name, value)| add("path", name, value));
+                for (name, value) in &found.values {
+                    add("path", name, value);
+                }
                 Some(path.to_string())
             }
         };
         let query = request.target.as_ref().and_then(|target| target.query()).unwrap_or("");
-        form_urlencoded::parse(query.as_bytes()).for_each(|(name, it)| add("query", &name, &it));
+        for (name, value) in form_urlencoded::parse(query.as_bytes()) {
+            add("query", &name, &value);
+        }
         for (name, value) in &request.headers {
             if !["content-type", "content-encoding", "grpc-encoding"].contains(&name.as_str()) {
                 add("header", name.as_str(), &String::from_utf8_lossy(value.as_bytes()));
             }
         }
-        let method =
-            self.schema.zip(path.as_ref()).and_then(|(it, path)| method_at(&it.pool, path));
+        let method = match (self.schema, &path) {
+            (Some(schema), Some(path)) => method_at(&schema.pool, path),
+            _ => None,
+        };
         if method.as_ref().is_some_and(MethodDescriptor::is_client_streaming) {
             return Err(Skip::Other);
         }
@@ -116,12 +122,14 @@ impl<'a> Routes<'a> {
         hints: &'a Hints,
         schema: Option<&'a Schema>,
     ) -> Result<(Self, u64), Error> {
-        let given = hints.path.as_deref().map(|path| {
+        let mut sorter = Sorter { given: None, schema };
+        if let Some(path) = &hints.path {
             let mut paths = Paths::default();
-            let malformed = |_| Error::Usage(format!("--path: `{path}` is not a valid template"));
-            paths.insert(path, 0).map(|()| (path, paths)).map_err(malformed)
-        });
-        let sorter = Sorter { given: given.transpose()?, schema };
+            if paths.insert(path, 0).is_err() {
+                return Err(Error::Usage(format!("--path: `{path}` is not a valid template")));
+            }
+            sorter.given = Some((path, paths));
+        }
         let mut routes = IndexMap::<String, Route>::new();
         traffic.rewind()?;
         let reading = traffic.each_request(|request| {
@@ -163,23 +171,30 @@ impl<'a> Routes<'a> {
         &self,
         traffic: &mut Traffic,
         mut visit: impl FnMut(usize, &Decision<'_>),
-    ) -> Result<Reading, Error> {
+    ) -> Result<ReadSummary, Error> {
         traffic.rewind()?;
         traffic.each_request(|request| {
             let sorted = self.sorter.sort(request)?;
             sorted.read(request, |body| {
                 let (index, _, route) = self.routes.get_full(sorted.key()).ok_or(Skip::Other)?;
-                let items = match &route.each {
-                    None => std::slice::from_ref(body),
-                    Some(each) => batches::items(body, each).ok_or_else(|| {
-                        Skip::BadRecord(format!("the body has no array at `{each}`"))
-                    })?,
+                let (items, batch) = match &route.each {
+                    None => (std::slice::from_ref(body), None),
+                    Some(each) => match batches::items(body, each) {
+                        Some(items) => (items, Some(body)),
+                        None => {
+                            return Err(Skip::BadRecord(format!(
+                                "the body has no array at `{each}`"
+                            )));
+                        }
+                    },
                 };
-                let (batch, outside) = (route.each.is_some().then_some(body), &sorted.outside[..]);
-                let mut objects =
-                    items.iter().filter(|it| matches!(it, JsonValue::Object(_))).peekable();
-                objects.peek().ok_or_else(|| Skip::BadRecord("not a JSON object".into()))?;
-                objects.for_each(|item| visit(index, &Decision { item, batch, outside }));
+                let is_object = |item: &&JsonValue<'_>| matches!(item, JsonValue::Object(_));
+                if !items.iter().any(|item| is_object(&item)) {
+                    return Err(Skip::BadRecord("not a JSON object".into()));
+                }
+                for item in items.iter().filter(is_object) {
+                    visit(index, &Decision { item, batch, outside: &sorted.outside });
+                }
                 Ok(())
             })?
         })

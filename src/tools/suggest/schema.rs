@@ -30,10 +30,10 @@ impl Schema {
         let wrong = |why: String| Error::Usage(format!("--proto: {why}"));
         let path = std::path::absolute(path).map_err(|error| wrong(error.to_string()))?;
         let pool = protobuf_schema::of_file(&path).map_err(wrong)?;
-        let text = std::fs::read_to_string(&path).ok();
         let own_files = pool.files().filter(|file| !file.name().starts_with("google/protobuf/"));
         let is_whole = own_files.count() == 1 && path.extension().is_some_and(|it| it == "proto");
-        Ok(Self { pool, file: path.display().to_string(), source: text.filter(|_| is_whole) })
+        let source = if is_whole { std::fs::read_to_string(&path).ok() } else { None };
+        Ok(Self { pool, file: path.display().to_string(), source })
     }
 }
 
@@ -86,9 +86,10 @@ impl Declared {
     }
 
     fn of(path: String, entry: &MessageDescriptor) -> Option<Self> {
-        let (key, value) = match entry.is_map_entry() {
-            true => (entry.map_entry_key_field(), entry.map_entry_value_field().kind()),
-            false => (action_key(entry)?, Kind::Message(entry.clone())),
+        let (key, value) = if entry.is_map_entry() {
+            (entry.map_entry_key_field(), entry.map_entry_value_field().kind())
+        } else {
+            (action_key(entry)?, Kind::Message(entry.clone()))
         };
         let is_number = |kind: &Kind| {
             !matches!(
@@ -104,7 +105,8 @@ impl Declared {
             .collect();
         let prior = match value.as_message() {
             Some(_) => numbers.iter().map(|name| (name.clone(), neutral_number(name))).collect(),
-            None => is_number(&value).then_some(1)?.into(),
+            None if is_number(&value) => 1.into(),
+            None => return None,
         };
         let values = key
             .kind()
@@ -114,7 +116,7 @@ impl Declared {
         actions.retain(|name| !PLACEHOLDERS.iter().any(|word| name.ends_with(word)));
         Some(Self {
             path,
-            action_key: (!entry.is_map_entry()).then(|| key.name().to_owned()),
+            action_key: if entry.is_map_entry() { None } else { Some(key.name().to_owned()) },
             actions,
             prior,
             looks_like_them: numbers.iter().any(|name| is_parameter(&fold(name))),

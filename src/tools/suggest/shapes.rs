@@ -26,23 +26,27 @@ fn are_alike(a: u64, b: u64) -> bool {
     a.abs_diff(b) * 20 <= a.max(b)
 }
 
-/// What sounds like state, and what comes and goes with it, among `counts` of `all`. Features of a
-/// candidate, such as its past clicks, are there whether or not it has state.
+/// Picks the keys that are state. `counts` says in how many of `all` items each key occurs.
+///
+/// State is there only at times, because fixed variants send none. So this finds a key that sounds
+/// like state and is not always there, and takes every key that occurs about as often. A feature of
+/// a candidate, such as its past clicks, is always there, and is left out.
 fn with_companions<'k>(counts: &[(&'k str, u64)], all: u64) -> Vec<&'k str> {
-    let sounds_like =
-        |word: fn(&str) -> bool| move |(key, _): &&(&str, u64)| word(last_key(&fold(key)));
-    let at_times = || counts.iter().filter(|(_, count)| !are_alike(*count, all));
-    let keys =
-        |found: &mut dyn Iterator<Item = &(&'k str, u64)>| found.map(|(key, _)| *key).collect();
-    match at_times()
-        .find(sounds_like(is_parameter))
-        .or_else(|| at_times().find(sounds_like(is_state)))
-    {
-        Some(&(_, anchor)) => {
-            keys(&mut counts.iter().filter(|(_, count)| are_alike(*count, anchor)))
+    let sounds_like = |key: &str, word: fn(&str) -> bool| word(last_key(&fold(key)));
+    let find =
+        |word| counts.iter().find(|(key, count)| !are_alike(*count, all) && sounds_like(key, word));
+    let anchor = find(is_parameter).or_else(|| find(is_state));
+    let mut keys = Vec::new();
+    for &(key, count) in counts {
+        let is_state = match anchor {
+            Some(&(_, of_anchor)) => are_alike(count, of_anchor),
+            None => sounds_like(key, is_parameter),
+        };
+        if is_state {
+            keys.push(key);
         }
-        None => keys(&mut counts.iter().filter(sounds_like(is_parameter))),
     }
+    keys
 }
 
 /// The keys of a list's entries that are their state.
@@ -50,11 +54,11 @@ pub fn state_keys<'f>(survey: &Survey, field: &'f Field) -> Vec<&'f str> {
     let given: Vec<_> =
         field.list_given.seen.iter().map(|(key, &count)| (key.as_str(), count)).collect();
     let keys = with_companions(&given, field.list.entries);
-    // Where the whole list comes and goes, its counts do too.
-    match keys.is_empty() && !is_in_most(survey, field) {
-        true => given.iter().map(|(key, _)| *key).filter(|key| is_state(&fold(key))).collect(),
-        false => keys,
+    if keys.is_empty() && !is_in_most(survey, field) {
+        // The whole list is there only at times, so counts in it are state too, and no features.
+        return given.iter().map(|(key, _)| *key).filter(|key| is_state(&fold(key))).collect();
     }
+    keys
 }
 
 fn is_in_most(survey: &Survey, field: &Field) -> bool {
@@ -96,8 +100,10 @@ pub fn columns(survey: &Survey) -> Option<IndexMap<String, String>> {
 pub fn as_columns(paths: Vec<&str>) -> Option<IndexMap<String, String>> {
     let keys: HashSet<_> = paths.iter().map(|path| singular(last_key(path))).collect();
     let is_mixed = paths.iter().any(|path| path.contains(':') != paths[0].contains(':'));
-    (!paths.is_empty() && keys.len() == paths.len() && !is_mixed)
-        .then(|| paths.iter().map(|&path| (singular(last_key(path)).into(), path.into())).collect())
+    if paths.is_empty() || keys.len() != paths.len() || is_mixed {
+        return None;
+    }
+    Some(paths.iter().map(|&path| (singular(last_key(path)).into(), path.into())).collect())
 }
 
 pub fn neutral_prior<'k>(keys: impl IntoIterator<Item = &'k str>) -> Value {

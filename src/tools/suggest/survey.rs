@@ -151,7 +151,9 @@ impl Field {
         match value {
             JsonValue::Object(members) if !members.is_empty() => {
                 self.map.add(members.iter().map(|(_, entry)| entry));
-                members.iter().for_each(|(key, _)| self.map_keys.add(key));
+                for (key, _) in members.iter() {
+                    self.map_keys.add(key);
+                }
             }
             JsonValue::Array(items) if matches!(items.first(), Some(JsonValue::Object(_))) => {
                 self.list.add(items.iter());
@@ -267,20 +269,24 @@ impl<'d> Decision<'d> {
     pub fn walk(&self, visit: &mut impl FnMut(&str, &'d JsonValue<'d>, bool)) {
         walk(self.item, &mut String::new(), visit);
         for (name, tensor) in self.tensors() {
-            member(tensor, "data")
-                .into_iter()
-                .for_each(|data| visit(&format!("tensor:{name}"), only_element(data), false));
+            if let Some(data) = member(tensor, "data") {
+                visit(&format!("tensor:{name}"), only_element(data), false);
+            }
         }
         if let Some(batch) = self.batch {
-            // Only a name can be read from there, and the items are not surveyed once for each.
+            // A config can read only a name from the batch's root. Leaving out the rest also keeps
+            // the whole batch from being surveyed again for each of its items.
             walk(batch, &mut "$.".into(), &mut |path, value, is_large| {
                 if name(value).is_some() {
                     visit(path, value, is_large);
                 }
             });
         }
-        let usable = self.outside.iter().filter(|(path, _)| path.len() <= MAX_TEXT_BYTES);
-        usable.for_each(|(path, value)| visit(path, value, false));
+        for (path, value) in self.outside {
+            if path.len() <= MAX_TEXT_BYTES {
+                visit(path, value, false);
+            }
+        }
     }
 }
 
@@ -307,10 +313,12 @@ impl Survey {
             if let Some(field) = self.fields.get_mut(&folded) {
                 return field.add(path, value, self.has_schema);
             }
-            let room = match TELLING.iter().any(|word| last_key(&folded).contains(word)) {
-                true => MAX_FIELDS * 2,
-                false if in_large_object => 0,
-                false => MAX_FIELDS,
+            let room = if TELLING.iter().any(|word| last_key(&folded).contains(word)) {
+                MAX_FIELDS * 2
+            } else if in_large_object {
+                0
+            } else {
+                MAX_FIELDS
             };
             if self.fields.len() < room {
                 self.fields.entry(folded).or_default().add(path, value, self.has_schema);

@@ -67,7 +67,8 @@ impl<'s> Variants<'s> {
     }
 
     fn score(&self, path: &str, all: Sent) -> f64 {
-        // Each value costs one mistake, or a field with many would predict by rote.
+        // Each distinct value counts as one mistake. Otherwise a field that is different in every
+        // request would predict perfectly.
         let groups = self.values.values().chain([&self.unnamed, &self.unlisted]);
         let mistakes = groups.map(|sent| sent.misjudged()).sum::<u64>() + self.values.len() as u64;
         let prediction = 1.0 - mistakes as f64 / (all.misjudged() + 1) as f64;
@@ -97,8 +98,10 @@ impl<'s> Contenders<'s> {
     pub fn new(survey: &'s Survey, posteriors: &'s Posteriors<'s>, hints: &Hints) -> Self {
         let wanted = hints.variant_field.as_deref().map(fold);
         let fields = survey.fields.iter().filter(|&(path, field)| {
-            let is_wanted =
-                wanted.as_ref().map_or_else(|| could_be(path, field), |wanted| wanted == path);
+            let is_wanted = match &wanted {
+                Some(wanted) => wanted == path,
+                None => could_be(path, field),
+            };
             // A traffic file need not have what is outside the body.
             let has_values = !field.names.counts.seen.is_empty() || path.contains(':');
             is_wanted && has_values && !overlap(path, &posteriors.path)
@@ -120,10 +123,11 @@ impl<'s> Contenders<'s> {
         });
         self.all.add(sends);
         for (contender, name) in self.fields.values_mut().zip(names) {
-            let named = |name: &str| {
-                contender.values.get_mut(name).unwrap_or(&mut contender.unlisted).add(sends)
+            let sent = match name.as_deref() {
+                Some(name) => contender.values.get_mut(name).unwrap_or(&mut contender.unlisted),
+                None => &mut contender.unnamed,
             };
-            name.as_deref().map_or_else(|| contender.unnamed.add(sends), named);
+            sent.add(sends);
         }
     }
 

@@ -23,8 +23,8 @@ pub fn as_json(
     kind: Option<MessageDescriptor>,
 ) -> Result<Bytes, String> {
     let describe = |reason: Uninspected| reason.describe().to_owned();
-    let mut framing = Framing::of(headers, true).map_err(describe)?;
-    let message = framing.unwrap(headers, body, MAX_INFLATED_BYTES).map_err(describe)?;
+    let framing = Framing::of(headers, true).map_err(describe)?;
+    let message = framing.open(body, MAX_INFLATED_BYTES).map_err(describe)?.bytes;
     let decoded = match (kind, framing.format) {
         (None, Format::Json) => return Ok(message),
         (None, Format::Protobuf) => {

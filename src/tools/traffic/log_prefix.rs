@@ -41,7 +41,7 @@ pub fn json_start(text: &[u8]) -> Option<usize> {
     let prefix = line[..brace].strip_suffix(b"[").unwrap_or(&line[..brace]);
     let ends_well =
         prefix.last().is_none_or(|byte| byte.is_ascii_whitespace() || b":=|]".contains(byte));
-    (ends_well && is_closed(prefix)).then_some(prefix.len())
+    if ends_well && is_closed(prefix) { Some(prefix.len()) } else { None }
 }
 
 /// Whether this is what a logger adds behind the JSON on a line, such as ` took=3ms`.

@@ -23,8 +23,10 @@ pub struct Records<R> {
     /// Why the input ended early. It is reported as one last bad record.
     failure: Option<io::Error>,
     line: u64,
-    /// The white space at the start of this line, and whether it goes on.
-    indent: (usize, bool),
+    /// The number of spaces and tabs at the start of this line.
+    indent: usize,
+    /// Nothing but those has been read on this line.
+    is_at_line_start: bool,
     in_array: bool,
     /// Whether a `[` here would open the file's array, rather than be a record of a wrong type.
     array_may_open: bool,
@@ -51,7 +53,8 @@ impl<R: Read> Records<R> {
             ended: false,
             failure: None,
             line: 1,
-            indent: (0, true),
+            indent: 0,
+            is_at_line_start: true,
             in_array: false,
             array_may_open: true,
             takes_arrays: false,
@@ -65,7 +68,8 @@ impl<R: Read> Records<R> {
 
     /// Takes an array for one record, and not for a list of them.
     pub fn read_arrays(&mut self) {
-        (self.takes_arrays, self.array_may_open) = (true, false);
+        self.takes_arrays = true;
+        self.array_may_open = false;
     }
 
     /// The next record's first line, and its bytes or what is wrong with it.
@@ -88,8 +92,10 @@ impl<R: Read> Records<R> {
                 let record = self.start..self.start + length;
                 self.line +=
                     memchr::memchr_iter(b'\n', &self.buffer[record.clone()]).count() as u64;
-                self.may_have_suffix = self.indent.1 && !self.in_array;
-                (self.start, self.indent.1, self.array_may_open) = (record.end, false, false);
+                self.may_have_suffix = self.is_at_line_start && !self.in_array;
+                self.start = record.end;
+                self.is_at_line_start = false;
+                self.array_may_open = false;
                 Some((line, Ok(&self.buffer[record])))
             }
             Err(error) => {
@@ -98,14 +104,17 @@ impl<R: Read> Records<R> {
                     return Some((line, self.log_record()));
                 }
                 self.skip_bad_record(first);
-                Some((line, Err(foreign.map_or(error, |it| it.advice().into()))))
+                match foreign {
+                    Some(foreign) => Some((line, Err(foreign.advice().into()))),
+                    None => Some((line, Err(error))),
+                }
             }
         }
     }
 
     /// What this line is, if it is of a form that is often taken for traffic.
     fn foreign(&mut self) -> Option<Foreign> {
-        let (line, starts_line) = (self.line, self.indent.1 && !self.in_array);
+        let (line, starts_line) = (self.line, self.is_at_line_start && !self.in_array);
         let text = log_prefix::first_line(self.ahead(log_prefix::MAX_BYTES));
         // A log's every line comes here, and one with JSON in it is none of these.
         let has_json = log_prefix::json_start(text).is_some_and(|at| text[at..].contains(&b'"'));
@@ -121,7 +130,9 @@ impl<R: Read> Records<R> {
             }
             other => *other == Foreign::HttpResponse,
         };
-        self.refusal = self.refusal.or(is_mixed.then_some((line, foreign.advice())));
+        if is_mixed && self.refusal.is_none() {
+            self.refusal = Some((line, foreign.advice()));
+        }
         Some(foreign)
     }
 
@@ -134,7 +145,7 @@ impl<R: Read> Records<R> {
     }
 
     fn is_at_log_line(&mut self) -> bool {
-        let starts_line = self.indent.1 && !self.in_array;
+        let starts_line = self.is_at_line_start && !self.in_array;
         let text = self.ahead(log_prefix::MAX_BYTES);
         starts_line && (Runtime::of(text).is_some() || log_prefix::json_start(text).is_some())
     }
@@ -214,10 +225,13 @@ impl<R: Read> Records<R> {
     fn advance(&mut self, over: u8) {
         self.start += 1;
         match over {
-            b'\n' => (self.line, self.indent) = (self.line + 1, (0, true)),
-            b'\r' => self.indent = (0, true),
-            b' ' | b'\t' => self.indent.0 += usize::from(self.indent.1),
-            _ => self.indent.1 = false,
+            b'\n' | b'\r' => {
+                self.line += u64::from(over == b'\n');
+                self.indent = 0;
+                self.is_at_line_start = true;
+            }
+            b' ' | b'\t' => self.indent += usize::from(self.is_at_line_start),
+            _ => self.is_at_line_start = false,
         }
     }
 
@@ -286,7 +300,7 @@ impl<R: Read> Records<R> {
     /// Skips to where its brackets close, if they do on this line. Otherwise skips the line, and
     /// the following ones that by their indentation belong to it.
     fn skip_bad_record(&mut self, first: u8) {
-        let indent = self.indent.0;
+        let indent = self.indent;
         let (mut depth, mut in_string, mut escaped) = (0_usize, false, false);
         while let Some(byte) = self.peek().filter(|byte| !matches!(byte, b'\n' | b'\r')) {
             if self.in_array && depth == 0 && !in_string && matches!(byte, b',' | b']') {
@@ -306,15 +320,19 @@ impl<R: Read> Records<R> {
                 return;
             }
         }
-        while let Some(byte) = self.peek().filter(|_| first == b'{') {
-            let starts_line = self.indent.1 && !byte.is_ascii_whitespace();
-            if starts_line && self.indent.0 <= indent && byte != b'"' {
-                return if byte == b'}' {
-                    self.advance(byte)
-                };
+        if first != b'{' {
+            return;
+        }
+        while let Some(byte) = self.peek() {
+            let starts_line = self.is_at_line_start && !byte.is_ascii_whitespace();
+            if starts_line && self.indent <= indent && byte != b'"' {
+                if byte == b'}' {
+                    self.advance(byte);
+                }
+                return;
             }
             // A stray space before the next line of JSON Lines does not make it part of this one.
-            if starts_line && byte == b'{' && self.indent.0 <= indent + 1 {
+            if starts_line && byte == b'{' && self.indent <= indent + 1 {
                 return;
             }
             self.advance(byte);

@@ -15,10 +15,10 @@ use super::writer::Writer;
 use crate::config::settings::HeadLimits;
 use crate::upstream::{Error, ErrorKind};
 
-/// The room for a read doubles from the least to the most while reads fill it.
+/// Reads begin at the first size. Each that fills its buffer doubles it, up to the second.
 const LEAST_READ: usize = 1024;
 const MOST_READ: usize = 128 * 1024;
-/// The most while memory is short.
+/// The largest read while memory is short.
 const NARROW_READ: usize = 8 * 1024;
 
 /// What may change outside the connection between two polls.
@@ -143,14 +143,14 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
                 Step::End => return Poll::Ready(None),
                 Step::NeedsMore => {}
             }
-            match ready!(self.poll_fill(cx, conditions.may_grow))? {
-                true => {}
-                false if self.decoder == Decoder::UntilClosed => self.decoder = Decoder::Done,
-                false => {
-                    let error = self.closed().because("closed in the middle of the response");
-                    return Poll::Ready(Some(Err(error)));
-                }
+            if ready!(self.poll_fill(cx, conditions.may_grow))? {
+                continue;
             }
+            if self.decoder != Decoder::UntilClosed {
+                let error = self.closed().because("closed in the middle of the response");
+                return Poll::Ready(Some(Err(error)));
+            }
+            self.decoder = Decoder::Done;
         }
     }
 

@@ -1,10 +1,10 @@
 //! Undoes the framing of a response's body. It does no I/O.
 
 use bytes::{Buf, Bytes, BytesMut};
+use http::{HeaderName, HeaderValue};
 use http_body::Frame;
-use httparse::{EMPTY_HEADER, Status};
+use httparse::{EMPTY_HEADER, Header, Status};
 
-use super::field::field;
 use crate::config::settings::HeadLimits;
 
 /// What comes next. Each count is of the bytes that are left, and is not zero.
@@ -32,9 +32,11 @@ impl Decoder {
         limits: HeadLimits,
     ) -> Result<Step, &'static str> {
         // Only a chunk's first line, or the trailers, can pile up.
-        let partial = |unread: &BytesMut| match unread.len() <= limits.bytes {
-            true => Ok(Step::NeedsMore),
-            false => Err("chunk framing larger than limits.max_header_bytes"),
+        let partial = |unread: &BytesMut| {
+            if unread.len() > limits.bytes {
+                return Err("chunk framing larger than limits.max_header_bytes");
+            }
+            Ok(Step::NeedsMore)
         };
         loop {
             *self = match *self {
@@ -78,6 +80,7 @@ impl Decoder {
         }
     }
 
+    /// Takes up to `left` bytes. The next state is `after` if that was all of them, and else `more`.
     fn data(
         &mut self,
         unread: &mut BytesMut,
@@ -89,6 +92,16 @@ impl Decoder {
         *self = if taken == left { after } else { more(left - taken) };
         Step::Frame(Frame::data(unread.split_to(taken as usize).freeze()))
     }
+}
+
+/// One line of a head or of trailers. A folded value is put on one line.
+pub fn field(header: &Header<'_>) -> Option<(HeaderName, HeaderValue)> {
+    let name = HeaderName::from_bytes(header.name.as_bytes()).ok()?;
+    if let Ok(value) = HeaderValue::from_bytes(header.value) {
+        return Some((name, value));
+    }
+    let lines: Vec<_> = header.value.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii).collect();
+    Some((name, HeaderValue::from_bytes(&lines.join(&b' ')).ok()?))
 }
 
 #[cfg(test)]

@@ -9,8 +9,7 @@ use http::{HeaderMap, Response, StatusCode};
 use httparse::{ParserConfig, Status};
 use hyper::ext::ReasonPhrase;
 
-use super::decoder::Decoder;
-use super::field::field;
+use super::decoder::{Decoder, field};
 use crate::config::settings::HeadLimits;
 use crate::decision::protocol::{has_other_coding, lists};
 use crate::upstream::{Error, ErrorKind, keep_alive};
@@ -66,14 +65,13 @@ pub fn parse(
             }
         };
         let is_interim = matches!(parsed.code, Some(100 | 102..200));
-        let head = (!is_interim)
-            .then(|| read(&parsed, spare.take().unwrap_or_default(), is_head))
-            .transpose()
-            .map_err(|cause| ErrorKind::Protocol.because(cause))?;
-        unread.advance(length);
-        if head.is_some() {
-            return Ok(head);
+        if is_interim {
+            unread.advance(length);
+            continue;
         }
+        let head = read(&parsed, spare.take().unwrap_or_default(), is_head);
+        unread.advance(length);
+        return head.map(Some).map_err(|cause| ErrorKind::Protocol.because(cause));
     }
 }
 
@@ -118,12 +116,14 @@ fn read(
     let keeps_alive = (parsed.version == Some(1) || says("keep-alive"))
         && !(is_ambiguous || decoder == Decoder::UntilClosed)
         && status != StatusCode::SWITCHING_PROTOCOLS;
-    let ending = match keeps_alive {
-        _ if says("close") => Ending::Announced,
-        true => Ending::None,
-        false => Ending::Unannounced,
+    let ending = if says("close") {
+        Ending::Announced
+    } else if keeps_alive {
+        Ending::None
+    } else {
+        Ending::Unannounced
     };
-    let stated_reuse = has_keep_alive.then(|| keep_alive::stated(&headers)).flatten();
+    let stated_reuse = if has_keep_alive { keep_alive::stated(&headers) } else { None };
 
     let mut response = Response::new(());
     (*response.status_mut(), *response.headers_mut()) = (status, headers);

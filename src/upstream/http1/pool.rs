@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use tokio::sync::Notify;
 use tokio::time::timeout;
 
-use super::Open;
+use super::ServiceConnection;
 use crate::config::settings;
 use crate::net::stream::{is_quiet, poll_ended};
 use crate::upstream::keep_alive::{KeepAlive, Trial};
@@ -19,12 +19,12 @@ use crate::upstream::{Liveness, Origin};
 const MAX_IDLE: usize = 1024;
 /// A pool with many connections is swept no more often than this for those that expire.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(50);
-/// How often a connection that has outlived its time looks whether the service is back.
+/// While the service's port is closed, expired connections are kept. They are looked at this often.
 const WHILE_STOPPED: Duration = Duration::from_secs(1);
 
 pub struct Pool {
     idle: RefCell<Idle>,
-    /// Asks for a sweep. Each idle socket holds `waker`, which does the same.
+    /// Wakes the task that sweeps. Each idle socket holds `waker`, so that its close does that too.
     changed: Arc<Changed>,
     waker: Waker,
 }
@@ -32,7 +32,7 @@ pub struct Pool {
 #[derive(Default)]
 struct Idle {
     /// Each with the start of its idle time, oldest first.
-    connections: VecDeque<(Box<Open>, Instant)>,
+    connections: VecDeque<(Box<ServiceConnection>, Instant)>,
     /// The next sweep will come by itself, so a busy connection need not ask for one.
     has_timer: bool,
     /// A retired connection that is left open to learn the service's keep-alive.
@@ -63,7 +63,7 @@ impl Pool {
         liveness: &Liveness,
         settings: &Arc<settings::Upstream>,
         origin: Origin,
-    ) -> Option<Box<Open>> {
+    ) -> Option<Box<ServiceConnection>> {
         let now = Instant::now();
         let mut idle = self.idle.borrow_mut();
         let at = idle.connections.iter().rposition(|(open, _)| open.origin == origin)?;
@@ -74,14 +74,15 @@ impl Pool {
         {
             return idle.connections.remove(at).map(|(open, _)| open);
         }
-        // The sweep learns from what is no longer fit, and leaves the next candidate.
+        // This one has expired or closed. A sweep removes all such connections, and then the next
+        // best is tried.
         idle.connections.retain(|(open, _)| Arc::ptr_eq(&open.settings, settings));
         drop(idle);
         self.sweep(keep_alive, liveness);
         self.take(keep_alive, liveness, settings, origin)
     }
 
-    pub fn put(&self, open: Box<Open>) {
+    pub fn put(&self, open: Box<ServiceConnection>) {
         let has_ended = self.has_ended(&open);
         let mut idle = self.idle.borrow_mut();
         if idle.connections.len() == MAX_IDLE {
@@ -93,8 +94,8 @@ impl Pool {
         }
     }
 
-    /// If it has not, its end will ask for a sweep.
-    fn has_ended(&self, open: &Open) -> bool {
+    /// Whether the service has closed the connection. If not, this also arranges for a sweep when it does.
+    fn has_ended(&self, open: &ServiceConnection) -> bool {
         poll_ended(open.stream(), &mut Context::from_waker(&self.waker)).is_ready()
     }
 
@@ -120,7 +121,7 @@ impl Pool {
             let left = open.reuse_for(keep_alive).saturating_sub(now - since);
             let is_learned = open.configured_or_stated_reuse().is_none();
             if self.has_ended(&open) || !is_quiet(open.stream()) {
-                liveness.doubt();
+                liveness.ask_for_a_probe();
                 if is_learned && !left.is_zero() {
                     keep_alive.closed_after(now - since);
                 }

@@ -13,7 +13,7 @@ use tokio::io::AsyncWrite;
 
 use crate::decision::protocol::{last_chunk, put_field};
 use crate::net::Permit;
-use crate::upstream::request::Framing;
+use crate::upstream::request::BodyLength;
 use crate::upstream::{Error, ErrorKind, Request, RequestBody};
 
 /// Data is copied behind the head up to this size, so that a small request is one plain write.
@@ -40,12 +40,12 @@ pub struct Writer {
 impl Writer {
     /// Takes the body out of `request`.
     pub fn new(request: &mut Request) -> Self {
-        let framing = request.body.framing(&request.head.method);
+        let length = request.body.length(&request.head.method);
         let mut writer = Self {
-            buffer: head(request, framing),
+            buffer: head(request, length),
             permit: request.body.permit.take(),
-            chunked: framing == Framing::Unknown,
-            repeatable: request.head.method.is_safe() && framing == Framing::AsItCame,
+            chunked: length == BodyLength::Unknown,
+            repeatable: request.head.method.is_safe() && length == BodyLength::AsItCame,
             ..Self::default()
         };
         let body = &mut request.body;
@@ -79,7 +79,7 @@ impl Writer {
         }
     }
 
-    /// Goes back to the start, and says so, if the service cannot be harmed by that.
+    /// Goes back to the start, unless sending the request again could repeat work. Says whether it did.
     pub fn rewind(&mut self) -> bool {
         let may = self.repeatable || !self.started;
         if may {
@@ -125,11 +125,14 @@ impl Writer {
             let slices: SmallVec<[_; 8]> = slices.take(8).map(IoSlice::new).collect();
             Pin::new(socket).poll_write_vectored(cx, &slices)
         };
-        self.advance(ready!(written).map_err(|error| match error.kind() {
-            io::ErrorKind::TimedOut => Error::not_reading(),
-            _ => ErrorKind::Closed.because(error),
-        })?);
-        Poll::Ready(Ok(()))
+        Poll::Ready(match ready!(written) {
+            Ok(written) => {
+                self.advance(written);
+                Ok(())
+            }
+            Err(error) if error.kind() == io::ErrorKind::TimedOut => Err(Error::not_reading()),
+            Err(error) => Err(ErrorKind::Closed.because(error)),
+        })
     }
 
     fn advance(&mut self, mut written: usize) {
@@ -176,7 +179,7 @@ impl Writer {
     }
 }
 
-fn head(Request { head, more_headers, .. }: &Request, framing: Framing) -> Vec<u8> {
+fn head(Request { head, more_headers, .. }: &Request, length: BodyLength) -> Vec<u8> {
     let mut buffer = Vec::with_capacity(1024);
     buffer.extend_from_slice(head.method.as_str().as_bytes());
     buffer.push(b' ');
@@ -186,19 +189,19 @@ fn head(Request { head, more_headers, .. }: &Request, framing: Framing) -> Vec<u
     }
     buffer.extend_from_slice(b" HTTP/1.1\r\n");
     for (name, value) in &head.headers {
-        if framing == Framing::AsItCame || name != CONTENT_LENGTH {
+        if length == BodyLength::AsItCame || name != CONTENT_LENGTH {
             put_field(&mut buffer, name.as_str(), value.as_bytes());
         }
     }
     for (name, value) in more_headers {
         put_field(&mut buffer, name, value.as_bytes());
     }
-    match framing {
-        Framing::AsItCame => {}
-        Framing::Length(length) => {
+    match length {
+        BodyLength::AsItCame => {}
+        BodyLength::Known(length) => {
             put_field(&mut buffer, "content-length", itoa::Buffer::new().format(length).as_bytes())
         }
-        Framing::Unknown => put_field(&mut buffer, "transfer-encoding", b"chunked"),
+        BodyLength::Unknown => put_field(&mut buffer, "transfer-encoding", b"chunked"),
     }
     buffer.extend_from_slice(b"\r\n");
     buffer

@@ -168,7 +168,7 @@ async fn connect(
         debug!(?ended, "an HTTP/2 connection to the service has ended");
         if let Some(connection) = wanted.upgrade() {
             connection.retired.set(true);
-            dialer.liveness.doubt();
+            dialer.liveness.ask_for_a_probe();
         }
     };
     spawn_local(drive.in_current_span());
@@ -202,10 +202,10 @@ fn observer(
             return;
         };
         if frame == Frame::Ping {
-            (connections.listener)(Notice::Ping);
+            (connections.on_notice)(Notice::Ping);
         } else {
             retired.set(true);
-            Client(connections).dismiss(&settings, Version::Http2);
+            Client(connections).pass_on_closing(&settings, Version::Http2);
         }
     }
 }

@@ -18,17 +18,17 @@ use tokio::task::AbortHandle;
 
 use crate::net::Backlog;
 
-/// A frame of this size is worth the buffer that it keeps alive, and is not copied.
+/// A frame keeps h2's whole read buffer alive. One of this size is worth that, and is not copied.
 const KEPT_BYTES: usize = 8 << 10;
 
 /// Dropping it before the response has ended resets the stream.
 pub struct Inbox {
-    state: Rc<RefCell<State>>,
+    state: Rc<RefCell<Received>>,
     /// Takes the frames out of h2, unless all of them came with the head.
     task: Option<AbortHandle>,
 }
 
-struct State {
+struct Received {
     stream: RecvStream,
     backlog: Rc<Backlog>,
     /// The data in order: whole pieces, and then small frames that are being joined.
@@ -42,21 +42,23 @@ struct State {
 impl Inbox {
     pub fn new(stream: RecvStream, backlog: Rc<Backlog>) -> Self {
         let (pieces, joined, end, reader) = Default::default();
-        let mut state = State { stream, backlog, pieces, joined, end, reader };
+        let mut state = Received { stream, backlog, pieces, joined, end, reader };
         let has_ended = state.poll_fill(&mut Context::from_waker(Waker::noop())).is_ready();
         let state = Rc::new(RefCell::new(state));
-        let task = (!has_ended).then(|| {
-            let state = Rc::downgrade(&state);
-            let fill = poll_fn(move |cx| {
-                let Some(state) = state.upgrade() else { return Poll::Ready(()) };
-                let mut state = state.borrow_mut();
-                let filled = state.poll_fill(cx);
-                state.reader.take().into_iter().for_each(Waker::wake);
-                filled
-            });
-            tokio::task::spawn_local(fill).abort_handle()
+        if has_ended {
+            return Self { state, task: None };
+        }
+        let shared = Rc::downgrade(&state);
+        let fill = poll_fn(move |cx| {
+            let Some(state) = shared.upgrade() else { return Poll::Ready(()) };
+            let mut state = state.borrow_mut();
+            let filled = state.poll_fill(cx);
+            if let Some(reader) = state.reader.take() {
+                reader.wake();
+            }
+            filled
         });
-        Self { state, task }
+        Self { state, task: Some(tokio::task::spawn_local(fill).abort_handle()) }
     }
 
     pub fn poll_frame(
@@ -82,22 +84,24 @@ impl Inbox {
     }
 
     pub fn has_whole_response(&self) -> bool {
-        matches!(self.state.borrow_mut().end, Some(Ok(_)))
+        matches!(self.state.borrow().end, Some(Ok(_)))
     }
 
     pub fn is_end_stream(&self) -> bool {
-        let state = self.state.borrow_mut();
+        let state = self.state.borrow();
         matches!(state.end, Some(Ok(None))) && state.pieces.is_empty() && state.joined.is_empty()
     }
 }
 
 impl Drop for Inbox {
     fn drop(&mut self) {
-        self.task.iter().for_each(AbortHandle::abort);
+        if let Some(task) = &self.task {
+            task.abort();
+        }
     }
 }
 
-impl State {
+impl Received {
     /// Ready once the stream has ended.
     fn poll_fill(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         self.end = Some(loop {
@@ -128,7 +132,7 @@ impl State {
     }
 }
 
-impl Drop for State {
+impl Drop for Received {
     fn drop(&mut self) {
         let unread = self.pieces.iter().map(Bytes::len).sum::<usize>() + self.joined.len();
         if unread > 0 {

@@ -23,7 +23,8 @@ pub struct Upload {
     replay_room: usize,
     /// Data that waits for the stream's window.
     waiting: Option<Bytes>,
-    /// Whether data has been handed to h2. The first goes without a wait, right behind the head.
+    /// Whether any data has been handed to h2. The first piece does not wait for the stream's
+    /// window, so that it goes out together with the head.
     started: bool,
     ended: bool,
     stall: Stall,
@@ -127,7 +128,7 @@ impl Upload {
 
     /// The body from its start, if that has been kept.
     pub fn rewind(self) -> Option<RequestBody> {
-        self.replayable.then_some(self.body)
+        if self.replayable { Some(self.body) } else { None }
     }
 
     /// Once the response has begun, a task of its own sends the rest, so that a caller that does

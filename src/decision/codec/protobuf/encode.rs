@@ -6,7 +6,7 @@ use prost_reflect::{
 };
 use serde_json::{Value, json};
 
-use crate::decision::codec::wire::Record;
+use crate::decision::codec::wire::WireRecord;
 
 /// Some fields of a message, given in ProtoJSON. With `is_whole` it must have all that it requires,
 /// and the messages inside it must in any case: a proto2 parser refuses the whole request otherwise.
@@ -26,7 +26,7 @@ pub fn message(
 /// One number of a repeated field, as it is among packed ones.
 pub fn element(field: &FieldDescriptor, number: &Value) -> Result<Vec<u8>, String> {
     let wire = message(field.parent_message(), json!({field.name(): [number]}), false)?;
-    let record = Record::read(&wire, &mut (0..wire.len())).map_err(|_| "it is no number")?;
+    let record = WireRecord::read(&wire, &mut (0..wire.len())).map_err(|_| "it is no number")?;
     Ok(wire[if field.is_packed() { record.content } else { record.value() }].into())
 }
 

@@ -19,7 +19,7 @@ use crate::decision::codec::spec::Spec;
 use crate::decision::codec::splices::{FrameId, Frames, Site};
 use crate::decision::codec::tree::{NodeId, ROOT, Role, Scope};
 use crate::decision::codec::values::ENTRY;
-use crate::decision::codec::wire::{Invalid, Record};
+use crate::decision::codec::wire::{Invalid, WireRecord};
 use crate::decision::policy::{Given, Rules, Uninspected};
 
 pub fn scan<'c>(
@@ -46,7 +46,7 @@ struct Scanner<'c, 'b> {
 #[derive(Clone, Copy)]
 struct Field<'r> {
     node: NodeId,
-    record: &'r Record,
+    record: &'r WireRecord,
     /// The message that it is in.
     parent: Option<FrameId>,
 }
@@ -66,7 +66,7 @@ struct ActionName {
 
 impl ActionName {
     /// Takes in one field of the message.
-    fn read(&mut self, record: &Record, naming: &Naming, body: &[u8]) -> Result<(), Invalid> {
+    fn read(&mut self, record: &WireRecord, naming: &Naming, body: &[u8]) -> Result<(), Invalid> {
         let (key, oneof_siblings) = naming.wire.as_ref().expect("the route has a schema");
         if let Some(scalar) = key.scalar
             && record.is(key)
@@ -96,7 +96,7 @@ impl<'c> Scanner<'c, '_> {
         let tree = findings.tree();
         findings.set(node, Found::Object(container(&content, frame)));
         while !content.is_empty() {
-            let record = Record::read(self.body, &mut content)?;
+            let record = WireRecord::read(self.body, &mut content)?;
             let mut children = tree[node].children.iter().map(|&(_, child)| child);
             let Some(child) =
                 children.find(|&child| tree[child].wire.is_some_and(|field| record.is(&field)))
@@ -208,7 +208,7 @@ impl<'c> Scanner<'c, '_> {
         let mut readings = spec.no_readings();
         let mut content = field.record.content.clone();
         while !content.is_empty() {
-            let record = Record::read(self.body, &mut content)?;
+            let record = WireRecord::read(self.body, &mut content)?;
             action_name.read(&record, &spec.form.naming, self.body)?;
             if let Some(values) = &spec.values {
                 values::read(&record, self.body, values, ENTRY, &mut readings);
@@ -252,7 +252,7 @@ impl<'c> Scanner<'c, '_> {
         let mut present = 0_u64;
         let mut content = field.record.content.clone();
         while !content.is_empty() {
-            let record = Record::read(self.body, &mut content)?;
+            let record = WireRecord::read(self.body, &mut content)?;
             action_name.read(&record, &spec.form.naming, self.body)?;
             if let Some(values) = &spec.values {
                 values::read(&record, self.body, values, ENTRY, &mut readings);
@@ -323,7 +323,11 @@ impl<'c> Scanner<'c, '_> {
             } else {
                 let mut content = element.content.clone();
                 while !content.is_empty() {
-                    action_name.read(&Record::read(self.body, &mut content)?, naming, self.body)?;
+                    action_name.read(
+                        &WireRecord::read(self.body, &mut content)?,
+                        naming,
+                        self.body,
+                    )?;
                 }
             }
             if let Found::Candidates(all) = &mut found

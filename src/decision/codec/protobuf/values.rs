@@ -4,12 +4,18 @@ use prost_reflect::Kind;
 
 use crate::decision::codec::scalar::Scalar;
 use crate::decision::codec::values::{Leaf, Readings, Values, time};
-use crate::decision::codec::wire::{Invalid, Record};
+use crate::decision::codec::wire::{Invalid, WireRecord};
 use crate::decision::policy::Reading;
 
 /// Takes in one field of `parent`'s message. What does not parse spoils only that value, because a
 /// check must not change whether a request is inspected.
-pub fn read(record: &Record, body: &[u8], values: &Values, parent: usize, readings: &mut Readings) {
+pub fn read(
+    record: &WireRecord,
+    body: &[u8],
+    values: &Values,
+    parent: usize,
+    readings: &mut Readings,
+) {
     for &(_, node) in &values.nodes[parent].children {
         let Some((field, siblings)) = &values.nodes[node].wire else { continue };
         if siblings.iter().any(|sibling| record.is(sibling)) {
@@ -24,7 +30,7 @@ pub fn read(record: &Record, body: &[u8], values: &Values, parent: usize, readin
 }
 
 fn merge(
-    record: &Record,
+    record: &WireRecord,
     body: &[u8],
     values: &Values,
     node: usize,
@@ -41,7 +47,7 @@ fn merge(
     }
     let mut content = record.content.clone();
     while !content.is_empty() {
-        let inner = Record::read(body, &mut content)?;
+        let inner = WireRecord::read(body, &mut content)?;
         match leaf {
             None => read(&inner, body, values, node, readings),
             Some(leaf) if inner.number == 1 && inner.wire_type == leaf.kind.wire_type() => {

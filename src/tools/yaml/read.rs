@@ -24,12 +24,12 @@ pub struct Budget {
 impl Budget {
     fn take(&mut self, values: usize) -> Result<(), String> {
         self.values += values;
-        match self.values > MAX_VALUES {
-            true => {
-                Err(format!("they have more than {MAX_VALUES} values; pass them in several parts"))
-            }
-            false => Ok(()),
+        if self.values > MAX_VALUES {
+            return Err(format!(
+                "they have more than {MAX_VALUES} values; pass them in several parts"
+            ));
         }
+        Ok(())
     }
 }
 
@@ -78,13 +78,18 @@ impl<'t> Reader<'t> {
         self.budget.take(1)?;
         let Some(event) = self.next()? else { return Ok(Value::Null) };
         let value = self.value(event, 0)?;
-        self.next()?.map_or(Ok(value), |_| Err("a second document needs a `---` line".into()))
+        if self.next()?.is_some() {
+            return Err("a second document needs a `---` line".into());
+        }
+        Ok(value)
     }
 
     fn value(&mut self, event: Event<'t>, depth: usize) -> Result<Value, String> {
+        if depth > MAX_DEPTH {
+            return Err(too_deep());
+        }
         let anchor = event.anchor_id();
         let value = match event {
-            _ if depth > MAX_DEPTH => return Err(too_deep()),
             Event::Scalar { value, style, tag, .. } => scalar(value.into(), style, tag.as_deref()),
             Event::SequenceStart { .. } => {
                 let mut items = Vec::new();

@@ -1,4 +1,4 @@
-//! Writes a value in block style, so that YAML 1.1 and 1.2 read it alike.
+//! Writes values so that YAML 1.1 and 1.2 read them alike.
 
 use serde_json::Value;
 
@@ -7,6 +7,7 @@ use super::{VERBATIM, may_have_a_type};
 /// YAML looks only 1,024 characters ahead for the colon of a key that has no `?`.
 const MAX_SIMPLE_KEY_BYTES: usize = 1000;
 
+/// A document in block style.
 pub fn write(value: &Value) -> String {
     let mut text = String::new();
     write_value(value, 0, &mut text);
@@ -30,9 +31,10 @@ fn write_value(value: &Value, indent: usize, text: &mut String) {
                     key if key.len() <= MAX_SIMPLE_KEY_BYTES => text.extend([start, &key, ":"]),
                     key => text.extend([start, "? ", &key, "\n", &margin, ":"]),
                 }
-                match has_members(member) {
-                    true => text.extend(["\n", &margin, "  "]),
-                    false => text.push(' '),
+                if has_members(member) {
+                    text.extend(["\n", &margin, "  "]);
+                } else {
+                    text.push(' ');
                 }
                 write_value(member, indent + 2, text);
             }
@@ -61,26 +63,61 @@ fn fits_a_block(string: &str) -> bool {
         && string.chars().all(|c| c == '\n' || !needs_an_escape(c))
 }
 
+/// A string or a key in block style.
 fn inline(string: &str) -> String {
-    let is_harmless = |c: char| c.is_ascii_alphanumeric() || "_-./:=@".contains(c);
-    let can_be_plain = (string.strip_prefix("--").unwrap_or(string))
-        .starts_with(|c: char| c.is_ascii_alphabetic() || c == '/')
-        && string.chars().all(is_harmless)
-        && !string.ends_with(':')
-        && !may_have_a_type(string);
     match string.strip_prefix(VERBATIM) {
         Some(verbatim) => verbatim.into(),
-        None if can_be_plain => string.into(),
+        None if can_be_plain(string, "_-./:=@") => string.into(),
         None => quoted(string),
     }
 }
 
+/// A value on one line, such as `{alpha: 1, beta: 1}`.
+pub fn flow(value: &Value) -> String {
+    match value {
+        Value::String(text) => scalar(text),
+        Value::Array(items) => {
+            let items: Vec<_> = items.iter().map(flow).collect();
+            format!("[{}]", items.join(", "))
+        }
+        Value::Object(members) => {
+            let member = |(key, value): (&String, _)| format!("{}: {}", scalar(key), flow(value));
+            let members: Vec<_> = members.iter().map(member).collect();
+            format!("{{{}}}", members.join(", "))
+        }
+        other => other.to_string(),
+    }
+}
+
+/// A string in printable ASCII, which is safe in flow style, in a comment and on a terminal.
+pub fn scalar(text: &str) -> String {
+    if can_be_plain(text, "_-./") {
+        text.into()
+    } else {
+        quoted_with(text, |c| !matches!(c, ' '..='~'))
+    }
+}
+
+/// `punctuation` is what the string may have beside letters and digits.
+fn can_be_plain(string: &str, punctuation: &str) -> bool {
+    let without_dashes = string.strip_prefix("--").unwrap_or(string);
+    without_dashes.starts_with(|c: char| c.is_ascii_alphabetic() || c == '/')
+        && string.chars().all(|c| c.is_ascii_alphanumeric() || punctuation.contains(c))
+        && !string.ends_with(':')
+        && !may_have_a_type(string)
+}
+
 pub fn quoted(string: &str) -> String {
+    quoted_with(string, needs_an_escape)
+}
+
+fn quoted_with(string: &str, is_escaped: fn(char) -> bool) -> String {
     let escape = |c: char| match c {
         '"' | '\\' => format!("\\{c}"),
         '\n' => "\\n".into(),
-        _ if needs_an_escape(c) => format!("\\u{:04x}", c as u32),
-        _ => c.into(),
+        _ if !is_escaped(c) => c.into(),
+        '\0'..='\u{ffff}' => format!("\\u{:04x}", u32::from(c)),
+        _ => format!("\\U{:08x}", u32::from(c)),
     };
     format!("\"{}\"", string.chars().map(escape).collect::<String>())
 }

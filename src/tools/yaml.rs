@@ -10,13 +10,21 @@ mod write;
 use serde_json::Value;
 
 pub use read::{Budget, read, read_within};
-pub use write::write;
+pub use write::{flow, scalar, write};
 
 const VERBATIM: char = '\0';
 
 /// A string's text, or that of a scalar such as `1.2.3` which only looks like a number.
 pub fn text(value: &Value) -> Option<&str> {
     value.as_str().map(|text| text.strip_prefix(VERBATIM).unwrap_or(text))
+}
+
+/// A scalar as it was written, whatever its type.
+pub fn spelling(value: &Value) -> String {
+    match text(value) {
+        Some(text) => text.to_owned(),
+        None => value.to_string(),
+    }
 }
 
 /// Makes a value that was not read here safe to write: none of its strings passes for verbatim.
@@ -37,9 +45,9 @@ fn string(text: String) -> String {
 
 /// Whether some version of YAML may read this, unquoted, as anything but a string.
 fn may_have_a_type(text: &str) -> bool {
-    const WORDS: [&str; 14] = [
+    const WORDS: [&str; 17] = [
         "y", "n", "yes", "no", "on", "off", "true", "false", "null", "~", ".inf", "+.inf", "-.inf",
-        ".nan",
+        ".nan", "inf", "infinity", "nan",
     ];
     let is_numeric = |c: char| c.is_ascii_hexdigit() || "xXoO_.:+-tTZ ".contains(c);
     let looks_like_a_number_or_a_time = text.chars().all(is_numeric)
