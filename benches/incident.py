@@ -10,6 +10,7 @@ import sys
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -32,7 +33,7 @@ from measure import (
     spread,
     table,
 )
-from others import peer
+from others import PRIORS, peer
 
 LIGHT, HEAVY = GUARDS = ["the example's guard", "the heavy guard"]
 # Behind sordino neither guard fires, so one such pod serves for both.
@@ -43,7 +44,6 @@ SHARES = {LIGHT: [0.1, 0.5, 0.8, 1.0], HEAVY: [0.5, 0.8, 1.0]}
 HEAVY_SHARE = 2 / 3
 CONNECTIONS = 64
 # What sordino adds to a request.
-PRIOR = {action: {"alpha": 1, "beta": 1} for action in measure.ACTIONS}
 HEADERS = [
     "--header=x-forwarded-for:127.0.0.1",
     "--header=sordino-policy:fixed",
@@ -100,7 +100,7 @@ def pod(setup: str, directory: Path, collector: int, renderings: int = 0) -> Ite
         pids = [stack.enter_context(running(command, port, pipe, env, MEASURED_CORE)).pid]
         if setup == NGINX:
             pid, port = stack.enter_context(
-                peer("nginx", f"127.0.0.1:{port}", directory, OTHER_CORE)
+                peer("nginx, before uvicorn", f"127.0.0.1:{port}", directory, OTHER_CORE)
             )
             pids.append(pid)
         if setup == SORDINO:
@@ -124,6 +124,18 @@ def calibrated(directory: Path, bodies: Path, pods: dict[str, Pod]) -> int:
     return round(median(found))
 
 
+def with_pauses(pods: dict[str, Pod], bodies: Path) -> dict[str, float]:
+    """The p50 of callers that pause for 1.5 s. They are so few that all setups run at once."""
+
+    def p50(setup: str) -> float:
+        return load(pods[setup].port, bodies, WARM_UP, connections=61, pause=1.5, seconds=3)[
+            "p50_us"
+        ]
+
+    with ThreadPoolExecutor() as threads:
+        return dict(zip(QUIET, threads.map(p50, QUIET), strict=True))
+
+
 def one_round(
     number: int, pods: dict[str, Pod], bodies: Path, requests: int, readings: Readings
 ) -> None:
@@ -143,6 +155,8 @@ def one_round(
                 require(warned == (setup == guard), f"{setup}: {warned} warnings for each request")
                 for key, value in result.items():
                     readings[guard, share, setup, key].append(value)
+    for setup, p50 in with_pauses(pods, bodies).items():
+        readings["", 0, setup, "paused"].append(p50)
     filled, rate = bodies.with_name("filled.jsonl"), readings[LIGHT, 0.8, LIGHT, "offered"][-1]
     for name, flags in sorted(ADDITIONS.items(), reverse=number % 2 == 1):
         file = filled if "fill" in name else bodies
@@ -207,6 +221,24 @@ def report(readings: Readings) -> None:
         heading = ["p50 and p99 in ms, at a load of", guard, *QUIET]
         heading += ["p99: guard ÷ sordino", "p99: sordino ÷ nginx"]
         table(heading, (row(guard, share) for share in SHARES[guard]))
+    direct = at_capacity(REMOVED, "paused")
+    added = {
+        it: [
+            through - straight
+            for through, straight in zip(at_capacity(it, "paused"), direct, strict=True)
+        ]
+        for it in [NGINX, SORDINO]
+    }
+    table(
+        ["added p50 for callers that pause, µs", NGINX, SORDINO, "sordino ÷ nginx"],
+        [
+            [
+                "",
+                *(spread(it, 0) for it in added.values()),
+                interval(ratios(added[SORDINO], added[NGINX])),
+            ]
+        ],
+    )
     bare = at_capacity(REMOVED, "nothing")
     table(
         ["sent straight to the service, with", "its CPU per request ÷ that with nothing added"],
@@ -227,7 +259,7 @@ def main() -> None:
         # In the incident, every caller had a fixed policy.
         bodies = directory / "bodies.jsonl"
         bodies.write_text(f"{body('fixed_v1')}\n{body('fixed_v2')}\n")
-        filled = (json.loads(line) | {"posteriors": PRIOR} for line in bodies.read_text().split())
+        filled = (json.loads(line) | {"posteriors": PRIORS} for line in bodies.read_text().split())
         (directory / "filled.jsonl").write_text("\n".join(map(measure.compact, filled)))
         with ExitStack() as stack:
             pods = {

@@ -63,7 +63,7 @@ struct Head {
 impl Head {
     fn parse(bytes: &[u8]) -> Result<Option<Self>, httparse::Error> {
         let Some(line_end) = memchr::memchr(b'\n', bytes).map(|at| at + 1) else { return Ok(None) };
-        let mut room = [EMPTY_HEADER; 24];
+        let mut room = [EMPTY_HEADER; 48];
         let Status::Complete((size, headers)) =
             httparse::parse_headers(&bytes[line_end..], &mut room)?
         else {

@@ -21,6 +21,7 @@ use crate::upstream;
 const DIRECTORY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/training");
 const ARMS: [&str; 5] = ["skip", "short", "medium", "long", "sponsor"];
 const TRACEPARENT: &str = "traceparent:00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-00";
+const SAMPLED: &str = "traceparent:00-7d1c09e2a4b85f6301ce4d77b2a9f083-5be0417c9a3d26f8-01";
 
 #[derive(clap::Args)]
 pub struct Train {
@@ -68,10 +69,14 @@ impl Train {
 
 async fn send(courses: Vec<Course>, port: &str) -> io::Result<()> {
     for Course { flags, requests, bodies } in courses {
-        for (connections, more) in [(1, ""), (8, TRACEPARENT), (40, "accept-encoding:gzip")] {
+        for (connections, more) in
+            [(1, ""), (8, TRACEPARENT), (16, SAMPLED), (40, "accept-encoding:gzip")]
+        {
             let mut line = format!("load --bodies=- --seconds=120 --port={port} {flags}");
-            line += &format!(" --requests={} --connections={connections}", requests / 3);
-            line.extend((!more.is_empty()).then(|| format!(" --header={more}")));
+            line += &format!(" --requests={} --connections={connections}", requests / 4);
+            if !more.is_empty() {
+                line += &format!(" --header={more}");
+            }
             let report = Load::parse_from(line.split(' ')).measure(bodies.clone()).await?;
             if report["failed"] != 0 {
                 return Err(io::Error::other(format!("`{line}` gave {report}")));
@@ -95,7 +100,7 @@ fn courses(random: &mut Rng) -> io::Result<Vec<Course>> {
         (0..count).map(|_| request(random, tracks)).collect()
     };
     let json = |bodies: &[Value]| bodies.iter().map(|it| it.to_string().into_bytes()).collect();
-    let (small, large) = (requests(500, 4), requests(20, 3000));
+    let (small, medium, large) = (requests(500, 4), requests(50, 100), requests(20, 3000));
     let batches: Vec<_> = small.chunks(12).map(|items| json!({"choices": items})).collect();
     let with_offers = |(count, request): (usize, &Value)| {
         let mut request = request.clone();
@@ -110,6 +115,7 @@ fn courses(random: &mut Rng) -> io::Result<Vec<Course>> {
         course("--path=/breaks/choose", 45_000, json(&small)),
         course("--path=/breaks/choose", 90, json(&large)),
         course("--path=/breaks/choose --gzip", 1_500, json(&small)),
+        course("--path=/breaks/choose --gzip", 1_500, json(&medium)),
         course("--path=/breaks/choose --reconnect", 1_500, json(&small)),
         course("--path=/breaks/choose --protocol=http2", 3_000, json(&small)),
         course("--path=/stations/jazz/choose-many", 3_000, json(&batches)),

@@ -28,7 +28,7 @@ static RESTART: Notify = Notify::const_new();
 /// `GET /stats` gives the counts and resets them, and `GET /count` only the requests so far.
 /// `GET /restart` drops every other connection with no warning, as a worker's restart does.
 /// `GET /retire` has it begin, or cease, to answer 422 to a body with the last action.
-/// `/v1/traces` is answered as a collector would.
+/// A request with `?answer=N` gets N bytes. `/v1/traces` is answered as a collector would.
 #[derive(clap::Args)]
 pub struct Upstream {
     #[arg(long)]
@@ -156,6 +156,11 @@ fn response(content_type: &str, body: &str) -> String {
     )
 }
 
+fn wanted_length(first_line: &[u8]) -> Option<usize> {
+    let query = &first_line[memchr::memchr(b'?', first_line)?..];
+    str::from_utf8(query).ok()?.strip_prefix("?answer=")?.split(' ').next()?.parse().ok()
+}
+
 async fn serve(
     mut stream: impl AsyncRead + AsyncWrite + Unpin,
     stats: Rc<RefCell<Stats>>,
@@ -176,11 +181,16 @@ async fn serve(
         } else if request.first_line.starts_with(b"GET /retire") {
             stats.borrow_mut().is_retired ^= true;
             Some(response("text/plain", ""))
+        } else if !stats.borrow_mut().count(&request) {
+            Some(response("text/plain", "pod_3 is retired").replace("200 OK", "422 No"))
         } else {
-            let is_accepted = stats.borrow_mut().count(&request);
-            (!is_accepted)
-                .then(|| response("text/plain", "pod_3 is retired").replace("200 OK", "422 No"))
+            wanted_length(request.first_line).map(|it| response("text/plain", &"a".repeat(it)))
         };
-        stream.write_all(other.as_ref().unwrap_or(&decision).as_bytes()).await?;
+        let answer = other.as_ref().unwrap_or(&decision);
+        if request.closes {
+            let last = answer.replacen("\r\n", "\r\nconnection: close\r\n", 1);
+            return stream.write_all(last.as_bytes()).await;
+        }
+        stream.write_all(answer.as_bytes()).await?;
     }
 }
