@@ -8,6 +8,18 @@
 //! The proxy asks for an [`Assignment`] before it edits a request, and reports the request's
 //! [`Outcome`] to it afterwards. Telemetry reads each variant's [`Status`]. Nothing here does I/O or
 //! reads a clock.
+//!
+//! A request counts as failed if its first answer has a status from 400 up, if it gets no answer,
+//! or if its caller gives up. Chance alone suspends a harmless edit in fewer than 1 comparison in
+//! 10,000.
+//!
+//! In a batch, a failure counts against every edited variant. They are suspended together and then
+//! tried one at a time, so only those that fail alone stay suspended. The rows of a tensor cannot
+//! be edited apart, so their variants stay together.
+//!
+//! `cargo test --lib safeguard -- --nocapture` prints how many callers fail before a suspension in
+//! the seeded simulations, how many requests go unedited when failures are unrelated to the edit,
+//! and how often `mode: verify` finds a shift.
 
 mod assignment;
 mod comparison;

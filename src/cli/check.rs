@@ -13,7 +13,7 @@ use crate::decision::policy::{FieldRules, Policy, Rule, Treatment};
 use crate::decision::route::{DecisionField, Route};
 use crate::tools::openapi::Findings;
 
-/// Validate a config, and say when an unmodified guard would still warn
+/// Validate a config, and say which requests would still make the service warn
 ///
 /// With --openapi, it exits with 1 if the service would refuse an edited body, if their actions
 /// differ, or if the description does not say what a route's requests are.

@@ -11,7 +11,7 @@ use crate::net::Heap;
 use crate::numbers::grouped;
 use crate::tools::demo::{self, Findings, Retirement, Service};
 
-/// Compare a stand-in service with and without sordino, on loopback
+/// Compare a built-in example service with and without sordino
 ///
 /// Sends the same traffic straight to a service that has the noisy guard, and then through the
 /// proxy, and prints what was measured. Then the service begins to refuse an action.

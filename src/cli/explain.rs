@@ -22,7 +22,7 @@ use crate::decision::route::{Inspection, Outside};
 
 const MARGIN_MIB: u64 = 64;
 
-/// Show one body's verdict, and the bytes that enforce mode would forward
+/// Show what sordino makes of one request body, and what it would forward
 #[derive(Args)]
 #[command(after_help = r#"Examples:
   echo '{"policy_variant": "fixed_v1"}' | sordino explain --config sordino.yaml

@@ -36,13 +36,14 @@ pub struct Inject {
     /// Only this Deployment, StatefulSet, DaemonSet or Rollout; repeatable. With --emit pod, it names sordino's objects
     #[arg(long = "workload", value_name = "NAME")]
     workloads: Vec<String>,
-    /// Add only the app's preStop delay; for the release before you add the sidecar, and the one that removes it
+    /// Add only the preStop delay. Use this for the release before you add the sidecar, and for
+    /// the one that removes it
     #[arg(long)]
     prepare: bool,
     /// The name to give the app's port if it has none
     #[arg(long, value_name = "NAME", value_parser = port_name)]
     port_name: Option<String>,
-    /// Only warn where callers could fail, or go around sordino
+    /// Warn, instead of refusing, where callers could fail or bypass sordino
     #[arg(long)]
     allow_bypass: bool,
     /// The cluster's version; before 1.30, the app's image needs a `sleep` program [default: Helm's, or 1.30]

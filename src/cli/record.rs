@@ -28,13 +28,13 @@ const GROUPS_SHOWN: usize = 10;
 
 /// Take a sample of requests from a running proxy, as JSON Lines on stdout
 ///
-/// It takes decision requests, or with no route the JSON and protobuf of each path that has a tenth
-/// of the POSTs. It drops the query, and replaces secrets, card numbers and addresses that it knows
-/// by their key or their form. Bodies may still hold other personal data. Ctrl-C ends it early, and
-/// what it took, redacted and lost goes to stderr.
+/// It records decision requests. If the config has no route, it records the JSON and protobuf
+/// requests of each path that gets at least 10% of the POSTs. It drops the query, and replaces the
+/// secrets, card numbers and addresses that it recognises. Bodies may still hold other personal
+/// data. Ctrl-C ends it early. A summary goes to stderr.
 ///
-/// With --selector, 32 pods record at a time, and share out --count and --per-variant. A pod that
-/// does not answer is named, and the exit status is then 1.
+/// With --selector, 32 pods record at a time, and --count and --per-variant are split among them.
+/// If a pod does not answer, it is named and the exit status is 1.
 #[derive(Args)]
 #[command(after_help = "Examples:
   sordino record -l app.kubernetes.io/instance=ads --per-variant 300 >traffic.jsonl
@@ -51,7 +51,7 @@ pub struct Record {
     /// End after this many records
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
     count: Option<u64>,
-    /// The most records of each variant; with no route, of each path
+    /// The maximum number of records for each variant; with no route, for each path
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
     per_variant: Option<u64>,
     /// Take only this path, however rare it is; it may be a template; repeatable
@@ -60,13 +60,13 @@ pub struct Record {
     /// Replace the value at this dotted path, or at query:NAME, with a stand-in; repeatable
     #[arg(long, value_name = "PATH", value_parser = |name: &str| Place::new(name).map(|it| it.0))]
     redact: Vec<String>,
-    /// A header to record; no other is; repeatable
+    /// Record this header; all others are left out; repeatable
     #[arg(long, value_name = "NAME")]
     keep_header: Vec<HeaderName>,
-    /// A query parameter to record, beside those that a route reads; repeatable
+    /// Record this query parameter, as well as those that a route reads; repeatable
     #[arg(long, value_name = "NAME")]
     keep_query: Vec<String>,
-    /// The schema by which to redact protobuf that has no route; - is .proto text on stdin
+    /// The schema for redacting protobuf bodies that have no route; - reads .proto text from stdin
     #[arg(long, value_name = "FILE")]
     proto: Option<PathBuf>,
     #[command(flatten)]

@@ -31,7 +31,7 @@ struct GuardSource {
 const GUARD_METRIC: GuardSource = GuardSource { flag: "--guard-metric", movement: "counter moved" };
 const GUARD_LOG: GuardSource = GuardSource { flag: "--guard-log", movement: "lines grew" };
 
-/// Judge recorded requests; with --against, test the treatment on the service itself
+/// Try a config on recorded requests; with --against, test its edits on the service itself
 ///
 /// Says what enforce mode would do, whatever the config's mode is.
 #[derive(Args)]
@@ -52,40 +52,39 @@ pub struct Replay {
     fail_on_anomaly: bool,
     #[command(flatten)]
     head: RequestHead,
-    /// Makes real calls to the service at this URL: each request is sent several times, as it
-    /// was and as treated, so use an instance whose decisions are not recorded.
-    /// Without a path, a record's own is used, or --path, or the route's first
+    /// Call the service at this URL. These are real calls, several for each request, so use an
+    /// instance whose decisions are not recorded. A path in the URL replaces the requests' own
     #[arg(long, value_name = "URL")]
     against: Option<String>,
     /// A dotted path or header:NAME in the answers that the edit may change; repeatable
     #[arg(long = "ignore-field", value_name = "PATH", requires = "against")]
     ignore_fields: Vec<String>,
-    /// The service's counter of its guard's warnings, to measure them; it may have label matchers
+    /// The service's own counter of its warnings, to measure them; it may have label matchers
     #[arg(long, value_name = "NAME", requires = "against")]
     guard_metric: Option<Selector>,
     /// The Prometheus page that has that counter [default: the service's /metrics]
     #[arg(long, value_name = "URL", requires = "guard_metric")]
     metrics_url: Option<String>,
-    /// For a guard that only logs: a file that the service's log is being written to
+    /// For a service with no such counter: a file that its log is being written to
     #[arg(long, value_name = "FILE", requires_all = ["against", "guard_pattern"])]
     #[arg(conflicts_with = "guard_metric")]
     guard_log: Option<PathBuf>,
-    /// A regular expression that finds the guard's lines in that file
+    /// A regular expression that matches the warning in that file
     #[arg(long, value_name = "REGEX", requires = "guard_log")]
     guard_pattern: Option<Regex>,
-    /// For a random policy: the dotted path or header:NAME in the answers whose values' shares are
-    /// compared [default: the route's fields.decision, or a field named like an action]
+    /// The decision in the answers, as a dotted path or header:NAME, for a policy that answers at
+    /// random [default: the route's fields.decision, or a field named like an action]
     #[arg(long, value_name = "PATH", requires = "against")]
     compare_field: Option<String>,
-    /// How far a share may move
+    /// How much the share of a decision may change, from 0 to 1
     #[arg(long, value_name = "SHARE", default_value_t = 0.05, requires = "against")]
     #[arg(value_parser = tolerance)]
     tolerance: f64,
-    /// The most calls in flight
+    /// The maximum number of calls in flight
     #[arg(long, value_name = "N", default_value_t = 4, requires = "against")]
     #[arg(value_parser = clap::value_parser!(u16).range(1..=256))]
     concurrency: u16,
-    /// The most calls a second
+    /// The maximum number of calls a second
     #[arg(long, value_name = "N", default_value = "300", requires = "against")]
     rate: NonZeroU32,
 }

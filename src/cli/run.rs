@@ -45,13 +45,13 @@ pub struct Run {
     /// Open this Unix socket, with mode 0600, for `sordino record`
     #[arg(long, value_name = "PATH")]
     control_socket: Option<PathBuf>,
-    /// The service's counter of its guard's warnings; the status page says if it moves under enforce
+    /// The service's own counter of its warnings; the status page reports if it still rises
     #[arg(long, value_name = "NAME", env = "SORDINO_GUARD_METRIC")]
     guard_metric: Option<String>,
     /// The Prometheus page that has that counter [default: the service's /metrics]
     #[arg(long, value_name = "URL", env = "SORDINO_METRICS_URL")]
     metrics_url: Option<String>,
-    /// The status page says if sordino's /metrics is not read for this long
+    /// Report a problem if nobody reads sordino's /metrics for this long
     #[arg(long, value_name = "DURATION", env = "SORDINO_EXPECT_SCRAPES")]
     #[arg(value_parser = humantime::parse_duration)]
     expect_scrapes: Option<Duration>,

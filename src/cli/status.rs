@@ -22,10 +22,10 @@ const LOCAL_ADMIN_PORT: &str = "http://127.0.0.1:9464";
 /// The most names on one line, and the most lines of incidents that have ended.
 const SHOWN: usize = 10;
 
-/// Tell what is wrong now, in one pod or in many
+/// Show what is wrong now, in one pod or in many
 ///
 /// It says what the status page says, and exits with 1 if something is wrong or a pod does not
-/// answer. The same problem in many pods is told once, with its pods and callers.
+/// answer. The same problem in many pods is listed once, with its pods and callers.
 #[derive(Args)]
 #[command(after_help = "Examples:
   sordino status

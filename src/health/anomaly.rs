@@ -1,5 +1,11 @@
 //! One kind of anomaly in one variant. A single request makes it a warning, and a large share of
 //! the variant's requests makes it a finding.
+//!
+//! Lost state, a missing field and a kind for which a rule rejects callers are a finding from 25%
+//! and 50 anomalies, and stay one down to 10%. Any other kind is one from 95% and 95 anomalies, and
+//! down to 50%. For slow traffic, 20 anomalies are enough if they are spread over 5 s or more. A
+//! finding ends as `no_traffic` when the variant has had no request for as long as 20 used to take,
+//! and for at least 10 s.
 
 use super::conditions::{Condition, Severity};
 use super::detector::{ANY, Detector, Ending, Incident, Level, Rule, SHORT_WINDOW, Share, Tick};

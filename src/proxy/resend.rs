@@ -2,6 +2,15 @@
 //!
 //! RFC 9110 forbids a proxy to repeat a POST, because the service may have done some of the work. So
 //! with `safeguard.resend: auto`, it is done only where the edit is evidently what was refused.
+//!
+//! That is the case after a 413, after a 400 or 422 that names something that sordino added or
+//! removed, and after any 400 or 422 to the periodic retry of a suspended edit. A name counts as a
+//! whole word, in any letter case, within the first 64 KiB of the error. An action that is an
+//! integer never counts. If a resent original fails too, that variant's refusals are no longer
+//! resent until a comparison has shown that the edit is to blame.
+//!
+//! The original has no `sordino-*` header. To see a gRPC status that comes in trailers, the
+//! response headers of an edited unary call are held until its message or its trailers arrive.
 
 use std::rc::Rc;
 use std::time::Duration;

@@ -1,4 +1,12 @@
 //! Keeps secrets, and the values that the user names, out of a recording.
+//!
+//! In a field that a route reads, only credentials are replaced. In the URL's path, a long
+//! hexadecimal id is replaced too, unless a route or `--path` names the path.
+//!
+//! A body that cannot be parsed is left out if it is damaged gzip, if it has one of the words or
+//! forms of a secret, or if the user gave `--redact`. So is a body in which a `--redact` path leads
+//! into a string that may hold JSON, a `Struct`, an `Any` or fields that the schema lacks, and one
+//! that has a secret tensor in `raw_input_contents`.
 
 pub mod forms;
 pub mod json;

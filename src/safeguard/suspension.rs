@@ -1,4 +1,12 @@
 //! While a variant's edits are suspended: why, and when one edit is tried again as a probe.
+//!
+//! An edit is tried every 10 s while a resend can save its caller. Otherwise a failed try is a
+//! failed request, so the wait starts at a minute and doubles, up to an hour. Three accepted edits
+//! in a row resume the variant. If it is suspended again within ten minutes, the wait is not reset.
+//!
+//! An edit is tried at once after a reload that changes the route or `upstream.url`, and when the
+//! service's port has closed and opened again. The exception is an edit that last ended in a broken
+//! connection, because that edit may be what stopped the service.
 
 use std::time::{Duration, Instant};
 

@@ -1,5 +1,8 @@
 //! The sample that `mode: verify` takes of a variant: what the service decided for edited and for
 //! unedited requests, and how long it took.
+//!
+//! The sample goes on past `safeguard.sample` for as long as fewer than half of its requests have
+//! succeeded, or edited requests fail suspiciously often.
 
 use std::time::{Duration, Instant};
 

@@ -4,6 +4,12 @@
 //! what it wants done and when. [`State::next_action`] gives the earliest action that is due, and
 //! [`State::deadline`] says when to ask again. So an action is never based on a fact that has
 //! changed since, and two rules cannot disturb each other.
+//!
+//! In HTTP/1, a FIN may come from a caller that has left, or from one that has only finished
+//! sending. To tell them apart, the first byte of the response, the `H` of `HTTP`, is written
+//! early. A caller that has left answers it with a reset. A FIN that comes more than 100 ms behind
+//! the request is also passed on to an HTTP/1.1 service, which then decides as it would on a direct
+//! connection.
 
 #[cfg(test)]
 mod tests;

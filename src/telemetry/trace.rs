@@ -1,7 +1,12 @@
-//! Traces. A request leaves a small [`FinishedRequest`]; another thread turns it into spans and exports them.
+//! Traces. A request leaves a small [`FinishedRequest`], which another thread turns into spans.
 //!
 //! The SDK's batch processor is not used: it has one queue for all spans, and those that a log
 //! line points to need room of their own.
+//!
+//! Spans are exported each second, or when a batch is full. A failed export is tried again until
+//! `tracing.timeout`, if OTLP allows that for the failure. If the collector asks for a pause, the
+//! next try waits for up to 30 s. If the pause outlasts the time-out, that export is lost, and
+//! later spans wait in the queue for up to 10 minutes.
 
 mod client;
 mod connector;

@@ -1,4 +1,23 @@
 //! Sends a service each body as it was and as treated, and compares what it does.
+//!
+//! The experiment is a [`trial`], which sends one request twice as it was and once edited, in
+//! random order. A request is usually sent 6 to 8 times in all, and some up to about 70 times.
+//! Answers are compared field by field, as JSON, with their status and headers. Protobuf is decoded
+//! by the route's schema first, and a field that the schema lacks has a name such as `#7`. `Date`,
+//! `ETag` and the headers of the transport are not compared.
+//!
+//! - The result is `changed` if the edited request's answer is the odd one out for one request in
+//!   11 trials in a row, or for more requests than a chance of 0.1% explains.
+//! - A field that differs between two answers to one original is noise. It is left out, and named
+//!   in the reason and in `left_out`. If that field is the decision, [`shares`] compares it.
+//! - The result is `inconclusive` if there is noise that is neither a time nor an id while no
+//!   decision field is known, since the noise may be the decision. It also is if a difference does
+//!   not come back when the request is sent again, if half of the originals fail, or if every
+//!   request gets the same decision and `record` has replaced values in them. A 200 with a
+//!   top-level `error` or `errors` is a failure.
+//!
+//! The decision is `--compare-field`, or else the route's `fields.decision`, or else the field
+//! whose name ends in `action`, `arm` or `decision`.
 
 mod calls;
 mod cohorts;

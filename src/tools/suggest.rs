@@ -6,6 +6,26 @@
 //! 2. Survey each route's fields, and find the posteriors among them.
 //! 3. Look for an array of candidates that the posteriors are for.
 //! 4. For each field that could be the variant, count how well it predicts who sends posteriors.
+//!
+//! It guesses by these rules, and tracks up to 32 routes, each with up to 256 fields that are 8
+//! levels deep and have 512 values:
+//!
+//! - Each path or RPC whose requests have a variant is a route. A segment that is a number or a
+//!   long hexadecimal id becomes `{id}`. With no variant anywhere, the commonest path gets a route
+//!   whose fields are comments under `drop` and `defaults`.
+//! - An array whose items look more like decision requests than the body does is a batch.
+//! - An array that the posteriors match in 80% of the requests, by names or by length, is the
+//!   candidates. If the actions change and no candidates explain that, no rule fills, since a fill
+//!   could add a candidate.
+//! - A list in which many items have state and many have none is `inline`. Arrays of numbers with
+//!   names such as `alphas` or `wins`, and those that come and go with them, are columns.
+//! - In the prior, a key that reads like a count or a mean is 0, and any other number is 1.
+//! - A variant that sends posteriors in at most 10% of its requests is fixed, and is filled unless
+//!   its name sounds learned. Any other is learned, and is never filled.
+//! - A variant gets no rule if it has under 10 requests and under 0.5% of all, or if it is rare and
+//!   differs from a common one only in letter case.
+//! - With a schema and no posteriors in the traffic, the values of the actions' enum are required,
+//!   except for one that ends in `UNSPECIFIED`, `UNKNOWN`, `INVALID` or `UNSET`.
 
 mod batches;
 mod checks;

@@ -1,4 +1,9 @@
 //! Reads a file of recorded requests, for `suggest` and `replay`.
+//!
+//! A line may have a prefix of up to 512 bytes with no quote in it, as container runtimes and
+//! loggers write, and words behind its JSON. Lines that the runtime marks as partial are joined. A
+//! line of CSV, logfmt, Python's `repr` or nginx's `\x22` escapes is a bad record, whose message
+//! names that form. A raw HTTP capture is refused if it has answers or several paths in it.
 
 pub mod body_field;
 pub mod decode;

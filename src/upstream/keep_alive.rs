@@ -4,6 +4,10 @@
 //! a connection is retired well before that moment. Most servers do not say when it is. To find
 //! out, one retired connection at a time is left open as a trial, and never used again. It is closed
 //! when its caller leaves, or the service's port closes, so that it keeps no service from stopping.
+//!
+//! Until the time is known, a connection is reused for 900 ms, and afterwards for 65 to 80% of the
+//! time. A trial would block a server that takes one connection at a time. So if a new connection
+//! has no answer for 250 ms, the trial is closed, and none is begun for 10 minutes.
 
 use std::future::poll_fn;
 use std::sync::Arc;

@@ -1,4 +1,9 @@
 //! Finds out when the service begins and ceases to accept connections.
+//!
+//! For a service on this host it asks the kernel, which costs the service nothing. Elsewhere, and
+//! in a sandbox that has no `sock_diag`, it opens an empty connection in each second in which no
+//! caller has made one. It also checks at once when the service closes or refuses a caller's
+//! connection.
 
 use std::io;
 use std::sync::Arc;

@@ -1,4 +1,8 @@
 //! Reads what the service has decided out of its answer.
+//!
+//! A path leads through arrays. The answer to a batch must have one decision for each item, in
+//! order, and for a single request the first value counts. In proto3, a field that is left out is
+//! read as its zero, unless it is `optional`.
 
 use compact_str::{CompactString, ToCompactString, format_compact};
 use jiter::{Jiter, Peek};

@@ -2,6 +2,10 @@
 //!
 //! Each character is replaced by one of its own kind, and punctuation stays. Under one key, equal
 //! values get equal stand-ins and others get different ones.
+//!
+//! A UUID, an IPv4 address, a card number, a coordinate, a date or a time becomes another one. A
+//! number keeps its digits' count, and fits the same types of integer. A boolean becomes `false`,
+//! and an enum its value 0.
 
 use std::net::Ipv4Addr;
 use std::ops::RangeInclusive;

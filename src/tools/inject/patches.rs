@@ -2,6 +2,9 @@
 //!
 //! They are JSON patches, because a strategic merge would duplicate the port's name. Each begins
 //! with `test` operations for all that it relies on, so that it fails on manifests that have changed.
+//!
+//! A patch cannot notice that its object was renamed if another object has that name with a prefix
+//! or a suffix, as `ads-canary` has `ads`.
 
 use std::collections::{HashMap, HashSet};
 

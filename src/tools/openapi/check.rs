@@ -1,4 +1,8 @@
 //! Where a config and the service's description disagree.
+//!
+//! It makes up the smallest request of each kind that the description allows, edits it as each rule
+//! would, and validates the whole. A path may have the prefix of any of the `servers`. The answer
+//! is the first of `200` to `2XX` and `default` that has JSON or `*/*`.
 
 use http::Method;
 use indexmap::IndexSet;

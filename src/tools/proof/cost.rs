@@ -1,4 +1,9 @@
 //! What the guard costs: how much sooner the service answers a treated body than its original.
+//!
+//! Up to 200 edited requests of each variant are sent in both forms, one call at a time and in
+//! random order. The mean saving has a 95% interval by Student's t. `pays_off` says whether that
+//! saving, times the share of edited requests, is above the cost of a hop. It is null if the
+//! interval allows both.
 
 use std::time::Duration;
 

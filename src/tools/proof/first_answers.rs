@@ -2,6 +2,9 @@
 //!
 //! Only the first call with each key shows the edit then. Any field of the request may be that key,
 //! so for each field this compares the first calls of its values, by the form that they had.
+//!
+//! A coin picks that form. Strong evidence of a difference is `changed`, and weak evidence is
+//! `inconclusive`.
 
 use std::collections::{BTreeMap, HashSet};
 

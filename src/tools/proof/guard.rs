@@ -1,4 +1,9 @@
 //! Counts the guard's warnings, by the service's own counter or by the lines of its log.
+//!
+//! After the trials of up to 1,000 requests, each variant's are sent once more edited and once more
+//! as they were, and the count is read around each run. If the last originals do not move it, the
+//! service may warn only about requests that are new to it, and the result is `inconclusive`. A
+//! batch's warnings count for each variant in it, and once in the total.
 
 mod log_file;
 

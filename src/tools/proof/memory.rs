@@ -1,5 +1,13 @@
 //! Sees through a service that keeps the posteriors that it is sent, and so passes a fill on to
-//! other requests. A witness is a request that lacks posteriors, and is always sent as it was.
+//! other requests.
+//!
+//! A witness is a request that lacks posteriors, and is always sent as it was. Complete requests
+//! and edited ones are sent in 8 alternating blocks, each followed by the witnesses. If the
+//! witnesses' decisions go back and forth with the blocks, every edited variant is `changed`.
+//!
+//! If the recording has no complete request, one witness from each of up to 4 variants is sent
+//! before the first edited request and after the last. If its decision has changed, the result is
+//! `inconclusive`.
 
 use std::io;
 

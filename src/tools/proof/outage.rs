@@ -2,6 +2,10 @@
 //!
 //! A healthy recording never makes sordino fill a learned variant, so it could not show a wrong
 //! prior.
+//!
+//! For such a rule, each complete request is also sent with one action's posterior taken out, and
+//! with all of them. These requests are counted in `made_up`, and not towards the guard's warnings
+//! or its cost.
 
 use bytes::Bytes;
 use http::HeaderMap;

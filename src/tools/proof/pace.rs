@@ -1,4 +1,7 @@
 //! How fast the calls go: at the user's rate, and slower once the service asks for that.
+//!
+//! After a 429, it waits for `Retry-After`, halves the rate and calls again. It stops if it is told
+//! to wait over a minute, or 9 times in a row.
 
 use std::cell::{Cell, RefCell};
 use std::io;

@@ -1,4 +1,22 @@
-//! Compares a random policy by how often it gives each value. `docs/proof.md` has the method.
+//! Compares a random policy by how often it gives each value.
+//!
+//! The test is a paired comparison. For each value of the field, every trial gives one difference:
+//! the value's share of the edited request's answer, less its mean share of the two original
+//! answers. In a batch, the share is among that variant's items, if the answer has one value for
+//! each item. A trial with a failed call is judged by its status alone. The mean difference gets a
+//! normal interval. Four made-up differences, two of +1 and two of -1, are added to its variance,
+//! so that a small sample with no differences cannot look certain.
+//!
+//! - The result is `safe` if each value's interval lies inside the tolerance. While the shares
+//!   cannot tell, the trials are doubled, up to 8 for each request, so the intervals are widened to
+//!   keep the 5% over all four looks.
+//! - It is `changed` if one value's interval lies outside the tolerance. Here the intervals are
+//!   widened to keep the 5% over all values.
+//! - Otherwise it is `inconclusive`, and says about how many requests would settle it.
+//!
+//! A wrong prior takes from whichever action is lost, and over all requests those moves cancel. So
+//! the shares are also compared apart for up to 32 sets of missing actions. A set whose shares have
+//! surely moved, and seem to have moved by more than the tolerance, decides in place of the whole.
 
 use std::collections::BTreeMap;
 

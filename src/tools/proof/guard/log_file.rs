@@ -1,4 +1,8 @@
 //! Counts the guard's warnings among the lines that a growing file gains.
+//!
+//! Logs lag. So each reading waits until the file has gained no warning for 1.2 s, or for twice the
+//! lag that the first warnings showed, and those may take 10 s. The first 64 KiB of each line are
+//! searched.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
