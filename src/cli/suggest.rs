@@ -49,31 +49,20 @@ pub struct Suggest {
 impl Suggest {
     pub fn run(self) -> Result<(), Error> {
         let (traffic, openapi) = (self.traffic.open()?, self.openapi.load()?);
-        let Self {
-            helm,
-            variant_field,
-            posteriors_field,
-            each,
-            actions,
-            path,
-            proto,
-            upstream,
-            ..
-        } = self;
         let hints = Hints {
-            helm,
-            variant_field,
-            posteriors_field,
-            each,
-            actions,
-            path,
-            proto,
-            upstream,
+            helm: self.helm,
+            variant_field: self.variant_field,
+            posteriors_field: self.posteriors_field,
+            each: self.each,
+            actions: self.actions,
+            path: self.path,
+            proto: self.proto,
+            upstream: self.upstream,
             openapi,
         };
         let (yaml, read) = suggest::suggest(traffic, &hints)?;
         let _ = write!(std::io::stderr(), "{}", bad_records(&read));
-        if helm {
+        if hints.helm {
             let warning = "no registry has the image `sordino`. Push your build, and name it in \
                 `image.repository`.";
             let _ = writeln!(std::io::stderr(), "warning: {warning}");

@@ -33,11 +33,12 @@ pub type Heap = fn() -> usize;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Pressure {
     Low,
-    /// sordino gives up what fails no request: large reads, reading ahead, the buffers of idle
-    /// connections, and the inspection of large bodies.
+    /// sordino gives up large reads, and the buffers of idle connections.
     Short,
-    /// Whoever takes most pays. Large heads are refused, and the connections that hold most are
-    /// reset.
+    /// Large bodies are forwarded uninspected, large heads are refused, and an HTTP/2 connection is
+    /// read only as fast as its streams take the data.
+    High,
+    /// The connections that hold most are reset.
     Critical,
     /// New requests and connections are refused.
     Full,
@@ -48,7 +49,8 @@ impl Pressure {
     const fn eighths(self) -> usize {
         match self {
             Self::Low => 0,
-            Self::Short => 3,
+            Self::Short => 2,
+            Self::High => 4,
             Self::Critical => 6,
             Self::Full => 7,
         }
@@ -96,8 +98,10 @@ impl Memory {
         let in_use = self.in_use();
         if in_use < self.start_of(Pressure::Short) {
             Pressure::Low
-        } else if in_use < self.start_of(Pressure::Critical) {
+        } else if in_use < self.start_of(Pressure::High) {
             Pressure::Short
+        } else if in_use < self.start_of(Pressure::Critical) {
+            Pressure::High
         } else if in_use < self.start_of(Pressure::Full) {
             Pressure::Critical
         } else {
@@ -168,7 +172,7 @@ mod tests {
     fn data_that_waits_for_one_caller_denies_the_others_nothing() {
         let memory = Arc::new(Memory::new(|| MIB, 8 * MIB));
         let charge = Account::new(memory.clone()).charge_kernel(4 * MIB);
-        assert_eq!(memory.pressure(), Pressure::Short);
+        assert_eq!(memory.pressure(), Pressure::High);
         assert!(memory.has_room_below(Pressure::Short));
         drop(charge);
         assert_eq!((memory.pressure(), memory.in_use()), (Pressure::Low, MIB));

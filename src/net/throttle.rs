@@ -29,7 +29,7 @@ pub fn poll_read_within(
     buf: &mut ReadBuf<'_>,
 ) -> Poll<io::Result<usize>> {
     let before = buf.filled().len();
-    let is_short = memory.pressure() >= Pressure::Short;
+    let is_short = memory.pressure() >= Pressure::High;
     if is_short {
         memory.evict_if_critical();
     }
@@ -124,7 +124,7 @@ impl Throttle {
         cx: &mut Context<'_>,
         buf: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        let is_short = self.memory.pressure() >= Pressure::Short;
+        let is_short = self.memory.pressure() >= Pressure::High;
         let mut state = self.backlog.0.borrow_mut();
         if state.read_this_turn >= if is_short { SMALL_BYTES } else { BYTES_PER_TURN } {
             cx.waker().wake_by_ref();

@@ -36,7 +36,7 @@ pub async fn admit(
         return Err(Error::overloaded(Fault::RequestLimit, cause));
     }
     let memory = &exchange.shared().memory;
-    let has_room = memory.has_room_below(Pressure::Critical)
+    let has_room = memory.has_room_below(Pressure::High)
         || (memory.pressure() < Pressure::Full && head_bytes(&request.message.head) <= SMALL_BYTES);
     if !has_room {
         return Err(Error::out_of_memory());

@@ -100,5 +100,5 @@ pub fn reserve(
     let total = config.proxy.max_buffered_bytes;
     let limit = if capacity <= MEDIUM_BYTES { total } else { (total / 4 * 3).max(capacity) };
     let permit = permit.get_or_insert_with(|| shared.buffered.empty());
-    shared.memory.has_room_below(Pressure::Short) && permit.grow_to(capacity, limit)
+    shared.memory.has_room_below(Pressure::High) && permit.grow_to(capacity, limit)
 }

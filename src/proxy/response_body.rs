@@ -180,7 +180,7 @@ impl Relay {
             envelopes.pass(data);
         }
         if let Some(copy) = &mut self.copy
-            && !(exchange.shared().memory.has_room_below(Pressure::Short) && copy.add(data))
+            && !(exchange.shared().memory.has_room_below(Pressure::High) && copy.add(data))
         {
             self.copy = None;
         }

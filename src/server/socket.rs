@@ -190,7 +190,7 @@ impl CallerSocket {
         *head_bytes = earlier + length;
         let memory = &self.caller.shared.memory;
         if memory.pressure() < Pressure::Full
-            && (earlier < SMALL_BYTES || memory.has_room_below(Pressure::Critical))
+            && (earlier < SMALL_BYTES || memory.has_room_below(Pressure::High))
         {
             return Ok(());
         }

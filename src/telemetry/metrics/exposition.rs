@@ -175,7 +175,7 @@ impl Scrape {
             family.of_route(&variant.route);
             family.count_if_any([label], variant.signed.get());
         }
-        let help = "Time from the head of an inspected request to the head of its response.";
+        let help = "Time from the headers of an inspected request to those of its response.";
         let family = self.family_of(MetricType::Histogram, "request_duration_seconds", help);
         for (variant, label) in each() {
             family.of_route(&variant.route);

@@ -59,9 +59,8 @@ pub fn parse(
             Status::Complete(length) if length <= limits.bytes => length,
             Status::Partial if unread.len() <= limits.bytes => return Ok(None),
             _ => {
-                return Err(
-                    ErrorKind::Protocol.because("a head larger than limits.max_header_bytes")
-                );
+                return Err(ErrorKind::Protocol
+                    .because("response headers larger than limits.max_header_bytes"));
             }
         };
         let is_interim = matches!(parsed.code, Some(100 | 102..200));

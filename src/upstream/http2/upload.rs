@@ -80,8 +80,7 @@ impl Upload {
         let room = self.replay_room.checked_sub(added + size_of::<Bytes>());
         self.replay_room = room.unwrap_or(0);
         self.replayable &= room.is_some()
-            && (self.memory.has_room_below(Pressure::Critical)
-                || self.body.in_memory() <= SMALL_BYTES);
+            && (self.memory.has_room_below(Pressure::High) || self.body.in_memory() <= SMALL_BYTES);
         if !self.replayable {
             self.body.pieces.clear();
         }

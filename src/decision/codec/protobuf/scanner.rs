@@ -18,7 +18,7 @@ use crate::decision::codec::shape::{Shape, StateKey};
 use crate::decision::codec::spec::Spec;
 use crate::decision::codec::splices::{FrameId, Frames, Site};
 use crate::decision::codec::tree::{NodeId, ROOT, Role, Scope};
-use crate::decision::codec::values::ENTRY;
+use crate::decision::codec::values::{ENTRY, Readings};
 use crate::decision::codec::wire::{Invalid, WireRecord};
 use crate::decision::policy::{Given, Rules, Uninspected};
 
@@ -197,6 +197,27 @@ impl<'c> Scanner<'c, '_> {
         Ok(())
     }
 
+    /// Reads the action's name and the checked values of an entry or an inline item, and shows each
+    /// of its records to `visit`.
+    fn read_entry(
+        &self,
+        field: Field<'_>,
+        readings: &mut Readings,
+        mut visit: impl FnMut(WireRecord),
+    ) -> Result<ActionName, Invalid> {
+        let mut action_name = ActionName::default();
+        let mut content = field.record.content.clone();
+        while !content.is_empty() {
+            let record = WireRecord::read(self.body, &mut content)?;
+            action_name.read(&record, &self.spec.form.naming, self.body)?;
+            if let Some(values) = &self.spec.values {
+                values::read(&record, self.body, values, ENTRY, readings);
+            }
+            visit(record);
+        }
+        Ok(action_name)
+    }
+
     /// Adds one entry of a map or a list. On the wire both are messages that name their actions.
     fn entry(&self, findings: &mut Findings<'_>, field: Field<'_>) -> Result<(), Invalid> {
         let spec = self.spec;
@@ -204,16 +225,8 @@ impl<'c> Scanner<'c, '_> {
             Found::Posteriors(earlier, _) => earlier,
             _ => Given::Entries(Box::default()),
         };
-        let mut action_name = ActionName::default();
         let mut readings = spec.no_readings();
-        let mut content = field.record.content.clone();
-        while !content.is_empty() {
-            let record = WireRecord::read(self.body, &mut content)?;
-            action_name.read(&record, &spec.form.naming, self.body)?;
-            if let Some(values) = &spec.values {
-                values::read(&record, self.body, values, ENTRY, &mut readings);
-            }
-        }
+        let action_name = self.read_entry(field, &mut readings, |_| {})?;
         match (action_name.meant(&spec.form.naming), &mut given) {
             (Some(name), Given::Entries(entries)) => {
                 let action =
@@ -247,23 +260,16 @@ impl<'c> Scanner<'c, '_> {
             return Ok(());
         }
         let frame = self.enter(field);
-        let mut action_name = ActionName::default();
         let mut readings = spec.no_readings();
         let mut present = 0_u64;
-        let mut content = field.record.content.clone();
-        while !content.is_empty() {
-            let record = WireRecord::read(self.body, &mut content)?;
-            action_name.read(&record, &spec.form.naming, self.body)?;
-            if let Some(values) = &spec.values {
-                values::read(&record, self.body, values, ENTRY, &mut readings);
-            }
+        let action_name = self.read_entry(field, &mut readings, |record| {
             if let Some(index) =
                 keys.iter().position(|key| key.wire.is_some_and(|wire| record.is(&wire)))
             {
                 present |= 1 << index;
                 findings.note_posteriors_record(Site { range: record.whole, frame });
             }
-        }
+        })?;
         let name = action_name.meant(&spec.form.naming);
         let container = container(&field.record.content, frame);
         items.add(
