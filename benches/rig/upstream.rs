@@ -21,6 +21,7 @@ const SEARCHED: usize = 4096;
 const LAST_ACTION: [&[u8]; 2] = [b"\"pod_3\":", b"\x08\x03\x11"];
 /// A gRPC message with a decision in it.
 const GRPC_DECISION: &[u8] = b"\0\0\0\0\x05\x10\x01\x18\xd8\x04";
+const JSON_DECISION: &str = r#"{"action":"pod_1","cooldown_seconds":600}"#;
 const MAX_ID: usize = 1 << 26;
 
 static RESTART: Notify = Notify::const_new();
@@ -123,12 +124,12 @@ async fn serve_either_version(stream: TcpStream, stats: Rc<RefCell<Stats>>) -> i
     }
     let mut connection = h2::server::handshake(stream).await.map_err(io::Error::other)?;
     while let Some(Ok((request, respond))) = connection.accept().await {
-        spawn_local(answer_grpc(request, respond, stats.clone()));
+        spawn_local(answer_http2(request, respond, stats.clone()));
     }
     Ok(())
 }
 
-async fn answer_grpc(
+async fn answer_http2(
     mut request: http::Request<h2::RecvStream>,
     mut respond: SendResponse<Bytes>,
     stats: Rc<RefCell<Stats>>,
@@ -142,8 +143,13 @@ async fn answer_grpc(
         classified,
         id: None,
     });
-    let head = http::Response::builder().header("content-type", "application/grpc").body(());
+    let is_grpc = request.headers().get("content-type").is_some_and(|it| it == "application/grpc");
+    let media_type = if is_grpc { "application/grpc" } else { "application/json" };
+    let head = http::Response::builder().header("content-type", media_type).body(());
     let mut stream = respond.send_response(head.expect("it is valid"), false)?;
+    if !is_grpc {
+        return stream.send_data(JSON_DECISION.into(), true);
+    }
     stream.send_data(GRPC_DECISION.into(), false)?;
     let status = (http::HeaderName::from_static("grpc-status"), 0.into());
     stream.send_trailers([status].into_iter().collect())
@@ -165,7 +171,7 @@ async fn serve(
     mut stream: impl AsyncRead + AsyncWrite + Unpin,
     stats: Rc<RefCell<Stats>>,
 ) -> io::Result<()> {
-    let decision = response("application/json", r#"{"action":"pod_1","cooldown_seconds":600}"#);
+    let decision = response("application/json", JSON_DECISION);
     let mut buffer = Vec::new();
     loop {
         let request = message::read(&mut stream, &mut buffer).await?;
