@@ -5,7 +5,7 @@
 //! goes on, so that one run reports every problem.
 
 mod address;
-mod environment;
+pub mod environment;
 pub mod file;
 mod outline;
 mod overrides;
@@ -16,6 +16,7 @@ mod restart;
 mod routes;
 pub mod settings;
 pub mod shape;
+mod stamp;
 pub mod text;
 mod tls;
 mod tracing;
@@ -40,7 +41,7 @@ pub use yaml::parse_document;
 
 use crate::decision::route::Judge;
 use problem::{Problems, Report};
-use watch::Stamp;
+use stamp::Stamp;
 
 /// As large as a ConfigMap can be.
 const MAX_FILE_MIB: u64 = 1;

@@ -8,7 +8,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, Uri};
 use super::Error;
 use super::block_on;
 use super::text::{inert, list};
-use crate::config::{Config, Overrides, Source};
+use crate::config::{Config, Source, environment};
 use crate::decision::codec::Format;
 use crate::decision::protocol::Framing;
 use crate::decision::route::{Head, Judge, Match, Route};
@@ -26,7 +26,7 @@ pub struct ConfigFile {
 impl ConfigFile {
     /// The file under the `OTEL_*` variables, as `run` sees it.
     pub fn with_environment(&self) -> Source {
-        let overrides = Overrides::from_environment(&|name| std::env::var(name).ok());
+        let overrides = environment::overrides(&|name| std::env::var(name).ok());
         Source { path: self.path.clone(), overrides }
     }
 

@@ -2,7 +2,6 @@
 
 use serde_json::Value;
 
-use super::environment;
 use super::problem::Problems;
 
 /// Later overrides win.
@@ -22,11 +21,6 @@ struct Override {
 }
 
 impl Overrides {
-    /// Reads the `OTEL_*` variables and the pod's name. `variable` gives the value of a variable.
-    pub fn from_environment(variable: &dyn Fn(&str) -> Option<String>) -> Self {
-        environment::overrides(variable)
-    }
-
     /// Sets the dotted `key`; a map is added to the file's. Problems are blamed on `origin`.
     pub fn set(&mut self, key: &'static str, origin: &str, value: impl Into<Value>) {
         self.values.push(Override { key, origin: origin.to_owned(), value: value.into() });

@@ -2,9 +2,9 @@
 
 use serde_json::{Value, json};
 
-use super::Overrides;
 use super::outline::Outline;
 use super::units::as_text;
+use super::{Overrides, environment};
 
 /// If the document is Helm values, bare or under `sordino`, this leaves only their `config` and
 /// gives what the chart would override. Neither key is valid in a config file.
@@ -26,7 +26,7 @@ pub fn unwrap(document: &mut Value, lines: &mut Outline) -> Overrides {
 
 /// The chart passes the collector's endpoint and protocol in variables, which beat the config.
 fn collector(values: &Value) -> Overrides {
-    Overrides::from_environment(&|name| {
+    environment::overrides(&|name| {
         let key = match name {
             "OTEL_EXPORTER_OTLP_ENDPOINT" => "endpoint",
             "OTEL_EXPORTER_OTLP_PROTOCOL" => "protocol",

@@ -3,10 +3,7 @@
 //! It compares the config file's contents, and not its time or inode. An editor's rename and the
 //! kubelet's swap of a symlink then look alike, on any file system.
 
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
-
-use super::{Config, Invalid, Source};
+use super::{Config, Invalid, Source, Stamp};
 
 #[derive(Debug, PartialEq)]
 struct Contents {
@@ -73,22 +70,4 @@ impl Watch {
 
 fn bytes(read: &Result<Vec<u8>, Invalid>) -> Result<Vec<u8>, String> {
     read.as_ref().cloned().map_err(Invalid::to_string)
-}
-
-/// Tells one state of a file from another without reading it. It is for schemas and certificates,
-/// which may be too large to read every second.
-#[derive(Debug, Clone, PartialEq)]
-pub struct Stamp {
-    path: PathBuf,
-    /// Its inode, its size and the time of its last change. Absent while there is no such file.
-    state: Option<(u64, u64, i64, i64)>,
-}
-
-impl Stamp {
-    /// Take it before the file is read.
-    pub fn of(path: &Path) -> Self {
-        let state =
-            path.metadata().ok().map(|it| (it.ino(), it.len(), it.ctime(), it.ctime_nsec()));
-        Self { path: path.to_owned(), state }
-    }
 }

@@ -1,47 +1,14 @@
 //! Which rule a variant falls under, and what that rule makes of a request.
 
 use std::borrow::Cow;
-use std::sync::Arc;
 use std::time::SystemTime;
 
 use strum::VariantArray;
 
 use super::{
     ActionSet, Actions, Anomalies, Anomaly, Application, Candidates, Checks, Entries, Facts,
-    FieldEdits, FieldRules, Flaw, Given, Plan, Policy, Required, State, Treatment, Verdict,
-    required,
+    FieldEdits, Flaw, Given, Plan, Policy, Rule, State, Treatment, Verdict, required,
 };
-
-#[derive(Debug)]
-pub struct Rule {
-    /// The rule's key in the config: a name, a `prefix*`, or `unknown_variant`.
-    pub pattern: String,
-    pub policy: Policy,
-    pub treatment: Treatment,
-    pub required: Arc<Required>,
-    pub fields: FieldRules,
-    pub ignore: Anomalies,
-    pub detects_reset: bool,
-    /// The rule has `mode: observe`.
-    pub only_observes: bool,
-    /// The rule has `mode: verify`, or it has no mode and the file's is that.
-    pub verifies: bool,
-}
-
-impl Rule {
-    fn prefix(&self) -> Option<&str> {
-        self.pattern.strip_suffix('*')
-    }
-
-    pub fn edits(&self) -> bool {
-        (self.treatment.edits() || !self.fields.edits.is_empty()) && !self.only_observes
-    }
-
-    /// Whether the config, rather than the caller, chose the name of the variant that matches.
-    pub fn is_exact(&self) -> bool {
-        self.policy != Policy::Unknown && self.prefix().is_none()
-    }
-}
 
 #[derive(Debug)]
 pub struct Rules {

@@ -27,7 +27,7 @@ pub enum CallerFault {
     Left,
 }
 
-/// Why sordino has ended a caller's connection, apart from a [`Fault`](super::Fault).
+/// Why sordino has ended a caller's connection, apart from a [`Fault`](crate::telemetry::Fault).
 #[derive(Debug, Clone, Copy, PartialEq, Eq, EnumCount, IntoStaticStr, VariantArray)]
 #[strum(serialize_all = "snake_case")]
 pub enum Closed {

@@ -384,7 +384,7 @@ fn the_collectors_headers_stay_out_of_the_pod_and_still_reach_sordino() {
             ),
             ("OTEL_EXPORTER_OTLP_HEADERS", "x-team=other"),
         ];
-        let overrides = sordino::config::Overrides::from_environment(&|name| {
+        let overrides = sordino::config::environment::overrides(&|name| {
             environment.iter().find(|(key, _)| *key == name).map(|(_, value)| (*value).into())
         });
         let text =
