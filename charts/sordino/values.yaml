@@ -58,7 +58,7 @@ ports:
   # Probes, metrics and the status page.
   admin: 9464
 
-# docs/performance.md derives these. There is no CPU limit: throttling shows in p99.
+# docs/performance.md has the figures behind these. There is no CPU limit: throttling shows in p99.
 resources:
   requests:
     cpu: 100m

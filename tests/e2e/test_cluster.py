@@ -136,8 +136,8 @@ def shell(tmp_path):
 def test_the_docs_ways_to_inject_run_as_they_are_written(shell, tmp_path):
     shutil.copy(EXAMPLE / "manifests.yaml", tmp_path)
     (tmp_path / "kustomization.yaml").write_text("namePrefix: eu-\nresources: [manifests.yaml]")
-    shell(block("docs/kubernetes.md", "--prepare"))
-    shell(block("docs/inject.md", ". | sordino inject --values sordino.yaml |"))
+    shell(block("docs/kubernetes.md", "--prepare <"))
+    shell(block("docs/kubernetes.md", ". | sordino inject --values sordino.yaml |"))
     for name in ["ads", "eu-ads"]:
         assert "sordino-admin" in kubectl("get", "deployment", name, "--output=json")
     kubectl("delete", "deployments,services", "ads", "eu-ads")
@@ -147,19 +147,21 @@ def test_the_docs_ways_with_no_pipe_run_as_they_are_written(shell, tmp_path):
     (tmp_path / "base").mkdir()
     shutil.copy(EXAMPLE / "manifests.yaml", tmp_path / "base")
     (tmp_path / "base/kustomization.yaml").write_text("resources: [manifests.yaml]")
-    shell(block("docs/inject.md", "--emit kustomize"))
-    (tmp_path / "kustomization.yaml").write_text(block("docs/inject.md", "components:"))
+    shell(block("docs/kubernetes.md", "--emit kustomize"))
+    (tmp_path / "kustomization.yaml").write_text(block("docs/kubernetes.md", "components:"))
     assert "sordino-admin" in shell(
         "kubectl kustomize . | kubectl create --dry-run=server -f - -o yaml"
     )
 
     chart = f"{with_dependency(EXAMPLE_CHART)} --set sordino.enabled=false"
-    release = yaml.safe_load(shell(block("docs/inject.md", "--emit flux").replace("CHART", chart)))
+    release = yaml.safe_load(
+        shell(block("docs/kubernetes.md", "--emit flux").replace("CHART", chart))
+    )
     assert "sordino-admin" in str(release["spec"]["postRenderers"])
 
     # As an operator does: it makes a pod from the parts of its resource.
-    part = yaml.safe_load(shell(block("docs/inject.md", "yaml --emit pod")))
-    predictor = yaml.safe_load(block("docs/inject.md", "InferenceService"))["spec"]["predictor"]
+    part = yaml.safe_load(shell(block("docs/kubernetes.md", "yaml --emit pod")))
+    predictor = yaml.safe_load(block("docs/kubernetes.md", "InferenceService"))["spec"]["predictor"]
     assert predictor.keys() == {"annotations", "containers", *part["spec"]}
     part["spec"]["containers"] = predictor["containers"]
     pod = {"apiVersion": "v1", "kind": "Pod"} | part
@@ -168,8 +170,8 @@ def test_the_docs_ways_with_no_pipe_run_as_they_are_written(shell, tmp_path):
 
 
 def test_the_docs_secret_is_the_one_that_their_values_name(shell):
-    shell(block("docs/tracing.md", "create secret"))
-    values = yaml.safe_load(block("docs/tracing.md", "headersSecret"))["sordino"]
+    shell(block("docs/telemetry.md", "create secret"))
+    values = yaml.safe_load(block("docs/telemetry.md", "headersSecret"))["sordino"]
     variables = {it["name"]: it for it in containers(render(values))["sordino"]["env"]}
     wanted = variables["OTEL_EXPORTER_OTLP_HEADERS"]["valueFrom"]["secretKeyRef"]
     secret = json.loads(kubectl("get", "secret", wanted["name"], "--output=json"))

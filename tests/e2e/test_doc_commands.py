@@ -13,6 +13,7 @@ from manual import block, blocks, run, terminal, words
 
 # A DecideRequest for fixed_v1.
 MESSAGE = b"\x0a\x03r-1\x12\x02de\x1a\x08fixed_v1"
+END_OF_THE_GUIDE = "kill $sidecar $service; wait"
 # Stands in for a cluster with one pod, whose sidecar has its files in the current directory.
 KUBECTL = """mkdir -p bin; PATH=$PWD/bin:$PATH
 cat >bin/kubectl <<'SCRIPT'
@@ -33,23 +34,28 @@ def is_up(url):
     return eventually(url, lambda: HTTP.get(url).is_success)
 
 
-def test_the_guide_runs_and_prints_what_it_shows(tmp_path):
-    script = "".join(blocks("docs/adopting.md", "sh")).replace("/tmp/adopt", str(tmp_path))
+def steps_of_the_side_trips():
+    return [step for step in blocks("docs/proof.md", "sh") if "kubectl" not in step]
+
+
+def test_the_guide_and_its_side_trips_run_and_print_what_they_show(tmp_path):
+    steps = [*blocks("docs/adopting.md", "sh"), *steps_of_the_side_trips(), END_OF_THE_GUIDE]
+    printed = words(run("".join(steps).replace("/tmp/adopt", str(tmp_path)), ROOT))
     # Stand-ins are random.
-    printed = re.sub(r'(request_id\\": \\")[\w-]+', r"\1k-7", words(run(script + "wait", ROOT)))
-    for line in "".join(blocks("docs/adopting.md", "text")).splitlines():
+    printed = re.sub(r'(request_id\\": \\")[\w-]+', r"\1k-7", printed)
+    shown = blocks("docs/adopting.md", "text") + blocks("docs/proof.md", "text")
+    for line in "".join(shown).splitlines():
         assert words(line) in printed
 
 
 def test_the_guide_ends_in_a_measured_zero_for_a_service_with_no_metrics(tmp_path):
-    steps, by_log = blocks("docs/adopting.md", "sh"), block("docs/adopting.md", "--guard-log")
-    steps = steps[: steps.index(block("docs/adopting.md", "new warnings: $")) + 1]
-    script = "".join(step for step in steps if step != by_log)
-    script = re.sub(r"guard=\(.*\)", re.search(r"guard=\(.*\)", by_log)[0], script)
+    by_log = re.search(r"guard=\(.*\)", block("docs/proof.md", "--guard-log"))[0]
+    script = "".join(blocks("docs/adopting.md", "sh"))
+    script += re.sub(r"guard=\(.*\)", by_log, steps_of_the_side_trips()[0])
     script = script.replace("rpc:app", "unmetered:app").replace("/tmp/adopt", str(tmp_path))
-    script += "curl --silent 127.0.0.1:8000/metrics; kill $sidecar $service; wait"
+    script += f"curl --silent 127.0.0.1:8000/metrics; {END_OF_THE_GUIDE}"
     printed = run(script, ROOT, PYTHONPATH=str(ROOT / "tests/e2e"))
-    for line in [block("docs/adopting.md", "lines grew"), "new warnings: 0", "Not Found"]:
+    for line in [block("docs/proof.md", "lines grew"), "new warnings: 0", "Not Found"]:
         assert words(line) in words(printed)
 
 
@@ -128,7 +134,7 @@ def recorded(command, pod, directory, decide):
 
 
 def test_a_recording_with_a_schema_from_stdin_is_redacted(pod, files, decide):
-    bodies = recorded(block("docs/traffic.md", "kubectl exec"), pod, files, decide)
+    bodies = recorded(block("docs/proof.md", "kubectl exec"), pod, files, decide)
     [stand_in] = {body["request_id"] for body in bodies}
     assert len(bodies) == 100 and stand_in != "r-1"
 
@@ -140,14 +146,14 @@ def test_an_anomalys_line_is_found_and_has_the_fields_shown(pod, files, decide):
     decide(pod.port, [json.dumps(body)] * 9)
     pod.process.terminate()
     pod.process.wait()
-    found = run(KUBECTL + block("docs/tracing.md", "kubectl logs"), files)
+    found = run(KUBECTL + block("docs/on-call.md", "kubectl logs"), files)
     assert list(json.JSONDecoder().raw_decode(found)[0]) == list(shown[0])
     logged = map(json.loads, (files / "sordino.log").read_text().splitlines())
     assert list(shown[1]) in [list(line) for line in logged]
 
 
 def test_a_protobuf_message_is_explained(files):
-    assert "+ posteriors" in run(block("docs/protobuf.md", "sordino explain"), files)
+    assert "+ posteriors" in run(block("docs/requests.md", "sordino explain"), files)
 
 
 def help_examples():
@@ -161,7 +167,7 @@ def help_examples():
 def test_each_example_in_the_help_runs(example, files, decide, stack, request):
     if "sordino inject" in example:
         assert example == words(
-            block("docs/inject.md", ". | sordino inject --values sordino.yaml |")
+            block("docs/kubernetes.md", ". | sordino inject --values sordino.yaml |")
         )
     elif "sordino status" in example:
         request.getfixturevalue("usual_pod")

@@ -27,19 +27,22 @@ def test_the_docs_configs_are_the_minimal_one_or_extend_it(tmp_path):
     assert values["config"] == MINIMAL | {"mode": "verify", "decision": decision}
     assert "YOUR_REGISTRY/sordino" in str(render(values))
 
-    checks = yaml.safe_load(block("docs/treatments.md", "max_age"))
+    checks = yaml.safe_load(block("docs/requests.md", "max_age"))
     config = MINIMAL | {"decision": MINIMAL["decision"] | checks["decision"], "mode": "enforce"}
     config |= yaml.safe_load(block("docs/on-call.md", "enforce_share"))
-    forwarding = yaml.safe_load(block("docs/connections.md", "trusted:"))["sordino"]["config"]
+    forwarding = yaml.safe_load(block("docs/limits.md", "trusted:"))["sordino"]["config"]
     config |= forwarding | {"upstream": MINIMAL["upstream"] | forwarding["upstream"]}
     assert "updated_at" in checked(config, tmp_path)
-    verifying = yaml.safe_load(block("docs/safeguard.md", "mode: verify"))
+    verifying = yaml.safe_load(block("docs/on-call.md", "mode: verify"))
     verifying["decision"] = MINIMAL["decision"] | verifying["decision"]
     assert "verify" in checked(MINIMAL | verifying, tmp_path)
+    assert "only forwards" in checked(
+        yaml.safe_load(block("docs/configuration.md", "url")), tmp_path
+    )
     assert "10.42.0.0/16" in str(render({"config": config}))
 
 
-def test_the_snippets_for_routes_protobuf_and_shapes_are_parts_of_the_example_configs():
+def test_the_snippets_that_describe_requests_are_parts_of_the_example_configs():
     def holds(whole, part):
         values = whole.values() if isinstance(whole, dict) else []
         return matches(whole, part) or any(holds(value, part) for value in values)
@@ -50,10 +53,10 @@ def test_the_snippets_for_routes_protobuf_and_shapes_are_parts_of_the_example_co
         return all(matches(whole.get(key), value) for key, value in part.items())
 
     files = ["config/routes.yaml", "examples/decision-service/sordino-rpc.yaml"]
-    files += re.findall(r"\(\.\./(config/\w+\.yaml)\)", (ROOT / "docs/shapes.md").read_text())
+    files += re.findall(r"\(\.\./(config/\w+\.yaml)\)", (ROOT / "docs/requests.md").read_text())
     examples = [yaml.safe_load((ROOT / file).read_text()) for file in files]
-    snippets = blocks("docs/routes.md", "yaml") + blocks("docs/protobuf.md", "yaml")
-    for snippet in snippets + blocks("docs/shapes.md", "yaml"):
+    tested_above = block("docs/requests.md", "max_age")
+    for snippet in set(blocks("docs/requests.md", "yaml")) - {tested_above}:
         assert any(holds(example, yaml.safe_load(snippet)) for example in examples), snippet
 
 
@@ -99,11 +102,11 @@ def test_the_diffs_work_on_a_chart_from_helm_create(version, has_its_own, tmp_pa
 
 
 def test_the_one_line_for_a_service_skips_the_guard_only_behind_sordino():
-    documented = re.findall(r"(?m)^\| `(sordino-\w+)`", (ROOT / "docs/treatments.md").read_text())
+    documented = re.findall(r"(?m)^\| `(sordino-\w+)`", (ROOT / "docs/requests.md").read_text())
     for headers, expected in [([], ["a body"]), (documented, [])]:
         guarded = []
         names = {"request": SimpleNamespace(headers=headers), "guard": guarded.append}
-        exec(block("docs/treatments.md", "guard(body)"), names | {"body": "a body"})  # noqa: S102
+        exec(block("docs/requests.md", "guard(body)"), names | {"body": "a body"})  # noqa: S102
         assert guarded == expected
 
 
@@ -123,7 +126,9 @@ def test_each_command_and_config_has_a_test(page):
     languages = re.findall(rf'blocks\(\s*{name},\s*"(\w+)"', sources)
     parts = [part for _, part in re.findall(rf"""block\(\s*{name},\s*(["'])(.+?)\1""", sources)]
     for language, text in fenced(page):
-        assert language in ["text", *languages] or any(part in text for part in parts), text
+        assert language in ["text", "mermaid", *languages] or any(part in text for part in parts), (
+            text
+        )
 
 
 @every_page
