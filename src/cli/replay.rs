@@ -31,7 +31,7 @@ struct GuardSource {
 const GUARD_METRIC: GuardSource = GuardSource { flag: "--guard-metric", movement: "counter moved" };
 const GUARD_LOG: GuardSource = GuardSource { flag: "--guard-log", movement: "lines grew" };
 
-/// Try a config on recorded requests; with --against, test its edits on the service itself
+/// Try a config on recorded requests; with --against, test its edits on the service
 ///
 /// Says what enforce mode would do, whatever the config's mode is.
 #[derive(Args)]
