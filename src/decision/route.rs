@@ -1,7 +1,7 @@
 //! A route joins paths to a protocol, a codec and rules.
 //!
-//! The proxy, `explain`, `replay` and the fuzzers all call [`Route::inspect`], so they cannot
-//! disagree.
+//! The proxy, `explain`, `replay` and the fuzzers all go through [`Route::inspect_message`], so they
+//! cannot disagree.
 
 mod answer;
 mod changes;

@@ -1,13 +1,12 @@
 //! Notices when sordino has routes and traffic, and yet judges nothing.
 
 use serde::Serialize;
-use strum::VariantArray;
 
 use super::conditions::Condition;
 use super::detector::{Detector, Ending, Incident, Level, Rule, SHORT_WINDOW, Share, Tick};
 use super::ended::{Ended, Journal};
 use super::problem::Problem;
-use super::words::code;
+use super::words::{code, commonest_reason};
 use crate::decision::policy::Uninspected;
 use crate::numbers::counted;
 use crate::telemetry::{Commonest, Totals, UninspectedCounts, timestamp};
@@ -104,8 +103,7 @@ impl Judging {
         if self.unmatched * 2 > self.posts() {
             return None;
         }
-        let (_, reason) = self.uninspected.iter().zip(Uninspected::VARIANTS).max()?;
-        Some(*reason)
+        commonest_reason(&self.uninspected)
     }
 
     fn common_path(&self) -> Option<String> {

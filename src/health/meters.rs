@@ -2,14 +2,11 @@
 
 use std::time::SystemTime;
 
-use strum::VariantArray;
-
 use super::conditions::{Condition, Ongoing};
 use super::detector::{ANY, Detector, Ending, Incident, Level, Rule, Share, Tick};
 use super::ended::{Ended, Journal};
 use super::problem::Problem;
-use super::words::{Phrase, code};
-use crate::decision::policy::Uninspected;
+use super::words::{Phrase, code, commonest_reason};
 use crate::telemetry::{Answers, LatestErrors, Totals};
 
 /// Fewer failures than this, or fewer answers of 4xx, raise no alarm. The chart's alerts have the
@@ -116,7 +113,7 @@ static ROWS: [Row; 11] = [
         rule: Rule::new(&[Level::new(0.5, FAILURES), Level::new(0.05, CLIENT_ERRORS)], 0.025),
         phrase: Phrase { noun: "decision request", verb: "went through uninspected" },
         cause: |second| {
-            let (_, reason) = second.counts.uninspected.iter().zip(Uninspected::VARIANTS).max()?;
+            let reason = commonest_reason(&second.counts.uninspected)?;
             Some(format!("The commonest reason is `{reason}`: {}.", reason.describe()))
         },
     },

@@ -2,8 +2,12 @@
 
 use std::time::SystemTime;
 
+use strum::VariantArray;
+
 use super::detector::{Incident, SHORT_WINDOW, Share};
+use crate::decision::policy::Uninspected;
 use crate::numbers::{counted, grouped};
+use crate::telemetry::UninspectedCounts;
 use crate::telemetry::timestamp;
 
 /// Marks text that a caller or a library has chosen.
@@ -81,4 +85,10 @@ fn since_the_last(incident: &Incident) -> String {
         0 => format!("{when}, and no request has come since to show whether it is over."),
         good => format!("{when}, and {} went well since.", counted(good, "request")),
     }
+}
+
+/// The reason for which most bodies were not inspected.
+pub fn commonest_reason(counts: &UninspectedCounts) -> Option<Uninspected> {
+    let (_, reason) = counts.iter().zip(Uninspected::VARIANTS).max()?;
+    Some(*reason)
 }

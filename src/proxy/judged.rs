@@ -61,7 +61,7 @@ impl Judged {
     ) {
         let route = self.route(config);
         let summary = observation.summary();
-        let is_accepted = summary.outcome.is_some_and(|outcome| outcome.is_accepted());
+        let is_accepted = summary.is_accepted();
         let mut decisions = Decisions::new();
         if is_accepted
             && let Some(field) = &route.decision
@@ -93,7 +93,7 @@ impl Judged {
         if summary.forwarded.is_none() {
             return Outcome::Unknown;
         }
-        let is_accepted = summary.outcome.is_some_and(|outcome| outcome.is_accepted());
+        let is_accepted = summary.is_accepted();
         if let Some(refusal) = summary.resent {
             let kind = if is_accepted { FailureKind::Refused } else { FailureKind::Other };
             return failure(refusal.status.as_u16(), kind);

@@ -212,7 +212,7 @@ impl Observation {
     fn count_resend(&mut self, telemetry: &Telemetry) {
         let Some(refusal) = self.summary.resent else { return };
         for variant in self.items.edited_variants() {
-            if self.summary.outcome.is_some_and(Outcome::is_accepted) {
+            if self.summary.is_accepted() {
                 variant.edits.resent_accepted.increment();
                 telemetry.edit_refused(variant, refusal.status, true, || self.context.keep());
             } else {

@@ -82,6 +82,11 @@ impl Outcome {
 }
 
 impl Summary {
+    /// Whether the service has answered, and with a status below 400.
+    pub fn is_accepted(&self) -> bool {
+        self.outcome.is_some_and(Outcome::is_accepted)
+    }
+
     /// What became of its edit, as spans spell it.
     pub fn edit(&self) -> Option<&'static str> {
         if self.resent.is_some() {
