@@ -6,6 +6,7 @@
 mod chart;
 mod clashes;
 mod companions;
+mod earlier;
 mod gke;
 pub mod helm;
 mod index;
@@ -35,9 +36,11 @@ use serde_json::{Value, json};
 use super::yaml;
 pub use chart::Chart;
 use meshes::Namespaces;
+use object::{Name, Names};
 use patches::Patches;
 use pull_secrets::Accounts;
 use remarks::Remarks;
+pub use sidecar::Installed;
 use stream::Stream;
 use workload::{Workload, Workloads, first_injected};
 
@@ -63,9 +66,6 @@ pub struct Injected {
     pub text: String,
     pub warnings: Vec<String>,
 }
-
-/// The names of objects, each with its namespace.
-type Names = HashSet<(Option<String>, String)>;
 
 /// Gives the manifests with the sidecar.
 pub fn manifests(manifests: &str, chart: &Chart, options: &Options) -> Result<Injected, String> {
@@ -97,7 +97,7 @@ pub fn flux(manifests: &str, chart: &Chart, options: &Options) -> Result<Injecte
 
 /// Gives only sordino's part of a pod, for a resource whose pods an operator makes.
 pub fn pod(chart: &Chart, options: &Options) -> Result<Injected, String> {
-    let name = options.workloads.first().map_or("", String::as_str);
+    let name = options.workloads.first().cloned().unwrap_or_default();
     let metadata = json!({"name": name, "namespace": options.namespace});
     let workload = Workload::of(&json!({"kind": "the resource", "metadata": metadata}));
     let mut remarks = Remarks::default();
@@ -106,7 +106,7 @@ pub fn pod(chart: &Chart, options: &Options) -> Result<Injected, String> {
         return Err("the values ask for objects beside the pod; name them with --workload".into());
     }
     let mut template = json!({});
-    let fullname = sidecar::fullname(name, chart);
+    let fullname = sidecar::fullname(&name, chart);
     pod::add_the_sidecar(&mut template, &fullname, chart, &chart.ports.proxy_name)?;
     let secrets = sidecar::pull_secrets(chart);
     if !secrets.is_empty() {
@@ -120,8 +120,8 @@ pub fn pod(chart: &Chart, options: &Options) -> Result<Injected, String> {
         chart.app_port,
         yaml::write(&template)
     );
-    Ok(Injected { text, warnings: remarks.into_warnings(true)? }
-        .followed_by(&objects, "the resource"))
+    let injected = Injected { text, warnings: remarks.into_warnings(true)? };
+    Ok(injected.followed_by(&objects, "the resource"))
 }
 
 impl Injected {
@@ -152,10 +152,7 @@ fn as_patches(
     options: &Options,
 ) -> Result<(Patches, Vec<String>), String> {
     let Edited { mut stream, warnings, services } = edit(manifests, chart, options)?;
-    let is_relied_on = |it: &Value| {
-        object::is(it, "", "Service")
-            && services.contains(&(object::namespace(it).map(Into::into), object::name(it).into()))
-    };
+    let is_relied_on = |it: &Value| object::is_service(it) && services.contains(&Name::of(it));
     let patches =
         Patches::between(Stream::read(manifests)?.objects(), stream.objects(), is_relied_on)?;
     Ok((patches, warnings))
@@ -163,7 +160,8 @@ fn as_patches(
 
 fn edit<'t>(manifests: &'t str, chart: &Chart, options: &Options) -> Result<Edited<'t>, String> {
     let mut stream = Stream::read(manifests)?;
-    let (mut objects, mut remarks) = (stream.objects(), Remarks::default());
+    let mut objects = stream.objects();
+    let mut remarks = Remarks::default();
     if objects.iter().any(|object| helm::holds_values(object)) {
         return Err("the manifests have Helm's values for sordino, which --values would override \
                     in silence; drop --values, or set `postRenderer: false`"
@@ -172,71 +170,90 @@ fn edit<'t>(manifests: &'t str, chart: &Chart, options: &Options) -> Result<Edit
     let (workloads, replaced) = edit_the_pods(&mut objects, chart, options, &mut remarks)?;
     refuse_missed_workloads(&workloads, chart, options)?;
     clashes::refuse_around_the_pods(&objects, &workloads, chart, &mut remarks);
-    outsiders::refuse(&objects, &workloads, chart, &mut remarks);
-    gke::warn_of_health_checks(&objects, &workloads, &mut remarks);
+    let gke = gke::Services::of(&objects);
+    outsiders::refuse(&objects, &workloads, &gke, chart, &mut remarks);
+    gke.warn_of_health_checks(&objects, &workloads, &mut remarks);
     for object in &mut objects {
         network_policies::admit_both_ports(object, &workloads, chart, &mut remarks);
     }
 
-    let (mut leading, mut companions) = (Names::new(), Vec::new());
+    let mut services = Names::new();
+    let mut companions = Vec::new();
     if !options.prepare {
-        let services = services::lead_to_the_proxy(&mut objects, &workloads, chart, &mut remarks);
-        for object in objects {
-            monitors::keep_on_the_app(object, &services, &workloads, chart, &mut remarks);
-            other_kinds::refuse(object, &workloads, &services, chart, &mut remarks);
-            side_effects::of_an_object(object, &workloads, &services, chart, &mut remarks);
-        }
-        services.check_the_limit()?;
-        let services =
-            services.all().iter().filter(|it| first_injected(it.behind.iter().copied()).is_some());
-        leading.extend(services.map(|it| (it.meta.namespace.clone(), it.meta.name.clone())));
-        for workload in workloads.all().iter().filter(|workload| workload.is_injected()) {
-            companions.extend(companions::of(
-                workload,
-                options.namespace.as_deref(),
-                chart,
-                &mut remarks,
-            )?);
+        services = move_the_traffic(&mut objects, &workloads, chart, &mut remarks)?;
+        let namespace = options.namespace.as_deref();
+        for workload in workloads.injected() {
+            companions.extend(companions::of(workload, namespace, chart, &mut remarks)?);
         }
     }
     workloads.check_the_limit()?;
     companions::replace(&mut stream, companions, &replaced)?;
-    Ok(Edited { stream, warnings: remarks.into_warnings(options.allow_bypass)?, services: leading })
+    let warnings = remarks.into_warnings(options.allow_bypass)?;
+    Ok(Edited { stream, warnings, services })
 }
 
-/// Also gives the names that an earlier injection may have given to the objects beside those pods.
+/// Adds the sidecar to each workload that is chosen. It gives all workloads, and the names that an
+/// earlier run may have given to the objects beside the chosen ones.
 fn edit_the_pods(
     objects: &mut [&mut Value],
     chart: &Chart,
     options: &Options,
     remarks: &mut Remarks,
 ) -> Result<(Workloads, Names), String> {
-    let (accounts, namespaces) = (Accounts::of(objects), Namespaces::of(objects));
-    let wanted: HashSet<_> = options.workloads.iter().collect();
-    let (mut workloads, mut replaced, mut kept) = (Vec::new(), Names::new(), Names::new());
+    let accounts = Accounts::of(objects);
+    let namespaces = Namespaces::of(objects);
+    let chosen: HashSet<_> = options.workloads.iter().collect();
+    let mut workloads = Vec::new();
+    let mut replaced = Names::new();
+    let mut kept = Names::new();
     for object in objects.iter_mut().filter(|object| workload::is_workload(object)) {
-        let (mut workload, earlier) = (Workload::of(object), companions::config_map_of(object));
-        if wanted.is_empty() || wanted.contains(&workload.meta.name) {
+        let mut workload = Workload::of(object);
+        let earlier_config_map = companions::config_map_of(object);
+        if chosen.is_empty() || chosen.contains(&workload.meta.name) {
             pod::inject(object, &mut workload, &accounts, chart, options, remarks)
                 .map_err(|problem| format!("{workload}: {problem}"))?;
         }
-        if workload.is_injected() && chart.native_sidecar && !options.prepare {
-            let namespace = workload.meta.namespace.as_deref().or(options.namespace.as_deref());
-            let template = &object["spec"]["template"];
-            namespaces.refuse_a_classic_proxy(template, &workload, namespace, remarks);
-        }
-        let in_its_namespace = |name| (workload.meta.namespace.clone(), name);
         if workload.is_injected() {
             let name = &workload.meta.name;
-            let names = [sidecar::fullname(name, chart), sidecar::usual_name(name)];
-            replaced.extend(names.into_iter().chain(earlier).map(in_its_namespace));
+            replaced.insert(Name::beside(object, &sidecar::fullname(name, chart)));
+            replaced.insert(Name::beside(object, &sidecar::usual_name(name)));
+            replaced.extend(earlier_config_map);
+            if chart.native_sidecar && !options.prepare {
+                let namespace = workload.meta.namespace.as_deref().or(options.namespace.as_deref());
+                let template = &object["spec"]["template"];
+                namespaces.refuse_a_classic_proxy(template, &workload, namespace, remarks);
+            }
         } else {
-            // Under `fullnameOverride`, it may share them.
-            kept.extend(earlier.map(in_its_namespace));
+            // With `fullnameOverride`, this workload may share its objects with a chosen one.
+            kept.extend(earlier_config_map);
         }
         workloads.push(workload);
     }
     Ok((Workloads::new(workloads), &replaced - &kept))
+}
+
+/// Points the Services at sordino, and checks what else refers to the app's port. It gives the
+/// Services that select pods with the sidecar.
+fn move_the_traffic(
+    objects: &mut [&mut Value],
+    workloads: &Workloads,
+    chart: &Chart,
+    remarks: &mut Remarks,
+) -> Result<Names, String> {
+    let services = services::lead_to_the_proxy(objects, workloads, chart, remarks);
+    for object in objects {
+        monitors::keep_on_the_app(object, &services, workloads, chart, remarks);
+        other_kinds::refuse(object, workloads, &services, chart, remarks);
+        side_effects::of_an_object(object, workloads, &services, chart, remarks);
+    }
+    services.check_the_limit()?;
+    let mut names = Names::new();
+    for service in services.all() {
+        if service.behind.iter().any(|workload| workload.is_injected()) {
+            names.insert(Name::new(service.meta.namespace.as_deref(), &service.meta.name));
+        }
+    }
+    Ok(names)
 }
 
 fn refuse_missed_workloads(
@@ -246,7 +263,7 @@ fn refuse_missed_workloads(
 ) -> Result<(), String> {
     let is_missed = |name: &&String| first_injected(workloads.named(None, name)).is_none();
     let missed = options.workloads.iter().find(is_missed);
-    if missed.is_none() && first_injected(workloads.all()).is_some() {
+    if missed.is_none() && workloads.injected().next().is_some() {
         return Ok(());
     }
     let named = missed.map(|name| format!(" named `{name}`")).unwrap_or_default();

@@ -8,9 +8,8 @@ use serde_json::Value;
 use tokio::process::Command;
 
 use super::fetch::no_answer;
+use super::inject::Installed;
 
-const CONTAINER: &str = "sordino";
-const ADMIN_FLAG: &str = "--admin-listen=:";
 /// How many `kubectl` processes run at once. Each takes some 50 MB.
 pub const AT_ONCE: usize = 32;
 const LIST_TIMEOUT: Duration = Duration::from_secs(120);
@@ -24,12 +23,11 @@ pub struct Pod {
     pub name: String,
     /// Present if the chart's flag names it.
     pub admin_port: Option<u16>,
-    /// Why it cannot be asked, if its manifest shows that.
-    pub obstacle: Option<String>,
+    lacks_the_sidecar: bool,
 }
 
 impl Kubectl {
-    /// Those that match, but for pods that have finished. It is an error if there are none.
+    /// The pods that match and have not finished. It is an error if there are none.
     pub async fn pods(&self, selector: &str) -> Result<Vec<Pod>, String> {
         let mut command = self.command();
         command.args(["get", "pods", &format!("--selector={selector}"), "--output=json"]);
@@ -41,10 +39,12 @@ impl Kubectl {
                 return Err(format!("kubectl cannot list the pods: {}", complaint(&output.stderr)));
             }
         };
-        let is_finished =
-            |pod: &&Value| matches!(pod["status"]["phase"].as_str(), Some("Succeeded" | "Failed"));
-        let pods: Vec<_> =
-            items(&list["items"]).filter(|pod| !is_finished(pod)).map(Pod::of).collect();
+        let mut pods = Vec::new();
+        for pod in list["items"].as_array().into_iter().flatten() {
+            if !matches!(pod["status"]["phase"].as_str(), Some("Succeeded" | "Failed")) {
+                pods.push(Pod::of(pod));
+            }
+        }
         if pods.is_empty() {
             Err(format!("no pod matches `{selector}`; is --namespace right?"))
         } else {
@@ -52,13 +52,13 @@ impl Kubectl {
         }
     }
 
-    /// `sordino` in the pod's sidecar, with stdin if that is wanted. Add its arguments.
+    /// A command that runs `sordino` in the pod's sidecar. The caller adds the arguments.
     pub fn sordino_in(&self, pod: &Pod, has_stdin: bool) -> Result<Command, String> {
-        if let Some(obstacle) = &pod.obstacle {
-            return Err(obstacle.clone());
+        if pod.lacks_the_sidecar {
+            return Err(format!("it has no container named {}", Installed::CONTAINER));
         }
         let mut command = self.command();
-        command.args(["exec", &pod.name, "-c", CONTAINER]);
+        command.args(["exec", &pod.name, "-c", Installed::CONTAINER]);
         if has_stdin {
             command.arg("-i").stdin(Stdio::piped());
         }
@@ -76,35 +76,22 @@ impl Kubectl {
 
 impl Pod {
     fn of(pod: &Value) -> Self {
-        let mut containers =
-            ["initContainers", "containers"].iter().flat_map(|it| items(&pod["spec"][it]));
-        let sidecar = containers.find(|container| container["name"] == CONTAINER);
-        let mut arguments = sidecar.into_iter().flat_map(|sidecar| items(&sidecar["args"]));
-        let lacks_it = sidecar.is_none() && pod["spec"].is_object();
+        let sidecar = Installed::in_pod(&pod["spec"]);
         Self {
             name: pod["metadata"]["name"].as_str().unwrap_or_default().into(),
-            admin_port: arguments
-                .find_map(|it| it.as_str()?.strip_prefix(ADMIN_FLAG)?.parse().ok()),
-            obstacle: if lacks_it {
-                Some(format!("it has no container named {CONTAINER}"))
-            } else {
-                None
-            },
+            lacks_the_sidecar: sidecar.is_none() && pod["spec"].is_object(),
+            admin_port: sidecar.and_then(|sidecar| sidecar.admin_port),
         }
     }
-}
-
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
 }
 
 /// Runs it to its end, whatever its exit status.
 pub async fn output(command: &mut Command, timeout: Duration) -> Result<Output, String> {
     let ran = tokio::time::timeout(timeout, command.output()).await;
-    ran.map_err(|_| no_answer(timeout))?.map_err(unstarted)
+    ran.map_err(|_| no_answer(timeout))?.map_err(cannot_start)
 }
 
-pub fn unstarted(error: io::Error) -> String {
+pub fn cannot_start(error: io::Error) -> String {
     format!("kubectl cannot be run: {error}; is it on the PATH?")
 }
 

@@ -44,7 +44,7 @@ impl Receiver {
         // Ctrl-C signals the terminal's whole process group. kubectl gets a group of its own, so
         // that it lives long enough to deliver the summary.
         command.args(["record", "--relay"]).process_group(0);
-        let mut child = command.spawn().map_err(kubectl::unstarted)?;
+        let mut child = command.spawn().map_err(kubectl::cannot_start)?;
         let stdin = child.stdin.take().expect("stdin is piped");
         let stdout = child.stdout.take().expect("stdout is piped");
         let mut stderr = child.stderr.take().expect("stderr is piped");

@@ -7,6 +7,7 @@ use std::path::Path;
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::object::{entries, has_entries};
 use crate::config::problem::{Invalid, Problems};
 use crate::config::{Address, Source, Target, values, yaml};
 
@@ -20,7 +21,7 @@ pub struct Chart {
     /// The port in `config.upstream.url`.
     #[serde(skip)]
     pub app_port: u16,
-    /// What is probably a mistake.
+    /// Values that are valid, but probably a mistake.
     #[serde(skip)]
     pub warnings: Vec<String>,
     #[serde(default)]
@@ -185,7 +186,7 @@ impl Chart {
         if given["enabled"] == false {
             return Ok(None);
         }
-        if given["config"].as_object().is_none_or(|config| config.is_empty()) {
+        if !has_entries(&given["config"]) {
             let advice = "has no `config`; `sordino suggest --helm TRAFFIC` writes values with one";
             return Err(Invalid::whole(advice.into()));
         }
@@ -222,24 +223,25 @@ impl Chart {
             ),
         }
         let Ports { proxy, admin, .. } = self.ports;
-        for (key, port, others) in
-            [("proxy", proxy, [self.app_port, admin]), ("admin", admin, [self.app_port; 2])]
-        {
-            if others.contains(&port) {
-                let advice =
-                    format!("{port} is taken, and the app keeps its port; choose a free one");
-                problems.add(&["ports", key], advice);
-            }
+        let taken =
+            |port| format!("{port} is taken, and the app keeps its port; choose a free one");
+        if proxy == self.app_port || proxy == admin {
+            problems.add(&["ports", "proxy"], taken(proxy));
         }
-        let routes = self.config["routes"].as_object().into_iter().flat_map(|it| it.values());
-        let mut routes = routes.chain([&self.config["decision"]]);
-        if self.extra_volume_mounts.is_empty()
-            && routes.any(|it| it["protobuf"]["file"].is_string())
-        {
-            problems.add(&["config"], "the pod would lack `protobuf.file`; use `protobuf.source`, or mount it with `extraVolumes` and `extraVolumeMounts`");
+        if admin == self.app_port {
+            problems.add(&["ports", "admin"], taken(admin));
+        }
+        let names_a_file = |route: &Value| route["protobuf"]["file"].is_string();
+        let needs_a_file = names_a_file(&self.config["decision"])
+            || entries(&self.config["routes"]).any(|(_, route)| names_a_file(route));
+        if needs_a_file && self.extra_volume_mounts.is_empty() {
+            let advice = "the pod would lack `protobuf.file`; use `protobuf.source`, or mount it \
+                          with `extraVolumes` and `extraVolumeMounts`";
+            problems.add(&["config"], advice);
         }
         if self.network_policy.enabled && self.network_policy.other_ports.is_empty() {
-            let advice = "must be `allow` if no other NetworkPolicy selects these pods, and `leave` if one does";
+            let advice = "must be `allow` if no other NetworkPolicy selects these pods, and \
+                          `leave` if one does";
             problems.add(&["networkPolicy", "otherPorts"], advice);
         }
     }
@@ -247,14 +249,18 @@ impl Chart {
 
 /// Maps are merged, a null removes its key, and anything else replaces what was there.
 fn lay_over(base: &mut Value, given: Value) {
-    let Value::Object(given) = given else { return *base = given };
+    let Value::Object(given) = given else {
+        *base = given;
+        return;
+    };
     if !base.is_object() {
         *base = Value::Object(serde_json::Map::new());
     }
     for (key, value) in given {
-        match (value, base.as_object_mut()) {
-            (Value::Null, Some(members)) => drop(members.shift_remove(&key)),
-            (value, _) => lay_over(&mut base[key], value),
+        if !value.is_null() {
+            lay_over(&mut base[key], value);
+        } else if let Value::Object(members) = base {
+            members.shift_remove(&key);
         }
     }
 }

@@ -4,19 +4,19 @@
 use serde_json::Value;
 
 use super::chart::Chart;
-use super::object::{self, CONTAINER_LISTS, HANDLERS, is, is_port, is_tcp, items};
+use super::object::{self, HANDLERS, containers, is_port, is_service, is_tcp, items};
 use super::remarks::Remarks;
 use super::services::{pods_behind, target};
 use super::workload::{Workload, Workloads};
 
-/// Each of sordino's ports, after its key in the values' `ports`.
+/// sordino's two ports, each with its key under `ports` in the values.
 fn own_ports(chart: &Chart) -> [(&'static str, u16); 2] {
     [("proxy", chart.ports.proxy), ("admin", chart.ports.admin)]
 }
 
-/// `pod` has no sidecar.
+/// Call it before the sidecar is added to `pod`.
 pub fn refuse_in_containers(pod: &Value, chart: &Chart) -> Result<(), String> {
-    for container in CONTAINER_LISTS.iter().flat_map(|key| items(&pod[key], "")) {
+    for container in containers(pod) {
         let name = &container["name"];
         for (key, number) in own_ports(chart) {
             if items(container, "/ports").iter().any(|port| is_port(port, number)) {
@@ -51,24 +51,20 @@ pub fn refuse_around_the_pods(
         let cause = format!("the annotation `prometheus.io/port` of {workload} has");
         refuse(workload.scraped_port, &cause, workload, chart, remarks);
     }
-    for service in objects.iter().filter(|object| is(object, "", "Service")) {
+    for service in objects.iter().filter(|object| is_service(object)) {
         let title = object::title(service);
         for workload in pods_behind(service, workloads) {
             let cause = format!("the annotation `prometheus.io/port` of {title} has");
             refuse(object::scraped_port(&service["metadata"]), &cause, workload, chart, remarks);
+            let cause = format!("{title} targets");
             for port in items(service, "/spec/ports").iter().filter(|port| is_tcp(port)) {
-                refuse(
-                    target(port).as_u64(),
-                    &format!("{title} targets"),
-                    workload,
-                    chart,
-                    remarks,
-                );
+                refuse(target(port).as_u64(), &cause, workload, chart, remarks);
             }
         }
     }
 }
 
+/// Refuses `port` if it is one of sordino's, unless an earlier sidecar of the workload had it.
 fn refuse(
     port: Option<u64>,
     cause: &str,

@@ -1,14 +1,12 @@
 //! The objects that the chart renders beside the pods: the config's, and what monitors sordino.
 
-use std::collections::HashSet;
-
 use indexmap::IndexMap;
 use serde_json::{Value, json};
 
 use super::chart::Chart;
-use super::object::{self, INSTANCE, Identity, items_mut};
+use super::object::{self, INSTANCE, Identity, Name, Names, entries, has_entries, items_mut};
 use super::remarks::Remarks;
-use super::sidecar::{self, ADMIN_PORT_NAME, CONFIG_ANNOTATIONS};
+use super::sidecar::{self, ADMIN_PORT_NAME, CONFIG_MAP_ANNOTATION};
 use super::stream::Stream;
 use super::workload::Workload;
 use crate::config::short_hash;
@@ -23,11 +21,12 @@ const OPERATOR: &str = "monitoring.coreos.com/v1";
 const MAX_CONFIG_BYTES: usize = 1 << 20;
 
 /// Puts `wanted` into the stream, and removes the objects of an earlier injection that are not
-/// among them. `instances` has the namespace and the name of each set that is being replaced.
+/// among them. sordino's objects for one workload share an instance label, and `instances` has those
+/// labels for the workloads that are being edited.
 pub fn replace(
     stream: &mut Stream<'_>,
     wanted: Vec<Value>,
-    instances: &HashSet<(Option<String>, String)>,
+    instances: &Names,
 ) -> Result<(), String> {
     let mut new = IndexMap::new();
     for object in wanted {
@@ -44,7 +43,7 @@ pub fn replace(
         let labels = &object["metadata"]["labels"];
         let instance = text(&labels[INSTANCE]).unwrap_or_default();
         labels["app.kubernetes.io/name"] == sidecar::NAME
-            && instances.contains(&(object::namespace(object).map(Into::into), instance.into()))
+            && instances.contains(&Name::beside(object, instance))
             && !new.contains_key(&Identity::of(object))
     });
     // An object that was there before keeps its place in the stream, and leaves a null in `new`.
@@ -59,13 +58,16 @@ pub fn replace(
     Ok(())
 }
 
-/// The ConfigMap that a workload's sidecar reads, which has the name of its whole set.
-pub fn config_map_of(workload: &Value) -> Option<String> {
-    text(&workload["spec"]["template"]["metadata"]["annotations"][CONFIG_ANNOTATIONS[1]])
-        .map(Into::into)
+/// The ConfigMap that a workload's sidecar reads. Its name is also the instance label of sordino's
+/// other objects for that workload.
+pub fn config_map_of(workload: &Value) -> Option<Name> {
+    let annotations = &workload["spec"]["template"]["metadata"]["annotations"];
+    let name = text(&annotations[CONFIG_MAP_ANNOTATION])?;
+    Some(Name::beside(workload, name))
 }
 
-/// `applied_to` is the namespace of a workload that names none, if it is known.
+/// The objects that the values ask for beside a workload. `applied_to` is the namespace of a
+/// workload that names none, if that is known.
 pub fn of(
     workload: &Workload,
     applied_to: Option<&str>,
@@ -75,45 +77,46 @@ pub fn of(
     let namespace = workload.meta.namespace.as_deref().or(applied_to);
     let name = sidecar::fullname(&workload.meta.name, chart);
     let (rules, dashboard) = (&chart.prometheus_rule, &chart.dashboard);
-    let has_a_job = rules.enabled && text(&rules.selector).is_none_or(str::is_empty)
-        || dashboard.enabled && dashboard.uid.is_empty();
-    if has_a_job && namespace.is_none() {
+    let alerts_need_it = rules.enabled && text(&rules.selector).is_none_or(str::is_empty);
+    let dashboard_needs_it = dashboard.enabled && dashboard.uid.is_empty();
+    if namespace.is_none() && (alerts_need_it || dashboard_needs_it) {
         remarks.warn(format!(
             "{workload} has no namespace, so its copies in several would share their alerts and \
              their dashboard: pass --namespace."
         ));
     }
-    let owner = Owner { workload, namespace, chart, name };
+    let renderer = Renderer { workload, namespace, chart, name };
     let mut objects = Vec::new();
     if chart.live_reload {
-        objects.push(owner.config_map()?);
+        objects.push(renderer.config_map()?);
     }
     if let Some(headers) = sidecar::tracing_headers(chart) {
-        objects.push(owner.secret(headers));
+        objects.push(renderer.secret(headers));
     }
     if chart.pod_monitor.enabled {
-        objects.push(owner.pod_monitor()?);
+        objects.push(renderer.pod_monitor()?);
     }
     if chart.network_policy.enabled {
-        objects.push(owner.network_policy()?);
+        objects.push(renderer.network_policy()?);
     }
     if rules.enabled {
-        objects.push(owner.rules()?);
+        objects.push(renderer.rules()?);
     }
     if dashboard.enabled {
-        objects.push(owner.dashboard());
+        objects.push(renderer.dashboard());
     }
     Ok(objects)
 }
 
-struct Owner<'o> {
+/// Writes the objects of one workload.
+struct Renderer<'o> {
     workload: &'o Workload,
     namespace: Option<&'o str>,
     chart: &'o Chart,
     name: String,
 }
 
-impl Owner<'_> {
+impl Renderer<'_> {
     /// It names a namespace only if the workload does, so that the two are never applied apart.
     fn object(&self, version: &str, kind: &str, name: &str, labels: &Value) -> Value {
         let mut metadata = json!({"name": name, "labels": {
@@ -121,8 +124,7 @@ impl Owner<'_> {
             INSTANCE: self.name,
             "app.kubernetes.io/version": env!("CARGO_PKG_VERSION"),
         }});
-        let more = [&self.chart.common_labels, labels].into_iter().filter_map(Value::as_object);
-        for (key, value) in more.flatten() {
+        for (key, value) in entries(&self.chart.common_labels).chain(entries(labels)) {
             metadata["labels"][key] = value.clone();
         }
         if let Some(namespace) = &self.workload.meta.namespace {
@@ -139,12 +141,14 @@ impl Owner<'_> {
         }
     }
 
-    /// `labels` is the `selector` of the value that `key` names.
+    /// Selects the pods by `labels`, which is the value `KEY.selector`, or else as the workload does.
     fn selector(&self, key: &str, labels: &Value) -> Result<Value, String> {
-        match labels.as_object().filter(|labels| !labels.is_empty()) {
-            Some(labels) => Ok(literal(json!({"matchLabels": labels}))),
-            None if self.workload.selector.is_object() => Ok(self.workload.selector.clone()),
-            None => Err(format!("set `{key}.selector` to the labels of the pods")),
+        if has_entries(labels) {
+            Ok(literal(json!({"matchLabels": labels})))
+        } else if self.workload.selector.is_object() {
+            Ok(self.workload.selector.clone())
+        } else {
+            Err(format!("set `{key}.selector` to the labels of the pods"))
         }
     }
 
@@ -156,25 +160,39 @@ impl Owner<'_> {
     }
 
     fn network_policy(&self) -> Result<Value, String> {
-        let (values, admin) = (&self.chart.network_policy, self.chart.ports.admin);
-        let mut rules =
-            vec![json!({"from": values.from, "ports": [{"protocol": "TCP", "port": admin}]})];
+        let values = &self.chart.network_policy;
+        let admin = json!({"protocol": "TCP", "port": self.chart.ports.admin});
+        let mut rules = vec![json!({"from": values.from, "ports": [admin]})];
         if values.other_ports == "allow" {
-            let ranges = [(1, admin - 1), (admin.saturating_add(1), u16::MAX)].into_iter();
-            let ranges = ranges.filter(|(first, last)| first <= last && *first != admin);
-            let tcp = ranges
-                .map(|(first, last)| json!({"protocol": "TCP", "port": first, "endPort": last}));
-            let others = ["UDP", "SCTP"].map(|protocol| json!({"protocol": protocol}));
-            // A network plugin that has no `endPort` takes a range for its first port alone.
-            let named = [self.chart.ports.proxy, self.chart.app_port];
-            let named = named.into_iter().map(|port| json!({"protocol": "TCP", "port": port}));
-            rules.push(json!({"ports": Value::from_iter(named.chain(tcp).chain(others))}));
+            rules.push(json!({"ports": self.all_but_the_admin_port()}));
         }
         let mut object =
             self.object("networking.k8s.io/v1", "NetworkPolicy", &self.name, &values.labels);
-        let selector = self.selector("networkPolicy", &values.selector)?;
-        object["spec"] = json!({"podSelector": selector, "policyTypes": ["Ingress"], "ingress": literal(rules.into())});
+        object["spec"] = json!({
+            "podSelector": self.selector("networkPolicy", &values.selector)?,
+            "policyTypes": ["Ingress"],
+            "ingress": literal(rules.into()),
+        });
         Ok(object)
+    }
+
+    fn all_but_the_admin_port(&self) -> Vec<Value> {
+        let admin = self.chart.ports.admin;
+        // A network plugin that has no `endPort` takes a range for its first port alone, so the two
+        // ports that matter most are also listed by themselves.
+        let mut ports = vec![
+            json!({"protocol": "TCP", "port": self.chart.ports.proxy}),
+            json!({"protocol": "TCP", "port": self.chart.app_port}),
+        ];
+        if admin > 1 {
+            ports.push(json!({"protocol": "TCP", "port": 1, "endPort": admin - 1}));
+        }
+        if admin < u16::MAX {
+            ports.push(json!({"protocol": "TCP", "port": admin + 1, "endPort": u16::MAX}));
+        }
+        ports.push(json!({"protocol": "UDP"}));
+        ports.push(json!({"protocol": "SCTP"}));
+        ports
     }
 
     fn config_map(&self) -> Result<Value, String> {
@@ -205,17 +223,7 @@ impl Owner<'_> {
 
     fn rules(&self) -> Result<Value, String> {
         let values = &self.chart.prometheus_rule;
-        let selector = match (values.selector.as_str(), self.namespace) {
-            (Some(selector), _) if !selector.is_empty() => selector.to_owned(),
-            _ if self.chart.pod_monitor.enabled => format!("job=\"{}\"", self.job()),
-            (_, Some(namespace)) => format!("namespace=\"{namespace}\""),
-            (_, None) => {
-                let workload = self.workload;
-                return Err(format!(
-                    "{workload} has no namespace; pass --namespace, or set `prometheusRule.selector`"
-                ));
-            }
-        };
+        let selector = self.series_selector()?;
         let mut object = self.object(OPERATOR, "PrometheusRule", &self.name, &values.labels);
         let mut rules = ALERTS.replace("SELECTOR", &selector);
         if !values.guard_metric.is_empty() {
@@ -228,14 +236,33 @@ impl Owner<'_> {
         )?;
         let labels = literal(values.alert_labels.clone());
         for rule in items_mut(&mut object, "/spec/groups/0/rules") {
-            for (key, value) in labels.as_object().into_iter().flatten() {
+            for (key, value) in entries(&labels) {
                 rule["labels"][key] = value.clone();
             }
         }
         Ok(object)
     }
 
-    /// Grafana has one name space for the files, uids and titles of all dashboards.
+    /// The label matchers with which the alerts find this workload's series.
+    fn series_selector(&self) -> Result<String, String> {
+        let given = self.chart.prometheus_rule.selector.as_str().unwrap_or_default();
+        if !given.is_empty() {
+            return Ok(given.to_owned());
+        }
+        if self.chart.pod_monitor.enabled {
+            return Ok(format!("job=\"{}\"", self.job()));
+        }
+        match self.namespace {
+            Some(namespace) => Ok(format!("namespace=\"{namespace}\"")),
+            None => Err(format!(
+                "{} has no namespace; pass --namespace, or set `prometheusRule.selector`",
+                self.workload
+            )),
+        }
+    }
+
+    /// A dashboard's file name, uid and title must each be unique in all of Grafana, so each is
+    /// made from the job.
     fn dashboard(&self) -> Value {
         let values = &self.chart.dashboard;
         let name = format!("{}-dashboard", sidecar::shortened(&self.name, 53));

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 
 use serde_json::Value;
 
-use super::object::{self, items};
+use super::object::{self, entries, items};
 use crate::tools::yaml::{spelling, text};
 
 /// A selector with no label has to look at every object of its namespace, so many such selectors
@@ -50,7 +50,9 @@ enum Scope {
 
 pub struct Index<T> {
     all: Vec<T>,
+    /// For each scope and key, the positions in `all` of the objects that have that key.
     positions: HashMap<(Scope, Key), Vec<usize>>,
+    /// How many objects the searches have looked at so far.
     examined: Cell<usize>,
 }
 
@@ -73,13 +75,13 @@ impl<T: AsRef<Meta>> Index<T> {
 
     /// Evaluates a label selector. With no namespace, it looks in all of them.
     pub fn selected(&self, namespace: Option<&str>, selector: &Value) -> Vec<&T> {
-        let mut found = self.rarest(namespace, keys(&selector["matchLabels"]));
+        let mut found = self.candidates(namespace, keys(&selector["matchLabels"]));
         found.retain(|it| selects(selector, &it.as_ref().labels));
         found
     }
 
     pub fn named(&self, namespace: Option<&str>, name: &str) -> Vec<&T> {
-        self.rarest(namespace, [Key::Name(name.into())].into_iter())
+        self.candidates(namespace, [Key::Name(name.into())].into_iter())
     }
 
     /// Past the limit nothing is found any more, so call this before the results are used.
@@ -94,26 +96,33 @@ impl<T: AsRef<Meta>> Index<T> {
         }
     }
 
-    fn rarest(&self, namespace: Option<&str>, keys: impl Iterator<Item = Key>) -> Vec<&T> {
+    /// The objects that have the rarest of `keys`. Only they can have all of the keys.
+    fn candidates(&self, namespace: Option<&str>, keys: impl Iterator<Item = Key>) -> Vec<&T> {
         // An object with no namespace goes into whichever it is applied to.
         let scopes = match namespace {
             Some(own) => vec![Scope::Namespace(Some(own.into())), Scope::Namespace(None)],
             None => vec![Scope::Everywhere],
         };
-        let lists = |key: Key| -> Vec<_> {
-            scopes.iter().filter_map(|it| self.positions.get(&(it.clone(), key.clone()))).collect()
+        let count = |key: &Key| -> usize {
+            scopes.iter().map(|scope| self.positions_of(scope, key).len()).sum()
         };
-        let count = |lists: &Vec<&Vec<usize>>| lists.iter().map(|list| list.len()).sum::<usize>();
-        let lists = keys.map(lists).min_by_key(count).unwrap_or_default();
-        if self.may_examine(count(&lists)) {
-            lists.into_iter().flatten().map(|&position| &self.all[position]).collect()
-        } else {
-            Vec::new()
+        let Some(rarest) = keys.min_by_key(count) else { return Vec::new() };
+        if !self.spend(count(&rarest)) {
+            return Vec::new();
+        }
+        let positions = scopes.iter().flat_map(|scope| self.positions_of(scope, &rarest));
+        positions.map(|&position| &self.all[position]).collect()
+    }
+
+    fn positions_of(&self, scope: &Scope, key: &Key) -> &[usize] {
+        match self.positions.get(&(scope.clone(), key.clone())) {
+            Some(positions) => positions,
+            None => &[],
         }
     }
 
-    /// Counts that many against the limit.
-    pub fn may_examine(&self, objects: usize) -> bool {
+    /// Counts that many objects as examined, and says whether the total is still within the limit.
+    pub fn spend(&self, objects: usize) -> bool {
         self.examined.set(self.examined.get() + objects);
         self.examined.get() <= MAX_EXAMINED
     }
@@ -124,8 +133,9 @@ fn keys(labels: &Value) -> impl Iterator<Item = Key> {
     written(labels).map(key).chain([Key::All])
 }
 
+/// Leaves out the labels that controllers add.
 fn written(labels: &Value) -> impl Iterator<Item = (&String, &Value)> {
-    labels.as_object().into_iter().flatten().filter(|(key, _)| !ADDED_LABELS.contains(&&***key))
+    entries(labels).filter(|(key, _)| !ADDED_LABELS.contains(&key.as_str()))
 }
 
 fn selects(selector: &Value, labels: &Value) -> bool {

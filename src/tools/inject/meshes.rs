@@ -18,7 +18,7 @@ struct Mesh {
     container: &'static str,
     /// The label or annotation of a pod that asks for the proxy or declines it.
     pod_key: &'static str,
-    /// Those of a namespace.
+    /// The labels or annotations of a namespace that ask for it in all of its pods.
     namespace_keys: &'static [&'static str],
     /// The annotations that make the proxy a native sidecar. The first is the one to suggest.
     native_keys: &'static [&'static str],
@@ -76,18 +76,22 @@ impl Namespaces {
 impl Mesh {
     fn may_be_classic(&self, template: &Value, namespace: &Value) -> bool {
         let has_it = |list| items(template, list).iter().any(|it| it["name"] == self.container);
-        if has_it("/spec/containers") || has_it("/spec/initContainers") {
-            return has_it("/spec/containers");
+        if has_it("/spec/containers") {
+            return true;
         }
+        if has_it("/spec/initContainers") {
+            return false;
+        }
+        // The mesh will add its proxy when the pod is created, if the pod or its namespace asks.
         let pod = &template["metadata"];
-        let wish = mark(pod, &[self.pod_key]).or(mark(namespace, self.namespace_keys));
-        let is_native = mark(pod, self.native_keys).or(mark(namespace, self.native_keys));
-        wish.is_some_and(|wish| wish != "false" && wish != "disabled") && is_native != Some("true")
+        let injection = setting(pod, &[self.pod_key]).or(setting(namespace, self.namespace_keys));
+        let native = setting(pod, self.native_keys).or(setting(namespace, self.native_keys));
+        !matches!(injection, None | Some("false" | "disabled")) && native != Some("true")
     }
 }
 
 /// The value of the first of these labels or annotations that is there.
-fn mark<'m>(metadata: &'m Value, keys: &[&str]) -> Option<&'m str> {
+fn setting<'m>(metadata: &'m Value, keys: &[&str]) -> Option<&'m str> {
     keys.iter()
         .find_map(|key| text(&metadata["labels"][key]).or(text(&metadata["annotations"][key])))
 }

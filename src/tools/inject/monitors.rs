@@ -1,4 +1,8 @@
-//! Keeps the Prometheus operator's scrapes on the app, and as many as they were.
+//! Keeps the Prometheus operator's scrapes on the app.
+//!
+//! A PodMonitor or a ServiceMonitor usually names the port to scrape, and that name moves to
+//! sordino. So such an endpoint is changed to the number of the app's port. It must then still find
+//! the same targets: no more, and no fewer.
 
 use indexmap::IndexSet;
 use serde_json::{Value, json};
@@ -7,69 +11,85 @@ use super::chart::Chart;
 use super::object::{self, is, is_port, items, items_mut};
 use super::remarks::Remarks;
 use super::services::{Service, Services, leads_to_the_proxy, target};
-use super::sidecar::CONFIG_ANNOTATIONS;
+use super::sidecar::{CONFIG_ANNOTATION, CONFIG_MAP_ANNOTATION};
 use super::workload::{Workload, Workloads};
 use crate::tools::yaml::text;
 
 const GROUP: &str = "monitoring.coreos.com";
 
-/// One set of pods that a monitor selects.
+/// The pods of one workload that a monitor selects.
 struct Selected<'s> {
     workload: &'s Workload,
-    /// The one through which a ServiceMonitor finds them.
+    /// The Service through which a ServiceMonitor finds them.
     service: Option<&'s Service<'s>>,
 }
 
+/// What an endpoint's port is to one set of pods.
+enum Port<'p> {
+    /// The name of a port of this Service.
+    OfService(&'p Service<'p>, &'p Value),
+    /// The name or the number of a container's port.
+    OfContainer(&'p Value),
+}
+
 impl Selected<'_> {
-    /// Whether the endpoint, which names a port, has a target in these pods.
-    fn is_scraped(&self, endpoint: &Value) -> bool {
-        let has = |ports: &[Value], key| ports.iter().any(|port| port["name"] == endpoint[key]);
-        match (self.service, &endpoint["port"]) {
-            (_, Value::Null) => {
-                self.has_the_name(&endpoint["targetPort"])
-                    || has(&self.workload.ports, "targetPort")
-            }
-            (Some(service), _) => has(&service.ports, "port"),
-            (None, name) => self.has_the_name(name) || has(&self.workload.ports, "port"),
+    fn port<'p>(&'p self, endpoint: &'p Value) -> Port<'p> {
+        if endpoint["port"].is_null() {
+            return Port::OfContainer(&endpoint["targetPort"]);
+        }
+        match self.service {
+            Some(service) => Port::OfService(service, &endpoint["port"]),
+            None => Port::OfContainer(&endpoint["port"]),
         }
     }
 
-    fn has_the_name(&self, name: &Value) -> bool {
-        self.workload.port_name.as_ref().is_some_and(|own| name == own)
+    /// Whether the endpoint, which names a port, has a target in these pods.
+    fn is_scraped(&self, endpoint: &Value) -> bool {
+        let has = |ports: &[Value], name: &Value| ports.iter().any(|port| port["name"] == *name);
+        match self.port(endpoint) {
+            Port::OfService(service, name) => has(&service.ports, name),
+            Port::OfContainer(name) => {
+                self.is_the_moved_name(name) || has(&self.workload.ports, name)
+            }
+        }
     }
 
-    fn has_moved(&self, endpoint: &Value, chart: &Chart) -> bool {
-        match (self.service, &endpoint["port"]) {
-            (_, Value::Null) => self.has_the_name(&endpoint["targetPort"]),
-            (Some(service), name) => (service.ports.iter()).any(|port| {
+    fn is_the_moved_name(&self, name: &Value) -> bool {
+        self.workload.port_name.as_ref().is_some_and(|moved| name == moved)
+    }
+
+    /// Whether the endpoint would now scrape these pods through sordino.
+    fn goes_through_sordino(&self, endpoint: &Value, chart: &Chart) -> bool {
+        match self.port(endpoint) {
+            Port::OfService(service, name) => service.ports.iter().any(|port| {
                 port["name"] == *name && leads_to_the_proxy(port, self.workload, chart)
             }),
-            (None, name) => self.has_the_name(name),
+            Port::OfContainer(name) => self.is_the_moved_name(name),
         }
     }
 
     /// Whether scraping the app's number reaches the same port in these pods as the endpoint did.
     fn can_go_by_number(&self, endpoint: &Value, chart: &Chart) -> bool {
-        let target = match (self.service, &endpoint["port"]) {
-            (_, Value::Null) => &endpoint["targetPort"],
-            (Some(service), name) => {
-                service.ports.iter().find(|port| port["name"] == *name).map_or(name, target)
+        if self.goes_through_sordino(endpoint, chart) {
+            return true;
+        }
+        let scraped = match self.port(endpoint) {
+            Port::OfService(service, name) => {
+                match service.ports.iter().find(|port| port["name"] == *name) {
+                    Some(port) => target(port),
+                    None => name,
+                }
             }
-            (None, name) => name,
+            Port::OfContainer(name) => name,
         };
-        let is_the_number = |port: &Value| {
+        self.workload.ports.iter().any(|port| {
             is_port(port, chart.app_port)
-                && (port["name"] == *target || port["containerPort"] == *target)
-        };
-        self.has_moved(endpoint, chart) || self.workload.ports.iter().any(is_the_number)
-    }
-
-    fn has_the_number(&self, chart: &Chart) -> bool {
-        self.workload.is_injected()
-            || self.workload.ports.iter().any(|it| is_port(it, chart.app_port))
+                && (port["name"] == *scraped || port["containerPort"] == *scraped)
+        })
     }
 }
 
+/// It leaves any object alone that is not a monitor of pods with the sidecar.
 pub fn keep_on_the_app(
     monitor: &mut Value,
     services: &Services<'_>,
@@ -77,93 +97,131 @@ pub fn keep_on_the_app(
     chart: &Chart,
     remarks: &mut Remarks,
 ) {
-    let selector = &monitor["spec"]["selector"];
-    let (endpoints, selected): (_, Vec<_>) = if is(monitor, GROUP, "PodMonitor") {
-        let found = watched(monitor).into_iter().flat_map(|it| workloads.selected(it, selector));
-        (
-            "/spec/podMetricsEndpoints",
-            found.map(|workload| Selected { workload, service: None }).collect(),
-        )
+    let (endpoints, selected) = if is(monitor, GROUP, "PodMonitor") {
+        ("/spec/podMetricsEndpoints", selected_directly(monitor, workloads))
     } else if is(monitor, GROUP, "ServiceMonitor") {
-        let found = watched(monitor).into_iter().flat_map(|it| services.selected(it, selector));
-        let found = found.filter(|service| workloads.may_examine(service.behind.len()));
-        let selected = found.flat_map(|service| {
-            service.behind.iter().map(move |workload| Selected { workload, service: Some(service) })
-        });
-        ("/spec/endpoints", selected.collect())
+        ("/spec/endpoints", selected_through_services(monitor, services, workloads))
     } else {
         return;
     };
-    if !selected.iter().any(|it| it.workload.is_injected()) {
+    if !selected.iter().any(|pods| pods.workload.is_injected()) {
         return;
     }
 
     let title = object::title(monitor);
-    let is_within_the_limit = |_: &&mut Value| workloads.may_examine(selected.len());
-    for endpoint in items_mut(monitor, endpoints).iter_mut().take_while(is_within_the_limit) {
+    for endpoint in items_mut(monitor, endpoints) {
+        if !workloads.spend(selected.len()) {
+            return;
+        }
         if ["port", "targetPort", "portNumber"].iter().all(|key| endpoint[key].is_null()) {
             relabel_first(endpoint, without_sordinos_ports(chart));
-            continue;
-        }
-        if !selected.iter().any(|it| it.has_moved(endpoint, chart)) {
-            continue;
-        }
-        let (scraped, passed_over): (Vec<_>, Vec<_>) =
-            selected.iter().partition(|it| it.is_scraped(endpoint));
-        let names = |all: &[&Selected<'_>]| -> IndexSet<_> {
-            all.iter().filter_map(|it| Some(it.service?.meta.name.clone())).collect()
-        };
-        let kept = names(&scraped);
-        // The number would also find these. Only a Service's name can keep them out.
-        let would_be_added: Vec<_> =
-            passed_over.into_iter().filter(|it| it.has_the_number(chart)).collect();
-        let can_be_kept_out =
-            |it: &&Selected<'_>| it.service.is_some_and(|it| !kept.contains(&it.meta.name));
-        if !scraped.iter().all(|it| it.can_go_by_number(endpoint, chart))
-            || !would_be_added.iter().all(can_be_kept_out)
+        } else if selected.iter().any(|pods| pods.goes_through_sordino(endpoint, chart))
+            && !try_to_scrape_by_number(endpoint, &selected, chart)
         {
             remarks.warn(format!(
                 "{title} also selects pods in which its port is not {}, so it is left as it is, and \
                  reaches the app through sordino.",
                 chart.app_port
             ));
-            continue;
-        }
-        scrape_by_number(endpoint, chart.app_port);
-        if !would_be_added.is_empty() {
-            let regex = Vec::from_iter(kept.iter().map(|name| regex::escape(name))).join("|");
-            let source = ["__meta_kubernetes_service_name"];
-            relabel_first(
-                endpoint,
-                json!({"action": "keep", "sourceLabels": source, "regex": regex}),
-            );
         }
     }
 }
 
+fn selected_directly<'s>(monitor: &Value, workloads: &'s Workloads) -> Vec<Selected<'s>> {
+    let mut selected = Vec::new();
+    for namespace in watched_namespaces(monitor) {
+        for workload in workloads.selected(namespace, &monitor["spec"]["selector"]) {
+            selected.push(Selected { workload, service: None });
+        }
+    }
+    selected
+}
+
+fn selected_through_services<'s>(
+    monitor: &Value,
+    services: &'s Services<'s>,
+    workloads: &Workloads,
+) -> Vec<Selected<'s>> {
+    let mut selected = Vec::new();
+    for namespace in watched_namespaces(monitor) {
+        for service in services.selected(namespace, &monitor["spec"]["selector"]) {
+            if !workloads.spend(service.behind.len()) {
+                return selected;
+            }
+            for workload in &service.behind {
+                selected.push(Selected { workload, service: Some(service) });
+            }
+        }
+    }
+    selected
+}
+
 /// `None` stands for every namespace.
-fn watched(monitor: &Value) -> Vec<Option<&str>> {
+fn watched_namespaces(monitor: &Value) -> Vec<Option<&str>> {
+    if monitor["spec"]["namespaceSelector"]["any"] == true {
+        return vec![None];
+    }
     match items(monitor, "/spec/namespaceSelector/matchNames") {
-        _ if monitor["spec"]["namespaceSelector"]["any"] == true => vec![None],
         [] => vec![object::namespace(monitor)],
         names => names.iter().map(text).collect(),
     }
 }
 
+/// It changes nothing, and gives false, if the number would find other targets than the name did.
+fn try_to_scrape_by_number(endpoint: &mut Value, selected: &[Selected<'_>], chart: &Chart) -> bool {
+    let mut scraped_services = IndexSet::new();
+    // These pods are not scraped today, but they have a port with the app's number.
+    let mut would_be_added = Vec::new();
+    for pods in selected {
+        if pods.is_scraped(endpoint) {
+            if !pods.can_go_by_number(endpoint, chart) {
+                return false;
+            }
+            if let Some(service) = pods.service {
+                scraped_services.insert(&service.meta.name);
+            }
+        } else if pods.workload.is_injected() || pods.workload.declares(chart.app_port) {
+            would_be_added.push(pods);
+        }
+    }
+    // Only the name of their Service can keep them out.
+    let can_be_kept_out = |pods: &&Selected<'_>| {
+        pods.service.is_some_and(|service| !scraped_services.contains(&service.meta.name))
+    };
+    if !would_be_added.iter().all(can_be_kept_out) {
+        return false;
+    }
+    scrape_by_number(endpoint, chart.app_port);
+    if !would_be_added.is_empty() {
+        let names: Vec<_> = scraped_services.iter().map(|name| regex::escape(name)).collect();
+        let rule = json!({
+            "action": "keep",
+            "sourceLabels": ["__meta_kubernetes_service_name"],
+            "regex": names.join("|"),
+        });
+        relabel_first(endpoint, rule);
+    }
+    true
+}
+
 /// Old and new pods both declare the number. The series keep their `endpoint` label.
 fn scrape_by_number(endpoint: &mut Value, number: u16) {
     let Value::Object(members) = endpoint else { return };
-    let by_target = members.insert("targetPort".into(), number.into());
-    let name = members.shift_remove("port").filter(|name| !name.is_null()).or(by_target);
+    let target_port = members.insert("targetPort".into(), number.into());
+    let name = match members.shift_remove("port") {
+        None | Some(Value::Null) => target_port,
+        port => port,
+    };
     relabel_first(endpoint, json!({"targetLabel": "endpoint", "replacement": name}));
 }
 
-/// For an endpoint that names no port, and so scrapes each one. An annotation marks sordino's pods.
+/// An endpoint that names no port scrapes each one. This rule drops sordino's two ports, in the pods
+/// that have one of its annotations.
 fn without_sordinos_ports(chart: &Chart) -> Value {
     let is_present = |key: &str| {
         format!("__meta_kubernetes_pod_annotationpresent_{}", key.replace(['/', '-'], "_"))
     };
-    let [inline, mounted] = CONFIG_ANNOTATIONS.map(is_present);
+    let [inline, mounted] = [CONFIG_ANNOTATION, CONFIG_MAP_ANNOTATION].map(is_present);
     json!({
         "action": "drop",
         "sourceLabels": [inline, mounted, "__meta_kubernetes_pod_container_port_number"],

@@ -9,7 +9,8 @@ use serde_json::Value;
 use super::object::items;
 use crate::tools::yaml::text;
 
-/// Parts of the name or the image of a container whose config may be in that image.
+/// A container with one of these in its name or its image is taken for a proxy of the app, even if
+/// the manifests do not show its config.
 const PROXIES: [&str; 7] = ["nginx", "envoy", "proxy", "caddy", "traefik", "httpd", "varnish"];
 
 pub struct Neighbour {
@@ -18,12 +19,11 @@ pub struct Neighbour {
     is_a_known_proxy: bool,
     /// The ports on loopback that its arguments and variables name.
     calls: HashSet<u16>,
-    /// Those that it mounts or takes variables from.
+    /// The ConfigMaps that it mounts or takes variables from.
     pub config_maps: Vec<String>,
 }
 
 /// Where a neighbour passes calls on to.
-#[derive(PartialEq)]
 pub enum Upstream {
     Sordino,
     App,
@@ -32,28 +32,28 @@ pub enum Upstream {
 }
 
 impl Neighbour {
-    /// An exporter is none: it may well call the app, but for no caller.
+    /// Gives nothing for an exporter of metrics. That may call the app, but not for any caller.
     pub fn of(container: &Value, pod: &Value) -> Option<Self> {
         let name = text(&container["name"]).unwrap_or_default();
-        let words = format!("{name} {}", text(&container["image"]).unwrap_or_default());
-        let mounted: HashSet<_> =
-            items(container, "/volumeMounts").iter().map(|mount| &mount["name"]).collect();
-        let volumes = items(pod, "/volumes").iter().filter(|it| mounted.contains(&it["name"]));
-        let sources = items(container, "/envFrom").iter().map(|it| &it["configMapRef"]["name"]);
-        let config_maps = volumes.map(|it| &it["configMap"]["name"]).chain(sources);
-        (!words.contains("exporter")).then(|| Self {
+        let name_and_image = format!("{name} {}", text(&container["image"]).unwrap_or_default());
+        if name_and_image.contains("exporter") {
+            return None;
+        }
+        let mut calls = HashSet::new();
+        for key in ["command", "args", "env"] {
+            calls.extend(called_ports(&container[key]));
+        }
+        Some(Self {
             name: name.into(),
             ports: items(container, "/ports").to_vec(),
-            is_a_known_proxy: PROXIES.iter().any(|proxy| words.contains(proxy)),
-            calls: ["command", "args", "env"]
-                .iter()
-                .flat_map(|it| called_ports(&container[it]))
-                .collect(),
-            config_maps: config_maps.filter_map(text).map(Into::into).collect(),
+            is_a_known_proxy: PROXIES.iter().any(|proxy| name_and_image.contains(proxy)),
+            calls,
+            config_maps: config_maps_of(container, pod),
         })
     }
 
-    /// `target` is a Service's. A container that declares no port may listen on any number.
+    /// Whether a Service's `targetPort` leads to this container. A proxy that declares no port may
+    /// listen on any number.
     pub fn takes_calls_at(&self, target: &Value) -> bool {
         let is_for_metrics =
             |port: &Value| text(&port["name"]).is_some_and(|it| it.contains("metric"));
@@ -80,6 +80,21 @@ impl Neighbour {
             Upstream::Unknown
         }
     }
+}
+
+fn config_maps_of(container: &Value, pod: &Value) -> Vec<String> {
+    let mounted: HashSet<_> =
+        items(container, "/volumeMounts").iter().map(|mount| &mount["name"]).collect();
+    let mut names = Vec::new();
+    for volume in items(pod, "/volumes") {
+        if mounted.contains(&volume["name"]) {
+            names.push(&volume["configMap"]["name"]);
+        }
+    }
+    for source in items(container, "/envFrom") {
+        names.push(&source["configMapRef"]["name"]);
+    }
+    names.into_iter().filter_map(text).map(Into::into).collect()
 }
 
 /// The ports in addresses on loopback, and in Envoy's form of an address.

@@ -7,13 +7,14 @@ use ipnet::IpNet;
 use serde_json::{Value, json};
 
 use super::chart::Chart;
-use super::object::{self, is, is_port, is_tcp, items, items_mut};
+use super::object::{self, is, is_tcp, items, items_mut};
 use super::remarks::Remarks;
 use super::workload::{Workload, Workloads};
 use crate::tools::yaml::text;
 
 /// Pods have their addresses in one of these.
 const PRIVATE: [&str; 4] = ["10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "fc00::/7"];
+/// A new egress rule names no more sets of pods than this. Past it, the user has to write the rule.
 const MAX_ADDED_PEERS: usize = 100;
 
 /// Whoever could reach the app by the port's number or its name can then reach both ports.
@@ -35,16 +36,17 @@ fn admit_callers(policy: &mut Value, workloads: &Workloads, chart: &Chart, remar
     }
     let selected = workloads.selected(object::namespace(policy), &policy["spec"]["podSelector"]);
     let names: HashSet<_> = selected.iter().filter_map(|it| it.port_name.as_deref()).collect();
+    if names.is_empty() {
+        return;
+    }
     let mut has_opened = false;
-    for rule in items_mut(policy, "/spec/ingress").iter_mut().filter(|_| !names.is_empty()) {
+    for rule in items_mut(policy, "/spec/ingress") {
         if reaches_the_app(rule, |name| names.contains(name), chart) {
             has_opened |= add_both_ports(rule, chart);
         }
     }
-    let is_opened = |it: &&&Workload| {
-        !it.is_injected() && it.ports.iter().any(|it| is_port(it, chart.ports.proxy))
-    };
-    if let Some(other) = selected.iter().find(is_opened).filter(|_| has_opened) {
+    let other = selected.iter().find(|it| !it.is_injected() && it.declares(chart.ports.proxy));
+    if has_opened && let Some(other) = other {
         remarks.warn(format!(
             "{} now admits callers to port {} of {other} too: choose another `ports.proxy` if that \
              must stay closed.",
@@ -54,52 +56,37 @@ fn admit_callers(policy: &mut Value, workloads: &Workloads, chart: &Chart, remar
     }
 }
 
-/// A rule that also leads to other pods is left, so that sordino's port opens in none of those.
-/// The pods with sordino get a rule of their own then.
+/// Adds sordino's port to each egress rule that leads to the app.
+///
+/// A rule that also leads to other pods is left as it is, so that the port opens in none of those.
+/// The pods with the sidecar then get a new rule of their own.
 fn let_callers_out(
     policy: &mut Value,
     workloads: &Workloads,
     chart: &Chart,
     remarks: &mut Remarks,
 ) {
-    let (title, namespace) = (object::title(policy), object::namespace(policy).map(str::to_owned));
+    let title = object::title(policy);
+    let namespace = object::namespace(policy).map(str::to_owned);
     let mut added = IndexSet::new();
     for rule in items_mut(policy, "/spec/egress") {
-        if !reaches_the_app(rule, |_| true, chart) || lacking(rule, chart).next().is_none() {
+        if !reaches_the_app(rule, |_| true, chart) || lacking_ports(rule, chart).is_empty() {
             continue;
         }
-        let everyone = [json!({"namespaceSelector": {}})];
-        let peers = Some(items(rule, "/to")).filter(|peers| !peers.is_empty()).unwrap_or(&everyone);
-        let (mut narrowed, mut is_narrow) = (IndexSet::new(), true);
-        for peer in peers {
-            let pods = reached(peer, namespace.as_deref(), workloads);
-            let is_the_app = |it: &&Workload| {
-                it.port_name
-                    .as_ref()
-                    .is_some_and(|own| reaches_the_app(rule, |name| name == own, chart))
-            };
-            let apps: Vec<_> = pods.iter().copied().filter(is_the_app).collect();
-            let has_labels = !peer["podSelector"].is_null() && peer["podSelector"] != json!({});
-            is_narrow &= has_labels && !apps.is_empty() && apps.len() == pods.len();
-            narrowed.extend(apps.iter().take(MAX_ADDED_PEERS + 1).map(|app| {
-                let mut peer = peer.clone();
-                peer["podSelector"] =
-                    if app.selector.is_object() { app.selector.clone() } else { json!({}) };
-                peer
-            }));
-        }
-        let is_by_address =
-            peers.iter().any(may_hold_pods) && reaches_the_app(rule, |_| false, chart);
-        if is_by_address || !is_narrow && narrowed.len() > MAX_ADDED_PEERS {
+        let Destinations { apps, has_others } =
+            Destinations::of(rule, namespace.as_deref(), workloads, chart);
+        let has_the_number = reaches_the_app(rule, |_| false, chart);
+        let is_by_address = has_the_number && items(rule, "/to").iter().any(may_hold_pods);
+        if is_by_address || (has_others && apps.len() > MAX_ADDED_PEERS) {
             remarks.refuse(format!(
                 "{title} lets pods out to port {} of addresses that may be the app's: add port {} \
                  to that egress rule.",
                 chart.app_port, chart.ports.proxy
             ));
-        } else if is_narrow {
+        } else if !has_others {
             add_both_ports(rule, chart);
-        } else if !narrowed.is_empty() {
-            let mut rule = json!({"to": Vec::from_iter(narrowed), "ports": []});
+        } else if !apps.is_empty() {
+            let mut rule = json!({"to": Vec::from_iter(apps), "ports": []});
             add_both_ports(&mut rule, chart);
             added.insert(rule);
         }
@@ -111,54 +98,103 @@ fn let_callers_out(
     }
 }
 
+/// The pods that an egress rule leads to.
+struct Destinations {
+    /// A peer for each workload among them that gains the sidecar.
+    apps: IndexSet<Value>,
+    /// The rule leads to other pods too, or may do so.
+    has_others: bool,
+}
+
+impl Destinations {
+    /// `namespace` is the policy's own.
+    fn of(rule: &Value, namespace: Option<&str>, workloads: &Workloads, chart: &Chart) -> Self {
+        let everyone = [json!({"namespaceSelector": {}})];
+        let peers = match items(rule, "/to") {
+            [] => &everyone,
+            peers => peers,
+        };
+        let is_an_app = |workload: &&Workload| match &workload.port_name {
+            Some(port_name) => reaches_the_app(rule, |name| name == port_name, chart),
+            None => false,
+        };
+        let mut destinations = Self { apps: IndexSet::new(), has_others: false };
+        for peer in peers {
+            let selected = selected_by(peer, namespace, workloads);
+            let apps: Vec<_> = selected.iter().copied().filter(is_an_app).collect();
+            let selects_all = peer["podSelector"].is_null() || peer["podSelector"] == json!({});
+            if selects_all || apps.is_empty() || apps.len() < selected.len() {
+                destinations.has_others = true;
+            }
+            for app in apps.iter().take(MAX_ADDED_PEERS + 1) {
+                let mut narrowed = peer.clone();
+                narrowed["podSelector"] =
+                    if app.selector.is_object() { app.selector.clone() } else { json!({}) };
+                destinations.apps.insert(narrowed);
+            }
+        }
+        destinations
+    }
+}
+
 /// A namespace's other labels are not in the manifests, so only its name narrows the search.
-fn reached<'w>(peer: &Value, own: Option<&str>, workloads: &'w Workloads) -> Vec<&'w Workload> {
+fn selected_by<'w>(peer: &Value, own: Option<&str>, workloads: &'w Workloads) -> Vec<&'w Workload> {
+    if !peer.is_object() || !peer["ipBlock"].is_null() {
+        return Vec::new();
+    }
     let namespace = match &peer["namespaceSelector"] {
-        _ if !peer.is_object() || !peer["ipBlock"].is_null() => return Vec::new(),
         Value::Null => own,
         selector => text(&selector["matchLabels"]["kubernetes.io/metadata.name"]),
     };
     workloads.selected(namespace, &peer["podSelector"])
 }
 
+/// Whether a peer is a block of addresses that pods may have.
 fn may_hold_pods(peer: &Value) -> bool {
     let network = |value: &Value| text(value)?.parse::<IpNet>().ok();
     let Some(block) = network(&peer["ipBlock"]["cidr"]) else { return false };
+    // A pod's address changes, so a single address is a host outside the cluster.
+    if block.prefix_len() == block.max_prefix_len() {
+        return false;
+    }
     let exceptions: Vec<_> = items(peer, "/ipBlock/except").iter().filter_map(network).collect();
-    let mut private = PRIVATE.iter().filter_map(|it| it.parse::<IpNet>().ok());
-    // A single address is a host outside the cluster: a pod's changes.
-    block.prefix_len() < block.max_prefix_len()
-        && private.any(|it| {
-            (it.contains(&block) || block.contains(&it))
-                && !exceptions.iter().any(|e| e.contains(&it))
-        })
+    PRIVATE.iter().any(|private| {
+        let private: IpNet = private.parse().expect("the networks are valid");
+        let overlaps = private.contains(&block) || block.contains(&private);
+        overlaps && !exceptions.iter().any(|exception| exception.contains(&private))
+    })
 }
 
-/// A rule with no ports has them all.
+/// Whether a rule lists the app's port, by its number or by a name. A rule that lists no ports
+/// allows all of them, so it needs no change and does not count.
 fn reaches_the_app(rule: &Value, is_its_name: impl Fn(&str) -> bool, chart: &Chart) -> bool {
     let is_named = |port: &Value| is_tcp(port) && text(&port["port"]).is_some_and(&is_its_name);
     items(rule, "/ports").iter().any(|port| is_named(port) || covers(port, chart.app_port))
 }
 
-fn lacking(rule: &Value, chart: &Chart) -> impl Iterator<Item = u16> {
-    let is_lacking = |number: &u16| !items(rule, "/ports").iter().any(|port| covers(port, *number));
-    [chart.app_port, chart.ports.proxy].into_iter().filter(is_lacking)
+/// Which of the app's port and sordino's a rule does not allow by number.
+fn lacking_ports(rule: &Value, chart: &Chart) -> Vec<u16> {
+    let mut lacking = vec![chart.app_port, chart.ports.proxy];
+    lacking.retain(|&number| !items(rule, "/ports").iter().any(|port| covers(port, number)));
+    lacking
 }
 
-/// Gives whether one was lacking.
+/// Says whether either of them was lacking.
 fn add_both_ports(rule: &mut Value, chart: &Chart) -> bool {
-    let added: Vec<_> =
-        lacking(rule, chart).map(|port| json!({"protocol": "TCP", "port": port})).collect();
-    let has_added = !added.is_empty();
+    let lacking = lacking_ports(rule, chart);
     if let Some(Value::Array(ports)) = rule.get_mut("ports") {
-        ports.extend(added);
+        for number in &lacking {
+            ports.push(json!({"protocol": "TCP", "port": number}));
+        }
     }
-    has_added
+    !lacking.is_empty()
 }
 
 fn covers(port: &Value, number: u16) -> bool {
-    let range = |first| first..=port["endPort"].as_u64().unwrap_or(first);
-    let is_in_range =
-        port["port"].as_u64().is_some_and(|first| range(first).contains(&number.into()));
-    is_tcp(port) && (is_in_range || port["port"].is_null())
+    if !is_tcp(port) {
+        return false;
+    }
+    let Some(first) = port["port"].as_u64() else { return port["port"].is_null() };
+    let last = port["endPort"].as_u64().unwrap_or(first);
+    (first..=last).contains(&number.into())
 }

@@ -1,5 +1,7 @@
 //! Reads and edits the parts that Kubernetes objects have in common.
 
+use std::collections::{HashMap, HashSet};
+
 use serde_json::{Map, Value};
 
 use crate::tools::yaml::text;
@@ -24,21 +26,67 @@ pub fn namespace(object: &Value) -> Option<&str> {
     text(&object["metadata"]["namespace"]).filter(|namespace| !namespace.is_empty())
 }
 
-/// For a message.
+pub fn kind(object: &Value) -> &str {
+    object["kind"].as_str().unwrap_or_default()
+}
+
+/// How a message names an object, as in "Service `ads`".
 pub fn title(object: &Value) -> String {
-    format!("{} `{}`", object["kind"].as_str().unwrap_or_default(), name(object))
+    format!("{} `{}`", kind(object), name(object))
 }
 
 /// The core API's group is the empty string.
 pub fn group(object: &Value) -> &str {
     let version = object["apiVersion"].as_str().unwrap_or_default();
-    version.split_once('/').map_or("", |(group, _)| group)
+    match version.split_once('/') {
+        Some((group, _)) => group,
+        None => "",
+    }
 }
 
 pub fn is(object: &Value, of_group: &str, kind: &str) -> bool {
     object["kind"] == kind && group(object) == of_group
 }
 
+pub fn is_service(object: &Value) -> bool {
+    is(object, "", "Service")
+}
+
+/// What tells an object from the others of its kind.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct Name {
+    namespace: Option<String>,
+    name: String,
+}
+
+pub type Names = HashSet<Name>;
+
+impl Name {
+    pub fn new(namespace: Option<&str>, name: &str) -> Self {
+        Self { namespace: namespace.map(Into::into), name: name.into() }
+    }
+
+    pub fn of(object: &Value) -> Self {
+        Self::new(namespace(object), name(object))
+    }
+
+    /// The name of another object in the same namespace as `object`.
+    pub fn beside(object: &Value, name: &str) -> Self {
+        Self::new(namespace(object), name)
+    }
+}
+
+/// Looks up the object that is meant by `name` in `namespace`. An object that names no namespace
+/// goes into whichever it is applied to, so it counts too.
+pub fn find<'m, T>(
+    objects: &'m HashMap<Name, T>,
+    namespace: Option<&str>,
+    name: &str,
+) -> Option<&'m T> {
+    objects.get(&Name::new(namespace, name)).or_else(|| objects.get(&Name::new(None, name)))
+}
+
+/// What tells an object from all others.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Identity {
     pub group: String,
@@ -51,7 +99,7 @@ impl Identity {
     pub fn of(object: &Value) -> Self {
         Self {
             group: group(object).into(),
-            kind: object["kind"].as_str().unwrap_or_default().into(),
+            kind: kind(object).into(),
             namespace: namespace(object).map(Into::into),
             name: name(object).into(),
         }
@@ -62,13 +110,33 @@ pub fn is_tcp(port: &Value) -> bool {
     port["protocol"].as_str().is_none_or(|protocol| protocol == "TCP")
 }
 
-/// The items of the list at a JSON pointer; none if there is no list.
+/// The items of the list at a JSON pointer. If no list is there, it has none.
 pub fn items<'v>(value: &'v Value, pointer: &str) -> &'v [Value] {
-    value.pointer(pointer).and_then(Value::as_array).map_or(&[], Vec::as_slice)
+    match value.pointer(pointer) {
+        Some(Value::Array(items)) => items,
+        _ => &[],
+    }
 }
 
 pub fn items_mut<'v>(value: &'v mut Value, pointer: &str) -> &'v mut [Value] {
-    value.pointer_mut(pointer).and_then(Value::as_array_mut).map_or(&mut [], Vec::as_mut_slice)
+    match value.pointer_mut(pointer) {
+        Some(Value::Array(items)) => items,
+        _ => &mut [],
+    }
+}
+
+/// The keys and values of a map. Anything else has none.
+pub fn entries(value: &Value) -> impl Iterator<Item = (&String, &Value)> {
+    value.as_object().into_iter().flatten()
+}
+
+pub fn has_entries(value: &Value) -> bool {
+    entries(value).next().is_some()
+}
+
+/// The init containers of a pod's spec, and then its other containers.
+pub fn containers(pod: &Value) -> impl Iterator<Item = &Value> {
+    CONTAINER_LISTS.iter().flat_map(|key| items(&pod[key], ""))
 }
 
 /// The list under `key` of a map, which is made if it is absent.

@@ -5,28 +5,33 @@ use serde_json::Value;
 
 use super::chart::Chart;
 use super::gke;
-use super::object::{self, is, is_port, is_tcp, items};
+use super::object::{self, is_port, is_service, is_tcp, items};
 use super::remarks::Remarks;
 use super::services::{pods_behind, target};
 use super::workload::{Workload, Workloads};
 
 /// It also runs with `--prepare`, so that the user learns of it before the first rollout.
-pub fn refuse(objects: &[&mut Value], workloads: &Workloads, chart: &Chart, remarks: &mut Remarks) {
+pub fn refuse(
+    objects: &[&mut Value],
+    workloads: &Workloads,
+    gke: &gke::Services,
+    chart: &Chart,
+    remarks: &mut Remarks,
+) {
     if !chart.config["outsiders"].is_null() || !chart.config["forwarded"]["trusted"].is_null() {
         return;
     }
-    for workload in workloads.all().iter().filter(|workload| workload.is_injected()) {
+    for workload in workloads.injected() {
         if workload.ports.iter().any(|port| is_a_host_port(port, workload, chart)) {
             remarks.refuse(remark(&format!("{workload} has a `hostPort`"), "their networks"));
         }
     }
-    let of_google = gke::balanced_services(objects);
-    for service in objects.iter().filter(|object| is(object, "", "Service")) {
+    for service in objects.iter().filter(|object| is_service(object)) {
         if !pods_behind(service, workloads).iter().any(|it| leads_to_the_app(service, it, chart)) {
             continue;
         }
         let title = object::title(service);
-        if of_google.has(service) {
+        if gke.has(service) {
             let cause = format!("{title} is behind a Google Cloud load balancer");
             remarks.refuse(remark(&cause, gke::NETWORKS));
         } else if service["spec"]["externalTrafficPolicy"] == "Local" {

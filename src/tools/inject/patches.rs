@@ -11,14 +11,15 @@ use std::collections::{HashMap, HashSet};
 use indexmap::{IndexMap, IndexSet};
 use serde_json::{Value, json};
 
-use super::object::{self, INSTANCE, Identity, items};
+use super::object::{self, INSTANCE, Identity, entries, items};
 use crate::config::short_hash;
 use crate::tools::yaml::{literal, text, write};
 
 /// What tells one item of a list from another.
 const ITEM_KEYS: [&str; 4] = ["name", "port", "containerPort", "targetPort"];
 
-/// An annotation that objects have only while the patch of a namesake is applied.
+/// Marks the objects that a patch must not touch although its selector would find them. The mark is
+/// removed again right after that patch.
 const PASSED_OVER: &str = "sordino-passed-over";
 
 pub struct Patches {
@@ -37,11 +38,12 @@ struct Change {
 }
 
 impl Patches {
-    /// `relied_on` has the Services that lead to sordino, which may have needed no change.
+    /// `is_relied_on` says which Services lead to sordino. Their ports are tested even if they needed
+    /// no change.
     pub fn between(
         before: Vec<&mut Value>,
         after: Vec<&mut Value>,
-        relied_on: impl Fn(&Value) -> bool,
+        is_relied_on: impl Fn(&Value) -> bool,
     ) -> Result<Self, String> {
         let identities = before.iter().map(|it| Identity::of(it)).collect();
         let mut before: IndexMap<_, _> =
@@ -50,14 +52,15 @@ impl Patches {
         for new in after {
             let (target, labels) = (Identity::of(new), &new["metadata"]["labels"]);
             let Some(old) = before.swap_remove(&target) else {
-                // Only sordino's own objects are new, so any other has a twin.
+                // Only sordino's own objects are new. Any other was in the input, and an object with
+                // the same identity has already taken its place.
                 if labels["app.kubernetes.io/version"].is_null() {
                     return Err(format!("the manifests have {} twice", object::title(new)));
                 }
                 this.added.push(new.take());
                 continue;
             };
-            let operations = operations(old, new, relied_on(new));
+            let operations = operations(old, new, is_relied_on(new));
             if !operations.is_empty() {
                 this.changed.push(Change { target, patch: operations.into() });
                 let pod_labels = &new["spec"]["template"]["metadata"]["labels"];
@@ -66,9 +69,12 @@ impl Patches {
             }
         }
         for (target, old) in before {
-            let mut patch = json!({"$patch": "delete", "apiVersion": old["apiVersion"]});
-            patch["kind"] = old["kind"].clone();
-            patch["metadata"] = json!({"name": target.name});
+            let patch = json!({
+                "$patch": "delete",
+                "apiVersion": old["apiVersion"],
+                "kind": old["kind"],
+                "metadata": {"name": target.name},
+            });
             this.changed.push(Change { target, patch });
         }
         Ok(this)
@@ -78,10 +84,11 @@ impl Patches {
         self.release.as_deref()
     }
 
-    /// One file, although kustomize takes resources only from others: each new object is generated
-    /// as an empty ConfigMap, and a patch turns that into it.
+    /// The Component has to be one file, but kustomize takes new resources only from other files.
+    /// So each new object is generated as an empty ConfigMap, and a patch turns that into it.
     pub fn component(self) -> String {
-        let (mut patches, mut replacements) = (Vec::new(), Vec::new());
+        let mut patches = Vec::new();
+        let mut replacements = Vec::new();
         let namesakes = namesakes(&self.identities);
         for change in &self.changed {
             if let Some(others) = namesakes.get(&change.target) {
@@ -95,16 +102,9 @@ impl Patches {
         for object in &self.added {
             let name =
                 format!("sordino-{}", short_hash(format!("{:?}", Identity::of(object)).as_bytes()));
-            let add = |path: String, value| json!({"op": "add", "path": path, "value": value});
-            let members = |value| Value::as_object(value).into_iter().flatten();
-            let top = members(object)
-                .filter(|(key, _)| *key != "metadata")
-                .map(|(key, it)| add(format!("/{key}"), it));
-            let metadata =
-                members(&object["metadata"]).map(|(key, it)| add(format!("/metadata/{key}"), it));
             let placeholder =
                 Identity::of(&json!({"kind": "ConfigMap", "metadata": {"name": name}}));
-            patches.push(patch(&placeholder, &top.chain(metadata).collect()));
+            patches.push(patch(&placeholder, &additions_that_make(object)));
             generated.push(json!({"name": name, "options": {"disableNameSuffixHash": true}}));
         }
         let mut component =
@@ -129,6 +129,22 @@ impl Patches {
     }
 }
 
+/// The operations that turn an empty ConfigMap into `object`.
+fn additions_that_make(object: &Value) -> Value {
+    let mut operations = Vec::new();
+    for (key, value) in entries(object) {
+        if key != "metadata" {
+            operations.push(json!({"op": "add", "path": format!("/{key}"), "value": value}));
+        }
+    }
+    for (key, value) in entries(&object["metadata"]) {
+        operations.push(json!({"op": "add", "path": format!("/metadata/{key}"), "value": value}));
+    }
+    operations.into()
+}
+
+/// A replacement that changes nothing, and makes the build fail if the object to patch is gone.
+///
 /// kustomize passes over a patch whose target is gone, but fails on a replacement whose source is.
 /// An object that is to be deleted may well be gone.
 fn must_exist(change: &Change) -> Option<Value> {
@@ -201,29 +217,46 @@ fn selector(identity: &Identity, spell: fn(&str) -> String) -> Value {
     literal(selector)
 }
 
+/// The changes from `old` to `new`, after a `test` of each value that they rely on.
 fn operations(old: &Value, new: &Value, is_relied_on: bool) -> Vec<Value> {
     let changes = json_patch::diff(old, new).0;
-    let mut tested = IndexSet::new();
-    let ports = items(old, "/spec/ports").iter().enumerate().filter(|_| is_relied_on);
-    let ports = ports.map(|(at, _)| format!("/spec/ports/{at}/targetPort"));
-    for path in changes.iter().map(|change| change.path().to_string()).chain(ports) {
-        let is_an_item = |path: &str| {
-            path.rsplit_once('/')
-                .and_then(|(list, _)| old.pointer(list))
-                .is_some_and(Value::is_array)
-        };
-        let parents = path.match_indices('/').map(|(end, _)| &path[..end]);
-        for item in parents.filter(|parent| is_an_item(parent)) {
-            let keys = ITEM_KEYS.iter().map(|key| format!("{item}/{key}"));
-            tested.extend(keys.filter(|key| old.pointer(key).is_some()));
+    let mut paths: Vec<_> = changes.iter().map(|change| change.path().to_string()).collect();
+    if is_relied_on {
+        for index in 0..items(old, "/spec/ports").len() {
+            paths.push(format!("/spec/ports/{index}/targetPort"));
         }
-        // A new item displaces nothing. A new key must still be absent, which tests as null.
-        if !is_an_item(&path) || old.pointer(&path).is_some() {
+    }
+    let mut tested = IndexSet::new();
+    for path in paths {
+        tested.extend(keys_of_items_on(&path, old));
+        // A new item of a list displaces nothing. A new key must still be absent, which tests as null.
+        if !is_an_item(&path, old) || old.pointer(&path).is_some() {
             tested.insert(path);
         }
     }
-    let tests = tested
-        .into_iter()
-        .map(|path| json!({"op": "test", "path": path, "value": old.pointer(&path)}));
-    tests.chain(changes.iter().map(|change| json!(change))).collect()
+    let mut operations = Vec::new();
+    for path in tested {
+        operations.push(json!({"op": "test", "path": path, "value": old.pointer(&path)}));
+    }
+    operations.extend(changes.iter().map(|change| json!(change)));
+    operations
+}
+
+/// A path names the items of lists by their positions, which may shift. This gives the paths of the
+/// keys that say which items those are, such as `/spec/containers/0/name`.
+fn keys_of_items_on(path: &str, object: &Value) -> Vec<String> {
+    let mut keys = Vec::new();
+    for (end, _) in path.match_indices('/') {
+        let parent = &path[..end];
+        if is_an_item(parent, object) {
+            keys.extend(ITEM_KEYS.map(|key| format!("{parent}/{key}")));
+        }
+    }
+    keys.retain(|key| object.pointer(key).is_some());
+    keys
+}
+
+fn is_an_item(path: &str, object: &Value) -> bool {
+    let Some((list, _)) = path.rsplit_once('/') else { return false };
+    object.pointer(list).is_some_and(Value::is_array)
 }

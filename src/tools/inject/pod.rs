@@ -4,21 +4,22 @@ use serde_json::{Value, json};
 
 use super::chart::Chart;
 use super::neighbours::Neighbour;
-use super::object::{CONTAINER_LISTS, HANDLERS, is_port, items, items_mut, list, map};
+use super::object::{HANDLERS, entries, is_port, items, items_mut, list, map};
 use super::pull_secrets::Accounts;
 use super::remarks::Remarks;
+use super::sidecar::{self, APP_PORT_NAME};
 use super::workload::Workload;
-use super::{Options, clashes, other_kinds, scrapes, side_effects, sidecar, tls};
+use super::{Options, clashes, earlier, other_kinds, scrapes, side_effects, tls};
+use crate::tools::yaml::text;
 
-/// What the app's own port is called once sordino has its name.
-pub const APP_PORT_NAME: &str = "sordino-app";
 const DEFAULT_GRACE_SECONDS: u64 = 30;
 /// What the grace period must leave, after the app's `preStop`, for both containers to stop.
 const STOP_SECONDS: u64 = 10;
 /// What the API server allows for all the annotations of an object.
 const MAX_ANNOTATIONS_BYTES: usize = 256 << 10;
 
-/// Leaves a workload that has no such container as it is. For any other, it sets `port_name`.
+/// Adds the sidecar to a workload, and notes in `workload` what the other objects need to know. A
+/// workload that does not have the app's container is left as it is.
 pub fn inject(
     object: &mut Value,
     workload: &mut Workload,
@@ -35,12 +36,10 @@ pub fn inject(
     if !items(template, "/spec/containers").iter().any(is_app) {
         return Ok(());
     }
-    let earlier = remove_earlier_sidecar(template, chart);
-    let earlier_ports = [sidecar::proxy_port(&earlier), sidecar::admin_port(&earlier)];
-    workload.ports_of_an_earlier_sidecar = earlier_ports.into_iter().flatten().collect();
+    workload.ports_of_an_earlier_sidecar = earlier::remove_sidecar(template, chart);
     let pod = &mut template["spec"];
     clashes::refuse_in_containers(pod, chart)?;
-    refuse_misfits(pod, chart)?;
+    refuse_unfit_values(pod, chart)?;
     let uses_host_network = pod["hostNetwork"] == true;
     lengthen_the_grace_period(pod, chart);
     let native = items(pod, "/initContainers").iter().filter(|it| it["restartPolicy"] == "Always");
@@ -53,7 +52,7 @@ pub fn inject(
     workload.port_name = Some(port_name.clone());
     let probe = &app["readinessProbe"]["httpGet"];
     if probe["port"] == port_name || probe["port"] == chart.app_port {
-        workload.readiness_path = crate::tools::yaml::text(&probe["path"]).map(Into::into);
+        workload.readiness_path = text(&probe["path"]).map(Into::into);
     }
     if !delay_the_stop(app, chart, options)? {
         remarks.warn(format!(
@@ -85,60 +84,8 @@ fn declares(container: &Value, number: u16) -> bool {
     items(container, "/ports").iter().any(|port| is_port(port, number))
 }
 
-/// Undoes an earlier injection, which may have had other values. Gives its container, or null.
-fn remove_earlier_sidecar(template: &mut Value, chart: &Chart) -> Value {
-    if let Some(Value::Object(annotations)) = template.pointer_mut("/metadata/annotations") {
-        annotations.retain(|key, _| !sidecar::is_own_annotation(key));
-    }
-    let pod = &mut template["spec"];
-    let mut earlier = None;
-    for key in CONTAINER_LISTS {
-        if let Some(Value::Array(containers)) = pod.get_mut(key) {
-            let mut old = containers.extract_if(.., |container| container["name"] == sidecar::NAME);
-            earlier = old.next().or(earlier);
-        }
-    }
-    let earlier = earlier.unwrap_or_default();
-    let proxy_port = sidecar::proxy_port(&earlier);
-    let mounts = |container: &Value, volume: &Value| {
-        items(container, "/volumeMounts").iter().any(|mount| mount["name"] == volume["name"])
-    };
-    let is_the_pods = |volume: &Value| {
-        CONTAINER_LISTS.iter().flat_map(|key| items(&pod[key], "")).any(|it| mounts(it, volume))
-    };
-    let replaced = chart.extra_volumes.iter().filter(|it| mounts(&earlier, it) && !is_the_pods(it));
-    let replaced: Vec<_> = replaced.map(|volume| &volume["name"]).collect();
-    if let Some(Value::Array(volumes)) = pod.get_mut("volumes") {
-        let is_own = |name: &Value| sidecar::VOLUMES.iter().any(|own| name == own);
-        volumes.retain(|it| {
-            !is_own(&it["name"])
-                && !replaced.contains(&&it["name"])
-                && !chart.extra_volumes.contains(it)
-        });
-    }
-    for container in items_mut(pod, "/containers") {
-        let Some(Value::Array(ports)) = container.get_mut("ports") else { continue };
-        let named = ports.iter().position(|port| proxy_port.is_some_and(|it| is_port(port, it)));
-        let own = ports.iter().position(|port| port["name"] == APP_PORT_NAME);
-        if let (Some(named), Some(own)) = (named, own)
-            && named != own
-        {
-            // The name goes back to the app's own port.
-            if ports[own].get("hostPort").is_some() {
-                let name = ports[named]["name"].take();
-                ports[named] = ports[own].clone();
-                ports[named]["name"] = name;
-            } else {
-                ports[named]["containerPort"] = ports[own]["containerPort"].clone();
-            }
-            ports.remove(own);
-        }
-    }
-    earlier
-}
-
 /// Refuses values that this pod cannot start with.
-fn refuse_misfits(pod: &Value, chart: &Chart) -> Result<(), String> {
+fn refuse_unfit_values(pod: &Value, chart: &Chart) -> Result<(), String> {
     let is_taken = |new: &&Value| items(pod, "/volumes").iter().any(|it| it["name"] == new["name"]);
     if let Some(taken) = chart.extra_volumes.iter().find(is_taken) {
         return Err(format!(
@@ -165,47 +112,59 @@ fn lengthen_the_grace_period(pod: &mut Value, chart: &Chart) {
     }
 }
 
+/// Gives the name of the app's port. The port is declared and named first, if it has to be.
 fn name_the_port(app: &mut Value, chart: &Chart, options: &Options) -> Result<String, String> {
     let ports = list(app, "ports")?;
-    if !ports.iter().any(|port| is_port(port, chart.app_port)) {
-        ports.push(json!({"containerPort": chart.app_port}));
-    }
-    let taken = |name: &&String| ports.iter().any(|port| port["name"] == **name);
-    let clash = options.port_name.as_ref().filter(taken);
-    let port = ports.iter_mut().find(|port| is_port(port, chart.app_port)).expect("it was added");
-    match (
-        crate::tools::yaml::text(&port["name"]).filter(|name| !name.is_empty()),
-        &options.port_name,
-    ) {
-        (Some(name), _) => Ok(name.into()),
-        (None, Some(name)) if clash.is_some() => Err(format!("another port is named `{name}`")),
-        (None, Some(name)) => {
-            port["name"] = name.as_str().into();
-            Ok(name.clone())
+    let position = match ports.iter().position(|port| is_port(port, chart.app_port)) {
+        Some(position) => position,
+        None => {
+            ports.push(json!({"containerPort": chart.app_port}));
+            ports.len() - 1
         }
-        (None, None) => Err(format!(
+    };
+    if let Some(name) = text(&ports[position]["name"])
+        && !name.is_empty()
+    {
+        return Ok(name.into());
+    }
+    let Some(name) = &options.port_name else {
+        return Err(format!(
             "port {} has no name, and traffic moves to sordino by the name. A Service that \
              targets a name drops the pods that lack it, so take two releases: the first with \
              `--prepare --port-name http`, and the next with `--port-name http`.",
             chart.app_port
-        )),
+        ));
+    };
+    if ports.iter().any(|port| port["name"] == *name) {
+        return Err(format!("another port is named `{name}`"));
     }
+    ports[position]["name"] = name.as_str().into();
+    Ok(name.clone())
 }
 
-/// Gives false if the app has a `preStop` hook of its own, whose length cannot be known.
+/// Gives the app a `preStop` hook that sleeps long enough. It gives false if the app has a hook of
+/// its own that does something else, because the length of that cannot be known.
 fn delay_the_stop(app: &mut Value, chart: &Chart, options: &Options) -> Result<bool, String> {
     let hook = &mut map(app, "lifecycle")?["preStop"];
-    let slept = match items(hook, "/exec/command") {
-        [program, seconds] if program == "sleep" => seconds.as_str().and_then(|it| it.parse().ok()),
-        _ if hook.is_null() => Some(0),
-        _ => hook["sleep"]["seconds"].as_u64(),
-    };
-    if slept.is_some_and(|seconds| seconds < sidecar::app_delay(chart)) {
+    let Some(seconds) = seconds_slept(hook) else { return Ok(false) };
+    if seconds < sidecar::app_delay(chart) {
         *hook = sidecar::app_pre_stop(chart, options.lacks_sleep_hook);
     }
-    Ok(slept.is_some())
+    Ok(true)
 }
 
+fn seconds_slept(hook: &Value) -> Option<u64> {
+    if hook.is_null() {
+        return Some(0);
+    }
+    match items(hook, "/exec/command") {
+        [program, seconds] if program == "sleep" => seconds.as_str()?.parse().ok(),
+        _ => hook["sleep"]["seconds"].as_u64(),
+    }
+}
+
+/// Gives the name of the app's port to sordino's number. The app's probes keep their port.
+///
 /// The app's container declares the name, because a Service cannot name a native sidecar's port
 /// before Kubernetes 1.33. A host port moves with the name, unless the pod has the host's network.
 fn move_the_name(
@@ -235,8 +194,8 @@ fn move_the_name(
     Ok(())
 }
 
-/// It comes last: tools take the first container for the app, and a mesh's sidecar starts earlier.
-/// With a `proxy_name`, it declares the proxy's port itself.
+/// The sidecar goes last, because tools take the first container for the app, and a mesh's sidecar
+/// has to start earlier. With a `proxy_name`, the sidecar declares the proxy's port itself.
 pub fn add_the_sidecar(
     template: &mut Value,
     fullname: &str,
@@ -247,8 +206,10 @@ pub fn add_the_sidecar(
     for (key, annotation) in sidecar::annotations(fullname, chart) {
         annotations[key] = annotation;
     }
-    let sizes = annotations.as_object().into_iter().flatten();
-    let size: usize = sizes.map(|(key, it)| key.len() + it.as_str().map_or(0, str::len)).sum();
+    let mut size = 0;
+    for (key, value) in entries(annotations) {
+        size += key.len() + value.as_str().unwrap_or_default().len();
+    }
     if size > MAX_ANNOTATIONS_BYTES {
         return Err(format!(
             "with the config, the pod's annotations have {} KiB, and the API server takes 256; set \

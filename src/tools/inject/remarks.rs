@@ -1,4 +1,4 @@
-//! What the user has to know, and what to do about it.
+//! Collects the warnings and the refusals of one run. Each says what the user should do.
 
 use indexmap::IndexSet;
 
@@ -9,12 +9,12 @@ pub struct Remarks {
 }
 
 impl Remarks {
-    /// Of a side effect that is no outage.
+    /// Use it for a side effect that causes no outage.
     pub fn warn(&mut self, remark: String) {
         self.warnings.insert(remark);
     }
 
-    /// Of traffic that would go around sordino, or would no longer reach the app.
+    /// Use it where traffic would go around sordino, or would no longer reach the app.
     pub fn refuse(&mut self, remark: String) {
         self.refusals.insert(remark);
     }

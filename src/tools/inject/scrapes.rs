@@ -3,23 +3,24 @@
 use serde_json::Value;
 
 use super::chart::Chart;
-use super::object::{self, is, is_port};
+use super::object::{self, is_port, is_service};
 use super::remarks::Remarks;
-use super::workload::{Workload, first_injected};
+use super::workload::Workload;
 
 const SCRAPE: [&str; 2] = ["prometheus.io/scrape", "prometheus.io/scrape-slow"];
 const PORT: &str = "prometheus.io/port";
 
-/// `object` is a Service with the workloads behind it, or one workload.
+/// Names the app's port in the annotations of a Service or of a workload's pods. `pods` has the
+/// workloads that `object` stands for.
 pub fn pin_the_port(object: &mut Value, pods: &[&Workload], chart: &Chart, remarks: &mut Remarks) {
     let title = object::title(object);
-    let holder = if is(object, "", "Service") { "" } else { "/spec/template" };
+    let holder = if is_service(object) { "" } else { "/spec/template" };
     let Some(annotations) = object.pointer_mut(&format!("{holder}/metadata/annotations")) else {
         return;
     };
     let is_scraped = SCRAPE.iter().any(|key| annotations[key] == "true");
-    if !is_scraped || !annotations[PORT].is_null() || first_injected(pods.iter().copied()).is_none()
-    {
+    let has_a_sidecar = pods.iter().any(|workload| workload.is_injected());
+    if !is_scraped || !annotations[PORT].is_null() || !has_a_sidecar {
         return;
     }
     let is_the_apps =

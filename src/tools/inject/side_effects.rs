@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::chart::Chart;
-use super::object::{self, CONTAINER_LISTS, is, items};
+use super::object::{self, containers, entries, has_entries, is, is_service, items};
 use super::remarks::Remarks;
 use super::services::Services;
 use super::workload::{Workload, Workloads, first_injected};
@@ -11,15 +11,14 @@ use crate::tools::yaml::{spelling, text};
 
 const RESOURCES: [&str; 2] = ["cpu", "memory"];
 
-/// `pod` has no sidecar yet.
+/// Call it before the sidecar is added to `pod`.
 pub fn of_the_pod(pod: &Value, workload: &Workload, chart: &Chart, remarks: &mut Remarks) {
-    let mut containers = CONTAINER_LISTS.iter().flat_map(|key| items(&pod[key], ""));
-    if pod["resources"].as_object().is_some_and(|it| !it.is_empty()) {
+    if has_entries(&pod["resources"]) {
         remarks.warn(format!(
             "{workload} has pod-level resources, and the API server refuses them unless they cover \
              the sidecar's: raise them by `resources`, or set `resources: {{requests: null, limits: null}}`."
         ));
-    } else if containers.all(|it| is_guaranteed(&it["resources"]))
+    } else if containers(pod).all(|it| is_guaranteed(&it["resources"]))
         && !is_guaranteed(&chart.resources)
     {
         remarks.warn(format!(
@@ -33,11 +32,11 @@ pub fn of_the_pod(pod: &Value, workload: &Workload, chart: &Chart, remarks: &mut
 fn is_guaranteed(resources: &Value) -> bool {
     RESOURCES.iter().all(|name| {
         let [request, limit] = ["requests", "limits"].map(|key| thousandths(&resources[key][name]));
-        limit.is_some() && request.is_none_or(|_| request == limit)
+        limit.is_some() && (request.is_none() || request == limit)
     })
 }
 
-/// Of a quantity such as `0.5`, `500m` or `1Gi`.
+/// Reads a quantity such as `0.5`, `500m` or `1Gi`, in thousandths of its unit.
 fn thousandths(quantity: &Value) -> Option<u128> {
     let quantity = spelling(quantity);
     let number = quantity.trim_end_matches(|c: char| c.is_ascii_alphabetic());
@@ -66,6 +65,7 @@ pub fn of_an_object(
     }
 }
 
+/// A ResourceQuota refuses a pod unless each container states the resources that it counts.
 fn quota(object: &Value, workloads: &Workloads, chart: &Chart) -> Option<String> {
     if !is(object, "", "ResourceQuota") {
         return None;
@@ -109,21 +109,15 @@ fn autoscaler(object: &Value, workloads: &Workloads) -> Option<String> {
 
 /// AWS's controller makes a target group's name from the Service's `targetPort`.
 fn load_balancer(object: &Value, services: &Services<'_>) -> Option<String> {
-    let annotations = object["metadata"]["annotations"].as_object().into_iter().flatten();
-    let classes = ["loadBalancerClass", "ingressClassName"].map(|key| text(&object["spec"][key]));
-    let mut marks = annotations.map(|(key, _)| key.as_str()).chain(classes.into_iter().flatten());
-    let is_of_aws = |it: &str| {
-        it == "alb"
-            || ["aws-load-balancer", "alb.ingress.", ".k8s.aws/"]
-                .iter()
-                .any(|mark| it.contains(mark))
-    };
-    if !marks.any(is_of_aws) {
+    if !is_for_aws(object) {
         return None;
     }
-    let own = is(object, "", "Service").then(|| object::name(object));
-    let names = object::backends(object).chain(own);
-    let mut services = names.flat_map(|name| services.named(object::namespace(object), name));
+    let mut names: Vec<_> = object::backends(object).collect();
+    if is_service(object) {
+        names.push(object::name(object));
+    }
+    let mut services =
+        names.iter().flat_map(|name| services.named(object::namespace(object), name));
     let service = services.find(|service| service.is_retargeted)?;
     let name = first_injected(service.behind.iter().copied())?.port_name.as_ref()?;
     Some(format!(
@@ -132,4 +126,16 @@ fn load_balancer(object: &Value, services: &Services<'_>) -> Option<String> {
          a quiet time.",
         service.meta.name
     ))
+}
+
+/// Whether a Service or an Ingress has an annotation or a class of AWS's load balancer controller.
+fn is_for_aws(object: &Value) -> bool {
+    let is_its = |name: &str| {
+        let parts = ["aws-load-balancer", "alb.ingress.", ".k8s.aws/"];
+        name == "alb" || parts.iter().any(|part| name.contains(part))
+    };
+    let spec = &object["spec"];
+    entries(&object["metadata"]["annotations"]).any(|(key, _)| is_its(key))
+        || text(&spec["loadBalancerClass"]).is_some_and(is_its)
+        || text(&spec["ingressClassName"]).is_some_and(is_its)
 }

@@ -14,31 +14,24 @@ pub struct Stream<'t> {
 struct Document<'t> {
     /// From its `---` line, if it has one, up to the next.
     text: &'t str,
-    /// Tells whether the value has changed, in less memory than a copy.
+    /// Tells whether the value has changed, in less memory than a copy. A new document has none.
     hash_as_read: Option<u64>,
     value: Value,
 }
 
 impl<'t> Stream<'t> {
     pub fn read(text: &'t str) -> Result<Self, String> {
-        let mut starts = vec![(0, 0)];
-        let mut offset = 0;
-        for (lines_before, line) in text.split_inclusive('\n').enumerate() {
-            if offset > 0 && is_separator(line) {
-                starts.push((offset, lines_before));
-            }
-            offset += line.len();
-        }
-        let ends = starts.iter().skip(1).map(|&(start, _)| start).chain([text.len()]);
-        let (hasher, mut budget) = (RandomState::new(), Budget::default());
-        let document = |(&(start, lines_before), end)| {
-            let text = &text[start..end];
+        let hasher = RandomState::new();
+        let mut budget = Budget::default();
+        let mut documents = Vec::new();
+        let mut lines_before = 0;
+        for text in split(text) {
             let value = yaml::read_within(text, &mut budget).map_err(|(line, cause)| {
                 format!("line {} of the manifests cannot be read: {cause}", lines_before + line)
             })?;
-            Ok(Document { text, hash_as_read: Some(hasher.hash_one(&value)), value })
-        };
-        let documents = starts.iter().zip(ends).map(document).collect::<Result<_, String>>()?;
+            documents.push(Document { text, hash_as_read: Some(hasher.hash_one(&value)), value });
+            lines_before += text.lines().count();
+        }
         Ok(Self { documents, hasher })
     }
 
@@ -62,8 +55,10 @@ impl<'t> Stream<'t> {
 
     pub fn remove(&mut self, is_unwanted: impl Fn(&Value) -> bool) {
         self.documents.retain(|document| !is_unwanted(&document.value));
-        for list in self.documents.iter_mut().map(|it| &mut it.value).filter(|it| is_list(it)) {
-            if let Value::Array(items) = &mut list["items"] {
+        for Document { value, .. } in &mut self.documents {
+            if is_list(value)
+                && let Value::Array(items) = &mut value["items"]
+            {
                 items.retain(|item| !is_unwanted(item));
             }
         }
@@ -79,12 +74,13 @@ impl<'t> Stream<'t> {
                 stream.push_str(text);
                 continue;
             }
+            let mut lines = text.lines();
             if is_separator(text) {
                 stream.push_str("---\n");
+                lines.next();
             }
             // Helm notes a document's template in a comment at its top.
-            let top = text.lines().skip(is_separator(text).into());
-            for comment in top.take_while(|line| line.starts_with('#')) {
+            for comment in lines.take_while(|line| line.starts_with('#')) {
                 stream.extend([comment, "\n"]);
             }
             stream.push_str(&yaml::write(value));
@@ -93,7 +89,22 @@ impl<'t> Stream<'t> {
     }
 }
 
-/// As `kubectl get` writes one.
+/// Cuts a stream before each `---` line.
+fn split(stream: &str) -> Vec<&str> {
+    let mut documents = Vec::new();
+    let (mut start, mut end) = (0, 0);
+    for line in stream.split_inclusive('\n') {
+        if end > 0 && is_separator(line) {
+            documents.push(&stream[start..end]);
+            start = end;
+        }
+        end += line.len();
+    }
+    documents.push(&stream[start..]);
+    documents
+}
+
+/// Whether a document is a list of objects, as `kubectl get` writes one.
 fn is_list(document: &Value) -> bool {
     document["kind"].as_str().is_some_and(|kind| kind.ends_with("List"))
         && document["items"].is_array()
@@ -101,6 +112,6 @@ fn is_list(document: &Value) -> bool {
 
 /// In YAML such a line begins a document wherever it stands.
 fn is_separator(line: &str) -> bool {
-    let rest = line.strip_prefix("---");
-    rest.is_some_and(|rest| rest.is_empty() || rest.starts_with([' ', '\t', '\r', '\n']))
+    let Some(rest) = line.strip_prefix("---") else { return false };
+    rest.is_empty() || rest.starts_with([' ', '\t', '\r', '\n'])
 }

@@ -35,11 +35,8 @@ pub fn refuse_at_the_app(
 /// The port's own name tells nothing: a load balancer often ends TLS on one called `https`.
 pub fn refuse_at_a_service(service: &Value, port: &Value, chart: &Chart, remarks: &mut Remarks) {
     if let Some(protocol) = text(&port["appProtocol"]).filter(|it| is_encrypted(it)) {
-        refuse(
-            &format!("{} has `appProtocol: {protocol}`", object::title(service)),
-            chart,
-            remarks,
-        );
+        let evidence = format!("{} has `appProtocol: {protocol}`", object::title(service));
+        refuse(&evidence, chart, remarks);
     }
 }
 

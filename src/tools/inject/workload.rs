@@ -7,11 +7,19 @@ use serde_json::Value;
 
 use super::index::{Index, Meta};
 use super::neighbours::Neighbour;
-use super::object::{self, is, items};
+use super::object::{self, is, is_port, items};
 use crate::tools::yaml::text;
 
 pub type Workloads = Index<Workload>;
 
+impl Workloads {
+    /// The workloads that gain the sidecar.
+    pub fn injected(&self) -> impl Iterator<Item = &Workload> {
+        self.all().iter().filter(|workload| workload.is_injected())
+    }
+}
+
+/// A Deployment, a StatefulSet, a DaemonSet or a Rollout.
 pub struct Workload {
     pub kind: String,
     /// The labels are those of its pods.
@@ -24,14 +32,14 @@ pub struct Workload {
     pub containers: String,
     /// The ports that its containers declared before any edit.
     pub ports: Vec<Value>,
-    /// The one in its `prometheus.io/port`.
+    /// The port in the annotation `prometheus.io/port` of its pods.
     pub scraped_port: Option<u64>,
     pub ports_of_an_earlier_sidecar: Vec<u16>,
     /// The path of the app's readiness probe, if that is on the port which sordino takes over.
     pub readiness_path: Option<String>,
     /// The name that the app's port had. It is set for a workload that gains the sidecar.
     pub port_name: Option<String>,
-    /// The pod's other containers, also only for such a workload.
+    /// The pod's other containers. It is empty unless the workload gains the sidecar.
     pub neighbours: Vec<Neighbour>,
     /// A Service leads to sordino in these pods.
     pub is_reached: Cell<bool>,
@@ -52,7 +60,7 @@ impl Workload {
             format!("{} [{ports}]", text(&container["name"]).unwrap_or_default())
         };
         Self {
-            kind: object["kind"].as_str().unwrap_or_default().into(),
+            kind: object::kind(object).into(),
             meta: Meta::of(object, &template["metadata"]["labels"]),
             selector: object["spec"]["selector"].clone(),
             governing_service: text(&object["spec"]["serviceName"]).map(Into::into),
@@ -72,6 +80,11 @@ impl Workload {
 
     pub fn is_injected(&self) -> bool {
         self.port_name.is_some()
+    }
+
+    /// Whether one of its containers declared this TCP port before any edit.
+    pub fn declares(&self, number: u16) -> bool {
+        self.ports.iter().any(|port| is_port(port, number))
     }
 }
 
