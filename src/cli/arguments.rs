@@ -24,13 +24,13 @@ pub struct ConfigFile {
 }
 
 impl ConfigFile {
-    /// The file under the `OTEL_*` variables, as `run` sees it.
+    /// The config as `run` sees it, in which the `OTEL_*` variables override the file.
     pub fn with_environment(&self) -> Source {
         let overrides = environment::overrides(&|name| std::env::var(name).ok());
         Source { path: self.path.clone(), overrides }
     }
 
-    /// The file alone, for the commands that only judge.
+    /// Loads the file alone, for the commands that do not export traces.
     pub fn load(&self) -> Result<Config, Error> {
         Ok(Source::file(&self.path).load()?)
     }
@@ -74,15 +74,16 @@ impl RequestHead {
                 Framing::of(&headers, true).is_ok_and(|it| it.format == Format::Protobuf);
             let with_schema = judge.routes.iter().find(|route| is_binary && route.method.is_some());
             let route = with_schema.unwrap_or(&judge.routes[0]);
-            let target = Some(route.paths[0].clone()).filter(|path| !path.contains('{'));
+            let path = &route.paths[0];
+            let target = if path.contains('{') { None } else { Some(path.clone()) };
             return Ok(Routed { route, target, headers, found: Match::default(), query: None });
         };
         let (found, _) = judge.paths.find(uri.path()).ok_or_else(|| {
             let paths = list(judge.routes.iter().flat_map(|route| &route.paths));
             Error::Usage(format!("--path: no route has {}; the paths are {paths}", uri.path()))
         })?;
-        let (target, query) =
-            (uri.path_and_query().map(ToString::to_string), uri.query().map(Into::into));
+        let target = uri.path_and_query().map(ToString::to_string);
+        let query = uri.query().map(Into::into);
         Ok(Routed { route: &judge.routes[found.route], target, headers, found, query })
     }
 }
@@ -110,9 +111,14 @@ impl Pods {
     /// Gives nothing without a selector.
     pub async fn find(&self) -> Result<Option<(Kubectl, Vec<Pod>)>, Error> {
         let Some(selector) = &self.selector else { return Ok(None) };
-        let flags = [("namespace", &self.namespace), ("context", &self.context)].into_iter();
-        let flags = flags.filter_map(|(flag, value)| Some(format!("--{flag}={}", value.as_ref()?)));
-        let kubectl = Kubectl { flags: flags.collect() };
+        let mut flags = Vec::new();
+        if let Some(namespace) = &self.namespace {
+            flags.push(format!("--namespace={namespace}"));
+        }
+        if let Some(context) = &self.context {
+            flags.push(format!("--context={context}"));
+        }
+        let kubectl = Kubectl { flags };
         let pods = kubectl.pods(selector).await.map_err(Error::Failed)?;
         Ok(Some((kubectl, pods)))
     }

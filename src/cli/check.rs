@@ -11,7 +11,7 @@ use crate::config::{Config, Mode, closest};
 use crate::decision::codec::Shape;
 use crate::decision::policy::{FieldRules, Policy, Rule, Treatment};
 use crate::decision::route::{DecisionField, Route};
-use crate::tools::openapi::Findings;
+use crate::tools::openapi::Agreement;
 
 /// Validate a config, and say which requests would still make the service warn
 ///
@@ -51,31 +51,17 @@ impl Check {
 
         let mut unknown = Vec::new();
         for name in &self.variants {
-            let rules = routes.iter().map(|route| (route, route.rules.find(Some(name))));
-            let rules: Vec<_> = rules.filter(|(_, rule)| rule.policy != Policy::Unknown).collect();
-            let name = inert(name);
-            for (route, rule) in &rules {
-                let of = route
-                    .name
-                    .as_ref()
-                    .map(|it| format!(" of the route `{it}`"))
-                    .unwrap_or_default();
-                report +=
-                    &format!("\n`{name}` falls under the rule `{}`{of}.\n", inert(&rule.pattern));
+            match rules_of(name, routes) {
+                Some(sentences) => report += &sentences,
+                None => unknown.push(with_a_hint(name, &config)),
             }
-            if !rules.is_empty() {
-                continue;
-            }
-            let meant = closest(&name, all_rules(&config).map(|rule| rule.pattern.as_str()));
-            let hint = meant.map(|meant| format!(" (did you mean `{meant}`?)")).unwrap_or_default();
-            unknown.push(format!("`{name}`{hint}"));
         }
         let mut findings = Vec::new();
         if !unknown.is_empty() {
             findings.push(format!("decision.variants has no rule for {}", list(unknown)));
         }
         if let Some(description) = self.openapi.load()? {
-            let Findings { disagreements, unchecked } = Findings::of(&config, &description);
+            let Agreement { disagreements, unchecked } = Agreement::of(&config, &description);
             if disagreements.is_empty() {
                 report += "\nThe service's description agrees with the config.\n";
             } else {
@@ -88,6 +74,33 @@ impl Check {
         }
         print(report)?;
         if findings.is_empty() { Ok(()) } else { Err(Error::Failed(findings.join("\n"))) }
+    }
+}
+
+/// Says which rule a variant falls under, on each route that has one for it.
+fn rules_of(variant: &str, routes: &[Route]) -> Option<String> {
+    let mut text = String::new();
+    for route in routes {
+        let rule = route.rules.find(Some(variant));
+        if rule.policy == Policy::Unknown {
+            continue;
+        }
+        text += &format!("\n`{}` falls under the rule `{}`", inert(variant), inert(&rule.pattern));
+        if let Some(name) = &route.name {
+            text += &format!(" of the route `{name}`");
+        }
+        text += ".\n";
+    }
+    if text.is_empty() { None } else { Some(text) }
+}
+
+/// Names a variant that has no rule, and the rule that was probably meant.
+fn with_a_hint(variant: &str, config: &Config) -> String {
+    let variant = inert(variant);
+    let rules = config.judge.routes.iter().flat_map(|route| route.rules.iter());
+    match closest(&variant, rules.map(|rule| rule.pattern.as_str())) {
+        Some(meant) => format!("`{variant}` (did you mean `{meant}`?)"),
+        None => format!("`{variant}`"),
     }
 }
 
@@ -199,10 +212,7 @@ fn judges_posteriors(route: &Route) -> bool {
     !matches!(route.codec.form().shape, Shape::None)
 }
 
-fn all_rules(config: &Config) -> impl Iterator<Item = &Rule> {
-    config.judge.routes.iter().flat_map(|route| route.rules.iter())
-}
-
+/// What the guard of an unmodified service does with the requests of a rule.
 fn guard(rule: &Rule) -> &'static str {
     match (rule.treatment, rule.policy) {
         (Treatment::Fill, _) => "stays quiet, unless the body is signed or malformed",
@@ -216,10 +226,8 @@ fn guard(rule: &Rule) -> &'static str {
 }
 
 fn notes(config: &Config) -> Vec<String> {
-    let rules = || {
-        config.judge.routes.iter().filter(|it| judges_posteriors(it)).flat_map(|it| it.rules.iter())
-    };
-    let fills = |rule: &&Rule| rule.treatment == Treatment::Fill;
+    let routes = config.judge.routes.iter().filter(|route| judges_posteriors(route));
+    let rules: Vec<_> = routes.flat_map(|route| route.rules.iter()).collect();
     let mut notes = Vec::new();
     if config.file.mode == Mode::Observe {
         notes.push(
@@ -238,15 +246,16 @@ fn notes(config: &Config) -> Vec<String> {
                 .into(),
         );
     }
-    if rules().any(|rule| matches!(rule.treatment, Treatment::Annotate | Treatment::Strip)) {
+    if rules.iter().any(|rule| matches!(rule.treatment, Treatment::Annotate | Treatment::Strip)) {
         notes.push(
             "Only fill and reject quiet an unmodified guard. For annotate and strip, have the service\n\
              skip its guard when the sordino-posteriors header is present."
                 .into(),
         );
     }
-    if rules().any(|rule| fills(&rule)) {
-        let at_risk = rules().filter(fills).filter(|rule| rule.policy != Policy::Fixed);
+    let filling: Vec<_> = rules.iter().filter(|rule| rule.treatment == Treatment::Fill).collect();
+    if !filling.is_empty() {
+        let at_risk = filling.iter().filter(|rule| rule.policy != Policy::Fixed);
         notes.push(format!(
             "Before you fill:\n\
              - A learned variant decides the same only if the prior equals the service's own fallback.\n  \

@@ -9,7 +9,7 @@ use super::{Error, print};
 use crate::app::{App, Signals};
 use crate::net::Heap;
 use crate::numbers::grouped;
-use crate::tools::demo::{self, Findings, Retirement, Service};
+use crate::tools::demo::{self, Measurement, Retirement, Service};
 
 /// Compare a built-in example service with and without sordino
 ///
@@ -53,10 +53,10 @@ impl Demo {
     }
 }
 
-fn report(found: &Findings) -> String {
-    let number = |count: Option<u64>| format!("{:>15}", count.map_or("-".into(), grouped));
-    let row = |name: &str, straight, proxied| {
-        format!("{name}\t{}\t{}", number(straight), number(Some(proxied)))
+fn report(found: &Measurement) -> String {
+    let row = |name: &str, straight: Option<u64>, proxied: u64| {
+        let straight = straight.map(grouped).unwrap_or("-".into());
+        format!("{name}\t{straight:>15}\t{:>15}", grouped(proxied))
     };
     let rows = [
         format!("\t{:>15}\t{:>15}", "straight", "through sordino"),

@@ -20,10 +20,12 @@ pub struct Drain {
 
 impl Drain {
     pub fn run(self) -> Result<(), Error> {
-        let created = std::fs::File::options().create(true).append(true).open(&self.file);
-        let failed =
-            |error| Error::Failed(format!("cannot create {}: {error}", self.file.display()));
-        created.map(drop).map_err(failed)
+        match std::fs::File::options().create(true).append(true).open(&self.file) {
+            Ok(_) => Ok(()),
+            Err(error) => {
+                Err(Error::Failed(format!("cannot create {}: {error}", self.file.display())))
+            }
+        }
     }
 }
 

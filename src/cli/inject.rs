@@ -138,7 +138,7 @@ impl Inject {
     }
 }
 
-/// The message may quote the manifests.
+/// The message may quote the manifests, so whatever a terminal would act on is escaped.
 fn usage(message: &str) -> Error {
     Error::Usage(message.lines().map(inert).collect::<Vec<_>>().join("\n"))
 }
@@ -159,7 +159,10 @@ fn read_manifests() -> Result<String, Error> {
 fn namespace(text: &str) -> Result<String, &'static str> {
     let is_valid =
         text.len() <= 63 && text.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '-'));
-    is_valid.then(|| text.into()).ok_or("write at most 63 lower-case letters, digits and dashes")
+    if !is_valid {
+        return Err("write at most 63 lower-case letters, digits and dashes");
+    }
+    Ok(text.into())
 }
 
 fn port_name(text: &str) -> Result<String, &'static str> {
@@ -169,7 +172,10 @@ fn port_name(text: &str) -> Result<String, &'static str> {
     let is_valid = text.len() <= 15
         && text.split('-').all(is_word)
         && text.contains(|c: char| c.is_ascii_lowercase());
-    is_valid.then(|| text.into()).ok_or("write at most 15 lower-case letters, digits and dashes")
+    if !is_valid {
+        return Err("write at most 15 lower-case letters, digits and dashes");
+    }
+    Ok(text.into())
 }
 
 fn minor_version(text: &str) -> Result<u32, &'static str> {

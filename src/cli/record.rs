@@ -99,21 +99,25 @@ impl Record {
             schema: schema.map(|pool| BASE64_STANDARD.encode(pool.encode_to_vec())),
         };
         block_on(async {
-            let (pods, mut signals) = (self.pods.find().await?, Signals::take()?);
+            let pods = self.pods.find().await?;
+            let mut signals = Signals::take()?;
             let time = humantime::format_duration(order.duration);
-            let of_pods = pods.as_ref().map(|(_, pods)| format!(" in each of {} pods", pods.len()));
-            let template = format!(
-                "{{human_pos}} records, {{elapsed}} of {time}{}",
-                of_pods.unwrap_or_default()
-            );
-            let (stop, closed) = (CancellationToken::new(), CancellationToken::new());
-            let receiver = Receiver { progress: progress(&template), stop, closed };
+            let mut template = format!("{{human_pos}} records, {{elapsed}} of {time}");
+            if let Some((_, pods)) = &pods {
+                template += &format!(" in each of {} pods", pods.len());
+            }
+            let receiver = Receiver {
+                progress: progress(&template),
+                stop: CancellationToken::new(),
+                closed: CancellationToken::new(),
+            };
             let received = async {
                 match &pods {
                     Some((kubectl, pods)) => from_pods(&receiver, kubectl, pods, &order).await,
                     None => vec![receiver.socket(&self.control_socket, &order).await],
                 }
             };
+            // The first Ctrl-C asks the proxy to end the recording, and a second one stops waiting.
             let interrupted = async {
                 signals.stop.recv().await;
                 receiver.stop.cancel();

@@ -18,7 +18,8 @@ use crate::tools::proof::{Against, Comparison, Cost, Guard, Moved, Outcome};
 use crate::tools::replay::{self, Report, Usual, VariantReport};
 use crate::tools::traffic::ReadSummary;
 
-/// Unless `upstream.timeout` is set. The proxy leaves giving up to its callers; here sordino is one.
+/// How long a call may take unless `upstream.timeout` is set. The proxy leaves it to its callers to
+/// give up, but here sordino is the caller.
 const CALL_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(60);
 
 /// How the output speaks of where the guard is measured.
@@ -97,16 +98,19 @@ fn tolerance(text: &str) -> Result<f64, &'static str> {
 impl Replay {
     pub fn run(self) -> Result<(), Error> {
         let config = self.config.load()?;
-        let metric =
-            self.guard_metric.map(|selector| Guard::Metric { selector, url: self.metrics_url });
-        let log = self.guard_log.zip(self.guard_pattern);
-        let source = if log.is_some() { GUARD_LOG } else { GUARD_METRIC };
+        let (guard, source) = match (self.guard_metric, self.guard_log, self.guard_pattern) {
+            (Some(selector), ..) => {
+                (Some(Guard::Metric { selector, url: self.metrics_url }), GUARD_METRIC)
+            }
+            (None, Some(path), Some(pattern)) => (Some(Guard::Log { path, pattern }), GUARD_LOG),
+            _ => (None, GUARD_METRIC),
+        };
         let against = self.against.map(|url| Against {
             url,
             ignore_fields: self.ignore_fields,
             compare_field: self.compare_field,
             tolerance: self.tolerance,
-            guard: metric.or(log.map(|(path, pattern)| Guard::Log { path, pattern })),
+            guard,
             concurrency: self.concurrency.into(),
             rate: self.rate,
         });
@@ -129,7 +133,9 @@ impl Replay {
         for outcome in [Outcome::Changed, Outcome::Noisy, Outcome::Inconclusive] {
             let variants = compared(&report).filter(|(_, comparison)| comparison.result == outcome);
             let names: Vec<_> = variants.map(|(variant, _)| name(&report, variant)).collect();
-            findings.extend((!names.is_empty()).then(|| format!("{outcome}: {}", list(names))));
+            if !names.is_empty() {
+                findings.push(format!("{outcome}: {}", list(names)));
+            }
         }
         if report.guard.is_some_and(|moved| moved.originals == 0.0) && findings.is_empty() {
             findings.push(format!("inconclusive: no original moved {}", source.flag));
@@ -226,7 +232,9 @@ fn comparisons(report: &Report, source: GuardSource) -> String {
         let rules = list(report.untested_rules.iter().map(|rule| format!("`{}`", inert(rule))));
         text += &format!("Not tested, since no request falls under them: {rules}.\n");
     }
-    text.extend(report.cost.map(cost));
+    if let Some(cost) = report.cost {
+        text += &describe_cost(cost);
+    }
     for (variant, comparison) in compared(report) {
         for example in &comparison.examples {
             text += &format!("\n{}, line {}:\n", name(report, variant), example.line);
@@ -241,7 +249,7 @@ fn comparisons(report: &Report, source: GuardSource) -> String {
     text
 }
 
-fn cost(cost: Cost) -> String {
+fn describe_cost(cost: Cost) -> String {
     let Cost { pairs, original_ms, treated_ms, saved_ms, saved_ms_interval: [least, most], .. } =
         cost;
     let answer = match cost.pays_off {
@@ -259,7 +267,7 @@ fn cost(cost: Cost) -> String {
     )
 }
 
-/// Empty if every record was usable.
+/// Lists the records that were left out. It is empty if there are none.
 pub fn bad_records(reading: &ReadSummary) -> String {
     let mut text = match reading.other_requests {
         0 => String::new(),

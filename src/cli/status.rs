@@ -49,27 +49,31 @@ impl Status {
     pub fn run(self) -> Result<(), Error> {
         block_on(async {
             let fleet: Fleet = self.read().await?.into_iter().collect();
-            let unanswered =
-                fleet.unanswered.iter().map(|(name, why)| inert(&format!("{name}: {why}")));
-            let unanswered = unanswered.collect::<Vec<_>>().join("\n");
+            let unanswered: Vec<_> = fleet.unanswered_lines().iter().map(|it| inert(it)).collect();
+            let unanswered = unanswered.join("\n");
             if fleet.documents.is_empty() {
                 return Err(Error::Failed(unanswered));
             }
             let problems = fleet.problems();
             print(if self.json { as_json_lines(&fleet) } else { as_text(&fleet, &problems) })?;
-            match problems.len() {
-                0 => Ok(()),
-                _ if self.json && !unanswered.is_empty() => Err(Error::Failed(unanswered)),
-                count => Err(Error::Failed(counted(count as u64, "problem"))),
+            if problems.is_empty() {
+                Ok(())
+            } else if self.json && !unanswered.is_empty() {
+                // The documents say nothing of the pods that gave none.
+                Err(Error::Failed(unanswered))
+            } else {
+                Err(Error::Failed(counted(problems.len() as u64, "problem")))
             }
         })
     }
 
     async fn read(&self) -> Result<Vec<PodStatus>, Error> {
         let Some((kubectl, pods)) = self.pods.find().await? else {
-            let sources = self.sources.iter().map(String::as_str);
-            let sources = sources.chain(self.sources.is_empty().then_some(LOCAL_ADMIN_PORT));
-            let readings = sources.map(|source| status::of_source(source, self.timeout));
+            if self.sources.is_empty() {
+                return Ok(vec![status::of_source(LOCAL_ADMIN_PORT, self.timeout).await]);
+            }
+            let readings =
+                self.sources.iter().map(|source| status::of_source(source, self.timeout));
             return Ok(stream::iter(readings).buffered(AT_ONCE).collect().await);
         };
         let bar = progress(&format!("{{pos}} of {} pods have answered", pods.len()));
@@ -110,17 +114,20 @@ fn overview(fleet: &Fleet) -> String {
     };
     text += &format!(", as of {}\n", now.map(|it| time(it)).unwrap_or_default());
     for (what, groups) in [
-        ("mode", fleet.by(|document| &document.mode)),
-        ("config", fleet.by(|document| &document.config_hash)),
-        ("version", fleet.by(|document| &document.version)),
+        ("mode", fleet.grouped_by(|document| &document.mode)),
+        ("config", fleet.grouped_by(|document| &document.config_hash)),
+        ("version", fleet.grouped_by(|document| &document.version)),
     ] {
-        for (at, (value, pods)) in groups.iter().take(SHOWN).enumerate() {
-            let pods = match (groups.len(), at) {
-                (1, _) => String::new(),
-                (_, 0) => format!(" in {}", pods.len()),
-                _ => format!(" in {}: {}", pods.len(), first_of(pods, SHOWN)),
-            };
-            text += &format!("  {what} {}{pods}\n", inert(value));
+        for (position, (value, pods)) in groups.iter().take(SHOWN).enumerate() {
+            text += &format!("  {what} {}", inert(value));
+            if groups.len() > 1 {
+                text += &format!(" in {}", pods.len());
+            }
+            // Only the pods that differ from most are named.
+            if position > 0 {
+                text += &format!(": {}", first_of(pods, SHOWN));
+            }
+            text += "\n";
         }
     }
     text
@@ -128,8 +135,12 @@ fn overview(fleet: &Fleet) -> String {
 
 fn problem(Merged { problem, pods }: &Merged, is_many: bool) -> String {
     let mut lines = Vec::new();
-    lines.extend(problem.began.iter().map(|began| format!("Since {}", time(began))));
-    lines.extend(is_many.then(|| format!("Pods ({}): {}", pods.len(), first_of(pods, SHOWN))));
+    if let Some(began) = &problem.began {
+        lines.push(format!("Since {}", time(began)));
+    }
+    if is_many {
+        lines.push(format!("Pods ({}): {}", pods.len(), first_of(pods, SHOWN)));
+    }
     lines.extend(problem.detail.lines().map(Into::into));
     for (label, names) in [
         ("Variants", &problem.variants),
@@ -141,7 +152,9 @@ fn problem(Merged { problem, pods }: &Merged, is_many: bool) -> String {
             format!("{} ({})", if name == NONE { "unnamed" } else { name }, grouped(*count))
         };
         let names: Vec<_> = names.iter().map(with_count).collect();
-        lines.extend((!names.is_empty()).then(|| format!("{label}: {}", first_of(&names, SHOWN))));
+        if !names.is_empty() {
+            lines.push(format!("{label}: {}", first_of(&names, SHOWN)));
+        }
     }
     lines.push(format!("What to do: {}", problem.advice));
     let lines: String = lines.iter().map(|line| format!("  {}\n", inert(line))).collect();
@@ -178,24 +191,21 @@ fn ended(fleet: &Fleet, is_many: bool) -> String {
 }
 
 fn effects(documents: &[Document]) -> String {
-    let mut text = String::new();
     let enforced: Effects = documents.iter().map(|document| &document.enforced).sum();
-    if enforced.requests > 0 {
-        text += &format!(
-            "Predicted for {}: {} avoided, {} remaining.\n",
-            counted(enforced.requests, "enforced request"),
-            counted(enforced.warnings_avoided, "warning"),
-            grouped(enforced.warnings_remaining),
-        );
-    }
     let observed: Effects = documents.iter().map(|document| &document.observed).sum();
-    if observed.requests > 0 {
-        text += &format!(
-            "Predicted for {}: {} would be avoided, {} would remain.\n",
-            counted(observed.requests, "observed request"),
-            counted(observed.warnings_avoided, "warning"),
-            grouped(observed.warnings_remaining),
-        );
+    let mut text = String::new();
+    for (effects, request, avoided, remaining) in [
+        (enforced, "enforced request", "avoided", "remaining"),
+        (observed, "observed request", "would be avoided", "would remain"),
+    ] {
+        if effects.requests > 0 {
+            text += &format!(
+                "Predicted for {}: {} {avoided}, {} {remaining}.\n",
+                counted(effects.requests, request),
+                counted(effects.warnings_avoided, "warning"),
+                grouped(effects.warnings_remaining),
+            );
+        }
     }
     text
 }

@@ -34,10 +34,13 @@ pub fn list(items: impl IntoIterator<Item = impl ToString>) -> String {
     if items.is_empty() { "none".into() } else { items.join(", ") }
 }
 
-/// The first `most` items, inert, and a count of the rest.
+/// Lists the first `most` items, escaped for a terminal, and counts the rest.
 pub fn first_of(items: &[String], most: usize) -> String {
-    let more = items.len().checked_sub(most).filter(|&more| more > 0);
-    list(items.iter().take(most).map(|it| inert(it)).chain(more.map(|it| format!("and {it} more"))))
+    let mut shown: Vec<_> = items.iter().take(most).map(|item| inert(item)).collect();
+    if items.len() > most {
+        shown.push(format!("and {} more", items.len() - most));
+    }
+    list(shown)
 }
 
 /// A spinner and a line in indicatif's template. It is drawn on stderr, if that is a terminal.

@@ -22,7 +22,7 @@ pub use section::inherit;
 
 use super::file::{Decision, File};
 use super::problem::Problems;
-use crate::decision::codec::{Bounds, Codec, Layout, Location, Shape, Spec, Step};
+use crate::decision::codec::{Bounds, Codec, Layout, Location, Shape, Spec};
 use crate::decision::route::{DIGEST_HEADERS, EditedKeys, Judge, Route, Unfit};
 use fields::Places;
 use named::NamedFields;
@@ -54,7 +54,8 @@ pub fn judge(
         sections.push((Some(name.as_str()), keys));
     }
 
-    let (mut judge, mut entry_room) = (Judge::default(), MAX_ENTRY_BYTES);
+    let mut judge = Judge::default();
+    let mut entry_room = MAX_ENTRY_BYTES;
     for (name, keys) in sections {
         let mut section = Section { name, keys, written, problems };
         if let Some(route) = route(&mut section, file, directory, &mut entry_room) {
@@ -87,11 +88,12 @@ fn route(
     let places = fields::places(section, body, &paths)?;
     let named = NamedFields::read(
         section,
-        &named::Route { places: &places, signature_headers: &signature_headers },
+        &named::Surroundings { places: &places, signature_headers: &signature_headers },
     );
     let Places { mut layout, envelope, .. } = places;
     layout.named = named.for_the_layout();
-    let (form, posteriors) = (form::form(section, &layout)?, form::posteriors_field(&layout));
+    let form = form::form(section, &layout)?;
+    let posteriors = form::posteriors_field(&layout);
     let mut rules = rules::rules(section, &layout, &form, &named, file.mode);
     let (checks, values) = checks::checks(section, &rules, &form, posteriors);
     rules.checks = checks;
@@ -166,13 +168,14 @@ fn needs_body(keys: &Decision, layout: &Layout, shape: &Shape) -> bool {
 
 /// The keys that a fill or a strip can write or remove.
 fn posteriors_keys(keys: &Decision, layout: &Layout, shape: &Shape) -> Vec<String> {
-    let last_key = |path: &Vec<Step>| -> Vec<String> {
-        path.last().into_iter().flat_map(Step::spellings).map(str::to_owned).collect()
-    };
     let mut posteriors = Vec::new();
     // With `inline`, the field of the posteriors is the caller's own array.
     if !matches!(shape, Shape::Inline(_)) {
-        posteriors.extend(layout.posteriors.iter().chain(&layout.columns).flat_map(last_key));
+        for path in layout.posteriors.iter().chain(&layout.columns) {
+            if let Some(last) = path.last() {
+                posteriors.extend(last.spellings().map(str::to_owned));
+            }
+        }
     }
     for prior in keys.prior.iter().chain(keys.priors.values()).filter_map(Value::as_object) {
         posteriors.extend(prior.keys().cloned());

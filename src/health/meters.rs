@@ -36,6 +36,13 @@ struct Row {
     cause: fn(&Second<'_>) -> Option<String>,
 }
 
+impl Row {
+    /// Whether it counts some of the pod's requests. The guard's own warnings are a plain count.
+    fn is_a_share(&self) -> bool {
+        self.condition != Condition::GuardFiring
+    }
+}
+
 /// A row comes after those that can explain it; see [`Condition::explains`].
 static ROWS: [Row; 11] = [
     Row {
@@ -174,21 +181,22 @@ impl Meter {
         Problem::new(self.row.condition, detail)
     }
 
-    /// A count that is no share of anything is told as it is.
     fn figures(&self, incident: &Incident, has_ended: bool) -> String {
-        match self.row.condition {
-            Condition::GuardFiring => self.row.phrase.count_alone(incident),
-            _ if has_ended => self.row.phrase.in_all(incident.total),
-            _ => self.row.phrase.so_far(incident),
+        let phrase = self.row.phrase;
+        if !self.row.is_a_share() {
+            phrase.count_alone(incident)
+        } else if has_ended {
+            phrase.in_all(incident.total)
+        } else {
+            phrase.so_far(incident)
         }
     }
 
     fn ended(&self, incident: &Incident, ending: Ending) -> Ended {
         let problem = self.problem(self.figures(incident, true));
-        match self.row.condition {
-            Condition::GuardFiring => Ended::of_incident(problem, incident, Ending::Recovered),
-            _ => Ended::of_incident(problem, incident, ending),
-        }
+        // A plain count has no good requests that could show how it ended. It has just stopped.
+        let ending = if self.row.is_a_share() { ending } else { Ending::Recovered };
+        Ended::of_incident(problem, incident, ending)
     }
 }
 

@@ -188,25 +188,22 @@ impl Redactor {
         let Ok(Message { bytes: message, framing }) = opened else { return Redacted::LeftOut };
         let mut walk = Walk::new(self, route);
         let is_protobuf = framing.format == Format::Protobuf;
-        let redacted = match kind.filter(|_| is_protobuf) {
-            Some(kind) => DynamicMessage::decode(kind, message.clone()).ok().and_then(|mut it| {
-                protobuf::redact(&mut it, &mut walk).map(|()| it.encode_to_vec())
-            }),
-            None if is_protobuf => None,
-            None => json::redact(&message, &mut walk),
+        let redacted = if is_protobuf {
+            redact_protobuf(&message, kind, &mut walk)
+        } else {
+            json::redact(&message, &mut walk)
         };
         let Some(redacted) = redacted else {
-            let has_places = self.places.iter().any(|place| place.parameter().is_none());
-            return match route {
-                None if !is_protobuf && !json::seems_to_be(&message) => Redacted::OtherType,
-                _ if message.is_empty() => Redacted::Read(body),
-                // Protobuf has no names on the wire, so there a word is only some value.
-                _ if has_places || !is_protobuf && secrets::is_mentioned_in(&message) => {
-                    Redacted::LeftOut
-                }
-                _ if !forms::find(&message, Search::All).is_empty() => Redacted::LeftOut,
-                _ => Redacted::Unread(body),
-            };
+            if route.is_none() && !is_protobuf && !json::seems_to_be(&message) {
+                return Redacted::OtherType;
+            }
+            if message.is_empty() {
+                return Redacted::Read(body);
+            }
+            if self.may_hide_a_secret(&message, framing.format) {
+                return Redacted::LeftOut;
+            }
+            return Redacted::Unread(body);
         };
         if walk.has_replaced {
             body = framing.wrap(redacted.len(), |buffer| buffer.extend(&redacted));
@@ -214,4 +211,23 @@ impl Redactor {
         notes.merge(walk.notes);
         if walk.has_skipped { Redacted::Unread(body) } else { Redacted::Read(body) }
     }
+
+    /// Whether a message that cannot be parsed may hold a value that has to go.
+    fn may_hide_a_secret(&self, message: &[u8], format: Format) -> bool {
+        let user_has_named_one = self.places.iter().any(|place| place.parameter().is_none());
+        // Protobuf has no names on the wire, so there a word such as `token` is only some value.
+        let has_a_secret_key = format == Format::Json && secrets::is_mentioned_in(message);
+        user_has_named_one || has_a_secret_key || !forms::find(message, Search::All).is_empty()
+    }
+}
+
+/// Gives nothing without a schema, or if the message cannot be read with it.
+fn redact_protobuf(
+    message: &Bytes,
+    kind: Option<MessageDescriptor>,
+    walk: &mut Walk<'_>,
+) -> Option<Vec<u8>> {
+    let mut decoded = DynamicMessage::decode(kind?, message.clone()).ok()?;
+    protobuf::redact(&mut decoded, walk)?;
+    Some(decoded.encode_to_vec())
 }

@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use crate::config::{Config, Overrides};
-use crate::tools::openapi::{Description, Findings};
+use crate::tools::openapi::{Agreement, Description};
 
 static CONFIG: LazyLock<Config> = LazyLock::new(|| {
     Config::parse(include_bytes!("../../config/minimal.yaml"), &Overrides::default())
@@ -16,7 +16,7 @@ pub fn check(bytes: &[u8]) -> Vec<String> {
     for operation in description.operations() {
         assert!(operation.body.fields().len() <= 1024 + 32 * 64 * bytes.len());
     }
-    Findings::of(&CONFIG, &description).disagreements.into_iter().collect()
+    Agreement::of(&CONFIG, &description).disagreements.into_iter().collect()
 }
 
 #[test]

@@ -46,7 +46,7 @@ pub fn config(upstream: SocketAddr) -> Config {
 }
 
 /// Each figure is read back from the service, the proxy's metrics or its log.
-pub struct Findings {
+pub struct Measurement {
     pub requests: u64,
     pub straight: ServiceLog,
     pub proxied: ServiceLog,
@@ -58,7 +58,7 @@ pub struct Findings {
     pub proxy_log_bytes: u64,
 }
 
-pub async fn measure(service: &Service, heap: Heap) -> io::Result<Findings> {
+pub async fn measure(service: &Service, heap: Heap) -> io::Result<Measurement> {
     let (bodies, anomalies_sent) = requests::generate();
     let straight_answers = send(&bodies, service.address).await?;
     let straight = service.take_log();
@@ -78,7 +78,7 @@ pub async fn measure(service: &Service, heap: Heap) -> io::Result<Findings> {
         .iter()
         .zip(&proxied_answers)
         .filter(|(a, b)| (a.status, &a.body) != (b.status, &b.body));
-    Ok(Findings {
+    Ok(Measurement {
         requests: bodies.len() as u64,
         straight,
         proxied: service.take_log(),

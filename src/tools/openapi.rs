@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-pub use check::Findings;
+pub use check::Agreement;
 pub use operation::{Operation, sounds_like_a_decision};
 pub use schema::Schema;
 
@@ -32,9 +32,14 @@ pub struct Description {
 impl Description {
     /// `source` is a file or a URL.
     pub async fn load(source: &str) -> Result<Self, String> {
-        let url = source.parse::<http::Uri>().ok().filter(|_| is_url(source));
-        let origin = url.and_then(|url| Some(format!("{}://{}", url.scheme()?, url.authority()?)));
-        Ok(Self { origin, ..Self::parse(&FETCH.read(source).await?)? })
+        let mut description = Self::parse(&FETCH.read(source).await?)?;
+        if is_url(source)
+            && let Ok(url) = source.parse::<http::Uri>()
+            && let (Some(scheme), Some(authority)) = (url.scheme(), url.authority())
+        {
+            description.origin = Some(format!("{scheme}://{authority}"));
+        }
+        Ok(description)
     }
 
     pub fn parse(bytes: &[u8]) -> Result<Self, String> {
@@ -54,9 +59,10 @@ impl Description {
         paths.filter_map(|(path, item)| Operation::of(&self.document, path, item))
     }
 
-    /// The one that a config's path leads to, with or without the prefix of a server.
+    /// The operation that a config's path leads to, with or without the prefix of a server.
     pub fn operation(&self, path: &str) -> Option<Operation<'_>> {
-        let (mut operations, mut paths) = (self.operations().collect::<Vec<_>>(), Paths::default());
+        let mut operations: Vec<_> = self.operations().collect();
+        let mut paths = Paths::default();
         for (index, operation) in operations.iter().enumerate() {
             for spelling in &operation.spellings {
                 // Of two that tie, the first counts.

@@ -1,4 +1,4 @@
-//! Reads the status documents of pods, and merges them into one story.
+//! Reads the status documents of pods, and merges their problems.
 
 mod fleet;
 mod sources;

@@ -28,17 +28,18 @@
 //!   except for one that ends in `UNSPECIFIED`, `UNKNOWN`, `INVALID` or `UNSET`.
 
 mod batches;
+mod candidates;
 mod checks;
 mod described;
 mod draft;
 mod keys;
 mod lines;
 mod logs;
-mod offers;
 mod plain;
 mod posteriors;
 mod render;
 mod routes;
+mod rules;
 mod schema;
 mod shapes;
 mod survey;
@@ -50,9 +51,9 @@ use super::openapi::Description;
 use super::traffic::feedback::looks_like_feedback;
 use super::traffic::{Error, ReadSummary, Traffic};
 use crate::config::{Config, Overrides};
+use candidates::CandidateSearch;
 use described::Described;
 use draft::Draft;
-use offers::Offers;
 use plain::Plain;
 use posteriors::Posteriors;
 use routes::Routes;
@@ -77,85 +78,179 @@ pub struct Hints {
     pub openapi: Option<Description>,
 }
 
-/// The YAML, and how reading the file went.
+/// Gives the YAML, and how reading the file went.
 pub fn suggest(traffic: Traffic, hints: &Hints) -> Result<(String, ReadSummary), Error> {
     let schema = hints.proto.as_deref().map(Schema::load).transpose()?;
+    let schema = schema.as_ref();
+    let (mut traffic, routes) = find_routes(traffic, hints, schema)?;
+
+    // Each of these lists has one item for each route, in the order of `routes`.
+    let (surveys, summary) = survey(&routes, &mut traffic, hints)?;
+    let mut posteriors = find_posteriors(&routes, &surveys, &mut traffic, hints)?;
+    let described = apply_the_description(&routes, &surveys, &mut posteriors, hints)?;
+    let contenders = count_contenders(&routes, &surveys, &posteriors, &mut traffic, hints)?;
+
+    let mut drafts = Vec::new();
+    let mut left_out = Vec::new();
+    for (index, (route, contenders)) in routes.iter().zip(contenders).enumerate() {
+        let survey = &surveys[index];
+        let posteriors = &posteriors[index];
+        let described = described[index].as_ref();
+        match posteriors.check_against(route).and_then(|()| contenders.best(survey, hints)) {
+            Ok(variants) => {
+                drafts.push(Draft { route, survey, posteriors, variants, described, hints });
+            }
+            Err(why) => left_out.push(LeftOut { plain: Plain { route, survey }, why }),
+        }
+    }
+    if !traffic.has_body_field() && hints.variant_field.is_none() {
+        refuse_log_records(&drafts)?;
+    }
+    let document = if drafts.is_empty() {
+        without_variants(left_out, schema, hints)?
+    } else {
+        with_variants(drafts, &left_out, schema, hints)?
+    };
+    // Only a flag's value can make the config invalid.
+    Config::parse(document.as_bytes(), &Overrides::default())
+        .map_err(|invalid| Error::Usage(format!("the flags make no valid config: {invalid}")))?;
+    Ok((document, summary))
+}
+
+/// A route whose requests do not look like decisions.
+struct LeftOut<'a> {
+    plain: Plain<'a>,
+    why: Error,
+}
+
+/// It also gives the traffic back, set up to read top-level arrays as they turned out to be meant.
+fn find_routes<'a>(
+    traffic: Traffic,
+    hints: &'a Hints,
+    schema: Option<&'a Schema>,
+) -> Result<(Traffic, Routes<'a>), Error> {
     let mut traffic = traffic.with_arrays(hints.each.as_deref() == Some("."));
-    let (mut routes, arrays) = Routes::find(&mut traffic, hints, schema.as_ref())?;
+    let (mut routes, arrays) = Routes::find(&mut traffic, hints, schema)?;
     if arrays >= ARRAYS_OF_BATCHES && hints.each.is_none() {
         traffic = traffic.with_arrays(true);
-        (routes, _) = Routes::find(&mut traffic, hints, schema.as_ref())?;
+        (routes, _) = Routes::find(&mut traffic, hints, schema)?;
     }
+    Ok((traffic, routes))
+}
 
+fn survey(
+    routes: &Routes<'_>,
+    traffic: &mut Traffic,
+    hints: &Hints,
+) -> Result<(Vec<Survey>, ReadSummary), Error> {
     let wanted = [&hints.variant_field, &hints.posteriors_field];
     let mut surveys: Vec<_> =
-        routes.iter().map(|it| Survey::new(wanted, it.method.is_some())).collect();
-    let reading = routes.each_decision(&mut traffic, |route, it| surveys[route].add(it))?;
-    let mut posteriors: Vec<_> = (routes.iter().zip(&surveys))
-        .map(|(route, survey)| Posteriors::find(survey, route.item_type().as_ref(), hints))
-        .collect();
+        routes.iter().map(|route| Survey::new(wanted, route.method.is_some())).collect();
+    let summary = routes.each_decision(traffic, |index, decision| surveys[index].add(decision))?;
+    Ok((surveys, summary))
+}
 
-    let mut offers: Vec<_> =
-        surveys.iter().zip(&posteriors).map(|(survey, it)| Offers::new(survey, it)).collect();
-    routes.each_decision(&mut traffic, |route, it| offers[route].count(it, &posteriors[route]))?;
-    let mut described = Vec::new();
+/// Finds each route's posteriors, and any candidates that they are for.
+fn find_posteriors<'s>(
+    routes: &Routes<'_>,
+    surveys: &'s [Survey],
+    traffic: &mut Traffic,
+    hints: &Hints,
+) -> Result<Vec<Posteriors<'s>>, Error> {
+    let mut found = Vec::new();
+    let mut searches = Vec::new();
+    for (route, survey) in routes.iter().zip(surveys) {
+        let posteriors = Posteriors::find(survey, route.item_type().as_ref(), hints);
+        searches.push(CandidateSearch::new(survey, &posteriors));
+        found.push(posteriors);
+    }
+    routes
+        .each_decision(traffic, |index, decision| searches[index].count(decision, &found[index]))?;
+    for (index, posteriors) in found.iter_mut().enumerate() {
+        let search = &searches[index];
+        posteriors.settle(&surveys[index], search.best(posteriors), search.actions_are_steady());
+    }
+    Ok(found)
+}
+
+/// Lets the service's description correct what was found, and gives each route's part of it.
+fn apply_the_description<'d>(
+    routes: &Routes<'_>,
+    surveys: &[Survey],
+    posteriors: &mut [Posteriors<'_>],
+    hints: &'d Hints,
+) -> Result<Vec<Option<Described<'d>>>, Error> {
+    let mut all = Vec::new();
     for (index, route) in routes.iter().enumerate() {
-        let (survey, posteriors) = (&surveys[index], &mut posteriors[index]);
-        posteriors.settle(survey, offers[index].best(posteriors), offers[index].are_steady());
-        let seen: Vec<_> = survey.fields.keys().map(String::as_str).collect();
-        let own = match &hints.openapi {
+        let described = match &hints.openapi {
             Some(description) if route.method.is_none() => {
-                Described::find(description, route, &seen)
+                Described::find(description, route, &surveys[index])
             }
             _ => None,
         };
-        if let Some(own) = &own {
-            own.settle(posteriors, hints.posteriors_field.as_deref(), !hints.actions.is_empty());
+        if let Some(described) = &described {
+            described.settle(&mut posteriors[index], hints);
         }
-        described.push(own);
+        all.push(described);
     }
-    if hints.openapi.is_some() && described.iter().all(Option::is_none) {
+    if hints.openapi.is_some() && all.iter().all(Option::is_none) {
         return Err(Error::Usage("--openapi: none of its POSTs takes these requests".into()));
     }
+    Ok(all)
+}
 
-    let mut contenders: Vec<_> = surveys
-        .iter()
-        .zip(&posteriors)
-        .map(|(survey, it)| Contenders::new(survey, it, hints))
-        .collect();
-    routes.each_decision(&mut traffic, |route, it| contenders[route].count(it))?;
-    let (mut drafts, mut left_out) = (Vec::new(), Vec::new());
-    for ((index, route), contenders) in routes.iter().enumerate().zip(contenders) {
-        let (survey, posteriors, described) =
-            (&surveys[index], &posteriors[index], described[index].as_ref());
-        match posteriors.check_against(route).and_then(|()| contenders.best(survey, hints)) {
-            Ok(variants) => {
-                drafts.push(Draft { route, survey, posteriors, variants, described, hints })
-            }
-            Err(error) => left_out.push((Plain { route, survey }, error)),
+/// Counts, for each field that could be the variant, how well it predicts who sends posteriors.
+fn count_contenders<'s>(
+    routes: &Routes<'_>,
+    surveys: &'s [Survey],
+    posteriors: &'s [Posteriors<'s>],
+    traffic: &mut Traffic,
+    hints: &Hints,
+) -> Result<Vec<Contenders<'s>>, Error> {
+    let mut contenders = Vec::new();
+    for (survey, posteriors) in surveys.iter().zip(posteriors) {
+        contenders.push(Contenders::new(survey, posteriors, hints));
+    }
+    routes.each_decision(traffic, |index, decision| contenders[index].count(decision))?;
+    Ok(contenders)
+}
+
+/// A config made from log records would name paths that the real bodies do not have.
+fn refuse_log_records(drafts: &[Draft<'_>]) -> Result<(), Error> {
+    for draft in drafts.iter().filter(|draft| !draft.route.is_recorded) {
+        if let Some(path) = logs::body_field(draft.survey, draft.variants.field.spelling()) {
+            return Err(Error::Failed(format!(
+                "these look like log records; name the body with --body-field {path:?}, or if \
+                 they are the bodies, name the variant with --variant-field"
+            )));
         }
     }
-    let is_unguided = !traffic.has_body_field() && hints.variant_field.is_none();
-    let mut bare = drafts.iter().filter(|draft| is_unguided && !draft.route.is_recorded);
-    if let Some(path) =
-        bare.find_map(|it| logs::body_field(it.survey, it.variants.field.spelling()))
-    {
-        return Err(Error::Failed(format!(
-            "these look like log records; name the body with --body-field {path:?}, or if they \
-             are the bodies, name the variant with --variant-field"
-        )));
+    Ok(())
+}
+
+/// Writes a route of named fields for the commonest path, unless the flags ask for posteriors.
+fn without_variants(
+    left_out: Vec<LeftOut<'_>>,
+    schema: Option<&Schema>,
+    hints: &Hints,
+) -> Result<String, Error> {
+    let commonest = left_out.into_iter().max_by_key(|it| it.plain.route.requests);
+    let LeftOut { plain, why } = commonest.expect("some request was read");
+    let wants_posteriors = hints.variant_field.is_some()
+        || hints.posteriors_field.is_some()
+        || !hints.actions.is_empty();
+    if wants_posteriors {
+        return Err(why);
     }
-    if drafts.is_empty() {
-        let commonest = left_out.into_iter().max_by_key(|(plain, _)| plain.route.requests);
-        let (plain, error) = commonest.expect("some request was read");
-        let wants_posteriors = hints.variant_field.is_some()
-            || hints.posteriors_field.is_some()
-            || !hints.actions.is_empty();
-        if wants_posteriors {
-            return Err(error);
-        }
-        return checked(render::plain_document(&plain, schema.as_ref(), hints), reading);
-    }
+    Ok(render::plain_document(&plain, schema, hints))
+}
+
+fn with_variants(
+    drafts: Vec<Draft<'_>>,
+    left_out: &[LeftOut<'_>],
+    schema: Option<&Schema>,
+    hints: &Hints,
+) -> Result<String, Error> {
     let is_feedback = |draft: &Draft<'_>| {
         let is_given = |path: &String| hints.path.as_ref() == Some(path);
         draft.route.paths.iter().any(|path| !is_given(path) && looks_like_feedback(path))
@@ -165,13 +260,6 @@ pub fn suggest(traffic: Traffic, hints: &Hints) -> Result<(String, ReadSummary),
         let advice = "if one takes decision requests, name it with --path";
         return Err(Error::Failed(format!("every path looks like one for feedback; {advice}")));
     }
-    let left_out: Vec<_> = left_out.into_iter().map(|(plain, _)| plain.route).collect();
-    checked(render::document(&drafts, &feedback, &left_out, schema.as_ref(), hints), reading)
-}
-
-/// Only a flag's value can make the config invalid.
-fn checked(document: String, reading: ReadSummary) -> Result<(String, ReadSummary), Error> {
-    Config::parse(document.as_bytes(), &Overrides::default())
-        .map_err(|invalid| Error::Usage(format!("the flags make no valid config: {invalid}")))?;
-    Ok((document, reading))
+    let left_out: Vec<_> = left_out.iter().map(|it| it.plain.route).collect();
+    Ok(render::document(&drafts, &feedback, &left_out, schema, hints))
 }

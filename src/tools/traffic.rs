@@ -61,6 +61,54 @@ pub struct ReadSummary {
     /// The arrays that the records were in.
     #[serde(skip)]
     pub arrays: u64,
+    /// The target of the first of the other requests.
+    #[serde(skip)]
+    other_target: Option<Uri>,
+}
+
+impl ReadSummary {
+    /// Hands a request to the visitor, and counts what became of it. Says whether it was usable.
+    fn visit(
+        &mut self,
+        line: u64,
+        request: Result<Recorded, String>,
+        visitor: &mut impl FnMut(&Recorded) -> Result<(), Skip>,
+    ) -> Result<bool, Error> {
+        self.records += 1;
+        let error = match request {
+            Err(error) => error,
+            Ok(request) => match visitor(&request) {
+                Ok(()) => return Ok(true),
+                Err(Skip::Other) => {
+                    self.other_requests += 1;
+                    self.other_target = self.other_target.take().or(request.target);
+                    return Ok(true);
+                }
+                Err(Skip::Stop(error)) => return Err(error),
+                Err(Skip::BadRecord(error)) => error,
+            },
+        };
+        self.bad_records += 1;
+        if self.first_bad_records.len() < BAD_RECORDS_SHOWN {
+            self.first_bad_records.push(BadRecord { line, error });
+        }
+        Ok(false)
+    }
+
+    /// `name` is that of the file.
+    fn why_none_was_taken(&self, name: &str) -> String {
+        if let Some(BadRecord { line, error }) = self.first_bad_records.first() {
+            let records = grouped(self.records);
+            format!(
+                "{name} has no usable record among {records}; the first, on line {line}: {error}"
+            )
+        } else if let Some(target) = &self.other_target {
+            let path = target.path();
+            format!("no request in {name} has the path of a route; the first is to {path:?}")
+        } else {
+            format!("{name} has no records: it is empty")
+        }
+    }
 }
 
 #[derive(Debug, Serialize)]
@@ -83,6 +131,14 @@ pub struct Recorded {
 }
 
 impl Recorded {
+    fn of(line: u64, record: Record) -> Result<Self, String> {
+        let method = record.method()?;
+        let stand_ins = record.redacted.clone();
+        let (target, headers, body) = record.into_request()?;
+        Ok(Self { line, target: Some(target), method, headers, body: body.into(), stand_ins })
+    }
+
+    /// A body that was stored without its path and its headers.
     fn bare(line: u64, body: Bytes) -> Self {
         let (headers, stand_ins) = (HeaderMap::new(), BTreeSet::new());
         Self { line, target: None, method: Method::POST, headers, body, stand_ins }
@@ -109,12 +165,14 @@ pub struct Traffic {
 impl Traffic {
     /// `-` is stdin.
     pub fn open(path: &Path, log_fields: Option<LogFields>) -> Result<Self, Error> {
-        let (name, file) = match path.to_str() {
-            Some("-") => ("stdin".into(), io::stdin().as_fd().try_clone_to_owned().map(File::from)),
-            _ if path.is_dir() => {
-                (path.display().to_string(), Err(io::ErrorKind::IsADirectory.into()))
-            }
-            _ => (path.display().to_string(), File::open(path)),
+        let is_stdin = path == Path::new("-");
+        let name = if is_stdin { "stdin".into() } else { path.display().to_string() };
+        let file = if is_stdin {
+            io::stdin().as_fd().try_clone_to_owned().map(File::from)
+        } else if path.is_dir() {
+            Err(io::ErrorKind::IsADirectory.into())
+        } else {
+            File::open(path)
         };
         let file = file.map_err(|error| Error::Usage(format!("cannot read {name}: {error}")))?;
         Ok(Self { name, file, log_fields, bodies_are_arrays: false })
@@ -134,12 +192,8 @@ impl Traffic {
         if self.file.metadata().is_ok_and(|metadata| metadata.is_file()) {
             return self.file.rewind().map_err(|error| self.unreadable(error));
         }
-        let spool = tempfile::tempfile().and_then(|mut spool| {
-            let copied = io::copy(&mut (&self.file).take((MAX_SPOOL_MIB << 20) + 1), &mut spool)?;
-            spool.rewind().map(|()| (spool, copied))
-        });
         let (name, folder) = (&self.name, std::env::temp_dir());
-        let (spool, copied) = spool.map_err(|error| {
+        let (spool, copied) = self.copy_to_a_temporary_file().map_err(|error| {
             Error::Failed(format!(
                 "{name} is read more than once, and cannot be copied to {}: {error}; mount a \
                  writable folder there, as with `docker run --tmpfs /tmp`, or name one in TMPDIR",
@@ -156,6 +210,14 @@ impl Traffic {
         Ok(())
     }
 
+    /// It stops just past the limit, and also gives the number of bytes that it has copied.
+    fn copy_to_a_temporary_file(&self) -> io::Result<(File, u64)> {
+        let mut spool = tempfile::tempfile()?;
+        let copied = io::copy(&mut (&self.file).take((MAX_SPOOL_MIB << 20) + 1), &mut spool)?;
+        spool.rewind()?;
+        Ok((spool, copied))
+    }
+
     /// Calls `visit` with each request. Fails if it takes none.
     pub fn each_request(
         &self,
@@ -168,7 +230,7 @@ impl Traffic {
         if self.bodies_are_arrays && self.log_fields.is_none() {
             records.read_arrays();
         }
-        let (mut reading, mut other_path) = (ReadSummary::default(), None);
+        let mut summary = ReadSummary::default();
         let mut paths = PathWatch::default();
         while let Some((line, record)) = records.next() {
             if let (Ok(record), Some(LogFields { body, path: None })) = (&record, &self.log_fields)
@@ -181,31 +243,14 @@ impl Traffic {
                 Err(why) => smallvec![Err(why)],
             };
             for request in requests {
-                reading.records += 1;
-                let visited = match &request {
-                    Ok(request) => visit(request),
-                    Err(why) => Err(Skip::BadRecord(why.clone())),
-                };
-                match visited {
-                    Ok(()) => bytes_left.set(None),
-                    Err(Skip::Other) => {
-                        bytes_left.set(None);
-                        reading.other_requests += 1;
-                        other_path = other_path.or(request.ok().and_then(|request| request.target));
-                    }
-                    Err(Skip::Stop(error)) => return Err(error),
-                    Err(Skip::BadRecord(error)) => {
-                        reading.bad_records += 1;
-                        if reading.first_bad_records.len() < BAD_RECORDS_SHOWN {
-                            reading.first_bad_records.push(BadRecord { line, error });
-                        }
-                    }
+                if summary.visit(line, request, &mut visit)? {
+                    bytes_left.set(None);
                 }
             }
             if let Some((line, advice)) = records.refusal {
                 return Err(Error::Failed(format!("{}, line {line}: {advice}", self.name)));
             }
-            if bytes_left.get().is_some() && reading.records == MAX_UNUSABLE_RECORDS {
+            if bytes_left.get().is_some() && summary.records == MAX_UNUSABLE_RECORDS {
                 break;
             }
         }
@@ -215,25 +260,14 @@ impl Traffic {
                 "{name} has no usable record in its first {MAX_UNUSABLE_MIB} MiB"
             )));
         }
-        reading.arrays = records.arrays;
-        if reading.bad_records + reading.other_requests < reading.records {
-            return Ok(reading);
+        summary.arrays = records.arrays;
+        if summary.bad_records + summary.other_requests == summary.records {
+            return Err(Error::Failed(summary.why_none_was_taken(&self.name)));
         }
-        Err(Error::Failed(match (reading.first_bad_records.first(), other_path) {
-            (None, None) => format!("{} has no records: it is empty", self.name),
-            (None, Some(target)) => format!(
-                "no request in {} has the path of a route; the first is to {:?}",
-                self.name,
-                target.path()
-            ),
-            (Some(BadRecord { line, error }), _) => format!(
-                "{} has no usable record among {}; the first, on line {line}: {error}",
-                self.name,
-                grouped(reading.records),
-            ),
-        }))
+        Ok(summary)
     }
 
+    /// The requests in one record. Only a log record can have several.
     fn requests(&self, line: u64, record: &[u8]) -> SmallVec<[Result<Recorded, String>; 1]> {
         if let Some(fields) = &self.log_fields {
             return fields.requests(line, record).into();
@@ -241,19 +275,7 @@ impl Traffic {
         let Some(record) = Record::parse(record) else {
             return smallvec![Ok(Recorded::bare(line, Bytes::copy_from_slice(record)))];
         };
-        let request = record.method().and_then(|method| {
-            let stand_ins = record.redacted.clone();
-            let (target, headers, body) = record.into_request()?;
-            Ok(Recorded {
-                line,
-                target: Some(target),
-                method,
-                headers,
-                body: body.into(),
-                stand_ins,
-            })
-        });
-        smallvec![request]
+        smallvec![Recorded::of(line, record)]
     }
 
     pub fn has_body_field(&self) -> bool {

@@ -30,31 +30,28 @@ struct Matcher {
     is_negated: bool,
 }
 
-pub struct Sample<'p> {
-    pub name: &'p str,
-    labels: &'p str,
-    value: f64,
-}
-
 impl FromStr for Selector {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let (name, rest) = text.split_once('{').unwrap_or((text, "}"));
-        let (name, inside) = (name.trim(), rest.trim_end().strip_suffix('}'));
-        let is_name =
-            !name.is_empty() && !name.contains(|c: char| c.is_whitespace() || "()[]".contains(c));
-        let inside = inside.filter(|it| is_name && LABEL.replace_all(it, "").trim().is_empty());
-        let inside = inside.ok_or(r#"it is a name, or one with matchers: name{label="value"}"#)?;
-        let matcher = |(label, operator, value): (&str, &str, String)| {
-            let pattern = if operator.ends_with('~') { value } else { regex::escape(&value) };
-            let value = Regex::new(&format!("^(?s:{pattern})$"));
-            let value = value.map_err(|error| format!("the pattern of `{label}`: {error}"))?;
-            Ok(Matcher { label: label.into(), value, is_negated: operator.starts_with('!') })
+        let Some((name, inside)) = split(text) else {
+            return Err(r#"it is a name, or one with matchers: name{label="value"}"#.into());
         };
-        let matchers = labels(inside).map(matcher).collect::<Result<_, String>>()?;
+        let matchers = labels(inside).map(Matcher::new).collect::<Result<_, _>>()?;
         Ok(Self { text: text.into(), name: name.into(), matchers })
     }
+}
+
+/// Gives a selector's name and the text between its braces, if both are valid.
+fn split(selector: &str) -> Option<(&str, &str)> {
+    let (name, inside) = match selector.split_once('{') {
+        Some((name, rest)) => (name.trim(), rest.trim_end().strip_suffix('}')?),
+        None => (selector.trim(), ""),
+    };
+    let is_a_name =
+        !name.is_empty() && !name.contains(|c: char| c.is_whitespace() || "()[]".contains(c));
+    let has_only_labels = LABEL.replace_all(inside, "").trim().is_empty();
+    if is_a_name && has_only_labels { Some((name, inside)) } else { None }
 }
 
 impl fmt::Display for Selector {
@@ -64,7 +61,7 @@ impl fmt::Display for Selector {
 }
 
 impl Selector {
-    /// Its own name may lack the `_total`.
+    /// Whether a series has the selector's name, which may leave out the `_total`.
     pub fn is_named(&self, name: &str) -> bool {
         name == self.name || name.strip_suffix("_total") == Some(&self.name)
     }
@@ -79,42 +76,94 @@ impl Selector {
 }
 
 impl Matcher {
+    fn new(Label { name, operator, value }: Label<'_>) -> Result<Self, String> {
+        let pattern = if operator.ends_with('~') { value } else { regex::escape(&value) };
+        let value = Regex::new(&format!("^(?s:{pattern})$"))
+            .map_err(|error| format!("the pattern of `{name}`: {error}"))?;
+        Ok(Self { label: name.into(), value, is_negated: operator.starts_with('!') })
+    }
+
+    /// `series` is the text of a sample's labels. As in PromQL, an absent label counts as empty.
     fn holds(&self, series: &str) -> bool {
-        match labels(series).find(|(label, ..)| *label == self.label) {
-            None if TARGET_LABELS.contains(&self.label.as_str()) => true,
-            found => self.value.is_match(&found.unwrap_or_default().2) != self.is_negated,
-        }
+        let value = match labels(series).find(|label| label.name == self.label) {
+            Some(label) => label.value,
+            None if TARGET_LABELS.contains(&self.label.as_str()) => return true,
+            None => String::new(),
+        };
+        self.value.is_match(&value) != self.is_negated
     }
 }
 
-/// Each label's name, operator and value.
-fn labels(text: &str) -> impl Iterator<Item = (&str, &str, String)> {
+/// A label of a selector or of a sample. In a sample, the operator is always `=`.
+struct Label<'t> {
+    name: &'t str,
+    operator: &'t str,
+    value: String,
+}
+
+fn labels(text: &str) -> impl Iterator<Item = Label<'_>> {
     LABEL.captures_iter(text).map(|found| {
-        let [label, operator, quoted] = found.extract().1;
-        let mut rest = quoted[1..quoted.len() - 1].chars();
-        let unescaped = std::iter::from_fn(|| match rest.next()? {
-            '\\' => rest.next().map(|c| if c == 'n' { '\n' } else { c }),
-            c => Some(c),
-        });
-        (label, operator, unescaped.collect())
+        let (_, [name, operator, quoted]) = found.extract();
+        Label { name, operator, value: unescaped(&quoted[1..quoted.len() - 1]) }
     })
+}
+
+fn unescaped(text: &str) -> String {
+    let mut value = String::new();
+    let mut characters = text.chars();
+    while let Some(character) = characters.next() {
+        if character != '\\' {
+            value.push(character);
+        } else if let Some(escaped) = characters.next() {
+            value.push(if escaped == 'n' { '\n' } else { escaped });
+        }
+    }
+    value
 }
 
 /// Each series of a page in Prometheus's text format.
 pub fn samples(page: &str) -> impl Iterator<Item = Sample<'_>> {
-    page.lines().map(str::trim).filter(|line| !line.starts_with('#')).filter_map(|line| {
-        let (name, rest) = line.split_at(line.find(['{', ' ', '\t'])?);
-        // The labels end at the first brace that is not inside a quoted value.
-        let (mut is_quoted, mut is_escaped) = (false, false);
-        let ends_labels = |c: char| {
-            is_quoted ^= c == '"' && !is_escaped;
-            is_escaped = c == '\\' && !is_escaped;
-            c == '}' && !is_quoted
-        };
-        let has_labels = rest.trim_start().starts_with('{');
-        let (labels, rest) = if has_labels { rest.split_once(ends_labels)? } else { ("", rest) };
-        Some(Sample { name, labels, value: rest.split_whitespace().next()?.parse().ok()? })
-    })
+    page.lines().filter_map(Sample::of_line)
+}
+
+/// One line of a Prometheus page.
+pub struct Sample<'p> {
+    pub name: &'p str,
+    labels: &'p str,
+    value: f64,
+}
+
+impl<'p> Sample<'p> {
+    fn of_line(line: &'p str) -> Option<Self> {
+        let line = line.trim();
+        if line.starts_with('#') {
+            return None;
+        }
+        let (name, mut rest) = line.split_at(line.find(['{', ' ', '\t'])?);
+        let mut labels = "";
+        if rest.trim_start().starts_with('{') {
+            let end = closing_brace(rest)?;
+            labels = &rest[..end];
+            rest = &rest[end + 1..];
+        }
+        let value = rest.split_whitespace().next()?.parse().ok()?;
+        Some(Self { name, labels, value })
+    }
+}
+
+/// The position of the first `}` that is not inside a quoted value.
+fn closing_brace(text: &str) -> Option<usize> {
+    let mut is_quoted = false;
+    let mut characters = text.char_indices();
+    while let Some((position, character)) = characters.next() {
+        match character {
+            '\\' => drop(characters.next()),
+            '"' => is_quoted = !is_quoted,
+            '}' if !is_quoted => return Some(position),
+            _ => {}
+        }
+    }
+    None
 }
 
 #[test]

@@ -39,7 +39,7 @@ pub fn places(
     let (has_tensors, has_schema) = (shape == Some(Shape::Tensors), body.is_some());
     let item =
         each.as_ref().and_then(|path| path.last()?.field.as_ref()?.kind().as_message().cloned());
-    let mut reader = Reader {
+    let mut builder = LayoutBuilder {
         request: item.or(body.clone()),
         body,
         paths,
@@ -49,23 +49,23 @@ pub fn places(
     // Posteriors come first, so that every other path is checked against them.
     let has_posteriors = match shape {
         None => true,
-        Some(Shape::Columns | Shape::Tensors) => reader.columns(section),
+        Some(Shape::Columns | Shape::Tensors) => builder.columns(section),
         Some(_) => {
-            reader.field(section, "posteriors", &keys.fields.posteriors);
-            !reader.layout.posteriors.is_empty()
+            builder.field(section, "posteriors", &keys.fields.posteriors);
+            !builder.layout.posteriors.is_empty()
         }
     };
     if let Some(candidates) = &keys.fields.candidates
         && keys.shape != Shape::Inline
     {
-        reader.field(section, "candidates", candidates);
+        builder.field(section, "candidates", candidates);
     }
-    reader.layout.variant = reader.field(section, "variant", &keys.fields.variant);
-    reader.layout.segment = reader.field(section, "segment", &keys.fields.segment);
-    reader.layout.request_id = reader.field(section, "request_id", &keys.fields.request_id);
-    reader.layout.caller = reader.field(section, "caller", &keys.fields.caller);
+    builder.layout.variant = builder.field(section, "variant", &keys.fields.variant);
+    builder.layout.segment = builder.field(section, "segment", &keys.fields.segment);
+    builder.layout.request_id = builder.field(section, "request_id", &keys.fields.request_id);
+    builder.layout.caller = builder.field(section, "caller", &keys.fields.caller);
 
-    let Reader { mut layout, envelope, request, .. } = reader;
+    let LayoutBuilder { mut layout, envelope, request, .. } = builder;
     let default_of = |field: &Field| leaves(field).next().and_then(default_name);
     layout.segment.default = default_of(&layout.segment);
     layout.variant.preferred = keys.variants.keys().cloned().collect();
@@ -117,20 +117,21 @@ pub fn default_name(field: &FieldDescriptor) -> Option<CompactString> {
     if name.is_empty() { None } else { Some(name.into()) }
 }
 
+/// The path of a batch's items.
 fn items(each: &str, body: Option<&MessageDescriptor>) -> Result<Vec<Step>, String> {
     if each == "." && body.is_none() {
         return Ok(Vec::new());
     }
     let path = steps(each.strip_prefix("$.").unwrap_or(each), body)?;
-    match &path[path.len() - 1].field {
-        Some(field) if !is_list_of_messages(field) => {
-            Err(format!("`{each}` is not a repeated message"))
-        }
-        _ if is_pattern(each) => {
-            Err(format!("`{each}` must be the array's own path, such as instances"))
-        }
-        _ => Ok(path),
+    if let Some(field) = &path[path.len() - 1].field
+        && !is_list_of_messages(field)
+    {
+        return Err(format!("`{each}` is not a repeated message"));
     }
+    if is_pattern(each) {
+        return Err(format!("`{each}` must be the array's own path, such as instances"));
+    }
+    Ok(path)
 }
 
 pub fn header_name(text: &str) -> Result<HeaderName, String> {
@@ -142,7 +143,7 @@ pub fn header_name(text: &str) -> Result<HeaderName, String> {
     Ok(name)
 }
 
-struct Reader<'r> {
+struct LayoutBuilder<'r> {
     /// The types of the body and of one decision request, if there is a schema.
     body: Option<MessageDescriptor>,
     request: Option<MessageDescriptor>,
@@ -151,7 +152,7 @@ struct Reader<'r> {
     envelope: Vec<Outside>,
 }
 
-impl Reader<'_> {
+impl LayoutBuilder<'_> {
     fn field(&mut self, section: &mut Section<'_>, name: &str, spellings: &Spellings) -> Field {
         let (mut field, key) = (Field::default(), ["fields", name]);
         for spelling in spellings.as_slice() {
@@ -232,22 +233,16 @@ impl Reader<'_> {
         let within = if each.is_some() { &self.body } else { &self.request };
         let mut path = steps(from_root.unwrap_or(spelling), within.as_ref())?;
 
-        match path[path.len() - 1].field.clone() {
-            Some(field)
-                if name == "posteriors" && !field.is_map() && !is_list_of_messages(&field) =>
-            {
-                return Err(format!("`{}` must be a map or a repeated message", field.full_name()));
-            }
-            Some(field) if name == "candidates" => check_holds_candidates(&field)?,
-            Some(field) if name != "posteriors" => match field.kind() {
-                Kind::Message(inner) if is_wrapper(&inner) && !field.is_list() => {
-                    let value = field_of(&inner, "value")?;
-                    check_is_a_name(&value)?;
-                    path.push(Step::of(value));
+        if let Some(field) = path[path.len() - 1].field.clone() {
+            match name {
+                "posteriors" => check_holds_posteriors(&field)?,
+                "candidates" => check_holds_candidates(&field)?,
+                _ => {
+                    let wrapped = wrapped_value(&field)?;
+                    check_is_a_name(wrapped.as_ref().unwrap_or(&field))?;
+                    path.extend(wrapped.map(Step::of));
                 }
-                _ => check_is_a_name(&field)?,
-            },
-            _ => {}
+            }
         }
         // With a schema, two spellings may be the same field.
         let own =
@@ -286,15 +281,15 @@ impl Reader<'_> {
 
     fn column(&self, written: &str) -> Result<Vec<Step>, String> {
         let path = self.in_request(written)?;
-        let holds_numbers = |field: &&FieldDescriptor| {
-            field.is_list()
+        if let Some(field) = &path[path.len() - 1].field {
+            let holds_numbers = field.is_list()
                 && field.kind().as_message().is_none()
-                && Leaf::of_element(field).is_some_and(|it| it.is_number())
-        };
-        match path[path.len() - 1].field.as_ref().filter(|field| !holds_numbers(field)) {
-            Some(field) => Err(format!("`{}` must be repeated numbers", field.full_name())),
-            None => Ok(path),
+                && Leaf::of_element(field).is_some_and(|leaf| leaf.is_number());
+            if !holds_numbers {
+                return Err(format!("`{}` must be repeated numbers", field.full_name()));
+            }
         }
+        Ok(path)
     }
 
     /// The path of a field that may be edited.
@@ -311,6 +306,23 @@ impl Reader<'_> {
         let path = steps(written, self.request.as_ref())?;
         check_is_free(&self.layout, written, &path).map(|()| path)
     }
+}
+
+/// The field inside a wrapper such as `StringValue`, if `field` is one.
+fn wrapped_value(field: &FieldDescriptor) -> Result<Option<FieldDescriptor>, String> {
+    match field.kind() {
+        Kind::Message(inner) if is_wrapper(&inner) && !field.is_list() => {
+            field_of(&inner, "value").map(Some)
+        }
+        _ => Ok(None),
+    }
+}
+
+fn check_holds_posteriors(field: &FieldDescriptor) -> Result<(), String> {
+    if !field.is_map() && !is_list_of_messages(field) {
+        return Err(format!("`{}` must be a map or a repeated message", field.full_name()));
+    }
+    Ok(())
 }
 
 fn check_holds_candidates(field: &FieldDescriptor) -> Result<(), String> {

@@ -112,11 +112,8 @@ fn naming(
     let keys = section.keys;
     let configured = keys.default_action.as_ref().map(|name| name.to_string().into());
     let Some(key) = key else {
-        return Naming::new(
-            Step::plain(&keys.action_key),
-            configured.filter(|_| may_be_left_out),
-            &[],
-        );
+        let default_action = if may_be_left_out { configured } else { None };
+        return Naming::new(Step::plain(&keys.action_key), default_action, &[]);
     };
     let default_action = choose_default(section, "default_action", default_name(&key), configured);
     let of_rules = keys.variants.values().flat_map(|rule| rule.actions.iter().flatten());
@@ -127,23 +124,17 @@ fn naming(
 
 /// With a schema, whether it is a map or a list follows from the field of the posteriors.
 fn shape(section: &mut Section<'_>, layout: &Layout) -> Option<Shape> {
-    let (keys, field) = (section.keys, posteriors_field(layout));
-    let columns = || {
-        let column = |(key, path): (&str, &Vec<Step>)| {
-            let last = &path[path.len() - 1];
-            StateKey::new(Step { key: key.into(), field: last.field.clone() }, &last.key)
-        };
-        state_keys(keys).into_iter().zip(&layout.columns).map(column).collect()
-    };
+    let keys = section.keys;
+    let field = posteriors_field(layout);
     if !section.judges_posteriors() {
         return Some(Shape::None);
     }
     Some(match (keys.shape, field) {
         (file::Shape::Inline, _) => Shape::Inline(inline_keys(section, field)?),
-        (file::Shape::Columns, _) => Shape::Columns(columns()),
+        (file::Shape::Columns, _) => Shape::Columns(column_keys(keys, layout)),
         (file::Shape::Tensors, _) => {
             let (datatype, shape) = (keys.tensor.datatype.to_string(), keys.tensor.shape.clone());
-            Shape::Tensors(columns(), Tensor { datatype, shape })
+            Shape::Tensors(column_keys(keys, layout), Tensor { datatype, shape })
         }
         (file::Shape::Map, None) => Shape::Map,
         (file::Shape::List, None) => Shape::List,
@@ -159,6 +150,18 @@ fn shape(section: &mut Section<'_>, layout: &Layout) -> Option<Shape> {
     })
 }
 
+/// Pairs each key of the prior with the array that holds its column.
+fn column_keys(keys: &file::Decision, layout: &Layout) -> Vec<StateKey> {
+    let mut columns = Vec::new();
+    for (key, path) in state_keys(keys).into_iter().zip(&layout.columns) {
+        let array = &path[path.len() - 1];
+        columns
+            .push(StateKey::new(Step { key: key.into(), field: array.field.clone() }, &array.key));
+    }
+    columns
+}
+
+/// The keys of an inline item that hold its state. `items` is their field, if there is a schema.
 fn inline_keys(
     section: &mut Section<'_>,
     items: Option<&FieldDescriptor>,
@@ -169,20 +172,16 @@ fn inline_keys(
         section.error(&["shape"], message);
         return None;
     }
-    let key = |key: &str| {
-        let step = match items.map(|items| field_of(&entry_type(items), key)).transpose()? {
-            None => Step::plain(key),
-            Some(field)
-                if field.containing_oneof().is_some_and(|oneof| oneof.fields().len() > 1) =>
-            {
-                return Err(format!(
-                    "`{key}` is in a oneof, whose other members it would displace"
-                ));
-            }
-            Some(field) => Step::of(field),
-        };
-        Ok(StateKey::new(step.clone(), &step.key))
-    };
-    let keys: Result<_, String> = state_keys(section.keys).into_iter().map(key).collect();
-    section.take(&["prior"], keys)
+    let keys = state_keys(section.keys).into_iter().map(|key| inline_key(key, items));
+    section.take(&["prior"], keys.collect())
+}
+
+fn inline_key(key: &str, items: Option<&FieldDescriptor>) -> Result<StateKey, String> {
+    let Some(items) = items else { return Ok(StateKey::new(Step::plain(key), key)) };
+    let field = field_of(&entry_type(items), key)?;
+    if field.containing_oneof().is_some_and(|oneof| oneof.fields().len() > 1) {
+        return Err(format!("`{key}` is in a oneof, whose other members it would displace"));
+    }
+    let step = Step::of(field);
+    Ok(StateKey::new(step.clone(), &step.key))
 }

@@ -109,13 +109,13 @@ pub struct NamedFields<'s> {
 }
 
 /// What the names are checked against.
-pub struct Route<'r> {
+pub struct Surroundings<'r> {
     pub places: &'r Places,
     pub signature_headers: &'r [HeaderName],
 }
 
 impl<'s> NamedFields<'s> {
-    pub fn read(section: &mut Section<'s>, route: &Route<'_>) -> Self {
+    pub fn read(section: &mut Section<'s>, route: &Surroundings<'_>) -> Self {
         let mut named = Self {
             places: Vec::new(),
             names: Arc::default(),
@@ -133,7 +133,12 @@ impl<'s> NamedFields<'s> {
         named
     }
 
-    fn read_list(&mut self, section: &mut Section<'s>, route: &Route<'_>, written: FieldList<'s>) {
+    fn read_list(
+        &mut self,
+        section: &mut Section<'s>,
+        route: &Surroundings<'_>,
+        written: FieldList<'s>,
+    ) {
         let FieldList { key, path, entries } = written;
         let table = self.tables.len();
         if key == FieldKey::Defaults {
@@ -185,7 +190,7 @@ impl<'s> NamedFields<'s> {
     fn add(
         &mut self,
         section: &Section<'_>,
-        route: &Route<'_>,
+        route: &Surroundings<'_>,
         key: FieldKey,
         name: &str,
     ) -> Result<usize, String> {

@@ -24,41 +24,32 @@ pub fn priors(
     if matches!(form.shape, Shape::None) {
         return Priors::default();
     }
-    let (keys, actions) = (section.keys, rules.actions.names());
     check_names(section, rules, form);
-    let usual = keys.prior.iter().map(|prior| (vec!["prior"], prior));
-    for (path, prior) in usual.chain(keys.priors.iter().map(|(key, it)| (vec!["priors", key], it)))
+    let keys = section.keys;
+    if let Some(prior) = &keys.prior
+        && let Err(message) = check_prior(prior, form)
     {
+        section.first_error(&["prior"], message);
+    }
+    for (action, prior) in &keys.priors {
         if let Err(message) = check_prior(prior, form) {
-            section.first_error(&path, message);
+            section.first_error(&["priors", action], message);
         }
     }
-    let is_filled = filled_actions(section, rules, form);
 
-    let writer = Writer { form, keys, entry: posteriors.map(entry_type) };
-    let mut encode = |index: usize| {
-        let action = actions.get(index);
-        if action.is_none() && !form.has_own_actions() {
-            return None;
-        }
-        let (path, prior) = keys.prior_of(action)?;
-        // A route's own prior is checked against its schema even before a rule fills with it.
-        let is_wanted = is_filled[index] || (keys.protobuf.is_some() && section.has_own(&path));
-        if !is_wanted || section.is_wrong(&path) || action.is_some_and(|it| fits(form, it).is_err())
-        {
-            return None;
-        }
-        let prior = section.take(&path, writer.prior(action, prior))?;
-        let size =
-            prior.parts.iter().chain([&prior.named]).map(|it| it.json.len() + it.protobuf.len());
-        match room.checked_sub(size.sum()) {
-            Some(left) => *room = left,
-            None => section.error(&path, "is too large: with all actions, the priors pass 64 MiB"),
-        }
-        Some(prior)
-    };
-    let listed = (0..actions.len()).map(|index| encode(index).unwrap_or_default()).collect();
-    Priors { listed, unlisted: encode(actions.len()).unwrap_or_default() }
+    let is_filled = filled_actions(section, rules, form);
+    let mut encoder = Encoder { form, keys, entry: posteriors.map(entry_type), room };
+    let actions = rules.actions.names();
+    let mut priors = Priors::default();
+    for (index, action) in actions.iter().enumerate() {
+        let prior = encoder.if_needed(section, Some(action), is_filled[index]);
+        priors.listed.push(prior.unwrap_or_default());
+    }
+    if form.has_own_actions() {
+        let prior = encoder.if_needed(section, None, is_filled[actions.len()]);
+        priors.unlisted = prior.unwrap_or_default();
+    }
+    priors
 }
 
 /// Returns for each action whether some rule fills it, and reports those that then have no prior.
@@ -98,14 +89,44 @@ fn filled_actions(section: &mut Section<'_>, rules: &Rules, form: &Form) -> Vec<
 }
 
 /// Encodes a prior once, as JSON and as protobuf, so that a fill only copies bytes.
-struct Writer<'w> {
+struct Encoder<'w> {
     form: &'w Form,
     keys: &'w file::Decision,
     /// With a schema, the type of an entry or of an inline item.
     entry: Option<MessageDescriptor>,
+    /// The bytes that encoded priors may still take.
+    room: &'w mut usize,
 }
 
-impl Writer<'_> {
+impl Encoder<'_> {
+    /// Encodes an action's prior, and reports what is wrong with it. With no action, it is the prior
+    /// of the candidates that the route does not list.
+    fn if_needed(
+        &mut self,
+        section: &mut Section<'_>,
+        action: Option<&Name>,
+        is_filled: bool,
+    ) -> Option<Prior> {
+        let (path, written) = self.keys.prior_of(action)?;
+        // A route's own prior is checked against its schema even before a rule fills with it.
+        let is_needed = is_filled || (self.keys.protobuf.is_some() && section.has_own(&path));
+        let is_reported =
+            section.is_wrong(&path) || action.is_some_and(|name| fits(self.form, name).is_err());
+        if !is_needed || is_reported {
+            return None;
+        }
+        let prior = section.take(&path, self.prior(action, written))?;
+        let size = |part: &Encoded| part.json.len() + part.protobuf.len();
+        match self
+            .room
+            .checked_sub(size(&prior.named) + prior.parts.iter().map(size).sum::<usize>())
+        {
+            Some(left) => *self.room = left,
+            None => section.error(&path, "is too large: with all actions, the priors pass 64 MiB"),
+        }
+        Some(prior)
+    }
+
     fn prior(&self, action: Option<&Name>, prior: &Value) -> Result<Prior, String> {
         let by_key = self.form.shape.keys().iter().zip(state_keys(self.keys));
         let mut parts = by_key
@@ -125,7 +146,7 @@ impl Writer<'_> {
         Ok(Prior { named, parts })
     }
 
-    /// Of a map or a list. Without an action, the codec adds a candidate's name.
+    /// One entry of a map or a list. Without an action, the codec adds a candidate's name.
     fn entry(&self, action: Option<&Name>, prior: &Value) -> Result<Encoded, String> {
         let (naming, is_list) = (&self.form.naming, matches!(self.form.shape, Shape::List));
         let json = if is_list {
@@ -175,39 +196,44 @@ impl Writer<'_> {
 /// `default_action` and the keys of `priors` have to be actions, unless they are inherited.
 fn check_names(section: &mut Section<'_>, rules: &Rules, form: &Form) {
     let keys = section.keys;
-    let default = keys
-        .default_action
-        .as_ref()
-        .filter(|_| form.naming.action.field.is_none() && !form.has_own_actions());
-    let default = default.map(|name| (vec!["default_action"], name.to_string()));
-    let priors = keys.priors.keys().map(|key| (vec!["priors", key], key.clone()));
+    if !section.judges_posteriors() {
+        return;
+    }
+    let mut names = Vec::new();
+    if let Some(name) = &keys.default_action
+        && form.naming.action.field.is_none()
+        && !form.has_own_actions()
+    {
+        names.push((vec!["default_action"], name.to_string()));
+    }
+    for action in keys.priors.keys() {
+        names.push((vec!["priors", action], action.clone()));
+    }
     let listed: Vec<_> = rules.actions.names().iter().map(Name::to_string).collect();
     let list = format!("{}.actions", key_of_route(section.name));
-    for (path, name) in default.into_iter().chain(priors) {
-        if rules.actions.index_of(&name).is_none()
-            && section.judges_posteriors()
-            && section.has_own(&path)
-        {
-            section
-                .first_error(&path, format!("`{name}` is not in {list}{}", advice(&name, &listed)));
+    for (path, name) in names {
+        if rules.actions.index_of(&name).is_none() && section.has_own(&path) {
+            let message = format!("`{name}` is not in {list}{}", advice(&name, &listed));
+            section.first_error(&path, message);
         }
     }
 }
 
 fn check_prior(prior: &Value, form: &Form) -> Result<(), String> {
-    let key = &form.naming.action;
-    let spellings = [Some(key.key.as_str()), key.field.as_ref().map(FieldDescriptor::json_name)];
-    match prior {
-        Value::Null => Err("must have a value, such as {alpha: 1, beta: 1}".into()),
-        _ if !matches!(form.shape, Shape::List | Shape::Inline(_)) => Ok(()),
-        Value::Object(members)
-            if spellings.iter().flatten().any(|&it| members.contains_key(it)) =>
-        {
-            Err(format!("must not have `{}`, which names the action", key.key))
-        }
-        Value::Object(_) => Ok(()),
-        _ => Err("must be a map when the shape is `list`".into()),
+    if prior.is_null() {
+        return Err("must have a value, such as {alpha: 1, beta: 1}".into());
     }
+    if !matches!(form.shape, Shape::List | Shape::Inline(_)) {
+        return Ok(());
+    }
+    let Value::Object(members) = prior else {
+        return Err("must be a map when the shape is `list`".into());
+    };
+    let action_key = &form.naming.action;
+    if action_key.spellings().any(|key| members.contains_key(key)) {
+        return Err(format!("must not have `{}`, which names the action", action_key.key));
+    }
+    Ok(())
 }
 
 /// Says why a prior does not fit its type, and names the near miss of a key that the type lacks.

@@ -13,19 +13,20 @@ pub fn inherit(document: &mut Value) {
     let Some(decision) = document.get("decision").and_then(Value::as_object).cloned() else {
         return;
     };
-    let routes = document.get_mut("routes").and_then(Value::as_object_mut);
-    for route in routes.into_iter().flatten().filter_map(|(_, route)| route.as_object_mut()) {
-        for (key, value) in
-            decision.iter().filter(|(key, _)| !NOT_INHERITED.contains(&key.as_str()))
-        {
-            match (route.get_mut(key), value) {
-                (None, _) => drop(route.insert(key.clone(), value.clone())),
-                (Some(Value::Object(own)), Value::Object(fields)) if key == "fields" => {
-                    for (field, value) in fields {
-                        own.entry(field).or_insert_with(|| value.clone());
-                    }
+    let Some(Value::Object(routes)) = document.get_mut("routes") else { return };
+    for route in routes.values_mut().filter_map(Value::as_object_mut) {
+        for (key, inherited) in &decision {
+            if NOT_INHERITED.contains(&key.as_str()) {
+                continue;
+            }
+            let own = route.entry(key).or_insert_with(|| inherited.clone());
+            // Each member of `fields` is inherited by itself.
+            if key == "fields"
+                && let (Value::Object(own), Value::Object(inherited)) = (own, inherited)
+            {
+                for (field, value) in inherited {
+                    own.entry(field).or_insert_with(|| value.clone());
                 }
-                (Some(_), _) => {}
             }
         }
     }
@@ -64,9 +65,9 @@ impl<'s> FieldList<'s> {
 }
 
 pub struct Section<'s> {
-    /// `decision` has none.
+    /// The route's name. `decision` has none.
     pub name: Option<&'s str>,
-    /// With what it inherits.
+    /// Its keys, including those that it inherits.
     pub keys: &'s Decision,
     /// The whole document, before any route inherited.
     pub written: &'s Value,

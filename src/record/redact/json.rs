@@ -22,9 +22,12 @@ pub fn redact(text: &[u8], walk: &mut Walk<'_>) -> Option<Vec<u8>> {
 }
 
 fn redact_at(text: &[u8], walk: &mut Walk<'_>, depth: usize) -> Option<Vec<u8>> {
+    if !seems_to_be(text) {
+        return None;
+    }
     let json = Jiter::new(text).with_allow_inf_nan();
     let mut reader = Reader { text, json, pairs: pairs::find(text)?, replacements: Vec::new() };
-    let peek = reader.json.peek().ok().filter(|_| seems_to_be(text))?;
+    let peek = reader.json.peek().ok()?;
     reader.value(peek, walk, depth)?;
     reader.json.finish().ok()?;
 
@@ -69,9 +72,11 @@ struct Reader<'t> {
 impl Reader<'_> {
     /// A path leads through each item of an array, and through every copy of a key.
     fn value(&mut self, peek: Peek, walk: &mut Walk<'_>, depth: usize) -> Option<()> {
+        if depth > MAX_DEPTH {
+            return None;
+        }
         let start = self.json.current_index();
         let replacement = match peek {
-            _ if depth > MAX_DEPTH => return None,
             Peek::Array => {
                 let mut item = self.json.known_array().ok()?;
                 while let Some(peek) = item {
@@ -87,7 +92,7 @@ impl Reader<'_> {
                 match str::from_utf8(self.json.slice_to_current(start)).ok()? {
                     "null" | "false" | "NaN" | "Infinity" | "-Infinity" => None,
                     "true" if !walk.replaces() => None,
-                    // Two values cannot be told apart without giving them away.
+                    // Distinct stand-ins for the two booleans would give them away, so both become false.
                     "true" => {
                         walk.has_replaced = true;
                         Some("false".into())
@@ -96,13 +101,15 @@ impl Reader<'_> {
                 }
             }
         };
-        self.replacements.extend(replacement.map(|it| (start..self.json.current_index(), it)));
+        if let Some(replacement) = replacement {
+            self.replacements.push((start..self.json.current_index(), replacement));
+        }
         Some(())
     }
 
     fn members(&mut self, walk: &mut Walk<'_>, depth: usize) -> Option<()> {
         let mut before = self.json.current_index();
-        let pair = self.pairs.contains(&before).then_some(SecretPair);
+        let pair = if self.pairs.contains(&before) { Some(SecretPair) } else { None };
         let mut next = self.json.known_object().ok()?.map(str::to_owned);
         while let Some(key) = next {
             if let Some(stand_in) = walk.stand_in_key(&key) {

@@ -37,7 +37,7 @@ pub fn redact(message: &mut DynamicMessage, walk: &mut Walk<'_>) -> Option<()> {
     if has_raw_secret_tensor(message) {
         return None;
     }
-    let pair = has_secret_name(message).then_some(SecretPair);
+    let pair = if has_secret_name(message) { Some(SecretPair) } else { None };
     for (field, value) in message.fields_mut() {
         let name =
             if walk.leads_on(Some(field.json_name())) { field.json_name() } else { field.name() };
@@ -87,7 +87,11 @@ fn within(value: &mut Value, walk: &mut Walk<'_>) -> Option<()> {
         Value::String(_) | Value::Bytes(_) if !walk.replaces() && walk.leads_on(None) => {
             return None;
         }
-        Value::String(text) => redact_string(text, walk, 0)?.into_iter().for_each(|it| *text = it),
+        Value::String(text) => {
+            if let Some(redacted) = redact_string(text, walk, 0)? {
+                *text = redacted;
+            }
+        }
         Value::I64(number) => drop(replace(number, walk)?),
         Value::U64(number) => drop(replace(number, walk)?),
         Value::Bytes(bytes) if !walk.replaces() => {

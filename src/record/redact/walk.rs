@@ -1,4 +1,6 @@
-//! Where in a body a reader is, and what is to become of the values there.
+//! Tracks the path at which a reader is in a body, and says whether the values there get stand-ins.
+//!
+//! A *place* is a path that the user has named with `--redact`.
 
 use std::collections::BTreeSet;
 
@@ -29,13 +31,15 @@ impl Notes {
     }
 }
 
-/// Why the values below a key go. A later one beats an earlier one.
+/// What decides about the values below a key. A later reason in this list overrides an earlier one.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Reason {
     None,
+    /// The key is named like a secret.
     Secret,
     /// The route reads it, so it stays whatever it is called.
     Read,
+    /// The user has named it.
     Named,
 }
 
@@ -61,19 +65,32 @@ pub struct Walk<'r> {
 impl<'r> Walk<'r> {
     /// In a batch, a path holds in each item and at the root, as the fields of a config do.
     pub fn new(redactor: &'r Redactor, route: Option<&Route>) -> Self {
-        let each = route.map(|route| route.each.join(".")).filter(|each| !each.is_empty());
+        let each = route.map(|route| route.each.join(".")).unwrap_or_default();
         let spellings = |path: &str| {
-            let in_items = each.as_ref().map(|each| format!(".{each}.{path}"));
-            in_items.into_iter().chain([format!(".{path}")]).map(|path| fold(&path))
+            let mut spellings = Vec::new();
+            if !each.is_empty() {
+                spellings.push(fold(&format!(".{each}.{path}")));
+            }
+            spellings.push(fold(&format!(".{path}")));
+            spellings
         };
-        let in_body = redactor.places.iter().enumerate().filter(|(_, it)| it.parameter().is_none());
-        let places = in_body.flat_map(|(at, place)| spellings(&place.0).map(move |it| (it, at)));
-        // Of the tensors, a route reads only some, and none of those has a secret's name.
-        let read = route.iter().flat_map(|route| &route.body_fields).filter(|path| *path != INPUTS);
+        let mut places = Vec::new();
+        for (index, place) in redactor.places.iter().enumerate() {
+            if place.parameter().is_none() {
+                places.extend(spellings(&place.0).into_iter().map(|path| (path, index)));
+            }
+        }
+        let mut read = Vec::new();
+        if let Some(route) = route {
+            // Of the tensors, a route reads only some, and none of those has a secret's name.
+            for path in route.body_fields.iter().filter(|path| *path != INPUTS) {
+                read.extend(spellings(path));
+            }
+        }
         Self {
             redactor,
-            places: places.collect(),
-            read: read.flat_map(|path| spellings(path)).collect(),
+            places,
+            read,
             path: String::new(),
             written: String::new(),
             reason: Reason::None,
@@ -102,14 +119,16 @@ impl<'r> Walk<'r> {
         let is_data = !forms::find(key.as_bytes(), Search::All).is_empty();
         self.written.extend([".", if is_data { "*" } else { key }]);
         let place = self.places.iter().find(|(path, _)| *path == self.path);
-        let reason = match place {
-            Some(_) => Reason::Named,
-            None if self.read.contains(&self.path) => Reason::Read,
-            None if secrets::is_named_by(key) => Reason::Secret,
-            None if pair.is_some() && secrets::is_value_of_pair(key) => Reason::Secret,
-            None => Reason::None,
+        let reason = if let Some((_, index)) = place {
+            self.notes.found.insert(*index);
+            Reason::Named
+        } else if self.read.contains(&self.path) {
+            Reason::Read
+        } else if secrets::is_named_by(key) || (pair.is_some() && secrets::is_value_of_pair(key)) {
+            Reason::Secret
+        } else {
+            Reason::None
         };
-        self.notes.found.extend(place.map(|(_, at)| at));
         let was_replacing = self.replaces();
         self.reason = reason.max(self.reason);
         let last_key = |path: &'_ str| path.rsplit('.').next() == folded.rsplit('.').next();
@@ -183,7 +202,7 @@ impl<'r> Walk<'r> {
     /// Notes a part that cannot be read. It gives nothing if a place could be in there.
     pub fn skip(&mut self) -> Option<()> {
         self.has_skipped = true;
-        (!self.leads_on(None)).then_some(())
+        if self.leads_on(None) { None } else { Some(()) }
     }
 
     pub fn stand_in(&mut self, text: &str) -> String {

@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tracing::Dispatch;
 use tracing::instrument::WithSubscriber;
 
-use super::feedback::{Feedback, Remarks};
+use super::feedback::{Feedback, Reply};
 use super::record::{Batch, FinishedRequest};
 use super::{BATCH, Tracer, otlp};
 use crate::config;
@@ -92,7 +92,7 @@ impl Exporter {
         let spans = Batch::of(records).spans;
         let count = spans.len() as u64;
         let delivered = self.deliver(spans, tracer).await;
-        let Remarks { failure, rejected, misdirected, quiet_until } = self.feedback.take();
+        let Reply { failure, rejected, misdirected, quiet_until } = self.feedback.take();
         self.quiet_until = quiet_until.unwrap_or(self.quiet_until);
         let (lost, cause) = match (delivered, misdirected, rejected) {
             (Err(Undelivered::Failed(error)), ..) => (count, Some(failure.unwrap_or(error))),

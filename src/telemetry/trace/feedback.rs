@@ -21,10 +21,10 @@ use crate::telemetry::log::diagnostics::Fields;
 const LONGEST_PAUSE: Duration = Duration::from_secs(600);
 
 #[derive(Debug, Clone, Default)]
-pub struct Feedback(Arc<Mutex<Remarks>>);
+pub struct Feedback(Arc<Mutex<Reply>>);
 
 #[derive(Debug, Default)]
-pub struct Remarks {
+pub struct Reply {
     /// Why the latest try failed.
     pub failure: Option<String>,
     /// How many spans of an accepted export were rejected, and the collector's words. With 0 they
@@ -48,7 +48,7 @@ impl Feedback {
         self.0.lock().quiet_until = length.map(|it| Instant::now() + it.min(LONGEST_PAUSE));
     }
 
-    pub fn take(&self) -> Remarks {
+    pub fn take(&self) -> Reply {
         std::mem::take(&mut self.0.lock())
     }
 

@@ -30,7 +30,7 @@ const USUAL_ATTRIBUTES: usize = 18;
 
 /// How a span ended. With no status, the caller left or the service never answered.
 #[derive(Clone, Copy)]
-struct Ending {
+struct SpanEnd {
     status: Option<StatusCode>,
     grpc: Option<Code>,
     fault: Option<Fault>,
@@ -85,7 +85,7 @@ impl FinishedRequest {
     }
 
     /// The parts that all its spans have. A status is an error from `failing` up.
-    fn span(&self, batch: &Batch, id: u64, ending: Ending, failing: u16) -> SpanData {
+    fn span(&self, batch: &Batch, id: u64, ending: SpanEnd, failing: u16) -> SpanData {
         let method = KNOWN_METHODS.into_iter().find(|known| *known == self.method.as_str());
         let mut attributes = Vec::with_capacity(USUAL_ATTRIBUTES);
         attributes.push(KeyValue::new("http.request.method", method.unwrap_or("_OTHER")));
@@ -149,7 +149,7 @@ impl FinishedRequest {
     fn client_spans(&self, batch: &Batch) -> Vec<SpanData> {
         let Some(forwarded) = self.summary.forwarded else { return Vec::new() };
         let answer = self.summary.outcome.filter(|it| it.origin == Origin::Service);
-        let ending = Ending {
+        let ending = SpanEnd {
             status: answer.map(|it| it.status),
             grpc: self.summary.outcome.and_then(|it| it.grpc),
             fault: self.summary.fault,
@@ -158,7 +158,7 @@ impl FinishedRequest {
         let Some(refusal) = self.summary.resent else {
             return vec![self.client_span(batch, first, forwarded, ending)];
         };
-        let refused = Ending { status: Some(refusal.status), grpc: refusal.grpc, fault: None };
+        let refused = SpanEnd { status: Some(refusal.status), grpc: refusal.grpc, fault: None };
         let mut edit = self.client_span(batch, first, forwarded, refused);
         edit.end_time = batch.time(refusal.at);
         let mut original = self.client_span(batch, second, refusal.at, ending);
@@ -166,7 +166,7 @@ impl FinishedRequest {
         vec![edit, original]
     }
 
-    fn client_span(&self, batch: &Batch, id: u64, sent: Instant, ending: Ending) -> SpanData {
+    fn client_span(&self, batch: &Batch, id: u64, sent: Instant, ending: SpanEnd) -> SpanData {
         let mut span = self.span(batch, id, ending, 400);
         span.span_kind = SpanKind::Client;
         span.parent_span_id = self.identity.server.into();
@@ -189,7 +189,7 @@ impl FinishedRequest {
     }
 
     fn server_span(self, batch: &Batch) -> SpanData {
-        let ending = Ending {
+        let ending = SpanEnd {
             status: self.summary.outcome.map(|it| it.status),
             grpc: self.summary.outcome.and_then(|it| it.grpc),
             fault: self.summary.fault,
@@ -269,7 +269,11 @@ fn add_http_status(
 
 /// Gives the `error.type`, if the code's HTTP equivalent is `failing` or higher. From 500 up, those
 /// are just the codes that the conventions call a server's errors.
-fn add_grpc_status(ending: Ending, failing: u16, attributes: &mut Vec<KeyValue>) -> Option<String> {
+fn add_grpc_status(
+    ending: SpanEnd,
+    failing: u16,
+    attributes: &mut Vec<KeyValue>,
+) -> Option<String> {
     let code = match (ending.grpc, ending.status) {
         (Some(code), _) => code,
         // The answer was not gRPC, so its HTTP status is all that there is.

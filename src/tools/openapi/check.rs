@@ -11,7 +11,8 @@ use serde_json::json;
 use super::dialect::UNFOLLOWED;
 use super::edits::{Edits, posteriors_path};
 use super::fault::Fault;
-use super::sample::Sample;
+use super::sample::SampleRequest;
+use super::schema::NoSuchField;
 use super::{Description, Operation, Schema};
 use crate::config::Config;
 use crate::config::file::Decision;
@@ -19,43 +20,43 @@ use crate::decision::codec::Shape;
 use crate::decision::policy::{Name, Policy, Rule};
 use crate::decision::route::Route;
 
-/// Each is one sentence.
+/// How far a config agrees with a description. Each entry is one sentence.
 #[derive(Default)]
-pub struct Findings {
+pub struct Agreement {
     /// These include a request or an edit of which nothing could be checked.
     pub disagreements: IndexSet<String>,
     pub unchecked: IndexSet<String>,
 }
 
-impl Findings {
+impl Agreement {
     pub fn of(config: &Config, description: &Description) -> Self {
-        let mut findings = Self::default();
+        let mut agreement = Self::default();
         for route in &config.judge.routes {
             let Some(keys) = config.keys_of(route.name.as_deref()) else { continue };
             for path in &route.paths {
-                let mut comparison = Comparison { route, keys, path, findings: &mut findings };
-                comparison.route(description);
+                let mut check = PathCheck { route, keys, path, agreement: &mut agreement };
+                check.route(description);
             }
         }
-        findings
+        agreement
     }
 }
 
-/// Of one path of a route.
-struct Comparison<'c> {
+/// Checks one path of a route.
+struct PathCheck<'c> {
     route: &'c Route,
     keys: &'c Decision,
     path: &'c str,
-    findings: &'c mut Findings,
+    agreement: &'c mut Agreement,
 }
 
-impl Comparison<'_> {
+impl PathCheck<'_> {
     fn disagree(&mut self, what: &str) {
-        self.findings.disagreements.insert(format!("{}: {what}", self.path));
+        self.agreement.disagreements.insert(format!("{}: {what}", self.path));
     }
 
     fn leave_unchecked(&mut self, what: &str) {
-        self.findings.unchecked.insert(format!("{}: {what}", self.path));
+        self.agreement.unchecked.insert(format!("{}: {what}", self.path));
     }
 
     fn route(&mut self, description: &Description) {
@@ -109,7 +110,7 @@ impl Comparison<'_> {
         match request.at(path) {
             Ok(Some(field)) => return Some(field),
             Ok(None) => self.leave_unchecked(&format!("it does not say what `{path}` may be")),
-            Err(()) => self.disagree(&format!("its request has no field `{path}`")),
+            Err(NoSuchField) => self.disagree(&format!("its request has no field `{path}`")),
         }
         None
     }
@@ -154,12 +155,12 @@ impl Comparison<'_> {
     }
 
     fn rule(&mut self, request: &Schema<'_>, rule: &Rule) {
-        let posteriors = request.at(posteriors_path(self.keys)).ok().flatten();
+        let posteriors = request.described_at(posteriors_path(self.keys));
         let own_action = posteriors.and_then(|it| any_action(&it, &self.keys.action_key));
         let edits = Edits::of(self.route, self.keys, rule, own_action);
         for written in &edits.written {
             self.field(request, &written.path);
-            let mut alone = Sample(json!({}));
+            let mut alone = SampleRequest(json!({}));
             alone.set(&written.path, written.value.clone());
             if let Some(target) = request.unfollowed(&alone.0) {
                 let what = &written.what;
@@ -179,12 +180,12 @@ impl Comparison<'_> {
     /// The first spelling of the variant that is a field of the request.
     fn variant_path(&self, request: &Schema<'_>) -> Option<&str> {
         let mut spellings = self.keys.fields.variant.as_slice().iter().map(String::as_str);
-        spellings.find(|path| matches!(request.at(path), Ok(Some(_))))
+        spellings.find(|path| request.described_at(path).is_some())
     }
 
     /// Whether a request of this kind can have a variant that falls under the rule.
     fn may_have(&self, kind: &Schema<'_>, rule: &Rule) -> bool {
-        let variant = self.variant_path(kind).and_then(|path| kind.at(path).ok().flatten());
+        let variant = self.variant_path(kind).and_then(|path| kind.described_at(path));
         let names = variant.map(|variant| variant.choices()).unwrap_or_default();
         let falls_under = |name: &Name| {
             let found = self.route.rules.find(Some(&name.to_string()));
@@ -195,7 +196,7 @@ impl Comparison<'_> {
 
     /// Edits a made-up request of one kind. Only the faults that the edit adds to it count.
     fn whole_body(&mut self, request: &Schema<'_>, kind: &Schema<'_>, edits: &Edits) {
-        let mut sent = Sample::of(kind);
+        let mut sent = SampleRequest::of(kind);
         for path in edits.sent.iter().map(String::as_str).chain(self.variant_path(kind)) {
             sent.include(kind, path);
         }
@@ -234,7 +235,7 @@ fn any_action(posteriors: &Schema<'_>, action_key: &str) -> Option<Name> {
         return Some(listed);
     }
     let id = posteriors.items()?.property(action_key)?;
-    serde_json::from_value(Sample::of(&id).0).ok()
+    serde_json::from_value(SampleRequest::of(&id).0).ok()
 }
 
 /// What to call the written value that a fault is in.

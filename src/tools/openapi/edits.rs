@@ -7,7 +7,7 @@ use crate::decision::codec::{EACH, INPUTS, Shape};
 use crate::decision::policy::{Name, Rule, Treatment};
 use crate::decision::route::Route;
 
-/// In place of the name of an action that each request names for itself.
+/// The name of a made-up action, for a route whose requests bring their own.
 const ANY_ACTION: &str = "any_action";
 
 #[derive(Default)]
@@ -29,7 +29,8 @@ impl Edits {
     /// `own_action` is a name that the service takes, for a request that names its own actions.
     pub fn of(route: &Route, keys: &Decision, rule: &Rule, own_action: Option<Name>) -> Self {
         let mut edits = Self::default();
-        let (fields, in_head) = (&rule.fields, route.head_fields.indices());
+        let fields = &rule.fields;
+        let in_head = route.head_fields.indices();
         for field in (fields.edits.set - in_head).iter() {
             let path = fields.names[field].to_string();
             edits.sent.extend(item_of(&path));
@@ -67,7 +68,10 @@ impl Edits {
         if form.has_own_actions() && actions.is_empty() {
             actions.push(own_action.unwrap_or(Name::Text(ANY_ACTION.into())));
         }
-        let prior = |action| keys.prior_of(Some(action)).map_or(Value::Null, |(_, it)| it.clone());
+        let prior = |action| match keys.prior_of(Some(action)) {
+            Some((_, prior)) => prior.clone(),
+            None => Value::Null,
+        };
         let path = posteriors_path(keys);
         match &form.shape {
             Shape::Map => {
@@ -110,7 +114,7 @@ impl Edits {
     }
 }
 
-/// Of the first spelling, which is the one that `fill` creates.
+/// The first spelling of the posteriors, which is the one that `fill` creates.
 pub fn posteriors_path(keys: &Decision) -> &str {
     keys.fields.posteriors.as_slice()[0].trim_start_matches("$.")
 }

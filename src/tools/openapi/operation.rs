@@ -9,9 +9,9 @@ use crate::decision::policy::{Name, fold};
 /// A POST that takes JSON.
 #[derive(Clone)]
 pub struct Operation<'d> {
-    /// With the prefix of its first server.
+    /// Its path, with the prefix of its first server.
     pub path: String,
-    /// As the description has it, and behind the prefix of each server.
+    /// The path behind the prefix of each server, and as the description has it.
     pub spellings: Vec<String>,
     pub body: Schema<'d>,
     answer: Option<Schema<'d>>,
@@ -101,7 +101,10 @@ fn with_defaults(url: &str, server: &Value) -> String {
 
 /// The path of a server's URL, which may be relative and have variables anywhere.
 fn prefix_of(url: &str) -> &str {
-    let from_host = url.split_once("//").map_or(url, |(_, rest)| rest);
+    let from_host = match url.split_once("//") {
+        Some((_scheme, rest)) => rest,
+        None => url,
+    };
     match from_host.find('/') {
         Some(start) => from_host[start..].trim_end_matches('/'),
         None => "",

@@ -10,9 +10,9 @@ const MAX_DEPTH: usize = 12;
 const MAX_VALUES: usize = 4096;
 
 #[derive(Clone)]
-pub struct Sample(pub Value);
+pub struct SampleRequest(pub Value);
 
-impl Sample {
+impl SampleRequest {
     /// It has only what the schema requires. Its values have the right types, but may break other
     /// rules, such as a pattern.
     pub fn of(schema: &Schema<'_>) -> Self {

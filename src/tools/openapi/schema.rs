@@ -19,21 +19,35 @@ pub struct Schema<'d> {
     parts: Vec<&'d Map<String, Value>>,
 }
 
-/// The one alternative beside `null`, which is how an optional field is written.
-fn optional(part: &Map<String, Value>) -> Option<&Value> {
-    let alternatives = part.get("anyOf").or(part.get("oneOf"))?.as_array()?;
-    let mut others = alternatives.iter().filter(|it| it["type"] != "null");
-    others.next().filter(|_| others.next().is_none())
+/// A dotted path leads through an object that lists its keys, and the next key is not among them.
+pub struct NoSuchField;
+
+/// The members of a part's `anyOf` or `oneOf`, other than `null`.
+fn union_of(part: &Map<String, Value>) -> Option<Vec<&Value>> {
+    let members = part.get("anyOf").or(part.get("oneOf"))?.as_array()?;
+    Some(members.iter().filter(|member| member["type"] != "null").collect())
 }
 
 impl<'d> Schema<'d> {
     pub fn new(document: &'d Value, node: &'d Value) -> Self {
-        let (mut waiting, mut parts) = (vec![node], Vec::new());
-        while let Some(node) = waiting.pop().filter(|_| parts.len() < MAX_PARTS) {
+        let mut parts = Vec::new();
+        let mut pending = vec![node];
+        while parts.len() < MAX_PARTS
+            && let Some(node) = pending.pop()
+        {
             let Some(part) = node.as_object() else { continue };
-            let pointer = node["$ref"].as_str().and_then(|it| it.strip_prefix('#'));
-            waiting.extend(pointer.and_then(|pointer| document.pointer(pointer)));
-            waiting.extend(node["allOf"].as_array().into_iter().flatten().chain(optional(part)));
+            if let Some(reference) = node["$ref"].as_str()
+                && let Some(pointer) = reference.strip_prefix('#')
+            {
+                pending.extend(document.pointer(pointer));
+            }
+            if let Value::Array(extended) = &node["allOf"] {
+                pending.extend(extended);
+            }
+            // An optional field is written as a union of its type and `null`.
+            if let Some([only]) = union_of(part).as_deref() {
+                pending.push(only);
+            }
             parts.push(part);
         }
         Self { document, parts }
@@ -43,12 +57,17 @@ impl<'d> Schema<'d> {
         self.parts.iter().find_map(|part| part.get(keyword))
     }
 
-    /// The members of its union, if it is one with more than `null` beside them.
+    /// The members of its union. It has none if it is no union, or only that of an optional field.
     fn members(&self) -> Vec<&'d Value> {
-        let unions = self.parts.iter().filter(|part| optional(part).is_none());
-        let mut members = unions.filter_map(|it| it.get("anyOf").or(it.get("oneOf"))?.as_array());
-        let members = members.next().into_iter().flatten();
-        members.filter(|member| member["type"] != "null").take(MAX_PARTS).collect()
+        for part in &self.parts {
+            if let Some(mut members) = union_of(part)
+                && members.len() != 1
+            {
+                members.truncate(MAX_PARTS);
+                return members;
+            }
+        }
+        Vec::new()
     }
 
     /// Each kind of value that it takes: one for each member of a union, or else itself.
@@ -94,37 +113,43 @@ impl<'d> Schema<'d> {
     }
 
     pub fn is(&self, kind: &str) -> bool {
-        self.get("type").is_some_and(|it| {
-            it == kind || it.as_array().is_some_and(|all| all.contains(&kind.into()))
-        })
+        match self.get("type") {
+            Some(Value::Array(types)) => types.contains(&kind.into()),
+            Some(only) => only == kind,
+            None => false,
+        }
     }
 
     pub fn is_number(&self) -> bool {
         self.is("number") || self.is("integer")
     }
 
-    /// Of an array.
+    /// The schema of an array's items.
     pub fn items(&self) -> Option<Self> {
         self.below("items")
     }
 
-    /// Of a map.
+    /// The schema of a map's values.
     pub fn values(&self) -> Option<Self> {
         self.below("additionalProperties")
     }
 
     pub fn properties(&self) -> Vec<(&'d str, Self)> {
-        let all =
-            self.parts.iter().filter_map(|part| part.get("properties")?.as_object()).flatten();
-        all.map(|(key, node)| (key.as_str(), Self::new(self.document, node))).collect()
+        let mut properties = Vec::new();
+        for part in &self.parts {
+            let Some(Value::Object(listed)) = part.get("properties") else { continue };
+            for (key, node) in listed {
+                properties.push((key.as_str(), Self::new(self.document, node)));
+            }
+        }
+        properties
     }
 
     pub fn requires(&self, key: &str) -> bool {
-        self.parts
-            .iter()
-            .filter_map(|part| part.get("required")?.as_array())
-            .flatten()
-            .any(|it| it == key)
+        self.parts.iter().any(|part| match part.get("required") {
+            Some(Value::Array(required)) => required.contains(&key.into()),
+            _ => false,
+        })
     }
 
     pub fn property(&self, key: &str) -> Option<Self> {
@@ -132,9 +157,8 @@ impl<'d> Schema<'d> {
         node.map(|node| Self::new(self.document, node))
     }
 
-    /// The field at a dotted path. It is an error if an object on the way lists its keys without
-    /// that one. Gives nothing where anything may be there.
-    pub fn at(&self, path: &str) -> Result<Option<Self>, ()> {
+    /// The field at a dotted path. Gives nothing if the schema allows it but does not describe it.
+    pub fn at(&self, path: &str) -> Result<Option<Self>, NoSuchField> {
         let mut schema = self.clone();
         for key in path.split('.').filter(|key| !key.is_empty()) {
             let takes_any_key = |it: &Self| {
@@ -144,37 +168,45 @@ impl<'d> Schema<'d> {
             schema = match schema.child(key) {
                 Some(field) => field,
                 None if schema.alternatives().iter().any(takes_any_key) => return Ok(None),
-                None => return Err(()),
+                None => return Err(NoSuchField),
             };
         }
         Ok(Some(schema))
+    }
+
+    /// The field at a dotted path, if the schema describes it.
+    pub fn described_at(&self, path: &str) -> Option<Self> {
+        self.at(path).unwrap_or(None)
     }
 
     /// Each field with its dotted path, the nearest first.
     pub fn fields(&self) -> Vec<(String, Self)> {
         let mut fields = vec![(String::new(), self.clone())];
         let mut next = 0;
-        while let Some((path, parent)) =
-            fields.get(next).filter(|_| fields.len() < MAX_FIELDS).cloned()
-        {
-            let parent_path = if path.is_empty() { path } else { path + "." };
-            let children = parent
-                .alternatives()
-                .into_iter()
-                .flat_map(|alternative| alternative.properties())
-                .filter(|_| parent_path.matches('.').count() < MAX_DEPTH);
-            fields.extend(children.map(|(key, field)| (format!("{parent_path}{key}"), field)));
+        while next < fields.len() && fields.len() < MAX_FIELDS {
+            let (path, parent) = fields[next].clone();
             next += 1;
+            let prefix = if path.is_empty() { path } else { path + "." };
+            if prefix.matches('.').count() >= MAX_DEPTH {
+                continue;
+            }
+            for alternative in parent.alternatives() {
+                for (key, field) in alternative.properties() {
+                    fields.push((format!("{prefix}{key}"), field));
+                }
+            }
         }
         fields.split_off(1)
     }
 
     /// The names that it takes, if it takes only some.
     pub fn choices(&self) -> Vec<Name> {
-        let listed = self.get("enum").and_then(Value::as_array).into_iter().flatten();
-        let names =
-            listed.chain(self.get("const")).map(|name| serde_json::from_value(name.clone()));
-        names.flatten().collect()
+        let mut values = Vec::new();
+        if let Some(Value::Array(listed)) = self.get("enum") {
+            values.extend(listed);
+        }
+        values.extend(self.get("const"));
+        values.into_iter().filter_map(|value| serde_json::from_value(value.clone()).ok()).collect()
     }
 
     /// The actions that posteriors of this schema may have, if it takes only some.

@@ -81,8 +81,8 @@ impl Shares {
                 self.has_too_many_values = true;
                 continue;
             }
-            let (sums, original) =
-                (self.values.entry(value.clone()).or_default(), (original + again) / 2.0);
+            let original = (original + again) / 2.0;
+            let sums = self.values.entry(value.clone()).or_default();
             sums.original += original;
             sums.treated += treated;
             sums.squared_differences += (treated - original).powi(2);
@@ -116,21 +116,15 @@ impl Shares {
     /// Whether a share has surely moved by more than `distance`, where `tests` sets of shares are
     /// asked that.
     pub fn has_moved_by(&self, distance: f64, tests: usize) -> bool {
-        let shares = self.shares();
-        // Any one value can make it so, so they divide the 5% among them. The normal distribution's
-        // two tails beyond z hold less than exp(-z²/2).
-        let wider = (2.0 * ((tests * shares.len()) as f64 / 0.05).ln()).sqrt() / Z_95;
-        shares.iter().any(|share| share.distance() - wider * share.margin > distance)
+        has_moved_by(&self.shares(), distance, tests)
     }
 
     pub fn outcome(&self, tolerance: f64) -> Outcome {
-        if self.has_moved_by(tolerance, 1) {
+        let shares = self.shares();
+        let is_within = |share: &Share| share.distance() + share.margin * Z_SAFE / Z_95 < tolerance;
+        if has_moved_by(&shares, tolerance, 1) {
             Outcome::Changed
-        } else if self
-            .shares()
-            .iter()
-            .all(|share| share.distance() + share.margin * Z_SAFE / Z_95 < tolerance)
-        {
+        } else if shares.iter().all(is_within) {
             Outcome::Safe
         } else {
             Outcome::Inconclusive
@@ -152,6 +146,13 @@ impl Shares {
         let least = (Z_PLANNING * PSEUDO_DIFFERENCES.sqrt() / tolerance).max(trials * 1.5);
         needed.fold(least, f64::max).ceil() as u64
     }
+}
+
+fn has_moved_by(shares: &[Share], distance: f64, tests: usize) -> bool {
+    // Any one value can make it so, so they divide the 5% among them. The normal distribution's two
+    // tails beyond z hold less than exp(-z²/2).
+    let wider = (2.0 * ((tests * shares.len()) as f64 / 0.05).ln()).sqrt() / Z_95;
+    shares.iter().any(|share| share.distance() - wider * share.margin > distance)
 }
 
 #[cfg(test)]

@@ -11,7 +11,7 @@ use crate::health::Problem;
 use crate::tools::fetch::Fetch;
 use crate::tools::kubectl::{self, Kubectl, Pod};
 
-/// Of one source, which may hold the documents of a whole fleet.
+/// The size of one source, which may hold the documents of a whole fleet.
 const MAX_MIB: u64 = 256;
 
 /// What `sordino status` reads of a pod's `status.json`.
@@ -21,7 +21,7 @@ pub struct Document {
     pub version: String,
     pub now: String,
     pub mode: String,
-    /// Absent before 0.2.0.
+    /// A pod that runs a version before 0.2.0 does not list them.
     pub problems: Option<Vec<Problem>>,
     #[serde(default)]
     pub more_problems: u64,
@@ -33,7 +33,7 @@ pub struct Document {
     pub observed: Effects,
     #[serde(default)]
     pub ended: Vec<Ended>,
-    /// All of it, as it came.
+    /// The whole document, as it came.
     #[serde(skip)]
     pub text: String,
 }
@@ -78,18 +78,23 @@ pub async fn of_source(source: &str, timeout: Duration) -> PodStatus {
 }
 
 pub async fn of_pod(kubectl: &Kubectl, pod: Pod, timeout: Duration) -> PodStatus {
-    let documents = async {
-        let mut command = kubectl.sordino_in(&pod, false)?;
-        command.args(["status", "--json"]);
-        command.args(pod.admin_port.map(|port| format!("http://127.0.0.1:{port}")));
-        // It exits with 1 for a pod that has a problem too.
-        let output = kubectl::output(&mut command, timeout).await?;
-        let mut documents =
-            parse(&output.stdout).map_err(|_| kubectl::complaint(&output.stderr))?;
-        documents.iter_mut().for_each(|document| document.pod.clone_from(&pod.name));
-        Ok(documents)
-    };
-    PodStatus { documents: documents.await, name: pod.name }
+    let documents = ask(kubectl, &pod, timeout).await;
+    PodStatus { name: pod.name, documents }
+}
+
+async fn ask(kubectl: &Kubectl, pod: &Pod, timeout: Duration) -> Result<Vec<Document>, String> {
+    let mut command = kubectl.sordino_in(pod, false)?;
+    command.args(["status", "--json"]);
+    if let Some(port) = pod.admin_port {
+        command.arg(format!("http://127.0.0.1:{port}"));
+    }
+    // The exit status says nothing here, because it is also 1 for a pod that has a problem.
+    let output = kubectl::output(&mut command, timeout).await?;
+    let mut documents = parse(&output.stdout).map_err(|_| kubectl::complaint(&output.stderr))?;
+    for document in &mut documents {
+        document.pod.clone_from(&pod.name);
+    }
+    Ok(documents)
 }
 
 /// Documents may follow one another, or be the items of an array.

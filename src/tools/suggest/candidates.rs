@@ -5,8 +5,8 @@ use std::collections::HashSet;
 use indexmap::IndexMap;
 use jiter::JsonValue;
 
-use super::keys::{ACTION_KEY_HINTS, member, members, sounds_like_candidates};
-use super::posteriors::{Offer, Posteriors};
+use super::keys::{member, members, rank_as_action_key, sounds_like_candidates};
+use super::posteriors::{Candidates, Posteriors};
 use super::shapes::Shape;
 use super::survey::{Decision, Field, Survey, name, overlap};
 use crate::decision::policy::fold;
@@ -22,15 +22,16 @@ struct Guess<'s> {
     covered: u64,
 }
 
-pub struct Offers<'s> {
-    /// By the folded path of the array.
+pub struct CandidateSearch<'s> {
+    /// The ways to read each array that may have the candidates, by its folded path.
     guesses: IndexMap<&'s str, Vec<Guess<'s>>>,
+    /// The requests that have posteriors.
     with_posteriors: u64,
-    /// Of those, the ones that have all the usual actions, and no more others than that.
+    /// Those of them that have all the usual actions, and at most as many others.
     steady: u64,
 }
 
-impl<'s> Offers<'s> {
+impl<'s> CandidateSearch<'s> {
     pub fn new(survey: &'s Survey, posteriors: &Posteriors<'_>) -> Self {
         let mut guesses = IndexMap::new();
         let is_state = |path: &str| match &posteriors.shape {
@@ -57,13 +58,14 @@ impl<'s> Offers<'s> {
     }
 
     pub fn count(&mut self, decision: &Decision<'_>, posteriors: &Posteriors<'_>) {
-        let (mut arrays, mut sent) = (Vec::new(), None);
+        let mut sent = None;
+        let mut arrays = Vec::new();
         decision.walk(&mut |path, value, _| {
             let path = fold(path);
             if path == posteriors.path && posteriors.are_in(value) {
                 sent = Some(value);
-            } else if let (Some(index), JsonValue::Array(items)) =
-                (self.guesses.get_index_of(&*path), value)
+            } else if let JsonValue::Array(items) = value
+                && let Some(index) = self.guesses.get_index_of(&*path)
             {
                 arrays.push((index, items));
             }
@@ -73,10 +75,10 @@ impl<'s> Offers<'s> {
             JsonValue::Array(items) => {
                 (names(items, posteriors.action_key.as_deref()), items.len())
             }
-            _ => (
-                members(sent).iter().map(|(key, _)| key.to_string()).collect(),
-                members(sent).len(),
-            ),
+            map => {
+                let entries = members(map);
+                (entries.iter().map(|(key, _)| key.to_string()).collect(), entries.len())
+            }
         };
         let is_by_position = matches!(posteriors.shape, Shape::Columns(_));
         let required = &posteriors.required;
@@ -102,33 +104,46 @@ impl<'s> Offers<'s> {
     }
 
     /// Whether the requests that have posteriors have them for the same actions, as a rule.
-    pub fn are_steady(&self) -> bool {
+    pub fn actions_are_steady(&self) -> bool {
         self.steady * 5 >= self.with_posteriors * 4
     }
 
-    pub fn best(&self, posteriors: &Posteriors<'_>) -> Option<Offer> {
-        let most = |count: u64| count > 0 && count * 10 >= self.with_posteriors * 8;
+    pub fn best(&self, posteriors: &Posteriors<'_>) -> Option<Candidates> {
+        let is_most = |count: u64| count > 0 && count * 10 >= self.with_posteriors * 8;
         // An array that happens to be as long as the columns proves nothing while that never changes.
-        let is_telling = !matches!(posteriors.shape, Shape::Columns(_)) || !self.are_steady();
-        let all = self
-            .guesses
-            .iter()
-            .flat_map(|(path, ways)| ways.iter().map(move |it| (sounds_like_candidates(path), it)));
-        let fitting = all.filter(|&(is_named, it)| {
-            if is_named { most(it.equal) || most(it.covered) } else { most(it.equal) && is_telling }
-        });
-        let is_hinted = |key: Option<&str>| {
-            key.is_none_or(|key| ACTION_KEY_HINTS.iter().any(|it| fold(key).contains(it)))
-        };
-        let (_, best) =
-            fitting.rev().max_by_key(|(is_named, it)| (*is_named, is_hinted(it.key), it.equal))?;
+        let equality_tells =
+            !matches!(posteriors.shape, Shape::Columns(_)) || !self.actions_are_steady();
+        let mut best = None;
+        let mut best_merit = None;
+        for (path, guesses) in &self.guesses {
+            let is_named = sounds_like_candidates(path);
+            for guess in guesses {
+                let fits = if is_named {
+                    is_most(guess.equal) || is_most(guess.covered)
+                } else {
+                    is_most(guess.equal) && equality_tells
+                };
+                let has_a_likely_key =
+                    guess.key.is_none_or(|key| rank_as_action_key(key).is_some());
+                let merit = Some((is_named, has_a_likely_key, guess.equal));
+                if fits && merit > best_merit {
+                    best = Some(guess);
+                    best_merit = merit;
+                }
+            }
+        }
+        let best = best?;
         let (fits, all) = (grouped(best.equal.max(best.covered)), grouped(self.with_posteriors));
         let evidence = format!("the posteriors are for these in {fits} of {all}");
-        Some(Offer { path: best.field.spelling().into(), key: best.key.map(Into::into), evidence })
+        Some(Candidates {
+            path: best.field.spelling().into(),
+            key: best.key.map(Into::into),
+            evidence,
+        })
     }
 }
 
-/// `key` names an item that is an object.
+/// The names in an array. With a `key`, its items are objects that have their names under that.
 fn names(items: &[JsonValue<'_>], key: Option<&str>) -> HashSet<String> {
     let named = items.iter().filter_map(|item| match key {
         Some(key) => member(item, key),

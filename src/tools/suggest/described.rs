@@ -1,15 +1,16 @@
 //! What the service's OpenAPI description tells of the posteriors, also where no request has any.
 
-use serde_json::Value;
+use serde_json::{Map, Value};
 
+use super::Hints;
 use super::keys::{
-    ACTION_KEY_HINTS, is_parameter, is_state, last_key, neutral_number, sounds_like_candidates,
+    is_parameter, is_state, last_key, neutral_number, rank_as_action_key, sounds_like_candidates,
 };
-use super::posteriors::{Offer, Posteriors};
-use super::routes::Route;
+use super::posteriors::{Candidates, Posteriors};
+use super::routes::RecordedRoute;
 use super::shapes::{Shape, as_columns};
-use crate::decision::policy::fold;
-use crate::decision::policy::{MAX_ACTIONS, Name};
+use super::survey::Survey;
+use crate::decision::policy::{MAX_ACTIONS, Name, fold};
 use crate::tools::openapi::{Description, Operation, Schema};
 
 pub const EVIDENCE: &str = "from the service's description";
@@ -17,129 +18,183 @@ pub const EVIDENCE: &str = "from the service's description";
 /// A route's part of the description.
 pub struct Described<'d> {
     pub operation: Operation<'d>,
-    /// Of one decision request.
+    /// The schema of one decision request.
     request: Schema<'d>,
 }
 
 impl<'d> Described<'d> {
-    /// For bare bodies it is the operation that has most of the fields that they have.
-    pub fn find(description: &'d Description, route: &Route, seen: &[&str]) -> Option<Self> {
-        let of = |operation: Operation<'d>| {
-            let request = match &route.each {
-                Some(each) => operation.body.at(each).ok()??.items()?,
-                None => operation.body.clone(),
-            };
-            Some(Self { operation, request })
-        };
+    /// Bare bodies have no path, so for them it takes the operation that has most of their fields.
+    pub fn find(
+        description: &'d Description,
+        route: &RecordedRoute,
+        survey: &Survey,
+    ) -> Option<Self> {
         if let Some(path) = route.paths.first() {
-            return of(description.operation(path)?);
+            return Self::of(description.operation(path)?, route);
         }
-        let fit = |it: &Self| {
-            let known =
-                it.request.fields().iter().filter(|(path, _)| seen.contains(&&*fold(path))).count();
-            (known, it.request.fields().iter().any(|(path, _)| fold(path).contains("posterior")))
-        };
-        let all: Vec<_> = description.operations().filter_map(of).collect();
-        all.into_iter().rev().max_by_key(fit).filter(|it| fit(it).0 > 0)
+        let mut best = None;
+        let mut best_merit = (0, false);
+        for operation in description.operations() {
+            let Some(described) = Self::of(operation, route) else { continue };
+            let paths: Vec<_> =
+                described.request.fields().iter().map(|(path, _)| fold(path)).collect();
+            let shared = paths.iter().filter(|path| survey.fields.contains_key(*path)).count();
+            let merit = (shared, paths.iter().any(|path| path.contains("posterior")));
+            if shared > 0 && merit > best_merit {
+                best = Some(described);
+                best_merit = merit;
+            }
+        }
+        best
     }
 
-    /// The field whose last key reads as one of `words`.
+    fn of(operation: Operation<'d>, route: &RecordedRoute) -> Option<Self> {
+        let request = match &route.each {
+            Some(each) => operation.body.described_at(each)?.items()?,
+            None => operation.body.clone(),
+        };
+        Some(Self { operation, request })
+    }
+
+    /// The path of the field whose last key reads as one of `words`.
     pub fn named(&self, words: &[&str]) -> Option<String> {
-        self.request
-            .fields()
-            .into_iter()
-            .map(|(path, _)| path)
-            .find(|path| words.contains(&last_key(&fold(path))))
+        let mut paths = self.request.fields().into_iter().map(|(path, _)| path);
+        paths.find(|path| words.contains(&last_key(&fold(path))))
     }
 
-    /// Puts what it says in place of what would be assumed. Traffic decides the shape if it has posteriors.
-    pub fn settle(&self, posteriors: &mut Posteriors<'_>, wanted: Option<&str>, has_actions: bool) {
-        if posteriors.bodies == 0 && !self.locate(posteriors, wanted) {
-            return;
-        }
-        let field = |path: &str| self.request.at(path).ok().flatten();
-        let path =
-            posteriors.declared.clone().or_else(|| Some(posteriors.field?.spelling().into()));
-        let (whole, prior) = match &posteriors.shape {
-            Shape::Columns(columns) => {
-                let value = |(key, path): (&String, &String)| {
-                    Some((key.clone(), neutral(key, &field(path)?.items()?)?))
-                };
-                (None, columns.iter().map(value).collect())
+    /// Puts what the description says in place of what would be assumed. If the traffic has
+    /// posteriors, their place and their shape stay as they were found.
+    pub fn settle(&self, posteriors: &mut Posteriors<'_>, hints: &Hints) {
+        if posteriors.bodies == 0 {
+            if !self.locate(posteriors, hints.posteriors_field.as_deref()) {
+                return;
             }
-            _ => {
-                let whole = path.as_deref().and_then(field);
-                let entry = whole.as_ref().and_then(entry_of);
-                let prior = entry.and_then(|entry| prior(&entry, posteriors));
-                (whole, prior)
-            }
-        };
-        if let Some(prior) = prior {
-            (posteriors.prior, posteriors.is_prior_described) = (prior, true);
+            posteriors.candidates = self.candidates(posteriors);
         }
-        let key = posteriors.action_key.as_deref().unwrap_or_default();
-        let taken = whole.map(|it| it.actions(key)).filter(|actions| !actions.is_empty());
-        let mut actions = taken.unwrap_or_else(|| self.operation.answered_actions());
-        actions.retain(|name| Name::is_fit_for_action(&name.to_string()));
+        if let Some(prior) = self.prior(posteriors) {
+            posteriors.prior = prior;
+            posteriors.is_prior_described = true;
+        }
+        let actions = self.actions(posteriors);
         let has_columns = matches!(posteriors.shape, Shape::Columns(_)) && posteriors.bodies > 0;
         let fits = (1..=MAX_ACTIONS).contains(&actions.len())
             && (!has_columns || actions.len() == posteriors.required.len());
-        if fits && !has_actions && !posteriors.has_own_actions() {
+        if fits && hints.actions.is_empty() && !posteriors.has_own_actions() {
             posteriors.describe_actions(actions);
         }
     }
 
-    /// Gives whether it has a place for posteriors.
+    /// The schema of the one field that holds the posteriors. Columns have none.
+    fn holder(&self, posteriors: &Posteriors<'_>) -> Option<Schema<'d>> {
+        if matches!(posteriors.shape, Shape::Columns(_)) {
+            return None;
+        }
+        match &posteriors.declared {
+            Some(path) => self.request.described_at(path),
+            None => self.request.described_at(posteriors.field?.spelling()),
+        }
+    }
+
+    /// A prior that the service's schema takes.
+    fn prior(&self, posteriors: &Posteriors<'_>) -> Option<Value> {
+        let Shape::Columns(columns) = &posteriors.shape else {
+            return prior_for(&entry_of(&self.holder(posteriors)?)?, posteriors);
+        };
+        let mut prior = Map::new();
+        for (key, path) in columns {
+            let element = self.request.described_at(path)?.items()?;
+            prior.insert(key.clone(), neutral(key, &element)?);
+        }
+        Some(prior.into())
+    }
+
+    /// The actions that the posteriors may have, or else those that the service may answer with.
+    fn actions(&self, posteriors: &Posteriors<'_>) -> Vec<Name> {
+        let key = posteriors.action_key.as_deref().unwrap_or_default();
+        let mut actions = self.holder(posteriors).map(|it| it.actions(key)).unwrap_or_default();
+        if actions.is_empty() {
+            actions = self.operation.answered_actions();
+        }
+        actions.retain(|name| Name::is_fit_for_action(&name.to_string()));
+        actions
+    }
+
+    /// Tells `posteriors` where the description has them, and says whether it has them at all.
+    /// `wanted` is their path, if the user has given it.
     fn locate(&self, posteriors: &mut Posteriors<'_>, wanted: Option<&str>) -> bool {
         let mut fields = self.request.fields();
-        fields.retain(|(path, _)| wanted.is_none_or(|wanted| fold(path) == fold(wanted)));
-        let is_named = |path: &str| wanted.is_some() || fold(last_key(path)).contains("posterior");
-        let has_state = |entry: &Schema<'_>| {
-            entry.properties().iter().any(|(key, it)| it.is_number() && is_state(&fold(key)))
-        };
-        let holders =
-            || fields.iter().filter_map(|(path, field)| Some((path, field, entry_of(field)?)));
-        let is_column = |(path, field): &&(String, Schema<'_>)| {
-            is_state(&fold(last_key(path))) && field.items().is_some_and(|it| it.is_number())
-        };
-        let columns =
-            as_columns(fields.iter().filter(is_column).map(|(path, _)| path.as_str()).collect());
-        let holder = holders().find(|(path, _, entry)| is_named(path) && !entry.is("array"));
-        match (holder.or_else(|| holders().find(|(.., entry)| has_state(entry))), columns) {
-            (Some((path, field, entry)), _) => {
-                let key = field.items().and_then(|_| name_key(&entry));
-                // If requests without posteriors have this list too, its items are the candidates.
-                let is_inline = key.is_some()
-                    && posteriors.shape == Shape::Inline
-                    && posteriors.path == fold(path);
-                posteriors.declare(
-                    path,
-                    if is_inline { Shape::Inline } else { Shape::Entries },
-                    key,
-                );
-            }
-            (None, Some(columns)) => {
-                posteriors.declare(&columns[0].clone(), Shape::Columns(columns), None)
-            }
-            (None, None) => return false,
+        if let Some(wanted) = wanted {
+            fields.retain(|(path, _)| fold(path) == fold(wanted));
         }
-        let mut arrays = self
-            .request
-            .fields()
-            .into_iter()
-            .filter(|(path, _)| sounds_like_candidates(&fold(path)));
-        posteriors.offer = arrays.find_map(|(path, field)| {
-            if fold(&path) == posteriors.path || posteriors.shape == Shape::Inline {
-                return None;
+        if let Some(Holder { path, is_list, entry }) = Holder::find(&fields, wanted.is_some()) {
+            let key = if is_list { name_key(&entry) } else { None };
+            // If requests without posteriors have this list too, its items are the candidates.
+            let is_inline =
+                key.is_some() && posteriors.shape == Shape::Inline && posteriors.path == fold(path);
+            let shape = if is_inline { Shape::Inline } else { Shape::Entries };
+            posteriors.declare(path, shape, key);
+            return true;
+        }
+        let mut arrays_of_state = Vec::new();
+        for (path, field) in &fields {
+            if is_state(&fold(last_key(path))) && field.items().is_some_and(|it| it.is_number()) {
+                arrays_of_state.push(path.as_str());
             }
-            let item = field.items()?;
-            Some(Offer { path, key: name_key(&item), evidence: EVIDENCE.into() })
-        });
+        }
+        let Some(columns) = as_columns(arrays_of_state) else { return false };
+        let first = columns[0].clone();
+        posteriors.declare(&first, Shape::Columns(columns), None);
         true
+    }
+
+    /// An array of the request that is named like candidates.
+    fn candidates(&self, posteriors: &Posteriors<'_>) -> Option<Candidates> {
+        if posteriors.shape == Shape::Inline {
+            return None;
+        }
+        for (path, field) in self.request.fields() {
+            let folded = fold(&path);
+            if sounds_like_candidates(&folded)
+                && folded != posteriors.path
+                && let Some(item) = field.items()
+            {
+                return Some(Candidates { path, key: name_key(&item), evidence: EVIDENCE.into() });
+            }
+        }
+        None
     }
 }
 
-/// Of a list, a map, or an object that has a property for each action.
+/// A field that has an entry for each action.
+struct Holder<'f, 'd> {
+    path: &'f str,
+    is_list: bool,
+    entry: Schema<'d>,
+}
+
+impl<'f, 'd> Holder<'f, 'd> {
+    /// It prefers a field that is named like posteriors to one whose entries only look like state.
+    /// With `any_name`, the user has named the field.
+    fn find(fields: &'f [(String, Schema<'d>)], any_name: bool) -> Option<Self> {
+        let mut first_with_state = None;
+        for (path, field) in fields {
+            let Some(entry) = entry_of(field) else { continue };
+            let is_named = any_name || fold(last_key(path)).contains("posterior");
+            let has_state =
+                entry.properties().iter().any(|(key, it)| it.is_number() && is_state(&fold(key)));
+            let holder = Self { path, is_list: field.items().is_some(), entry };
+            if is_named && !holder.entry.is("array") {
+                return Some(holder);
+            }
+            if has_state && first_with_state.is_none() {
+                first_with_state = Some(holder);
+            }
+        }
+        first_with_state
+    }
+}
+
+/// The schema of one entry of a list, of a map, or of an object that has a property for each action.
 fn entry_of<'d>(field: &Schema<'d>) -> Option<Schema<'d>> {
     if let Some(item) = field.items()
         && !item.properties().is_empty()
@@ -161,33 +216,46 @@ fn entry_of<'d>(field: &Schema<'d>) -> Option<Schema<'d>> {
 fn name_key(entry: &Schema<'_>) -> Option<String> {
     let mut names = entry.properties();
     names.retain(|(key, it)| !it.is("number") && !it.is("array") && !is_parameter(&fold(key)));
-    let hint = |key: &str| ACTION_KEY_HINTS.iter().position(|word| fold(key).contains(word));
-    let best = names
-        .iter()
-        .min_by_key(|(key, it)| (hint(key).is_none(), it.choices().is_empty(), hint(key)));
+    let best = names.iter().min_by_key(|(key, field)| {
+        let rank = rank_as_action_key(key);
+        (rank.is_none(), field.choices().is_empty(), rank)
+    });
     best.map(|(key, _)| key.to_string())
 }
 
-/// Gives nothing unless the schema takes it.
-fn prior(entry: &Schema<'_>, posteriors: &Posteriors<'_>) -> Option<Value> {
+/// The most neutral entry that the schema takes, if it takes one.
+fn prior_for(entry: &Schema<'_>, posteriors: &Posteriors<'_>) -> Option<Value> {
     let mut keys = entry.properties();
     if keys.is_empty() {
         return if entry.is_number() { neutral("", entry) } else { None };
     }
-    let is_sent = |key: &str| posteriors.bodies > 0 && posteriors.prior.get(key).is_some();
-    keys.retain(|&(key, ref field)| match posteriors.shape {
-        _ if posteriors.action_key.as_deref() == Some(key) => false,
-        Shape::Inline if posteriors.bodies > 0 => is_sent(key),
-        Shape::Inline => !entry.requires(key) && field.is_number() && is_state(&fold(key)),
-        _ => {
-            entry.requires(key)
-                || field.is_number() && (is_state(&fold(key)) || default_of(field).is_some())
-        }
-    });
+    keys.retain(|(key, field)| belongs_in_the_prior(key, field, entry, posteriors));
     if keys.is_empty() {
         return None;
     }
     keys.iter().map(|(key, field)| Some((*key, neutral(key, field)?))).collect()
+}
+
+fn belongs_in_the_prior(
+    key: &str,
+    field: &Schema<'_>,
+    entry: &Schema<'_>,
+    posteriors: &Posteriors<'_>,
+) -> bool {
+    if posteriors.action_key.as_deref() == Some(key) {
+        return false;
+    }
+    let is_numeric_state = field.is_number() && is_state(&fold(key));
+    if posteriors.shape != Shape::Inline {
+        let has_a_default = field.is_number() && default_of(field).is_some();
+        return entry.requires(key) || is_numeric_state || has_a_default;
+    }
+    // The other keys of an inline item are the caller's, which a fill must leave alone.
+    if posteriors.bodies > 0 {
+        posteriors.prior.get(key).is_some()
+    } else {
+        is_numeric_state && !entry.requires(key)
+    }
 }
 
 fn default_of(field: &Schema<'_>) -> Option<Value> {

@@ -3,25 +3,20 @@
 use super::Hints;
 use super::described::{Described, EVIDENCE};
 use super::keys::last_key;
-use super::lines::{Lines, name, one_or_list};
+use super::lines::{Lines, SHOWN, name, one_or_list};
 use super::posteriors::Posteriors;
-use super::routes::Route;
+use super::routes::RecordedRoute;
+use super::rules::RuleWriter;
 use super::schema::Schema;
 use super::shapes::Shape;
-use super::survey::{Field, MAX_VALUES, Survey, overlap};
-use super::variants::{Sent, Variants};
-use crate::decision::policy::fold;
+use super::survey::{Field, Survey, overlap};
+use super::variants::Variants;
 use crate::numbers::grouped;
 use crate::tools::yaml::{flow, scalar};
 
-/// Rare names that are listed in comments.
-const SHOWN: usize = 10;
-/// A variant with one of these in its name is never filled, whatever it sends.
-const LEARNED_HINTS: [&str; 6] = ["thompson", "bandit", "bayes", "ucb", "learn", "posterior"];
-
 /// What was found of one route.
 pub struct Draft<'a> {
-    pub route: &'a Route,
+    pub route: &'a RecordedRoute,
     pub survey: &'a Survey,
     pub posteriors: &'a Posteriors<'a>,
     pub variants: Variants<'a>,
@@ -32,14 +27,14 @@ pub struct Draft<'a> {
 impl Draft<'_> {
     /// The last segment of its path that is not a template, in the letters of a route's name.
     pub fn name(&self) -> String {
-        let path = self.route.paths.first().map_or("", String::as_str);
+        let path = self.route.paths.first().cloned().unwrap_or_default();
         let segment = path.rsplit('/').find(|it| !it.is_empty() && !it.starts_with('{'));
         let letters = segment.unwrap_or("bodies").chars().take(48);
         letters.map(|c| if c.is_ascii_alphanumeric() { c } else { '_' }).collect()
     }
 
     pub fn write(&self, yaml: &mut Lines, schema: Option<&Schema>, has_others: bool) {
-        let Route { paths, requests, .. } = self.route;
+        let RecordedRoute { paths, requests, .. } = self.route;
         let paths: Vec<_> = paths.iter().map(|path| scalar(path)).collect();
         let requests = format!("{} requests", grouped(*requests));
         let has_no_sign_of_posteriors = self.posteriors.bodies == 0
@@ -60,7 +55,9 @@ impl Draft<'_> {
         self.fields(yaml);
         self.form(yaml);
         self.checks(yaml);
-        self.rules(yaml);
+        let Self { survey, posteriors, variants, .. } = self;
+        let has_schema = self.route.method.is_some();
+        RuleWriter { survey, posteriors, variants, has_schema }.write(yaml);
     }
 
     fn checks(&self, yaml: &mut Lines) {
@@ -73,18 +70,14 @@ impl Draft<'_> {
         if proposals.is_empty() {
             return;
         }
-        yaml.line(1, "# To hear of broken or old values, which change no treatment, add:", "");
-        yaml.line(1, "# entry:", "");
+        yaml.comment(1, "To hear of broken or old values, which change no treatment, add:");
+        yaml.comment(1, "entry:");
         for (key, (check, evidence)) in proposals {
             yaml.line(1, &format!("#   {}: {{{check}}}", scalar(key)), &evidence);
         }
         let reset =
             "To hear of a caller that sends only the prior, give its rule `detect_reset: true`.";
-        yaml.line(1, &format!("# {reset}"), "");
-    }
-
-    fn of_all(&self, count: u64) -> String {
-        format!("{} of {}", grouped(count), grouped(self.survey.bodies))
+        yaml.comment(1, reset);
     }
 
     fn fields(&self, yaml: &mut Lines) {
@@ -122,10 +115,12 @@ impl Draft<'_> {
                 "in the answer, by the service's description",
             );
         }
-        match &self.posteriors.offer {
-            Some(offer) => {
-                yaml.line(2, &format!("candidates: {}", scalar(&offer.path)), &offer.evidence)
-            }
+        match &self.posteriors.candidates {
+            Some(candidates) => yaml.line(
+                2,
+                &format!("candidates: {}", scalar(&candidates.path)),
+                &candidates.evidence,
+            ),
             None if self.posteriors.is_unsteady => {
                 let why =
                     "the actions change from request to request; name the array that has them";
@@ -149,7 +144,7 @@ impl Draft<'_> {
         let count = spellings.iter().map(|(_, count)| count).sum();
         if count > 0 {
             let paths: Vec<_> = spellings.iter().map(|(path, _)| scalar(path)).collect();
-            let evidence = format!("in {}", self.of_all(count));
+            let evidence = format!("in {}", self.survey.of_all(count));
             yaml.line(2, &format!("{key}: {}", one_or_list(&paths)), &evidence);
         } else if let Some(path) = fallback {
             let why = if is_described { EVIDENCE } else { "ASSUMED: no request has one" };
@@ -176,7 +171,8 @@ impl Draft<'_> {
     fn form(&self, yaml: &mut Lines) {
         let posteriors = self.posteriors;
         self.shape(yaml);
-        let of_candidates = posteriors.offer.as_ref().and_then(|offer| offer.key.as_ref());
+        let of_candidates =
+            posteriors.candidates.as_ref().and_then(|candidates| candidates.key.as_ref());
         if let Some(key) = posteriors.action_key.as_ref().or(of_candidates) {
             yaml.line(1, &format!("action_key: {}", scalar(key)), "");
         }
@@ -210,7 +206,7 @@ impl Draft<'_> {
             0 if self.described.is_some() && posteriors.declared.is_some() => EVIDENCE.into(),
             0 if posteriors.shape == Shape::Entries => return,
             0 => "ASSUMED: the items are the candidates, and would have the state".into(),
-            bodies => format!("{what} in {}", self.of_all(bodies)),
+            bodies => format!("{what} in {}", self.survey.of_all(bodies)),
         };
         yaml.line(1, &format!("shape: {shape}"), &evidence);
         let Shape::Columns(columns) = &posteriors.shape else { return };
@@ -237,12 +233,18 @@ impl Draft<'_> {
         let posteriors = self.posteriors;
         let are_given = !self.hints.actions.is_empty();
         let has_columns = matches!(posteriors.shape, Shape::Columns(_));
-        let evidence = |count| match posteriors.bodies {
-            _ if posteriors.are_actions_described && (count == 0 || has_columns) => EVIDENCE.into(),
-            bodies if are_given && (bodies == 0 || has_columns) => "from --actions".into(),
-            0 => "from the schema's enum".into(),
-            _ if has_columns => "a position in the columns; its name is only a label".into(),
-            bodies => format!("in {} of {} posteriors", grouped(count), grouped(bodies)),
+        let evidence = |count| {
+            if posteriors.are_actions_described && (count == 0 || has_columns) {
+                EVIDENCE.into()
+            } else if are_given && (posteriors.bodies == 0 || has_columns) {
+                "from --actions".into()
+            } else if posteriors.bodies == 0 {
+                "from the schema's enum".into()
+            } else if has_columns {
+                "a position in the columns; its name is only a label".into()
+            } else {
+                format!("in {} of {} posteriors", grouped(count), grouped(posteriors.bodies))
+            }
         };
         yaml.line(1, "actions:", "");
         if posteriors.required.is_empty() {
@@ -267,157 +269,11 @@ impl Draft<'_> {
             yaml.line(2, &format!("- {}", name(action)), &evidence(*count));
         }
     }
-
-    fn rules(&self, yaml: &mut Lines) {
-        let variants = &self.variants;
-        let mut values: Vec<_> =
-            variants.values.iter().map(|(value, sent)| (*value, *sent)).collect();
-        // ProtoJSON leaves out the variant numbered 0. A few missing ones are broken requests.
-        let is_enum = |name: &&str| name.chars().all(|c| matches!(c, 'A'..='Z' | '0'..='9' | '_'));
-        let has_default = (variants.field.names.are_integers()
-            || variants.values.keys().all(is_enum))
-            && self.route.method.is_none()
-            && !variants.values.is_empty()
-            && variants.unnamed.requests * 10 >= self.survey.bodies
-            && !variants.values.contains_key("0");
-        if has_default {
-            let why = format!(
-                "ASSUMED: {} have no variant, as in ProtoJSON",
-                self.of_all(variants.unnamed.requests)
-            );
-            yaml.line(1, "default_variant: 0", &why);
-            values.insert(0, ("0", variants.unnamed));
-        }
-        // With a schema, an empty string is how a request without a variant reads.
-        let mut unnamed = if has_default { 0 } else { variants.unnamed.requests };
-        if let Some(at) =
-            values.iter().position(|it| it.0.is_empty() && self.route.method.is_some())
-        {
-            unnamed += values.remove(at).1.requests;
-        }
-        yaml.line(1, "variants:", "");
-        let (mut left_out, mut ruled) = (0, Vec::new());
-        for (index, &(value, sent)) in values.iter().enumerate() {
-            let (rule, evidence) = self.rule_and_evidence(value, sent);
-            match self.reason_to_leave_out(value, sent, &values[..index]) {
-                None => {
-                    yaml.line(2, &rule, &evidence);
-                    ruled.push((value, sent));
-                }
-                Some(_) if left_out >= SHOWN => left_out += 1,
-                Some(reason) => {
-                    left_out += 1;
-                    yaml.line(2, &format!("# {rule}"), &format!("{evidence}; left out: {reason}"));
-                }
-            }
-        }
-        if ruled.is_empty() {
-            let why =
-                "ASSUMED: the traffic names no variant; `record --keep-header` keeps a header";
-            yaml.line(2, "REPLACE_ME: {policy: fixed}", why);
-        }
-        if left_out > SHOWN {
-            yaml.line(2, &format!("# and {} more that are left out", left_out - SHOWN), "");
-        }
-        if variants.unlisted.requests > 0 {
-            let requests = self.of_all(variants.unlisted.requests);
-            yaml.line(
-                2,
-                &format!(
-                    "# {requests} have a name that is too long or past the first {MAX_VALUES}"
-                ),
-                "",
-            );
-        }
-        if unnamed > 0 {
-            let requests = self.of_all(unnamed);
-            yaml.line(
-                2,
-                &format!("# {requests} have no variant; decision.default_variant would name them"),
-                "",
-            );
-        }
-        self.gaps(yaml, &ruled);
-    }
-
-    /// `ruled` are the variants that have a rule.
-    fn gaps(&self, yaml: &mut Lines, ruled: &[(&str, Sent)]) {
-        let mut comment = |text: &str| yaml.line(1, &format!("# {text}"), "");
-        comment("What would still reach the guard, and the lines that would close that.");
-        comment("They are safe only if the prior is the service's own fallback; replay proves it.");
-        let mut learned = ruled.iter().filter(|(_, sent)| sent.is_learned()).peekable();
-        if learned.peek().is_some() {
-            comment("A learned caller that has lost its state. Change its rule above to:");
-        }
-        for (value, Sent { requests, with_posteriors }) in learned.take(SHOWN) {
-            let (lost, all) = (grouped(requests - with_posteriors), grouped(*requests));
-            let rule = format!("{}: {{policy: learned, treatment: fill}}", scalar(value));
-            comment(&format!("  {rule}  # sent none in {lost} of {all}"));
-        }
-        let unruled = self.survey.bodies - ruled.iter().map(|(_, sent)| sent.requests).sum::<u64>();
-        let unruled = self.of_all(unruled);
-        comment(&format!("A variant with no rule, such as a new experiment; here {unruled}. Add:"));
-        comment("unknown_variant: {treatment: fill}");
-    }
-
-    fn rule_and_evidence(&self, value: &str, sent: Sent) -> (String, String) {
-        let Sent { requests, with_posteriors } = sent;
-        let of_its = |count| format!("{} of {}", grouped(count), grouped(requests));
-        let (none, some) = (of_its(requests - with_posteriors), of_its(with_posteriors));
-        let sounds_learned = LEARNED_HINTS.iter().any(|word| fold(value).contains(word));
-        let (rule, evidence) = if with_posteriors * 10 >= requests * 9 {
-            ("policy: learned", format!("sent posteriors in {some}"))
-        } else if sent.is_learned() {
-            ("policy: learned", format!("ASSUMED: sent posteriors in only {some}"))
-        } else if sounds_learned {
-            (
-                "policy: fixed",
-                format!("ASSUMED: sent none in {none}, but sounds learned; not filled"),
-            )
-        } else if self.posteriors.is_unsteady {
-            (
-                "policy: fixed",
-                format!("sent none in {none}; not filled until fields.candidates is known"),
-            )
-        } else if self.posteriors.required.is_empty() && !self.posteriors.has_own_actions() {
-            (
-                "policy: fixed",
-                format!("sent none in {none}; add `treatment: fill` with the actions"),
-            )
-        } else {
-            ("policy: fixed, treatment: fill", format!("sent none in {none}"))
-        };
-        (format!("{}: {{{rule}}}", scalar(value)), evidence)
-    }
-
-    /// `larger` are the variants with more requests.
-    fn reason_to_leave_out(
-        &self,
-        value: &str,
-        sent: Sent,
-        larger: &[(&str, Sent)],
-    ) -> Option<String> {
-        let twin = larger.iter().find(|(other, theirs)| {
-            fold(other) == fold(value) && theirs.requests > sent.requests * 10
-        });
-        if value.contains('*') {
-            Some("a rule would read `*` as a wildcard".into())
-        } else if let Some((twin, _)) = twin {
-            Some(format!("a slip for {}?", scalar(twin)))
-        } else if sent.requests < 10
-            && sent.requests * 200 < self.survey.bodies
-            && !larger.is_empty()
-        {
-            Some("too few to tell".into())
-        } else {
-            None
-        }
-    }
 }
 
 pub fn write_schema_and_each(
     yaml: &mut Lines,
-    route: &Route,
+    route: &RecordedRoute,
     survey: &Survey,
     schema: Option<&Schema>,
     hints: &Hints,

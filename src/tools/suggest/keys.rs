@@ -101,3 +101,9 @@ pub fn is_given(value: &JsonValue<'_>, zero_is_absent: bool) -> bool {
         _ => true,
     }
 }
+
+/// How much a key reads like the one that names an action. 0 is the likeliest.
+pub fn rank_as_action_key(key: &str) -> Option<usize> {
+    let key = fold(key);
+    ACTION_KEY_HINTS.iter().position(|word| key.contains(word))
+}

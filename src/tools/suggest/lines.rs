@@ -7,6 +7,9 @@ use crate::tools::yaml::scalar;
 
 const COMMENT_COLUMN: usize = 52;
 
+/// How many rare names are listed in comments.
+pub const SHOWN: usize = 10;
+
 #[derive(Default)]
 pub struct Lines {
     pub text: String,
@@ -24,6 +27,11 @@ impl Lines {
     }
 
     /// A text of several lines, as a block if it can be one.
+    /// A line that is all comment.
+    pub fn comment(&mut self, depth: usize, text: &str) {
+        self.line(depth, &format!("# {text}"), "");
+    }
+
     pub fn block(&mut self, depth: usize, key: &str, text: &str) {
         if !text.lines().flat_map(str::chars).all(|c| matches!(c, '\t' | ' '..='~')) {
             return self.line(depth, &format!("{key}: {}", scalar(text)), "");

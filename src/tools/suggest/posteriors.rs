@@ -8,23 +8,22 @@ use prost_reflect::MessageDescriptor;
 use serde_json::{Value, json};
 
 use super::Hints;
-use super::keys::{ACTION_KEY_HINTS, is_given, is_parameter, last_key, member};
-use super::routes::Route;
+use super::keys::{is_given, is_parameter, last_key, member, rank_as_action_key};
+use super::routes::RecordedRoute;
 use super::schema::Declared;
 use super::shapes::{self, Shape};
 use super::survey::{Counts, Entries, Field, Names, Survey};
-use crate::decision::policy::fold;
-use crate::decision::policy::{MAX_ACTIONS, Name};
+use crate::decision::policy::{MAX_ACTIONS, Name, fold};
 use crate::tools::traffic::Error;
 
 const NAME_HINTS: [&str; 6] = ["prior", "belief", "arm", "bandit", "state", "stats"];
 const LEAST_SCORE: u32 = 70;
 
-/// The candidates of a route.
+/// The array in which a route's requests bring their own actions.
 #[derive(Debug, Clone)]
-pub struct Offer {
+pub struct Candidates {
     pub path: String,
-    /// What names one that is an object.
+    /// The key that has a candidate's name, if the candidates are objects.
     pub key: Option<String>,
     pub evidence: String,
 }
@@ -42,15 +41,15 @@ pub struct Posteriors<'s> {
     pub action_key: Option<String>,
     /// The action of the entries that name none, if most lists have one.
     pub default_action: Option<Name>,
-    /// Each with the number of bodies that name it.
+    /// The actions. Each comes with the number of bodies that name it.
     pub required: Vec<(Name, u64)>,
     pub optional: Vec<(Name, u64)>,
     pub left_out: Vec<(Name, u64)>,
     pub prior: Value,
-    pub offer: Option<Offer>,
+    pub candidates: Option<Candidates>,
     /// The actions change from one request to the next, and no field says which a request needs.
     pub is_unsteady: bool,
-    /// The service's description has settled these.
+    /// The actions come from the service's description.
     pub are_actions_described: bool,
     pub is_prior_described: bool,
     has_schema: bool,
@@ -98,15 +97,16 @@ fn likeliest_path(survey: &Survey) -> Option<String> {
 /// The key of a list's entries that is named like an action, or else whose few values most lists
 /// have once each.
 fn action_key(field: &Field) -> Option<(&str, &Names)> {
-    let merit = |(key, names): &(&String, &Names)| {
-        let (key, lists) = (fold(key), field.list.bodies);
-        let once_each = |count: &&u64| **count * 2 >= lists && **count * 10 <= lists * 11;
-        let common = names.counts.seen.values().filter(once_each).count();
-        let is_hinted = common > 0 && ACTION_KEY_HINTS.iter().any(|word| key.contains(word));
-        (!is_parameter(&key), is_hinted, common, key.contains("action"), !names.are_integers())
-    };
+    let lists = field.list.bodies;
+    let is_once_in_most = |count: u64| count * 2 >= lists && count * 10 <= lists * 11;
     let keys = field.list_keys.iter().filter(|(_, names)| names.counts.total > 0);
-    keys.max_by_key(merit).map(|(key, names)| (key.as_str(), names))
+    let (key, names) = keys.max_by_key(|(key, names)| {
+        let key = fold(key);
+        let common = names.counts.seen.values().filter(|&&count| is_once_in_most(count)).count();
+        let is_hinted = common > 0 && rank_as_action_key(&key).is_some();
+        (!is_parameter(&key), is_hinted, common, key.contains("action"), !names.are_integers())
+    })?;
+    Some((key, names))
 }
 
 /// The values under `keys` in the commonest form of item that has them all.
@@ -126,14 +126,14 @@ fn usual_state(field: &Field, keys: &[&str]) -> Option<Value> {
 
 /// The key that names an inline item. Its values may differ in every request.
 fn item_key(survey: &Survey, field: &Field) -> Option<String> {
-    let hint = |key: &str| ACTION_KEY_HINTS.iter().position(|word| fold(key).contains(word));
     let state = shapes::state_keys(survey, field);
     let keys = field
         .list_keys
         .iter()
         .filter(|(key, it)| it.counts.total > 0 && !state.contains(&key.as_str()));
     let best = keys.min_by_key(|(key, names)| {
-        (hint(key).is_none(), Reverse(names.counts.seen.len()), hint(key))
+        let rank = rank_as_action_key(key);
+        (rank.is_none(), Reverse(names.counts.seen.len()), rank)
     });
     best.map(|(key, _)| key.clone())
 }
@@ -150,14 +150,14 @@ impl<'s> Posteriors<'s> {
         let field = path.as_ref().and_then(|path| survey.fields.get(path));
         let mut this = Self {
             shape: Shape::Entries,
-            offer: None,
+            candidates: None,
             is_unsteady: false,
             are_actions_described: false,
             is_prior_described: false,
             has_schema: survey.has_schema,
             path: path.unwrap_or_else(|| "posteriors".into()),
             field: field.filter(|field| field.spellings.total > 0),
-            bodies: field.map_or(0, |field| entries(field).bodies),
+            bodies: field.map(|field| entries(field).bodies).unwrap_or(0),
             declared: None,
             action_key: None,
             default_action: None,
@@ -169,24 +169,9 @@ impl<'s> Posteriors<'s> {
                 .filter(|form| !form.is_null())
                 .unwrap_or(json!({"alpha": 1, "beta": 1})),
         };
-        let is_wanted =
-            |path: &str| hints.posteriors_field.as_deref().is_none_or(|it| fold(it) == path);
-        // A field that is named for them, and has entries, is the posteriors whatever else there is.
-        let has_entries = this.bodies > 0 && last_key(&this.path).contains("posterior");
-        let inline = shapes::inline(survey)
-            .filter(|path| is_wanted(path) && (!has_entries || *path == this.path));
-        let is_outside = |path: &String| {
-            !fold(path).starts_with(&format!("{}.", this.path))
-                || fold(path).matches('.').count() == this.path.matches('.').count() + 1
-        };
-        let columns = shapes::columns(survey).filter(|columns| {
-            hints.posteriors_field.is_none()
-                && columns.values().all(is_outside)
-                && (!has_entries || fold(&columns[0]).starts_with(&this.path))
-        });
-        if let Some(path) = inline {
+        if let Some(path) = this.inline_items(survey, hints) {
             this.read_inline(survey, path);
-        } else if let Some(columns) = columns {
+        } else if let Some(columns) = this.columns(survey, hints) {
             this.read_columns(survey, columns);
         } else if let Some(declared) = declared {
             this.read_schema(declared);
@@ -207,6 +192,36 @@ impl<'s> Posteriors<'s> {
         this
     }
 
+    /// A field that is named like posteriors and has entries is them, whatever else there is.
+    fn are_certain(&self) -> bool {
+        self.bodies > 0 && last_key(&self.path).contains("posterior")
+    }
+
+    /// The path of a list whose items carry their own state, if that is a better guess.
+    fn inline_items(&self, survey: &'s Survey, hints: &Hints) -> Option<&'s str> {
+        let path = shapes::inline(survey)?;
+        let must_stay = hints.posteriors_field.is_some() || self.are_certain();
+        if must_stay && path != self.path { None } else { Some(path) }
+    }
+
+    /// Arrays of numbers that hold the state between them, if they are a better guess.
+    fn columns(&self, survey: &Survey, hints: &Hints) -> Option<IndexMap<String, String>> {
+        if hints.posteriors_field.is_some() {
+            return None;
+        }
+        let columns = shapes::columns(survey)?;
+        // An array two levels below the posteriors is a part of one action's entry.
+        let is_in_an_entry = |path: &String| {
+            let path = fold(path);
+            path.strip_prefix(&format!("{}.", self.path)).is_some_and(|rest| rest.contains('.'))
+        };
+        let are_elsewhere = !fold(&columns[0]).starts_with(&self.path);
+        if columns.values().any(is_in_an_entry) || (self.are_certain() && are_elsewhere) {
+            return None;
+        }
+        Some(columns)
+    }
+
     /// No request has posteriors, so only a name tells that an array is of candidates.
     fn guess_candidates(&mut self, survey: &'s Survey, hints: &Hints) {
         let Some((path, field)) = shapes::likely_candidates(survey) else { return };
@@ -215,13 +230,16 @@ impl<'s> Posteriors<'s> {
         if field.list.bodies > 0 && (path == self.path || !has_a_place) {
             return self.read_inline(survey, path);
         }
-        let (key, evidence) = (item_key(survey, field), "ASSUMED from its name".into());
-        self.offer = Some(Offer { path: field.spelling().into(), key, evidence });
+        self.candidates = Some(Candidates {
+            path: field.spelling().into(),
+            key: item_key(survey, field),
+            evidence: "ASSUMED from its name".into(),
+        });
     }
 
     /// Takes in how the posteriors fit the other arrays of their requests.
-    pub fn settle(&mut self, survey: &'s Survey, offer: Option<Offer>, are_steady: bool) {
-        self.offer = offer.or(self.offer.take());
+    pub fn settle(&mut self, survey: &'s Survey, candidates: Option<Candidates>, are_steady: bool) {
+        self.candidates = candidates.or(self.candidates.take());
         self.is_unsteady = !are_steady && !self.has_own_actions();
         // A list whose items change is the candidates themselves, and no fill may add to those.
         if self.is_unsteady && self.shape == Shape::Entries && self.action_key.is_some() {
@@ -231,10 +249,10 @@ impl<'s> Posteriors<'s> {
     }
 
     pub fn has_own_actions(&self) -> bool {
-        self.offer.is_some() || self.shape == Shape::Inline
+        self.candidates.is_some() || self.shape == Shape::Inline
     }
 
-    /// Whether the value at their path has any.
+    /// Whether a request has posteriors, given the value at their path.
     pub fn are_in(&self, value: &JsonValue<'_>) -> bool {
         let has_state = |item| {
             let mut keys = self.prior.as_object().into_iter().flat_map(|prior| prior.keys());
@@ -267,7 +285,7 @@ impl<'s> Posteriors<'s> {
 
     fn read_inline(&mut self, survey: &'s Survey, path: &str) {
         let field = &survey.fields[path];
-        let (keys, action_key) = (shapes::state_keys(survey, field), item_key(survey, field));
+        let keys = shapes::state_keys(survey, field);
         self.prior = match usual_state(field, &keys) {
             Some(prior) => prior,
             None => shapes::neutral_prior(keys.iter().copied()),
@@ -277,7 +295,7 @@ impl<'s> Posteriors<'s> {
         self.shape = Shape::Inline;
         self.path = path.into();
         self.field = Some(field);
-        self.action_key = action_key;
+        self.action_key = item_key(survey, field);
         self.default_action = None;
         self.required.clear();
         self.optional.clear();
@@ -292,16 +310,17 @@ impl<'s> Posteriors<'s> {
     fn read_columns(&mut self, survey: &'s Survey, columns: IndexMap<String, String>) {
         self.path = fold(&columns[0]);
         let lengths = &survey.fields[&self.path].columns;
-        let usual = lengths
-            .ranked()
-            .first()
-            .and_then(|&(length, count)| Some((length.parse().ok()?, count)));
-        let (length, count) =
-            usual.filter(|&(length, _)| length <= MAX_ACTIONS).unwrap_or_default();
-        self.required =
-            (1..=length).map(|number| (Name::Text(format!("action_{number}")), count)).collect();
+        self.required.clear();
+        if let Some(&(usual_length, count)) = lengths.ranked().first()
+            && let Ok(length @ ..=MAX_ACTIONS) = usual_length.parse::<usize>()
+        {
+            for number in 1..=length {
+                self.required.push((Name::Text(format!("action_{number}")), count));
+            }
+        }
         self.prior = shapes::neutral_prior(columns.keys().map(String::as_str));
-        (self.bodies, self.field) = (lengths.total, None);
+        self.bodies = lengths.total;
+        self.field = None;
         self.declare_if_in_a_schema(&columns[0]);
         self.shape = Shape::Columns(columns);
     }
@@ -311,7 +330,7 @@ impl<'s> Posteriors<'s> {
     }
 
     /// A route with a schema is of use only if that has a place for posteriors.
-    pub fn check_against(&self, route: &Route) -> Result<(), Error> {
+    pub fn check_against(&self, route: &RecordedRoute) -> Result<(), Error> {
         match &route.method {
             Some(method) if self.declared.is_none() => Err(Error::Failed(format!(
                 "{} has no map or repeated message that looks like posteriors; name it with \
@@ -338,7 +357,9 @@ impl<'s> Posteriors<'s> {
         let unseen = actions.into_iter().filter(|name| !seen.contains(name)).take(MAX_ACTIONS);
         let list = if self.bodies == 0 { &mut self.required } else { &mut self.left_out };
         list.extend(unseen.map(|name| (Name::Text(name), 0)));
-        (self.declared, self.action_key, self.prior) = (Some(path), action_key, prior);
+        self.declared = Some(path);
+        self.action_key = action_key;
+        self.prior = prior;
     }
 
     fn read_list(&mut self, field: &Field, key: &str, names: &Names) {

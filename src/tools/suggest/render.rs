@@ -4,7 +4,7 @@ use super::Hints;
 use super::draft::{Draft, write_schema_and_each};
 use super::lines::{Lines, one_or_list};
 use super::plain::Plain;
-use super::routes::Route;
+use super::routes::RecordedRoute;
 use super::schema::Schema;
 use crate::config::Target;
 use crate::numbers::grouped;
@@ -21,7 +21,7 @@ const PREAMBLE: &str = "\
 pub fn document(
     drafts: &[Draft<'_>],
     feedback: &[Draft<'_>],
-    left_out: &[&Route],
+    left_out: &[&RecordedRoute],
     schema: Option<&Schema>,
     hints: &Hints,
 ) -> String {
@@ -52,7 +52,7 @@ pub fn plain_document(plain: &Plain<'_>, schema: Option<&Schema>, hints: &Hints)
 /// All that comes before the routes.
 fn beginning(hints: &Hints) -> Lines {
     let mut yaml = Lines::default();
-    // The service's own port is the one that its description came from, if that is in its own host.
+    // A description that came from this host probably came from the service's own port.
     let origin = hints.openapi.as_ref().and_then(|it| it.origin.as_ref()).filter(|origin| {
         ["http://127.0.0.1:", "http://localhost:", "http://[::1]:"]
             .iter()
@@ -91,23 +91,21 @@ fn beginning(hints: &Hints) -> Lines {
 fn config(
     drafts: &[Draft<'_>],
     feedback: &[Draft<'_>],
-    left_out: &[&Route],
+    left_out: &[&RecordedRoute],
     schema: Option<&Schema>,
     hints: &Hints,
 ) -> String {
     let mut yaml = beginning(hints);
     for route in left_out {
-        let (paths, requests) = (route.paths.iter().map(|it| scalar(it)), grouped(route.requests));
-        let paths = one_or_list(&paths.collect::<Vec<_>>());
-        yaml.line(
-            0,
-            &format!("# No route for {paths}: its {requests} requests do not look like decisions."),
-            "",
-        );
+        let paths: Vec<_> = route.paths.iter().map(|path| scalar(path)).collect();
+        let (paths, requests) = (one_or_list(&paths), grouped(route.requests));
+        let text =
+            format!("No route for {paths}: its {requests} requests do not look like decisions.");
+        yaml.comment(0, &text);
     }
     for draft in feedback {
         let advice = "which `replay` would send again. If it is not, add this to `routes`:";
-        yaml.line(0, &format!("# This path looks like one for feedback, {advice}"), "");
+        yaml.comment(0, &format!("This path looks like one for feedback, {advice}"));
         let mut route = Lines::default();
         route.line(0, &format!("{}:", scalar(&draft.name())), "");
         draft.write(&mut route, schema, true);

@@ -20,7 +20,7 @@ const MAX_ROUTES: usize = 32;
 const MAX_PATHS_OF_A_ROUTE: usize = 8;
 
 #[derive(Default)]
-pub struct Route {
+pub struct RecordedRoute {
     /// Empty for bare bodies, unless a path was given.
     pub paths: BTreeSet<String>,
     pub method: Option<MethodDescriptor>,
@@ -32,7 +32,7 @@ pub struct Route {
     arrays: Arrays,
 }
 
-impl Route {
+impl RecordedRoute {
     /// The type of one decision request, if there is a schema.
     pub fn item_type(&self) -> Option<MessageDescriptor> {
         let body = self.method.as_ref()?.input();
@@ -43,7 +43,7 @@ impl Route {
 
 /// The routes by their RPC, or else by their path.
 pub struct Routes<'a> {
-    routes: IndexMap<String, Route>,
+    routes: IndexMap<String, RecordedRoute>,
     sorter: Sorter<'a>,
 }
 
@@ -130,7 +130,7 @@ impl<'a> Routes<'a> {
             }
             sorter.given = Some((path, paths));
         }
-        let mut routes = IndexMap::<String, Route>::new();
+        let mut routes = IndexMap::<String, RecordedRoute>::new();
         traffic.rewind()?;
         let reading = traffic.each_request(|request| {
             let sorted = sorter.sort(request)?;
@@ -162,7 +162,7 @@ impl<'a> Routes<'a> {
     }
 
     /// The commonest comes first.
-    pub fn iter(&self) -> impl Iterator<Item = &Route> {
+    pub fn iter(&self) -> impl Iterator<Item = &RecordedRoute> {
         self.routes.values()
     }
 

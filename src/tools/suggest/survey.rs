@@ -11,6 +11,7 @@ use super::keys::{
 use crate::decision::codec::INPUTS;
 use crate::decision::codec::json::BOM;
 use crate::decision::policy::fold;
+use crate::numbers::grouped;
 use crate::tools::traffic::Skip;
 
 const MAX_DEPTH: usize = 8;
@@ -41,7 +42,7 @@ impl Counts {
         }
     }
 
-    /// Largest first.
+    /// The commonest text comes first.
     pub fn ranked(&self) -> Vec<(&str, u64)> {
         let mut ranked: Vec<_> =
             self.seen.iter().map(|(text, &count)| (text.as_str(), count)).collect();
@@ -50,7 +51,7 @@ impl Counts {
     }
 }
 
-/// Strings and integers.
+/// Counts the values that could be names, which are strings and integers.
 #[derive(Debug, Default)]
 pub struct Names {
     pub counts: Counts,
@@ -186,13 +187,16 @@ impl Field {
 
     /// The spelling that most requests have.
     pub fn spelling(&self) -> &str {
-        self.spellings.ranked().first().map_or("", |(spelling, _)| spelling)
+        match self.spellings.ranked().first() {
+            Some((spelling, _)) => spelling,
+            None => "",
+        }
     }
 
-    /// The spellings that are not slips: at least a twentieth as common as the first.
+    /// The spellings that are not typing errors, because they are at least 5% as common as the first.
     pub fn usual_spellings(&self) -> Vec<(&str, u64)> {
         let mut ranked = self.spellings.ranked();
-        let most = ranked.first().map_or(0, |&(_, count)| count);
+        let Some(&(_, most)) = ranked.first() else { return ranked };
         ranked.retain(|&(_, count)| count * 20 >= most);
         ranked.truncate(4);
         ranked
@@ -305,6 +309,11 @@ impl Survey {
     pub fn new(wanted: [&Option<String>; 2], has_schema: bool) -> Self {
         let fields = wanted.into_iter().flatten().map(|path| (fold(path), Field::default()));
         Self { bodies: 0, fields: fields.collect(), tensors: Counts::default(), has_schema }
+    }
+
+    /// Words such as "30 of 1,200", for a count of the surveyed requests.
+    pub fn of_all(&self, count: u64) -> String {
+        format!("{} of {}", grouped(count), grouped(self.bodies))
     }
 
     pub fn add(&mut self, decision: &Decision<'_>) {

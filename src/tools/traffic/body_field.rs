@@ -47,10 +47,12 @@ fn unquoted(string: &[u8]) -> Result<Vec<u8>, JiterError> {
 
 /// Loggers write `a.b` as nested objects, as one key with a dot, and as JSON inside a string.
 fn find_below(value: &[u8], path: &str, depth: usize) -> Result<Vec<Found>, JiterError> {
+    if depth == MAX_DEPTH {
+        return Ok(Vec::new());
+    }
     let mut json = Jiter::new(value).with_allow_inf_nan();
     let mut found = Vec::new();
     match json.peek()? {
-        _ if depth == MAX_DEPTH => {}
         Peek::String => {
             let text = unquoted(value)?;
             if text.starts_with(b"{") {
@@ -69,19 +71,20 @@ fn find_below(value: &[u8], path: &str, depth: usize) -> Result<Vec<Found>, Jite
             }
         }
         Peek::Object => {
-            let mut key = json.known_object()?;
-            while let Some(rest) = key.map(|key| path.strip_prefix(key)) {
+            let mut next_key = json.known_object()?;
+            while let Some(key) = next_key {
+                let rest = path.strip_prefix(key);
                 let member = next_value(&mut json, value)?;
-                let here = match rest.and_then(|rest| rest.strip_prefix('.')) {
-                    _ if rest == Some("") => {
-                        vec![Found { items: Vec::new(), value: member.to_vec() }]
-                    }
-                    Some(below) => find_below(member, below, depth + 1)?,
-                    None => Vec::new(),
-                };
                 // Of two keys that both lead there, the last counts.
-                found = if here.is_empty() { found } else { here };
-                key = json.next_key()?;
+                if rest == Some("") {
+                    found = vec![Found { items: Vec::new(), value: member.to_vec() }];
+                } else if let Some(below) = rest.and_then(|rest| rest.strip_prefix('.')) {
+                    let inner = find_below(member, below, depth + 1)?;
+                    if !inner.is_empty() {
+                        found = inner;
+                    }
+                }
+                next_key = json.next_key()?;
             }
         }
         _ => {}

@@ -2,11 +2,10 @@
 //!
 //! Both kinds of request name their variant, but a reward that is replayed counts again.
 
-/// The first three outweigh a word of a decision beside them, as in `decision_outcome`.
-const FEEDBACK: [&str; 14] = [
-    "reward",
-    "feedback",
-    "outcome",
+/// These outweigh a word of a decision beside them, as in `decision_outcome`.
+const SURELY_FEEDBACK: [&str; 3] = ["reward", "feedback", "outcome"];
+/// These give way to a word of a decision beside them, as in `predict_click`.
+const FEEDBACK: [&str; 11] = [
     "conversion",
     "click",
     "impression",
@@ -34,21 +33,26 @@ const DECISION: [&str; 10] = [
 
 /// The last segment that has a word of either kind settles it. Names in braces are no words.
 pub fn looks_like_feedback(path: &str) -> bool {
-    let kind = |segment: &str| {
+    for segment in path.rsplit('/').filter(|segment| !segment.starts_with('{')) {
         let words = words(segment);
         let has = |list: &[&str]| {
             words.split(' ').any(|word| list.contains(&word.strip_suffix('s').unwrap_or(word)))
         };
-        if has(&DECISION) && !has(&FEEDBACK[..3]) {
-            Some(false)
-        } else {
-            has(&FEEDBACK).then_some(true)
+        if has(&SURELY_FEEDBACK) {
+            return true;
         }
-    };
-    path.rsplit('/').filter(|segment| !segment.starts_with('{')).find_map(kind).unwrap_or(false)
+        if has(&DECISION) {
+            return false;
+        }
+        if has(&FEEDBACK) {
+            return true;
+        }
+    }
+    false
 }
 
-/// In lower case, between spaces: `sendReward` and `send_reward` both have `send` and `reward`.
+/// A segment's words in lower case, with spaces between them. `sendReward` and `send_reward`
+/// both have `send` and `reward`.
 fn words(segment: &str) -> String {
     let (mut words, mut follows_lower_case) = (String::new(), false);
     for c in segment.chars() {

@@ -1,4 +1,5 @@
-//! Tells what a line is that is no JSON, where that says what to do about the file.
+//! Recognises the formats that are often mistaken for traffic, so that an error can say how to convert
+//! the file.
 
 use std::sync::LazyLock;
 
@@ -26,7 +27,7 @@ static FORMS: LazyLock<Regex> = LazyLock::new(|| {
         r#"^(?<quoted>"\[?\s*\{\s*\\")"#,
         r#"(?<logfmt>\w="\[?\{\s*\\")"#,
         r"(?<nginx>\{\s*\\x22)",
-        r#"^[^"]*\{'"#,
+        r#"^(?<python>[^"]*\{')"#,
     ];
     Regex::new(&forms.join("|")).expect("the patterns are valid")
 });
@@ -35,15 +36,19 @@ impl Foreign {
     pub fn of(line: &[u8]) -> Option<Self> {
         let line = String::from_utf8_lossy(line.trim_ascii_end());
         let found = FORMS.captures(&line)?;
-        Some(match found.name("path") {
-            Some(path) => Self::HttpRequest(path.as_str().into()),
-            None if found.name("response").is_some() => Self::HttpResponse,
-            None if found.name("csv").is_some() => Self::Csv,
-            None if found.name("quoted").is_some() => Self::Quoted,
-            None if found.name("logfmt").is_some() => Self::Logfmt,
-            None if found.name("nginx").is_some() => Self::Nginx,
-            None => Self::Python,
-        })
+        if let Some(path) = found.name("path") {
+            return Some(Self::HttpRequest(path.as_str().into()));
+        }
+        let groups = [
+            ("response", Self::HttpResponse),
+            ("csv", Self::Csv),
+            ("quoted", Self::Quoted),
+            ("logfmt", Self::Logfmt),
+            ("nginx", Self::Nginx),
+            ("python", Self::Python),
+        ];
+        let (_, form) = groups.into_iter().find(|(group, _)| found.name(group).is_some())?;
+        Some(form)
     }
 
     pub fn advice(&self) -> &'static str {

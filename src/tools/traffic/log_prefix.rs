@@ -15,18 +15,16 @@ pub struct Runtime {
 impl Runtime {
     pub fn of(text: &[u8]) -> Option<Self> {
         let mut words = first_line(text).splitn(4, |&byte| byte == b' ');
-        match [words.next()?, words.next()?, words.next()?, words.next()?] {
-            [
-                time @ [b'0'..=b'9', ..],
-                stream @ (b"stdout" | b"stderr"),
-                tag @ (b"F" | b"P"),
-                _,
-            ] => {
-                let length = time.len() + stream.len() + tag.len() + 3;
-                Some(Self { length, is_stdout: stream == b"stdout", is_partial: tag == b"P" })
-            }
-            _ => None,
+        let (time, stream, tag) = (words.next()?, words.next()?, words.next()?);
+        let is_a_prefix = time.first().is_some_and(u8::is_ascii_digit)
+            && matches!(stream, b"stdout" | b"stderr")
+            && matches!(tag, b"F" | b"P")
+            && words.next().is_some();
+        if !is_a_prefix {
+            return None;
         }
+        let length = time.len() + stream.len() + tag.len() + 3;
+        Some(Self { length, is_stdout: stream == b"stdout", is_partial: tag == b"P" })
     }
 }
 

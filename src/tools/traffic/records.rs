@@ -13,6 +13,9 @@ use crate::decision::codec::json::BOM;
 
 const MAX_RECORD_BYTES: usize = 32 << 20;
 const READ_BYTES: usize = 256 << 10;
+const DOS_END_OF_FILE: u8 = 0x1a;
+/// It comes before each value of a JSON text sequence, as `jq --seq` writes one.
+const RECORD_SEPARATOR: u8 = 0x1e;
 
 pub struct Records<R> {
     input: R,
@@ -240,7 +243,7 @@ impl<R: Read> Records<R> {
         loop {
             let byte = self.peek()?;
             match byte {
-                b' ' | b'\t' | b'\r' | b'\n' | b',' | 0x1a | 0x1e => {}
+                b' ' | b'\t' | b'\r' | b'\n' | b',' | DOS_END_OF_FILE | RECORD_SEPARATOR => {}
                 0xEF if self.ahead(BOM.len()).starts_with(BOM) => self.start += BOM.len() - 1,
                 b'[' if self.array_may_open && self.opens_array_of_objects() => {
                     (self.in_array, self.array_may_open) = (true, false);

@@ -125,11 +125,12 @@ impl<'t> Reader<'t> {
                 other => format!("{VERBATIM}{other}"),
             };
             let event = self.next_inside()?.ok_or("a key has no value")?;
-            let merged = match self.value(event, depth + 1)? {
-                value if !is_merge => {
-                    members.insert(key, value);
-                    continue;
-                }
+            let value = self.value(event, depth + 1)?;
+            if !is_merge {
+                members.insert(key, value);
+                continue;
+            }
+            let merged = match value {
                 Value::Array(maps) => maps,
                 map => vec![map],
             };
@@ -149,17 +150,24 @@ fn scalar(text: String, style: ScalarStyle, tag: Option<&Tag>) -> Value {
         return format!("{VERBATIM}!!{name} {}", quoted(&text)).into();
     }
     let ScalarStyle::Plain { implicit, .. } = style else { return string(text).into() };
-    match (text.as_str(), text.parse::<i64>()) {
-        _ if tag.is_some() => string(if implicit { String::new() } else { text }).into(),
-        ("" | "~" | "null", _) => Value::Null,
-        ("true", _) => true.into(),
-        ("false", _) => false.into(),
-        (_, Ok(number)) if number.to_string() == text => number.into(),
-        _ if may_have_a_type(&text) => format!("{VERBATIM}{text}").into(),
+    if tag.is_some() {
+        return string(if implicit { String::new() } else { text }).into();
+    }
+    if let Ok(number) = text.parse::<i64>()
+        && number.to_string() == text
+    {
+        return number.into();
+    }
+    match text.as_str() {
+        "" | "~" | "null" => Value::Null,
+        "true" => true.into(),
+        "false" => false.into(),
+        other if may_have_a_type(other) => format!("{VERBATIM}{text}").into(),
         _ => string(text).into(),
     }
 }
 
+/// Copies an anchor's value, if the limits allow that.
 fn copy(value: &Value, depth: usize, budget: &mut Budget) -> Result<Value, String> {
     let text = value.to_string();
     budget.copied_bytes += text.len();
@@ -174,12 +182,12 @@ fn copy(value: &Value, depth: usize, budget: &mut Budget) -> Result<Value, Strin
 }
 
 fn height(value: &Value) -> usize {
-    let below = match value {
-        Value::Array(items) => items.iter().map(height).max(),
-        Value::Object(members) => members.values().map(height).max(),
+    let tallest = match value {
+        Value::Array(items) => items.iter().map(|item| 1 + height(item)).max(),
+        Value::Object(members) => members.values().map(|member| 1 + height(member)).max(),
         _ => None,
     };
-    below.map_or(0, |height| height + 1)
+    tallest.unwrap_or(0)
 }
 
 fn too_deep() -> String {

@@ -17,19 +17,26 @@ pub fn write(value: &Value) -> String {
 /// Goes on in the current line, and indents any further lines by `indent`.
 fn write_value(value: &Value, indent: usize, text: &mut String) {
     let margin = " ".repeat(indent);
-    let margins = std::iter::once("").chain(std::iter::repeat(margin.as_str()));
     match value {
         Value::Array(items) if !items.is_empty() => {
-            for (item, start) in items.iter().zip(margins) {
-                text.extend([start, "- "]);
+            for (position, item) in items.iter().enumerate() {
+                if position > 0 {
+                    text.push_str(&margin);
+                }
+                text.push_str("- ");
                 write_value(item, indent + 2, text);
             }
         }
         Value::Object(members) if !members.is_empty() => {
-            for ((key, member), start) in members.iter().zip(margins) {
-                match inline(key) {
-                    key if key.len() <= MAX_SIMPLE_KEY_BYTES => text.extend([start, &key, ":"]),
-                    key => text.extend([start, "? ", &key, "\n", &margin, ":"]),
+            for (position, (key, member)) in members.iter().enumerate() {
+                if position > 0 {
+                    text.push_str(&margin);
+                }
+                let key = inline(key);
+                if key.len() <= MAX_SIMPLE_KEY_BYTES {
+                    text.extend([&key, ":"]);
+                } else {
+                    text.extend(["? ", &key, "\n", &margin, ":"]);
                 }
                 if has_members(member) {
                     text.extend(["\n", &margin, "  "]);

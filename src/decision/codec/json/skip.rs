@@ -17,7 +17,7 @@ use fearless_simd::{Level, Simd, dispatch};
 
 use classes::{BLOCK_BYTES, Classes, LANES, first, from, is_plain_text};
 use grammar::Grammar;
-use outline::{Outline, Places};
+use outline::{Context, Outline};
 use spelling::end_of_atom;
 
 /// The position behind the object or array that begins at `start`. The text is known to be UTF-8.
@@ -50,7 +50,7 @@ fn check_groups<S: Simd>(simd: S, text: &[u8], mut start: usize) -> Option<usize
         {
             start += BLOCK_BYTES;
         }
-        let mut places = Places::default();
+        let mut context = Context::default();
         for lane in 0..LANES {
             let at = start + lane * BLOCK_BYTES;
             let rest = text.get(at..)?;
@@ -60,12 +60,12 @@ fn check_groups<S: Simd>(simd: S, text: &[u8], mut start: usize) -> Option<usize
             });
             classes.sort(simd, lane, block);
             // Without this barrier, LLVM turns the masks back into vectors, one bit at a time.
-            outline.read((text, at), block, (black_box(&classes), lane), &mut places)?;
+            outline.read(text, at, block, black_box(&classes), lane, &mut context)?;
             if outline.end.is_some() {
                 break;
             }
         }
-        for mut unusual in grammar.check(&classes, &places)? {
+        for mut unusual in grammar.check(&classes, &context)? {
             while unusual != 0 {
                 unusual &= from(end_of_atom(text, start + first(unusual))? - start);
             }

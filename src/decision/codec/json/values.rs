@@ -12,7 +12,8 @@ pub fn read(
     node: usize,
     readings: &mut Readings,
 ) -> Result<(), JiterError> {
-    let (peek, described) = (json.peek()?, &values.nodes[node]);
+    let peek = json.peek()?;
+    let described = &values.nodes[node];
     // A repeated key replaces the earlier value whole.
     values.forget(node, readings);
     match peek {
@@ -29,13 +30,17 @@ pub fn read(
             while next.is_some() {
                 let child = values.child(node, itoa::Buffer::new().format(index));
                 read_or_skip(json, values, child, readings)?;
-                (index, next) = (index + 1, json.array_step()?);
+                index += 1;
+                next = json.array_step()?;
             }
         }
         _ => {
             values.spoil(node, readings);
             let reading = scalar(json, peek)?;
-            readings[node] = described.leaf.as_ref().map_or(reading, |leaf| leaf.reading(reading));
+            readings[node] = match &described.leaf {
+                Some(leaf) => leaf.reading(reading),
+                None => reading,
+            };
         }
     }
     Ok(())
@@ -56,11 +61,13 @@ pub fn read_or_skip(
 pub fn scalar(json: &mut Jiter<'_>, peek: Peek) -> Result<Reading, JiterError> {
     if peek == Peek::String {
         let text = json.known_str()?;
-        let quoted = text.parse().ok().map(Reading::QuotedNumber);
-        return Ok(quoted.or_else(|| time(text)).unwrap_or(Reading::Other));
+        return Ok(match text.parse() {
+            Ok(number) => Reading::QuotedNumber(number),
+            Err(_) => time(text).unwrap_or(Reading::Other),
+        });
     }
     let start = json.current_index();
     json.known_skip(peek)?;
-    let number = str::from_utf8(json.slice_to_current(start)).ok().and_then(|it| it.parse().ok());
-    Ok(number.map_or(Reading::Other, Reading::Number))
+    let text = str::from_utf8(json.slice_to_current(start)).unwrap_or_default();
+    Ok(text.parse().map(Reading::Number).unwrap_or(Reading::Other))
 }

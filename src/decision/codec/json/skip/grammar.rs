@@ -4,7 +4,7 @@ use fearless_simd::prelude::*;
 use fearless_simd::{mask64x4, u64x4};
 
 use super::classes::{Classes, LANES, Mask};
-use super::outline::Places;
+use super::outline::Context;
 
 /// Moves each bit of a mask forward, from lane to lane and from one group to the next.
 #[derive(Clone, Copy)]
@@ -72,16 +72,18 @@ impl<S: Simd> Grammar<S> {
     /// Gives nothing if the group breaks a rule. Otherwise it marks some byte of each atom that is
     /// not a plain decimal number, and whose spelling is still to be checked.
     #[inline(always)]
-    pub fn check(&mut self, is: &Classes, places: &Places) -> Option<Mask> {
+    pub fn check(&mut self, is: &Classes, context: &Context) -> Option<Mask> {
         let simd = self.simd;
         let load = |mask: &Mask| u64x4::from_slice(simd, mask);
         let (inside, outside, digit) =
-            (load(&places.inside), load(&places.outside), load(&is.digit));
+            (load(&context.inside), load(&context.outside), load(&is.digit));
         let (opening, closing) = (load(&is.opening) & outside, load(&is.closing) & outside);
         let (colon, comma) = (load(&is.colon) & outside, load(&is.comma) & outside);
         let (point, minus) = (load(&is.point) & outside, load(&is.minus) & outside);
         let punctuation = opening | closing | colon | comma;
 
+        // A plain decimal number has a minus only at its start, one point at most, digits behind
+        // both, and no leading zero. Any other atom is marked as unusual.
         let in_atom = outside & !(load(&is.space) | punctuation);
         let atom = in_atom & !self.atom.next(in_atom);
         let behind_minus = self.minus.next(minus);
@@ -90,9 +92,11 @@ impl<S: Simd> Grammar<S> {
             | point & (atom | self.fraction.next_beyond(point, digit))
             | digit & self.leading_zero.next(load(&is.zero) & (atom | behind_minus));
 
+        // In an object, a key or the closing brace follows each `{` and `,`. A colon comes just
+        // after each key, and a comma or a closing bracket just after each value.
         let string = inside & !self.string.next(inside);
         let gaps = !(punctuation | string | atom);
-        let member = self.member.next_beyond((opening | comma) & load(&places.in_object), gaps);
+        let member = self.member.next_beyond((opening | comma) & load(&context.in_object), gaps);
         let after_opening = self.opening.next_beyond(opening, gaps);
         let after_key = self.key.next_beyond(member & string, gaps);
         let after_value = self.value.next_beyond(string & !member | atom | closing, gaps);
@@ -101,7 +105,9 @@ impl<S: Simd> Grammar<S> {
             | (comma | closing & !after_opening) ^ after_value;
 
         let faults = lacking_digits | misplaced | load(&is.control) & inside;
-        // jiter refuses an integer with thousands of digits.
-        (faults.simd_eq(0) & !in_atom.simd_eq(!0)).all_true().then(|| unusual.into())
+        // jiter refuses an integer with thousands of digits, so a block that is all one atom is left
+        // to it.
+        let is_valid = faults.simd_eq(0) & !in_atom.simd_eq(!0);
+        if is_valid.all_true() { Some(unusual.into()) } else { None }
     }
 }

@@ -5,7 +5,7 @@ use super::spelling::end_of_escape;
 
 /// Where the bytes of a group stand. Those behind the container's end are in no mask.
 #[derive(Default)]
-pub struct Places {
+pub struct Context {
     /// From a string's opening quote up to its closing one, which is not in it.
     pub inside: Mask,
     /// Not part of any string.
@@ -35,14 +35,16 @@ impl Outline {
         self.unclosed != 0
     }
 
-    /// Reads the block at `at`, and fills in its lane of `places`.
+    /// Reads the block at `at`, and fills in its lane of `context`.
     #[inline(always)]
     pub fn read(
         &mut self,
-        (text, at): (&[u8], usize),
+        text: &[u8],
+        at: usize,
         block: &[u8; BLOCK_BYTES],
-        (is, lane): (&Classes, usize),
-        places: &mut Places,
+        is: &Classes,
+        lane: usize,
+        context: &mut Context,
     ) -> Option<()> {
         let mut quotes = is.quote[lane];
         if is.backslash[lane] != 0 || self.escaped_until > at {
@@ -59,11 +61,13 @@ impl Outline {
         while brackets != 0 {
             let (index, before) = (first(brackets), self.open);
             let is_brace = u64::from(block[index] >= b'{');
-            self.open = match is.opening[lane] >> index & 1 {
-                1 => before.checked_mul(2)? | is_brace,
-                _ if before & 1 == is_brace => before / 2,
-                _ => return None,
-            };
+            if is.opening[lane] >> index & 1 == 1 {
+                self.open = before.checked_mul(2)? | is_brace;
+            } else if before & 1 == is_brace {
+                self.open = before / 2;
+            } else {
+                return None;
+            }
             if self.open == NONE_OPEN {
                 self.end = Some(at + index + 1);
                 (inside, outside) = (inside & !from(index), outside & !from(index + 1));
@@ -72,8 +76,8 @@ impl Outline {
             in_object ^= ((before ^ self.open) & 1).wrapping_neg() << index;
             brackets &= brackets - 1;
         }
-        (places.inside[lane], places.outside[lane]) = (inside, outside);
-        places.in_object[lane] = in_object;
+        (context.inside[lane], context.outside[lane]) = (inside, outside);
+        context.in_object[lane] = in_object;
         Some(())
     }
 

@@ -2,18 +2,26 @@
 
 /// The position behind the escape at `at`. A surrogate has to be half of a pair.
 pub fn end_of_escape(text: &[u8], at: usize) -> Option<usize> {
-    let unit = |at: usize| {
-        let digits = text.get(at..at + 6)?.strip_prefix(b"\\u")?;
-        digits.iter().try_fold(0, |unit, &digit| Some(unit << 4 | char::from(digit).to_digit(16)?))
-    };
     if matches!(text.get(at + 1)?, b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't') {
         return Some(at + 2);
     }
-    match unit(at)? {
-        0xd800..0xdc00 => (0xdc00..0xe000).contains(&unit(at + 6)?).then_some(at + 12),
+    match code_unit(text, at)? {
+        0xd800..0xdc00 => match code_unit(text, at + 6)? {
+            0xdc00..0xe000 => Some(at + 12),
+            _ => None,
+        },
         0xdc00..0xe000 => None,
         _ => Some(at + 6),
     }
+}
+
+/// The value of the `\u` escape at `at`.
+fn code_unit(text: &[u8], at: usize) -> Option<u32> {
+    let mut unit = 0;
+    for &digit in text.get(at..at + 6)?.strip_prefix(b"\\u")? {
+        unit = unit << 4 | char::from(digit).to_digit(16)?;
+    }
+    Some(unit)
 }
 
 /// The position behind the number, `true`, `false` or `null` that has a byte at `at`.
@@ -27,7 +35,7 @@ pub fn end_of_atom(text: &[u8], at: usize) -> Option<usize> {
         rest if rest.starts_with(b"true") || rest.starts_with(b"null") => start + 4,
         _ => end_of_number(text, start)?,
     };
-    text.get(end).is_some_and(is_border).then_some(end)
+    if is_border(text.get(end)?) { Some(end) } else { None }
 }
 
 fn end_of_number(text: &[u8], start: usize) -> Option<usize> {
@@ -43,8 +51,8 @@ fn end_of_number(text: &[u8], start: usize) -> Option<usize> {
     Some(at)
 }
 
-/// There has to be one at least.
+/// Gives nothing unless there is at least one digit.
 fn end_of_digits(text: &[u8], start: usize) -> Option<usize> {
     let count = text.get(start..)?.iter().take_while(|byte| byte.is_ascii_digit()).count();
-    (count > 0).then_some(start + count)
+    if count > 0 { Some(start + count) } else { None }
 }
