@@ -251,7 +251,7 @@ pub fn short_hash(contents: &[u8]) -> String {
 fn check_verify_can_suspend(file: &File, judge: &Judge, problems: &mut Problems) {
     let mut rules = judge.routes.iter().flat_map(|route| route.rules.iter());
     if !file.safeguard.suspend && rules.any(|rule| rule.verifies) {
-        let advice = "must be true with `mode: verify`, which could otherwise stop no edit";
+        let advice = "must be true with `mode: verify`, which needs it to stop a harmful edit";
         problems.add(&["safeguard", "suspend"], advice);
     }
 }

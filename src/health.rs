@@ -51,7 +51,7 @@ const MAX_UNLOGGED: usize = 256;
 
 pub struct Health {
     tick: Tick,
-    /// These two are as of the latest sample.
+    /// The totals and the guard's count at the latest sample.
     totals: Totals,
     guard_warnings: u64,
     history: History,
@@ -61,11 +61,11 @@ pub struct Health {
     states: States,
     /// In the order of [`Snapshot::variants`].
     variants: Vec<VariantWatch>,
-    /// Those of [`Snapshot::unlabelled`].
+    /// One for each of [`Snapshot::unlabelled`].
     unlabelled: Vec<VariantWatch>,
     journal: Journal,
     unlogged_ends: VecDeque<EndedFinding>,
-    /// Ends for which that queue had no room.
+    /// The lines for which `unlogged_ends` had no room.
     lines_dropped: u64,
 }
 
@@ -209,7 +209,7 @@ impl Health {
         ServiceHealth::new(problems, recent, counts.totals.waits.waiting, counts.outage.as_ref())
     }
 
-    /// Those of the last five minutes.
+    /// The number of responses in the last five minutes.
     pub fn responses_lately(&self) -> u64 {
         self.history.responses()
     }
@@ -252,7 +252,7 @@ fn follow(watches: &mut Vec<VariantWatch>, variants: &[VariantSnapshot]) {
     }
 }
 
-/// By route and name.
+/// Variants, each as its route's name and its own.
 type Names<'s> = HashSet<(Option<&'s str>, &'s str)>;
 
 fn suspended_variants(sidecar: &Sidecar) -> Names<'_> {

@@ -63,7 +63,7 @@ pub struct Safeguard {
 
 #[derive(Debug, Default)]
 struct Table {
-    /// By the name of the route, which is empty for the route of `decision`.
+    /// The variants of each route, by the route's name. That is empty for the route of `decision`.
     routes: HashMap<CompactString, Route>,
     named_variants: usize,
 }
@@ -71,7 +71,7 @@ struct Table {
 #[derive(Debug)]
 struct Route {
     name: Option<Arc<str>>,
-    /// By name, which is empty for requests that name no variant.
+    /// Each variant by its name, which is empty for requests that name no variant.
     variants: HashMap<CompactString, Arc<Variant>>,
     /// Stands for the variants that the table has no room for.
     overflow: Arc<Variant>,

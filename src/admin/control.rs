@@ -98,7 +98,7 @@ async fn serve(stream: UnixStream, shared: Arc<Shared>) -> io::Result<()> {
     timeout(PATIENCE, reader.read_until(b'\n', &mut line)).await??;
     let order = serde_json::from_slice::<Order>(&line);
     drop(line);
-    let order = order.map_err(|error| format!("the order is not understood: {error}"));
+    let order = order.map_err(|error| format!("the recording request is not valid: {error}"));
     let mut recording = match order.and_then(|order| Recording::start(order, shared.clone())) {
         Ok(recording) => recording,
         Err(reason) => return send(&mut writer, &Message::Refused(reason)).await,

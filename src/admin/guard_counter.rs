@@ -86,7 +86,7 @@ impl Counter {
             let path = self.redirected_path(&answer);
             self.path = path.ok_or_else(|| io::Error::other(answer.status.to_string()))?;
         }
-        Err(io::Error::other("it redirects in a circle"))
+        Err(io::Error::other("it redirects too many times"))
     }
 
     /// Gives nothing unless the answer is a redirect to the same host.

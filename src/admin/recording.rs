@@ -45,7 +45,9 @@ impl Recording {
         let mut named_paths = Paths::default();
         for path in BTreeSet::from_iter(&order.paths) {
             if named_paths.insert(path, 0).is_err() {
-                return Err(format!("--path: `{path}` is no valid template, or overlaps another"));
+                return Err(format!(
+                    "--path: `{path}` is not a valid template, or overlaps another"
+                ));
             }
         }
         let places = order.redact.iter().map(|name| Place::new(name)).collect::<Result<_, _>>()?;

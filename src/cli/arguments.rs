@@ -90,7 +90,7 @@ impl RequestHead {
 
 fn header(text: &str) -> Result<(HeaderName, HeaderValue), &'static str> {
     let (name, value) = text.split_once(':').ok_or("write it as NAME:VALUE")?;
-    let name = name.trim().parse().map_err(|_| "that is no header name")?;
+    let name = name.trim().parse().map_err(|_| "that is not a valid header name")?;
     Ok((name, value.trim().parse().map_err(|_| "the value has a control character")?))
 }
 

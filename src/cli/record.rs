@@ -128,7 +128,7 @@ impl Record {
                 () = receiver.closed.cancelled() => return Ok(()),
                 () = interrupted => {
                     let records = grouped(receiver.progress.position());
-                    vec![Err(format!("the recording broke off after {records} records, which are whole"))]
+                    vec![Err(format!("the recording broke off after {records} records; those are complete"))]
                 }
             };
             drop(receiver);

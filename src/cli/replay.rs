@@ -15,7 +15,7 @@ use crate::admin::guard_counter::Selector;
 use crate::config::settings;
 use crate::numbers::grouped;
 use crate::tools::proof::{Against, Comparison, Cost, Guard, Moved, Outcome};
-use crate::tools::replay::{self, Report, Usual, VariantReport};
+use crate::tools::replay::{self, Report, RequestDefaults, VariantReport};
 use crate::tools::traffic::ReadSummary;
 
 /// How long a call may take unless `upstream.timeout` is set. The proxy leaves it to its callers to
@@ -115,14 +115,17 @@ impl Replay {
             rate: self.rate,
         });
         let routed = self.head.route(&config.judge)?;
-        let usual =
-            Usual { route: routed.route, head: routed.head(), target: routed.target.as_deref() };
+        let defaults = RequestDefaults {
+            route: routed.route,
+            head: routed.head(),
+            target: routed.target.as_deref(),
+        };
         let traffic = self.traffic.open()?;
         let write_timeout = config.file.upstream.timeout.map_or(CALL_TIMEOUT, |timeout| timeout.0);
         let upstream = settings::Upstream { write_timeout, ..(*config.upstream).clone() };
         let comparer = against.map(|against| against.start(&upstream)).transpose()?;
         let announce = |line: &str| eprintln!("{}", inert(line));
-        let report = replay::replay(&config, &usual, traffic, comparer, announce)?;
+        let report = replay::replay(&config, &defaults, traffic, comparer, announce)?;
         print(if self.json {
             format!("{:#}\n", serde_json::json!(report))
         } else {
@@ -189,7 +192,7 @@ fn as_text(report: &Report, source: GuardSource) -> String {
     );
     if report.uninspected_items > 0 {
         text += &format!(
-            "{} items are no objects, and would be left alone.\n",
+            "{} items are not objects, and would be left alone.\n",
             grouped(report.uninspected_items)
         );
     }

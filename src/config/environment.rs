@@ -159,7 +159,7 @@ impl Reader<'_> {
             let below_parent = sampler.strip_prefix("parentbased_");
             let root = below_parent.unwrap_or(&sampler);
             if !["always_on", "always_off", "traceidratio"].contains(&root) {
-                let valid = "always_on, always_off or traceidratio, after parentbased_ or not";
+                let valid = "always_on, always_off or traceidratio, with or without the prefix parentbased_";
                 return self.ignore(NAME, format!("`{sampler}` is not {valid}"));
             }
             self.overrides.set("tracing.parent_based", NAME, below_parent.is_some());

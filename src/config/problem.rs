@@ -240,7 +240,7 @@ pub fn unknown_key<'a>(key: &str, known: impl Iterator<Item = &'a str> + Clone) 
     format!("unknown key; the keys here are {}", known.join(", "))
 }
 
-/// The one of `valid` that `typed` is most likely a slip for.
+/// The name in `valid` for which `typed` is most likely a typo.
 pub fn closest<'a>(typed: &str, valid: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     if typed.len() > MAX_KEY_BYTES {
         return None;

@@ -192,15 +192,17 @@ fn add_paths(judge: &mut Judge, route: &Route, section: &mut Section<'_>) {
         match judge.paths.insert(path, index) {
             Ok(()) => {}
             Err(Unfit::Ties(other, _)) if other == index => {
-                section
-                    .template_error(&["paths"], format!("`{path}` ties with an earlier path here"));
+                section.template_error(
+                    &["paths"],
+                    format!("`{path}` matches the same requests as an earlier path here"),
+                );
             }
             Err(Unfit::Ties(other, theirs)) => {
                 let name = section::key_of_route(judge.routes[other].name.as_deref());
                 let advice = "so neither could be chosen";
                 section.error(
                     &["paths"],
-                    format!("`{path}` ties with `{theirs}` of {name}, {advice}"),
+                    format!("`{path}` matches the same requests as `{theirs}` of {name}, {advice}"),
                 );
             }
             Err(Unfit::Malformed) => {

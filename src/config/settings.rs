@@ -76,7 +76,7 @@ impl Server {
 /// The request path.
 #[derive(Debug)]
 pub struct Proxy {
-    /// Of this pod, which `enforce_share` may have left to observe.
+    /// This pod's mode. With `enforce_share`, it may be `observe` although the file's is not.
     pub mode: Mode,
     pub safeguard: file::Safeguard,
     pub max_requests: usize,

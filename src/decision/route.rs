@@ -190,17 +190,17 @@ impl Route {
 
     /// Says from the head alone whether a body of at least `length` bytes is worth reading.
     pub fn admit(&self, headers: &HeaderMap, length: u64) -> Result<Framing, Uninspected> {
-        match Framing::of(headers, self.method.is_some()) {
-            Ok(_) | Err(Uninspected::Encoding) if length > self.max_body_bytes as u64 => {
-                Err(Uninspected::TooLarge)
-            }
-            _ if matches!(self.codec.form().shape, Shape::Tensors(..))
-                && headers.contains_key(BINARY_TENSORS) =>
-            {
-                Err(Uninspected::BinaryTensors)
-            }
-            framing => framing,
+        let framing = Framing::of(headers, self.method.is_some());
+        if length > self.max_body_bytes as u64
+            && matches!(framing, Ok(_) | Err(Uninspected::Encoding))
+        {
+            return Err(Uninspected::TooLarge);
         }
+        let has_tensors = matches!(self.codec.form().shape, Shape::Tensors(..));
+        if has_tensors && headers.contains_key(BINARY_TENSORS) {
+            return Err(Uninspected::BinaryTensors);
+        }
+        framing
     }
 
     /// A signature announced as a trailer covers the body just as one in the head does.

@@ -135,7 +135,7 @@ impl AnomalyWatch {
     /// The likely cause, and what becomes of the requests.
     fn advice(&self, suspects: &Suspects) -> String {
         let cause = if self.kind == Anomaly::PartialPosteriors && suspects.candidates.is_some() {
-            "The callers offer candidates for which they send no posterior. Look at where they \
+            "The callers list candidates for which they send no posterior. Look at where they \
              read the posteriors from; a new candidate may have none yet."
         } else {
             Condition::from(self.kind).definition().advice

@@ -443,7 +443,7 @@ impl Condition {
                 severity: Critical,
                 headline: "No status could be read",
                 past: "no status could be read",
-                advice: "Nothing is known of these pods. Look at one with `kubectl describe pod`.",
+                advice: "Their state is unknown. Look at one with `kubectl describe pod`.",
                 alerts: &[],
             },
             Self::ConfigsDiffer => Definition {

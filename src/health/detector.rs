@@ -153,7 +153,7 @@ pub struct Incident {
     pub began: SystemTime,
     /// The end of the latest bad second.
     pub last_bad: SystemTime,
-    /// From its first bad second to its latest.
+    /// The requests from its first bad second to its latest.
     pub total: Share,
     /// The requests after the latest bad second, and the seconds since then.
     pub after: Share,

@@ -177,7 +177,7 @@ impl Ended {
             Ending::NoTraffic => {
                 sentences.push("Whether it recovered is not known: the requests stopped.".into());
             }
-            Ending::Worsened => sentences.push("It then grew into a graver problem.".into()),
+            Ending::Worsened => sentences.push("It then grew into a more serious problem.".into()),
         }
         if let Some(end) = self.alert_ends.filter(|&end| now < end) {
             let end = clock(end);

@@ -31,7 +31,7 @@ pub struct Exchanges {
 struct Second {
     point: Point,
     service: Exchanges,
-    /// From the service and from sordino.
+    /// All responses, whether the service or sordino wrote them.
     responses: u64,
 }
 

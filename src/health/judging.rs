@@ -21,7 +21,7 @@ const LEAST_POSTS_TO_NAME: u64 = 10;
 /// The fields of a `judging_nothing` line, and that key of `/status.json`.
 #[derive(Debug, Clone, Serialize)]
 pub struct JudgingNothing {
-    /// Those that have come since it began.
+    /// The POSTs that have come since the incident began.
     posts: u64,
     /// The commonest path that matched no route, if it is common; or else the commonest reason not
     /// to inspect.
@@ -139,11 +139,12 @@ impl Judging {
     }
 
     fn figures(&self, incident: &Incident) -> Problem {
-        let mut detail = format!("{} went by unjudged.", counted(incident.total.bad, "POST"));
+        let mut detail =
+            format!("{} went through without being judged.", counted(incident.total.bad, "POST"));
         if let Some(path) = self.common_path() {
-            detail += &format!(" The commonest path is {}.", code(&path));
+            detail += &format!(" The most common path is {}.", code(&path));
         } else if let Some(reason) = self.commonest_reason() {
-            detail += &format!(" The commonest reason is `{reason}`.");
+            detail += &format!(" The most common reason is `{reason}`.");
         }
         Problem::new(Condition::JudgingNothing, detail).since(incident.began)
     }

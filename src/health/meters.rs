@@ -121,7 +121,7 @@ static ROWS: [Row; 11] = [
         phrase: Phrase { noun: "decision request", verb: "went through uninspected" },
         cause: |second| {
             let reason = commonest_reason(&second.counts.uninspected)?;
-            Some(format!("The commonest reason is `{reason}`: {}.", reason.describe()))
+            Some(format!("The most common reason is `{reason}`: {}.", reason.describe()))
         },
     },
     Row {
@@ -163,7 +163,7 @@ fn latest_caller(error: &Option<(SystemTime, String)>) -> Option<String> {
 /// `class` is 400 or 500.
 fn commonest_status(answers: &Answers, class: u16) -> Option<String> {
     let (status, _) = answers.errors.range(class..class + 100).max_by_key(|(_, count)| **count)?;
-    Some(format!("The commonest status is {status}."))
+    Some(format!("The most common status is {status}."))
 }
 
 struct Meter {

@@ -100,7 +100,7 @@ impl States {
         Some(&self.problems[at])
     }
 
-    /// Those that hold now, which may be later than the latest sample.
+    /// The problems that hold now, which may be later than the latest sample.
     pub fn problems(&self, counts: &Snapshot, sidecar: &Sidecar) -> Vec<Problem> {
         let mut problems = Vec::new();
         if sidecar.is_stalled {

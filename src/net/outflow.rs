@@ -52,7 +52,8 @@ impl Outflow {
 
     /// The peer has answered, so it has no need of what it may not have read.
     pub fn settle(&mut self) {
-        (self.unconfirmed, self.backlog) = (0, None);
+        self.unconfirmed = 0;
+        self.backlog = None;
         self.stall.reset();
     }
 

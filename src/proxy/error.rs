@@ -60,7 +60,11 @@ impl Error {
                 "sordino cannot send 100 Continue in HTTP/2. Send the request without Expect.",
             ),
             // nginx's status for this. Only a caller that has merely half-closed can read it.
-            CallerFault::Left => (499, Code::Canceled, "The service took the close for leaving."),
+            CallerFault::Left => (
+                499,
+                Code::Canceled,
+                "The client closed its side of the connection, and the service gave up the request.",
+            ),
             _ => (400, Code::Internal, "The request's body is cut short or badly framed."),
         };
         Self::new(Blame::Caller(fault), status, code, detail)

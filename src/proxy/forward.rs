@@ -21,7 +21,8 @@ pub async fn forward(
     let may_switch = message.head.headers.contains_key(UPGRADE);
     let outcome = match (&exchange.caller.client).call(message).await {
         Ok(response) if response.status() == StatusCode::SWITCHING_PROTOCOLS && !may_switch => {
-            Err(ErrorKind::Protocol.because("a 101 that nobody asked for"))
+            Err(ErrorKind::Protocol
+                .because("a 101 response to a request that asked for no upgrade"))
         }
         outcome => outcome,
     };

@@ -25,12 +25,15 @@ pub fn name_the_peer(message: &mut Request, exchange: &Exchange) -> bool {
     let is_believed = has_claims && caller.trust(&exchange.config) == Trust::Trusted;
     if has_claims && !is_believed {
         exchange.telemetry().fault(Fault::UntrustedHeaders, &Untrusted(caller.address()));
-        let sent = [&FORWARDED, &X_REAL_IP].map(|name| headers.contains_key(name));
+        let had_forwarded = headers.contains_key(FORWARDED);
+        let had_real_ip = headers.contains_key(&X_REAL_IP);
         remove_where(headers, is_claim);
-        if sent[0] {
+        if had_forwarded {
             headers.insert(FORWARDED, forwarded_for(caller.address()));
         }
-        more_headers.extend(sent[1].then(|| ("x-real-ip", caller.address_text().clone())));
+        if had_real_ip {
+            more_headers.push(("x-real-ip", caller.address_text().clone()));
+        }
     }
     if !(is_believed && headers.contains_key(&X_FORWARDED_FOR)) {
         more_headers.push(("x-forwarded-for", caller.address_text().clone()));
@@ -59,7 +62,7 @@ fn is_claim(name: &HeaderName) -> bool {
     }
 }
 
-/// As in RFC 7239.
+/// A `Forwarded` header's value, as RFC 7239 writes it.
 fn forwarded_for(address: IpAddr) -> HeaderValue {
     let element = match address {
         IpAddr::V4(address) => format!("for={address}"),

@@ -156,7 +156,9 @@ impl Relay {
             self.written = None;
         }
         let frame = Pin::new(&mut self.body).poll_frame(cx);
-        let silent = || Error::timeout("the response was silent until its time was up");
+        let silent = || {
+            Error::timeout("the response body stalled until the deadline or limits.stream_timeout")
+        };
         let frame = ready!(self.stall.watch(cx, frame)).ok_or_else(silent)?.transpose();
         let frame = frame.map_err(|error| Error::of_upstream(error, exchange))?;
         match frame.as_ref().and_then(Frame::data_ref) {

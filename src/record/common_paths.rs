@@ -19,7 +19,7 @@ const MAX_HELD_BYTES: usize = 8 << 20;
 
 #[derive(Default)]
 pub struct CommonPaths {
-    /// By their templates.
+    /// What is known of each path, by its template.
     paths: HashMap<String, Path>,
     requests: u64,
     held_bytes: usize,

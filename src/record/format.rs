@@ -73,7 +73,7 @@ pub struct Summary {
 }
 
 impl Summary {
-    /// With that of another pod.
+    /// Adds the summary of another pod to this one.
     pub fn merged(mut self, other: Self) -> Self {
         for (name, count) in other.groups {
             *self.groups.entry(name).or_default() += count;
@@ -125,7 +125,7 @@ impl Names {
 /// One request, as a line of a traffic file.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Record {
-    /// With its query.
+    /// The path, including its query.
     path: String,
     /// Absent for a POST.
     #[serde(default, skip_serializing_if = "Option::is_none")]

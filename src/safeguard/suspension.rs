@@ -42,7 +42,7 @@ pub enum Cause {
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct Evidence {
     pub cause: Cause,
-    /// Of the latest edited request that failed, or 200 if none did.
+    /// The status of the latest edited request that failed, or 200 if none did.
     pub status: u16,
     pub edited: u32,
     pub edited_failed: u32,

@@ -40,7 +40,7 @@ pub struct Acceptor {
     workers: Vec<WorkerHandle>,
     next_worker: usize,
     descriptors: Descriptors,
-    /// Each with the end of its wait, oldest first.
+    /// New connections that wait for room, each with the end of its wait. The oldest comes first.
     waiting: VecDeque<(TcpStream, SocketAddr, Instant)>,
     refusals: Permits,
 }

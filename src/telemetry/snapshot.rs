@@ -13,7 +13,7 @@ use super::summary::TreatmentLabel;
 use super::{Fault, Origin, Telemetry, VariantCounts};
 use crate::decision::policy::{Anomaly, Uninspected};
 
-/// By the reason.
+/// Counts of uninspected requests, indexed by the reason.
 pub type UninspectedCounts = [u64; Uninspected::COUNT];
 
 #[derive(Debug, Default)]
@@ -25,7 +25,7 @@ pub struct Snapshot {
     pub unlabelled: Vec<VariantSnapshot>,
     /// For each route, by its name.
     pub uninspected: Vec<(Option<Arc<str>>, UninspectedCounts)>,
-    /// For each route.
+    /// What the service has decided on each route.
     pub decisions: Vec<RouteDecisions>,
     /// Requests that the safeguard has left unedited for a comparison.
     pub controls: u64,
@@ -44,9 +44,9 @@ pub struct Totals {
     pub anomalies: u64,
     pub uninspected: UninspectedCounts,
     pub unmatched_posts: u64,
-    /// Those of them that the service answered with a status below 400.
+    /// The unmatched POSTs that the service answered with a status below 400.
     pub accepted_unmatched_posts: u64,
-    /// From the service and from sordino.
+    /// All responses, whether the service or sordino wrote them.
     pub responses: u64,
     pub judged_answers: Answers,
     pub other_answers: Answers,
@@ -92,7 +92,7 @@ impl Totals {
 #[derive(Debug, Clone, Default)]
 pub struct Answers {
     pub responses: u64,
-    /// Those with a status from 400 up, by the status.
+    /// The number of responses with each status from 400 up.
     pub errors: BTreeMap<u16, u64>,
     /// Requests that got no whole answer, so that sordino had to write an error.
     pub missing: u64,

@@ -51,8 +51,8 @@ pub use cost::Cost;
 pub use guard::{Guard, Moved};
 pub use outage::{Loss, Outage};
 pub use outcome::Outcome;
-pub use pair::{Message, Pair};
-pub use turn::Findings;
+pub use pair::{Call, Pair};
+pub use turn::Results;
 
 use super::traffic::Error;
 use crate::admin::guard_counter::Counter;
@@ -110,7 +110,7 @@ pub struct Comparer {
     pub path: Option<String>,
     pub compare_field: Option<String>,
     pairs: mpsc::Sender<Pair>,
-    thread: JoinHandle<io::Result<Findings>>,
+    thread: JoinHandle<io::Result<Results>>,
 }
 
 impl Comparer {
@@ -119,7 +119,7 @@ impl Comparer {
         self.pairs.blocking_send(pair).map_err(|_| Error::Failed("the comparison stopped".into()))
     }
 
-    pub fn finish(self) -> Result<Findings, Error> {
+    pub fn finish(self) -> Result<Results, Error> {
         drop(self.pairs);
         let compared = self.thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
         compared.map_err(|error| Error::Failed(error.to_string()))

@@ -104,7 +104,7 @@ impl Receiver {
 enum Failure {
     #[error("{0}")]
     Refused(String),
-    #[error("the recording broke off after {} records, which are whole", grouped(*.0))]
+    #[error("the recording broke off after {} records; those are complete", grouped(*.0))]
     BrokeOff(u64),
     #[error(transparent)]
     Stdout(#[from] io::Error),

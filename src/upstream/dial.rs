@@ -67,7 +67,8 @@ impl Dialer {
     /// For a caller's second or later connection. A quarter is left for callers that are new.
     pub fn extra_descriptor(&self) -> Result<Permit, Error> {
         let Descriptors { permits, limit } = &self.descriptors;
-        let none_left = || ErrorKind::NoDescriptor.because("the limit on open files is near");
+        let none_left =
+            || ErrorKind::NoDescriptor.because("sordino is close to its limit on open files");
         permits.acquire(1, limit / 4 * 3).ok_or_else(none_left)
     }
 

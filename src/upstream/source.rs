@@ -8,7 +8,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use crate::net::stream::{Stream, socket};
 
 /// On loopback, but not localhost. Istio dials from the same address, for the same reason.
-const STRANGER: IpAddr = IpAddr::V4(Ipv4Addr::new(127, 0, 0, 6));
+const OTHER_LOOPBACK: IpAddr = IpAddr::V4(Ipv4Addr::new(127, 0, 0, 6));
 
 pub fn is_localhost(address: IpAddr) -> bool {
     let address = address.to_canonical();
@@ -37,7 +37,12 @@ impl Origin {
             IpAddr::V4(address) => !address.is_loopback(),
             IpAddr::V6(address) => !address.is_loopback() && !address.is_unicast_link_local(),
         };
-        Self(dialled().map(|it| it.to_canonical()).filter(can_stand_for_it).unwrap_or(STRANGER))
+        Self(
+            dialled()
+                .map(|it| it.to_canonical())
+                .filter(can_stand_for_it)
+                .unwrap_or(OTHER_LOOPBACK),
+        )
     }
 
     /// The address to bind, given `upstream.source`. With none the kernel chooses, which on
@@ -47,7 +52,7 @@ impl Origin {
         let source = match configured {
             Some(address) => address,
             None if self.0.is_ipv4() == is_ipv4 || is_localhost(self.0) => self.0,
-            None => STRANGER,
+            None => OTHER_LOOPBACK,
         };
         if is_on_loopback(service) && source.is_ipv4() == is_ipv4 && !is_localhost(source) {
             Some(source)

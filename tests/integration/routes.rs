@@ -80,7 +80,10 @@ fn a_name_matches_within_one_segment_and_a_literal_path_beats_a_template() {
 fn check_refuses_routes_that_tie_or_cannot_work() {
     let route = |keys: Value| json!({"routes": {"new": keys}});
     for (changes, expected) in [
-        (route(json!({"paths": ["/v1/decide/"]})), "ties with `/v1/decide` of decision"),
+        (
+            route(json!({"paths": ["/v1/decide/"]})),
+            "matches the same requests as `/v1/decide` of decision",
+        ),
         (route(json!({"paths": ["/v1/models/{m}:predict"]})), "of routes.batch"),
         (route(json!({"paths": ["/a/{x}{y}"]})), "is not a template"),
         (route(json!({"each": "a"})), "routes.new.paths: is required"),

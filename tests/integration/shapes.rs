@@ -260,7 +260,7 @@ fn a_wrong_combination_is_explained_in_one_message() {
             json!({"tensor": {"datatype": "INT32"}, "prior": {"alpha": 0.5}}),
             "a tensor of INT32",
         ),
-        ("inline", json!({"fields": {"candidates": "c"}}), "has no use with `shape: inline`"),
+        ("inline", json!({"fields": {"candidates": "c"}}), "is not used with `shape: inline`"),
         ("inline", json!({"prior": null}), "prior: is required for `shape: inline`"),
         ("inline", json!({"protobuf": schema, "prior": {"alpha": 0, "beta": 0}}), "has only zeros"),
         ("candidates", json!({"prior": null}), "no prior for a request's own candidates"),

@@ -81,7 +81,7 @@ fn decisions_that_all_get_404_are_one_story_also_beside_a_busier_path() {
             [&told["problems"][0]["severity"], &told["upstream"]["health"]],
             ["critical", "failing"]
         );
-        status(&sordino).exits(1).says("The commonest status is 404").says("moved its paths");
+        status(&sordino).exits(1).says("The most common status is 404").says("moved its paths");
     }
 }
 

@@ -80,7 +80,7 @@ fn verdicts(inspection: &Inspection<'_>) -> String {
         paragraphs.push(match item {
             Some(verdict) if inspection.is_batch() => format!("Item {index}\n{}", rows(verdict)),
             Some(verdict) => rows(verdict),
-            None => format!("Item {index} is no object, and is left alone.\n"),
+            None => format!("Item {index} is not an object, and is left alone.\n"),
         });
     }
     paragraphs.join("\n")

@@ -106,7 +106,7 @@ fn check(
     };
     if matches!(form.shape, Shape::List | Shape::Inline(_)) && path[0].key == form.naming.action.key
     {
-        return Err("names the action, and is no value of it".into());
+        return Err("is the action's name, and not one of its values".into());
     }
 
     let field = match path.last() {
@@ -224,7 +224,7 @@ impl Numbers<'_> {
     fn of_columns(&mut self, prior: &Value, columns: &[StateKey]) -> Result<(), String> {
         for StateKey { step, .. } in columns {
             if prior[&step.key].is_array() || prior[&step.key].is_object() {
-                return Err(format!("cannot compare `{}`, which is no single number", step.key));
+                return Err(format!("cannot compare `{}`, which is not a single number", step.key));
             }
             self.path = vec![Step::plain(&step.key)];
             self.add(&prior[&step.key], step.field.as_ref())?;

@@ -77,20 +77,20 @@ fn check_nothing_is_misplaced<'s>(section: &Section<'s>) -> Result<(), Mistake<'
     if section.has_own(&["fields", "posteriors"]) && has_columns(shape) {
         return mistake(
             &["fields", "posteriors"],
-            format!("has no use with `shape: {shape}`, where `columns` says where they are"),
+            format!("is not used with `shape: {shape}`, where `columns` locates the posteriors"),
         );
     }
     if section.has_own(&["fields", "candidates"]) && shape == Shape::Inline {
         return mistake(
             &["fields", "candidates"],
-            "has no use with `shape: inline`, where the items of `fields.posteriors` are the candidates",
+            "is not used with `shape: inline`, where the items of `fields.posteriors` are the candidates",
         );
     }
     if section.has_own(&["optional_actions"]) && has_columns(shape) {
         return mistake(
             &["optional_actions"],
             format!(
-                "cannot be told by position, as `shape: {shape}` needs; give the variant its own `actions`"
+                "cannot be used with `shape: {shape}`, which knows actions only by position; give the variant its own `actions`"
             ),
         );
     }
@@ -161,10 +161,7 @@ fn check_prior<'s>(keys: &Decision, path: &[&'s str], prior: &Value) -> Result<(
     if members.len() != wanted.len() || wanted.iter().any(|&key| prior[key].is_null()) {
         let source = if keys.shape == Shape::Inline { "prior" } else { "columns" };
         let wanted = wanted.join(", ");
-        return mistake(
-            path,
-            format!("must have a value for just the keys of `{source}`: {wanted}"),
-        );
+        return mistake(path, format!("must have exactly the keys of `{source}`: {wanted}"));
     }
     Ok(())
 }

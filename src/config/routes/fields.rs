@@ -136,7 +136,7 @@ fn items(each: &str, body: Option<&MessageDescriptor>) -> Result<Vec<Step>, Stri
 
 pub fn header_name(text: &str) -> Result<HeaderName, String> {
     let name: HeaderName =
-        text.trim().parse().map_err(|_| format!("`{text}` is no header name"))?;
+        text.trim().parse().map_err(|_| format!("`{text}` is not a valid header name"))?;
     if name.as_str().replace('_', "-").starts_with("sordino-") {
         return Err(format!("`{text}` cannot be read: callers' sordino-* headers are dropped"));
     }
@@ -262,7 +262,9 @@ impl LayoutBuilder<'_> {
     fn tensor(&self, name: &str) -> Result<Vec<Step>, String> {
         let path = vec![Step::plain(INPUTS), Step::plain(name.trim())];
         if self.layout.columns.contains(&path) || self.layout.candidates.contains(&path) {
-            return Err(format!("the tensor `{name}` is a column or the candidates already"));
+            return Err(format!(
+                "the tensor `{name}` is already used as a column or as the candidates"
+            ));
         }
         Ok(path)
     }

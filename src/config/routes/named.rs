@@ -104,7 +104,7 @@ pub struct NamedFields<'s> {
     places: Vec<Place>,
     names: Arc<[Arc<str>]>,
     lists: Vec<List<'s>>,
-    /// By the table, each default with the index of its field.
+    /// One table for each `defaults` in the route. It has each value with the index of its field.
     tables: Vec<Vec<(usize, Encoded)>>,
 }
 
@@ -315,7 +315,7 @@ impl<'s> NamedFields<'s> {
         fields
     }
 
-    /// By the table, and then by the field.
+    /// The encoded defaults, indexed by their table and then by their field.
     pub fn values(&self) -> Vec<Vec<Encoded>> {
         let mut values = vec![vec![Encoded::default(); self.places.len()]; self.tables.len()];
         for (table, defaults) in self.tables.iter().enumerate() {
@@ -353,7 +353,7 @@ fn parse(name: &str, request: Option<&MessageDescriptor>) -> Result<Place, Strin
             let header = header_name(header)?;
             if RESERVED_HEADERS.contains(&header.as_str()) {
                 return Err(format!(
-                    "`{name}` frames, addresses or traces the message, so a rule cannot name it"
+                    "`{name}` is needed to deliver or trace the request, so a rule cannot name it"
                 ));
             }
             Ok(Place::Head(Outside::Header(header)))
@@ -434,7 +434,7 @@ fn as_text(value: &Value) -> Option<HeaderValue> {
 
 fn encode(place: &Place, value: &Value) -> Result<Encoded, String> {
     if value.is_null() {
-        return Err("must have a value, since a null is what it replaces".into());
+        return Err("must not be null, because a default replaces null".into());
     }
     if matches!(place, Place::Head(_)) && as_text(value).is_none() {
         return Err("must be a number, a boolean, or text with no control character".into());

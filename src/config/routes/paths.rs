@@ -98,7 +98,7 @@ pub fn steps_with_each(
                 }
                 _ => {
                     return Err(format!(
-                        "`{path}` has `*` behind `{}`, which is not a repeated message of your own",
+                        "`{path}` has `*` after `{}`, which is not a repeated message of your own",
                         array.name()
                     ));
                 }
@@ -106,7 +106,7 @@ pub fn steps_with_each(
             all.push(Step::plain(EACH));
         }
         let advise =
-            |why: String| why.replace(FOR_A_BATCH, "write `*` behind it, for each of its items");
+            |why: String| why.replace(FOR_A_BATCH, "write `*` after it, for each of its items");
         all.extend(steps(&part.join("."), Some(&message)).map_err(advise)?);
     }
     Ok(all)

@@ -101,7 +101,8 @@ fn can_use_actions(
     if section.inherits(path)
         && let Some(why) = actions.iter().find_map(|name| fits(form, name).err())
     {
-        section.warn(path, format!("the route's own are used, because {why}"));
+        section
+            .warn(path, format!("is ignored in favour of the route's own actions, because {why}"));
         return false;
     }
     true

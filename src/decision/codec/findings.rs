@@ -26,7 +26,7 @@ pub enum Found {
     Object(Container),
     /// The elements of a tensor that has several, one for each row. An element that is no name is absent.
     Names(Vec<Option<CompactString>>),
-    /// Of a map or a list. The site is what `fill` replaces: an empty value, or nothing behind the
+    /// Posteriors in a map or a list. The site is what `fill` replaces: an empty value, or nothing behind the
     /// last entry.
     Posteriors(Given, Site),
     Inline(Box<Inline>),
@@ -61,7 +61,7 @@ pub struct Candidate {
 pub struct Inline {
     /// Each item's action. All that the route does not list have the first index past its own.
     pub actions: Vec<usize>,
-    /// Of the items that have state.
+    /// The entries of the items that have state.
     pub entries: Entries,
     pub stateless: Vec<Stateless>,
     pub is_malformed: bool,
@@ -253,7 +253,7 @@ pub struct NameSources<'s> {
 /// What one body or one item of a batch has.
 pub struct Findings<'c> {
     tree: &'c Tree,
-    /// By [`NodeId`].
+    /// What the scan has found at each node, indexed by [`NodeId`].
     found: SmallVec<[Found; 6]>,
     /// In the order of their ends. Copies that a later one overrides are here too.
     removables: SmallVec<[Removable; 1]>,
@@ -270,7 +270,7 @@ struct Rare {
     misspelled: Vec<NodeId>,
     /// The named fields that have a copy among the removables.
     present: FieldSet,
-    /// Those whose removal would bring back an earlier member of their `oneof`.
+    /// The fields whose removal would bring back an earlier member of their `oneof`.
     undroppable: FieldSet,
 }
 

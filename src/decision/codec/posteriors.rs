@@ -63,7 +63,8 @@ impl<'s> PosteriorsReader<'s> {
         }
     }
 
-    /// Those of the first spelling that has any. Gives nothing if they are no array of names.
+    /// The candidates under the first spelling that has any. Gives nothing if they are not an array of
+    /// names.
     fn own_candidates(&self, findings: &mut Findings<'_>) -> Option<Vec<Candidate>> {
         for path in &self.spec.keys.candidates {
             let is_a_tensor = findings.tree()[path[1]].role == Role::Inputs;
@@ -240,15 +241,18 @@ fn note_misspelled_candidates(
     actions: &Actions,
 ) {
     let candidates: ActionSet = own.iter().map(|candidate| candidate.action).collect();
-    let strangers = unlisted.iter().filter(|&(_, action)| !candidates.contains(action));
-    let strangers: HashSet<String> = strangers.map(|(name, _)| fold(name)).collect();
-    for name in &strangers {
+    let unrequired = unlisted.iter().filter(|&(_, action)| !candidates.contains(action));
+    let unrequired: HashSet<String> = unrequired.map(|(name, _)| fold(name)).collect();
+    if unrequired.is_empty() {
+        return;
+    }
+    for name in &unrequired {
         for &action in actions.spelled_like(name) {
             entries.note_misspelled(action);
         }
     }
-    for (name, action) in unlisted.iter().filter(|_| !strangers.is_empty()) {
-        if candidates.contains(action) && strangers.contains(&fold(name)) {
+    for (name, action) in unlisted.iter() {
+        if candidates.contains(action) && unrequired.contains(&fold(name)) {
             entries.note_misspelled(action);
         }
     }

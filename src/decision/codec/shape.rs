@@ -40,7 +40,7 @@ impl Shape {
 #[derive(Debug)]
 pub struct Form {
     pub shape: Shape,
-    /// Of the entries, or of the items of `inline`.
+    /// How an entry, or an item of `inline`, names its action.
     pub naming: Naming,
     /// Present if the route has `fields.candidates`.
     pub candidates: Option<Naming>,
@@ -128,7 +128,7 @@ impl Prior {
 
 #[derive(Debug, Default)]
 pub struct Priors {
-    /// By the index of the action.
+    /// The prior of each action that the config lists, at that action's index.
     pub listed: Vec<Prior>,
     /// For an action that only a request names.
     pub unlisted: Prior,

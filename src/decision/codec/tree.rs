@@ -76,7 +76,7 @@ pub struct Scope {
 
 #[derive(Debug, Default)]
 pub struct NamedPath {
-    /// From its innermost [`Scope`]. It is empty for a field outside the body.
+    /// The field's path from its innermost [`Scope`]. It is empty for a field outside the body.
     pub path: NodePath,
     pub has_default: bool,
 }
@@ -101,7 +101,7 @@ pub struct NameNode {
 pub struct Places {
     pub in_order: Vec<Place>,
     pub default: Option<CompactString>,
-    /// By a schema, an empty string cannot be told from an absent one.
+    /// With a schema, an empty string cannot be told from an absent one.
     pub empty_is_absent: bool,
 }
 
@@ -128,7 +128,7 @@ pub struct Keys {
     pub columns: Vec<NodePath>,
     /// One path for each spelling.
     pub candidates: Vec<NodePath>,
-    /// By the index of the named field.
+    /// The path of each named field, at that field's index.
     pub named: Vec<NamedPath>,
     /// The scope of the request itself.
     pub scope: Scope,

@@ -29,7 +29,7 @@ pub struct ValueNode {
 
 #[derive(Debug, Clone)]
 pub struct Leaf {
-    /// Of the field itself, or of the first field of a wrapper or a `Timestamp`.
+    /// The type of the field itself, or of the first field of a wrapper or a `Timestamp`.
     pub kind: Kind,
     pub is_wrapped: bool,
     pub is_timestamp: bool,

@@ -50,7 +50,7 @@ impl fmt::Display for Name {
 pub struct Actions {
     names: Vec<Name>,
     indices: hashbrown::HashMap<String, usize>,
-    /// By the name without case and separators.
+    /// The indices of the actions, by their names without case and separators.
     by_folded_name: hashbrown::HashMap<String, Vec<usize>>,
 }
 

@@ -51,7 +51,7 @@ pub struct Check {
 #[derive(Debug, Default)]
 pub struct Checks {
     pub keys: Vec<Check>,
-    /// By the index of the action: its prior's numbers, each with the index of its reading. It is
+    /// For each action, its prior's numbers, each with the index of its reading. It is
     /// empty unless a rule detects resets. Where requests bring their own actions, one more is for those.
     pub priors: Vec<Vec<(usize, Reading)>>,
 }
@@ -143,7 +143,7 @@ impl Assessment {
 #[derive(Debug, Default)]
 pub struct Assessments {
     in_order: Vec<Assessment>,
-    /// By the index of an action, its position counted from 1, or 0.
+    /// For each action, its position counted from 1. It is 0 for an action that has none.
     positions: Vec<u32>,
 }
 

@@ -29,7 +29,7 @@ pub struct Facts {
 #[derive(Debug)]
 pub struct Candidates {
     pub all: Vec<usize>,
-    /// Those of them that have no posteriors.
+    /// The candidates that have no posteriors.
     pub lacking: Vec<usize>,
 }
 
@@ -64,9 +64,9 @@ pub enum Given {
 #[derive(Debug, Default)]
 pub struct Entries {
     pub named: ActionSet,
-    /// Those whose whole entry is `null`.
+    /// The actions whose whole entry is `null`.
     pub null: ActionSet,
-    /// Those that a key of a JSON map stands for, in a spelling that nobody lists.
+    /// The actions that a JSON map has under a key in another spelling, such as `Pod_1` for `pod_1`.
     pub misspelled: ActionSet,
     /// The first action that the route does not know.
     pub unknown: Option<String>,

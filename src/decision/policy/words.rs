@@ -123,16 +123,25 @@ pub struct Anomalies(u16);
 impl Anomalies {
     /// There is no `state` for a request that needs no posteriors.
     pub fn of(policy: Policy, state: Option<State>, unknown_action: bool) -> Self {
-        let of_state = state.and_then(|state| match (policy, state) {
-            (_, State::Partial) => Some(Anomaly::PartialPosteriors),
-            (_, State::Malformed) => Some(Anomaly::MalformedPosteriors),
-            (Policy::Fixed, State::Complete) => Some(Anomaly::UnexpectedPosteriors),
-            (Policy::Learned, State::Absent | State::Empty) => Some(Anomaly::MissingPosteriors),
-            _ => None,
-        });
-        let of_variant = (policy == Policy::Unknown).then_some(Anomaly::UnknownVariant);
-        let of_action = unknown_action.then_some(Anomaly::UnknownAction);
-        [of_variant, of_state, of_action].into_iter().flatten().collect()
+        let mut anomalies = Self::default();
+        if policy == Policy::Unknown {
+            anomalies.insert(Anomaly::UnknownVariant);
+        }
+        match (policy, state) {
+            (_, Some(State::Partial)) => anomalies.insert(Anomaly::PartialPosteriors),
+            (_, Some(State::Malformed)) => anomalies.insert(Anomaly::MalformedPosteriors),
+            (Policy::Fixed, Some(State::Complete)) => {
+                anomalies.insert(Anomaly::UnexpectedPosteriors)
+            }
+            (Policy::Learned, Some(State::Absent | State::Empty)) => {
+                anomalies.insert(Anomaly::MissingPosteriors);
+            }
+            _ => {}
+        }
+        if unknown_action {
+            anomalies.insert(Anomaly::UnknownAction);
+        }
+        anomalies
     }
 
     pub fn insert(&mut self, kind: Anomaly) {

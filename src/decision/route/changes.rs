@@ -12,7 +12,7 @@ use crate::decision::policy::{FieldSet, Name, State, Treatment, Verdict};
 pub struct EditedKeys {
     /// The field or the columns of the posteriors, and the keys of the prior.
     pub posteriors: Vec<String>,
-    /// By the index of the named field.
+    /// The keys of each named field, at that field's index.
     pub named: Vec<Vec<String>>,
 }
 
@@ -48,8 +48,12 @@ impl Changes {
         if self.treatment == Treatment::Strip || self.state != State::Partial || is_inline {
             names.extend(route.edited_keys.posteriors.iter().map(String::as_str));
         }
-        // The items of `inline` stay the caller's. An integer is in too many messages to be evidence.
-        for action in route.rules.actions.names().iter().filter(|_| !is_inline) {
+        // The items of `inline` stay the caller's, so no action was added or removed.
+        if is_inline {
+            return names;
+        }
+        for action in route.rules.actions.names() {
+            // An integer is in too many messages to be evidence.
             let Name::Text(name) = action else { continue };
             let is_missing = self.missing_actions.split(',').any(|missing| missing == name);
             if is_missing == (self.treatment == Treatment::Fill) {

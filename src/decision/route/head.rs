@@ -48,7 +48,7 @@ pub struct HeadField {
     /// Among the route's named fields.
     pub index: usize,
     pub place: Outside,
-    /// By the table. A parameter's is not encoded yet.
+    /// Its default in each table of `defaults`. A query parameter's is not percent-encoded yet.
     pub defaults: Vec<Option<HeaderValue>>,
 }
 

@@ -37,7 +37,7 @@ impl<'r> Inspection<'r> {
         matches!(self.route.codec.form().shape, Shape::Tensors(..)) || !self.head_edit.is_empty()
     }
 
-    /// Each with its index, if the request is a batch.
+    /// The verdicts. In a batch, each comes with its item's index.
     pub fn verdicts(&self) -> impl Iterator<Item = (Option<usize>, &Verdict<'r>)> {
         let is_batch = self.is_batch();
         let items = self.items.iter().enumerate();

@@ -26,7 +26,7 @@ pub enum Purpose<'w> {
         enforces: bool,
         /// Its span will name the caller.
         is_traced: bool,
-        /// By the index of an item, whether its edit is held back. It may be empty.
+        /// For each item, whether the safeguard holds its edit back. It is empty if none is held back.
         withheld: &'w [bool],
     },
 }

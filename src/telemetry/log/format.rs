@@ -13,7 +13,7 @@ use crate::telemetry::timestamp;
 pub struct Line {
     pub level: Level,
     pub event: &'static str,
-    /// Those that are null are left out.
+    /// Fields that are null are left out of the line.
     pub fields: Map<String, Value>,
 }
 

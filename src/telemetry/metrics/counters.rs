@@ -62,7 +62,7 @@ impl Forwarded {
 pub struct Waits {
     pub answered: u64,
     pub abandoned: u64,
-    /// Those that wait now.
+    /// The requests that are waiting for the service now.
     pub waiting: u64,
 }
 
@@ -118,7 +118,7 @@ pub struct Counters {
     pub caller_errors: [Count; CallerFault::COUNT],
     pub connections_closed: [Count; Closed::COUNT],
     pub unmatched_posts: Count,
-    /// Those of them that the service answered with a status below 400.
+    /// The unmatched POSTs that the service answered with a status below 400.
     pub accepted_unmatched_posts: Count,
     pub forwarded: Forwarded,
     /// Requests that the safeguard has left unedited for a comparison.
@@ -174,7 +174,7 @@ impl Counters {
 /// Statuses run from 100 to 999.
 const STATUSES: usize = 900;
 
-/// By status, then treatment, then origin.
+/// Counts of responses, indexed by status, then by treatment, then by origin.
 #[derive(Debug)]
 pub struct Responses(Vec<[[Count; Origin::COUNT]; TreatmentLabel::COUNT]>);
 

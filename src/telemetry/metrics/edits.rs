@@ -15,7 +15,7 @@ pub struct Edits {
     pub stripped: Count,
     /// Items whose named fields were edited, apart from those that were filled too.
     pub quieted_fields: Count,
-    /// Those of them that had no other edit.
+    /// Items whose named fields were edited, and whose posteriors were left alone.
     pub edited_only_fields: Count,
     /// The same two, and `left_noisy`, for the named fields of items that were only observed.
     pub would_quiet_fields: Count,

@@ -297,11 +297,14 @@ impl Scrape {
         for fault in Fault::OVERLOAD.into_iter().chain([Fault::Outsider]) {
             family.count([word("reason", fault)], faults(fault));
         }
-        let family = self.family("caller_errors", "Requests that failed through their caller.");
+        let family = self.family("caller_errors", "Requests that failed because of their caller.");
         for (&reason, count) in CallerFault::VARIANTS.iter().zip(&counters.caller_errors) {
             family.count([word("reason", reason)], count.get());
         }
-        let family = self.family("connections_closed", "Callers' connections that had to go.");
+        let family = self.family(
+            "connections_closed",
+            "Callers' connections that sordino closed to make room, or because they were frozen.",
+        );
         for (&reason, count) in Closed::VARIANTS.iter().zip(&counters.connections_closed) {
             family.count([word("reason", reason)], count.get());
         }
@@ -327,7 +330,7 @@ impl Scrape {
             ("panics", "Panics that were caught.", faults(Fault::Panic)),
             (
                 "log_lines_dropped",
-                "Lines that stdout did not take.",
+                "Log lines that were dropped because stdout was too slow.",
                 counters.log_lines_dropped.get(),
             ),
             ("export_errors", "Batches of spans that were not accepted.", faults(Fault::Export)),
@@ -382,7 +385,7 @@ fn possible_anomalies(variant: &VariantCounts, judge: &Judge) -> Anomalies {
     }
 }
 
-/// By route and label.
+/// A gauge's value for each route and variant label.
 type VariantGauges = BTreeMap<(Option<Arc<str>>, String), u64>;
 
 type Label = (&'static str, Cow<'static, str>);

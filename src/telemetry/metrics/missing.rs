@@ -155,7 +155,7 @@ impl MissingCounts {
         self.0.write().entry(key).or_default().add(times);
     }
 
-    /// By segment, action and `expected`.
+    /// The counts of missing posteriors, for each segment, action and value of `expected`.
     pub fn by_action(&self) -> BTreeMap<(Arc<str>, String, bool), u64> {
         let counts: Vec<_> = self.0.read().iter().map(|(key, n)| (key.clone(), n.get())).collect();
         let mut expanded = BTreeMap::new();

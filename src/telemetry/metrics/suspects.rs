@@ -37,7 +37,7 @@ pub struct Suspects {
     /// The variants themselves, where they share the label `_other`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub variants: Vec<Counted>,
-    /// Of the latest request, if it brought its own candidates.
+    /// The candidates of the latest request, if it brought its own.
     #[serde(skip)]
     pub candidates: Option<Candidates>,
 }

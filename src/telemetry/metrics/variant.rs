@@ -22,7 +22,7 @@ use crate::telemetry::log::Tally;
 pub struct VariantCounts {
     pub route: Option<Arc<str>>,
     pub label: String,
-    /// By policy, then by the state of the posteriors, then by treatment.
+    /// It is indexed by policy, then by the state of the posteriors, then by treatment.
     requests: [[[RequestCounts; Treatment::COUNT]; State::COUNT]; Policy::COUNT],
     pub anomalies: [Tally; Anomaly::COUNT],
     suspects: [SuspectCounts; Anomaly::COUNT],

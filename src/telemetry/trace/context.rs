@@ -13,7 +13,7 @@ pub struct Identity {
     pub trace: u128,
     pub parent: Option<u64>,
     pub server: u64,
-    /// Of the first attempt, and of a resend.
+    /// The ids of the client spans for the first attempt and for a resend.
     pub clients: [u64; 2],
     pub flags: u8,
     pub state: String,

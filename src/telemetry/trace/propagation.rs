@@ -23,7 +23,7 @@ const MAX_TRACESTATE: usize = 512;
 /// What a caller says of its trace. In B3, the ids and the decision may each come alone.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct Parent {
-    /// Of the trace, and of the caller's span.
+    /// The trace's id, and that of the caller's span.
     pub ids: Option<(u128, u64)>,
     pub sampled: Option<bool>,
     /// The W3C flags that are passed on beside the decision.
@@ -131,8 +131,7 @@ impl Parent {
             if headers.contains_key(&TRACESTATE) && !self.is_in_traceparent(headers) {
                 headers.remove(&TRACESTATE);
             }
-            let flags = SAMPLED | self.flags;
-            headers.insert(&TRACEPARENT, value(format!("00-{trace:032x}-{span:016x}-{flags:02x}")));
+            headers.insert(&TRACEPARENT, traceparent(trace, span, SAMPLED | self.flags));
         }
         if !has(Propagator::B3) && !has(Propagator::B3multi) {
             return;
@@ -154,6 +153,22 @@ impl Parent {
             headers.insert(decision, HeaderValue::from_static("1"));
         }
     }
+}
+
+/// A mesh may sample every request, and `format!` is slow at padded hexadecimal numbers.
+fn traceparent(trace: u128, span: u64, flags: u8) -> HeaderValue {
+    const DIGITS: &[u8; 16] = b"0123456789abcdef";
+    let mut line = *b"00-00000000000000000000000000000000-0000000000000000-00";
+    let mut write = |start: usize, bytes: &[u8]| {
+        for (index, byte) in bytes.iter().enumerate() {
+            line[start + 2 * index] = DIGITS[usize::from(byte >> 4)];
+            line[start + 2 * index + 1] = DIGITS[usize::from(byte & 0xf)];
+        }
+    };
+    write(3, &trace.to_be_bytes());
+    write(36, &span.to_be_bytes());
+    write(53, &[flags]);
+    HeaderValue::from_bytes(&line).expect("hex digits are valid")
 }
 
 fn b3_ids(trace: &[u8], span: &[u8]) -> Option<(u128, u64)> {

@@ -68,7 +68,7 @@ impl Batch {
             now: (Instant::now(), SystemTime::now()),
         };
         for record in records {
-            batch.spans.extend(record.client_spans(&batch));
+            record.add_client_spans(&mut batch);
             batch.spans.push(record.server_span(&batch));
         }
         batch
@@ -145,9 +145,9 @@ impl FinishedRequest {
         None
     }
 
-    /// One for each time that the request went to the service.
-    fn client_spans(&self, batch: &Batch) -> Vec<SpanData> {
-        let Some(forwarded) = self.summary.forwarded else { return Vec::new() };
+    /// Adds one for each time that the request went to the service.
+    fn add_client_spans(&self, batch: &mut Batch) {
+        let Some(forwarded) = self.summary.forwarded else { return };
         let answer = self.summary.outcome.filter(|it| it.origin == Origin::Service);
         let ending = SpanEnd {
             status: answer.map(|it| it.status),
@@ -156,14 +156,15 @@ impl FinishedRequest {
         };
         let [first, second] = self.identity.clients;
         let Some(refusal) = self.summary.resent else {
-            return vec![self.client_span(batch, first, forwarded, ending)];
+            batch.spans.push(self.client_span(batch, first, forwarded, ending));
+            return;
         };
         let refused = SpanEnd { status: Some(refusal.status), grpc: refusal.grpc, fault: None };
         let mut edit = self.client_span(batch, first, forwarded, refused);
         edit.end_time = batch.time(refusal.at);
         let mut original = self.client_span(batch, second, refusal.at, ending);
         original.attributes.push(KeyValue::new("http.request.resend_count", 1));
-        vec![edit, original]
+        batch.spans.extend([edit, original]);
     }
 
     fn client_span(&self, batch: &Batch, id: u64, sent: Instant, ending: SpanEnd) -> SpanData {
@@ -237,14 +238,18 @@ impl FinishedRequest {
             word("sordino.posteriors", judgement.state.word()),
             word("sordino.treatment", judgement.treatment.word()),
         ]);
-        span.attributes.extend(
-            subject.request_id.map(|id| KeyValue::new("sordino.request_id", id.into_string())),
-        );
-        span.attributes
-            .extend(subject.caller.map(|it| KeyValue::new("sordino.caller", it.into_string())));
-        span.attributes
-            .extend(subject.items.map(|count| KeyValue::new("sordino.items", count as i64)));
-        span.attributes.extend(self.summary.edit().map(|edit| word("sordino.edit", edit)));
+        if let Some(id) = subject.request_id {
+            span.attributes.push(KeyValue::new("sordino.request_id", id.into_string()));
+        }
+        if let Some(caller) = subject.caller {
+            span.attributes.push(KeyValue::new("sordino.caller", caller.into_string()));
+        }
+        if let Some(count) = subject.items {
+            span.attributes.push(KeyValue::new("sordino.items", count as i64));
+        }
+        if let Some(edit) = self.summary.edit() {
+            span.attributes.push(word("sordino.edit", edit));
+        }
         // Backends list attributes in order, and these are what a reader has come for.
         span.attributes.rotate_left(conventional);
         for kind in subject.anomalies.iter() {

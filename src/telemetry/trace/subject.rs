@@ -9,7 +9,7 @@ use crate::telemetry::{MAX_TEXT, clipped};
 pub struct Subject {
     /// `mixed` where the items of a batch differ.
     pub variant: Option<CompactString>,
-    /// Of the first item with an anomaly, or else of the first.
+    /// In a batch, the id of the first item with an anomaly, or else that of the first item.
     pub request_id: Option<CompactString>,
     pub caller: Option<CompactString>,
     pub anomalies: Anomalies,

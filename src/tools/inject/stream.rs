@@ -12,7 +12,7 @@ pub struct Stream<'t> {
 }
 
 struct Document<'t> {
-    /// From its `---` line, if it has one, up to the next.
+    /// The text from its `---` line, if it has one, up to the next such line.
     text: &'t str,
     /// Tells whether the value has changed, in less memory than a copy. A new document has none.
     hash_as_read: Option<u64>,

@@ -8,7 +8,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::Against;
 use super::pace::{Pace, asked_pause};
-use super::pair::{Form, Message, Pair};
+use super::pair::{Call, Form, Pair};
 use super::seen::Seen;
 use super::trial::Trial;
 use crate::config::settings;
@@ -16,7 +16,7 @@ use crate::upstream::Sender;
 
 /// So many refused connections in a row mean that nothing listens.
 const REFUSALS_TO_STOP: u32 = 3;
-/// A call that is told this often to slow down has that for its answer.
+/// A call is tried this often while the service asks for a pause. The last refusal is its answer.
 const ATTEMPTS: usize = 6;
 
 pub struct Calls {
@@ -71,7 +71,7 @@ impl Calls {
     }
 
     /// Fails only if every further call would fail too.
-    async fn one(&self, pair: &Pair, message: &Message) -> io::Result<Seen> {
+    async fn one(&self, pair: &Pair, message: &Call) -> io::Result<Seen> {
         let mut attempts_left = ATTEMPTS;
         loop {
             attempts_left -= 1;

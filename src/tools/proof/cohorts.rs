@@ -10,7 +10,7 @@ use super::shares::Shares;
 /// Requests that lack yet other actions count only in the shares of the whole variant.
 const MAX_COHORTS: usize = 32;
 
-/// By the missing actions, joined by commas.
+/// The shares for each set of missing actions. A key has their names, joined by commas.
 #[derive(Debug, Default)]
 pub struct Cohorts(BTreeMap<String, Shares>);
 

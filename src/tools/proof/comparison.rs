@@ -10,7 +10,7 @@ use super::trial::{Example, STATUS};
 use super::{Against, Outcome};
 use crate::numbers::grouped;
 
-/// By chance, a difference that only treated bodies show comes so often in one run of 27.
+/// If this many treated bodies differ and no original does, chance explains that in one run of 27.
 const TOO_OFTEN_FOR_CHANCE: u32 = 3;
 const FIELDS_NAMED: usize = 5;
 
@@ -20,7 +20,7 @@ pub struct Comparison {
     pub reason: String,
     /// The bodies that were edited.
     pub compared: u64,
-    /// Those of them that the proof has made, by taking posteriors out of complete requests.
+    /// The requests that the proof has made, by taking posteriors out of complete requests.
     pub made_up: u64,
     /// The treated body got another answer than both originals, in the field where most did.
     pub changed: u64,
@@ -61,9 +61,9 @@ impl Comparison {
         if comparison.result != Outcome::Inconclusive {
             comparison.say_what_was_compared();
         }
-        match meter.zip(comparison.guard) {
-            Some((meter, moved)) => comparison.weigh_guard(meter, moved),
-            None => comparison.reason += "; quiet was not measured",
+        match (meter, comparison.guard) {
+            (Some(meter), Some(moved)) => comparison.weigh_guard(meter, moved),
+            _ => comparison.reason += "; quiet was not measured",
         }
         Self { times: evidence.times, ..comparison }
     }
@@ -182,18 +182,20 @@ impl Comparison {
 
     fn by_shares(&mut self, evidence: &Evidence, tolerance: f64) -> Finding {
         let field = evidence.decision_field.as_deref().unwrap_or("");
-        let (mut shares, mut shares_of) = (&evidence.shares, format!("the shares of `{field}`"));
+        let mut shares = &evidence.shares;
         let mut cohort = String::new();
+        // The requests that lack one set of actions may have moved although the whole has not.
         if shares.outcome(tolerance) != Outcome::Changed
             && let Some((missing, own)) = evidence.cohorts.moved(tolerance)
         {
-            (shares, cohort) = (own, format!(" without {missing}"));
-            shares_of += &cohort;
+            shares = own;
+            cohort = format!(" without {missing}");
         }
-        self.shares = shares.shares();
-        let furthest = self.shares.first().filter(|_| !shares.has_too_many_values);
-        let Some(Share { value, original, treated, margin }) = furthest else {
-            self.shares.clear();
+        let shares_of = format!("the shares of `{field}`{cohort}");
+        if !shares.has_too_many_values {
+            self.shares = shares.shares();
+        }
+        let Some(Share { value, original, treated, margin }) = self.shares.first() else {
             let advice = "give --compare-field one that has fewer";
             let reason = format!("`{field}` has no value or more than {MAX_VALUES}; {advice}");
             return (Outcome::Inconclusive, reason);
@@ -241,12 +243,11 @@ impl Comparison {
                     "the service does not find what it wants: check the posteriors' field and the actions' names"
                 }
             };
-            let besides =
-                (self.result == Outcome::Changed).then(|| format!("; also, {}", self.reason));
-            self.reason = format!(
-                "treated bodies moved {name} by {treated}; {cause}{}",
-                besides.unwrap_or_default()
-            );
+            let mut reason = format!("treated bodies moved {name} by {treated}; {cause}");
+            if self.result == Outcome::Changed {
+                reason += &format!("; also, {}", self.reason);
+            }
+            self.reason = reason;
             self.result = Outcome::Noisy;
         } else if originals == 0.0 && self.compared > self.made_up && self.result == Outcome::Safe {
             self.reason = format!("the originals did not move {name}: {}", meter.why_still());
@@ -255,6 +256,7 @@ impl Comparison {
     }
 }
 
+/// Finds a change that shows only because the service caches answers or keeps posteriors.
 fn by_memory(evidence: &Evidence, against: &Against) -> Option<Finding> {
     if let Some(field) = evidence.passed_on.iter().find(|field| evidence.is_compared(field)) {
         let reason = format!(

@@ -10,7 +10,7 @@ const MAX_VALUES: usize = 1024;
 
 #[derive(Debug, Default)]
 pub struct Contrast {
-    /// By the form, as is each value's count.
+    /// The answers to originals and to treated bodies. Each value has the same pair of counts.
     answers: [u32; 2],
     values: BTreeMap<(String, u64), [u32; 2]>,
 }
@@ -33,7 +33,7 @@ impl Contrast {
         }
     }
 
-    /// Those of the values that came more than twice, which leaves out ids.
+    /// A split for each value that came more than twice. That leaves out ids.
     pub fn splits(&self) -> impl Iterator<Item = Split<'_>> {
         let common = self.values.iter().filter(|(_, counts)| counts[0] + counts[1] > 2);
         common.map(|((field, value), counts)| {

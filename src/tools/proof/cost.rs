@@ -55,7 +55,10 @@ impl Times {
 
     /// Gives nothing for fewer than two pairs, which have no interval.
     pub fn cost(&self, edited_share: f64) -> Option<Cost> {
-        let pairs = Some(self.pairs as f64).filter(|&pairs| pairs >= 2.0)?;
+        if self.pairs < 2 {
+            return None;
+        }
+        let pairs = self.pairs as f64;
         let (original_ms, treated_ms) = (self.original / pairs, self.treated / pairs);
         let (saved_ms, freedom) = (original_ms - treated_ms, pairs - 1.0);
         let variance = (self.squared_savings - pairs * saved_ms.powi(2)).max(0.0) / freedom;
@@ -63,7 +66,8 @@ impl Times {
         let quantile = 1.96 + 2.4 / freedom + 2.9 / freedom.powi(2) + 5.5 / freedom.powi(4);
         let margin = quantile * (variance / pairs).sqrt();
         let saved_ms_interval = [saved_ms - margin, saved_ms + margin];
-        let [least, most] = saved_ms_interval.map(|saved| saved * edited_share > HOP_MS);
+        let [pays_at_worst, pays_at_best] =
+            saved_ms_interval.map(|saved| saved * edited_share > HOP_MS);
         Some(Cost {
             pairs: self.pairs,
             original_ms,
@@ -72,7 +76,7 @@ impl Times {
             saved_ms_interval,
             edited_share,
             hop_ms: HOP_MS,
-            pays_off: (least == most).then_some(least),
+            pays_off: if pays_at_worst == pays_at_best { Some(pays_at_worst) } else { None },
         })
     }
 }

@@ -22,13 +22,14 @@ pub struct Evidence {
     /// The edited requests, and how many of them are the proof's own outage.
     pub compared: u64,
     pub made_up: u64,
-    /// Those whose originals both succeeded, whose originals differed, and that lack an answer.
+    /// The trials whose originals both succeeded, those whose originals differed, and those that lack
+    /// an answer.
     pub accepted: u64,
     pub unstable: u64,
     pub unanswered: u64,
-    /// Those in which only the treated body failed.
+    /// The trials in which only the treated body failed.
     pub refused: u64,
-    /// The first whose originals failed, and the status that one got.
+    /// The first trials whose originals failed, and the status that one of them got.
     pub failures: Vec<Example>,
     pub failure_status: String,
     /// The originals that were sent to measure the guard, and those of them that succeeded.
@@ -45,7 +46,7 @@ pub struct Evidence {
     pub first_answers: FirstAnswers,
     /// The fields of other requests' answers that go back and forth with the fills.
     pub passed_on: Vec<String>,
-    /// The fields that an early witness has had changed by the end.
+    /// The fields of a baseline's answer that have changed by the end.
     pub drifted: Vec<String>,
     /// The places that have stand-ins, if the service has decided alike for every request.
     pub suspect_stand_ins: BTreeSet<String>,

@@ -15,7 +15,7 @@ const DAY_SECONDS: f64 = 86_400.0;
 pub const FURTHER_FIELDS: &str = "(further fields)";
 const WHOLE_BODY: &str = "(the body)";
 
-/// By their dotted paths, which lead through every item of an array.
+/// A hash of each field of an answer, by its dotted path. A path leads through every item of an array.
 #[derive(Debug, Default, Clone, PartialEq, Eq, Hash)]
 pub struct Fields(pub BTreeMap<String, u64>);
 

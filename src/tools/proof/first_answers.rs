@@ -42,7 +42,7 @@ impl SentKeys {
     }
 }
 
-/// Of one variant, by the field of the request.
+/// One variant's first answers, for each field of the request that a cache could be keyed by.
 #[derive(Debug, Default)]
 pub struct FirstAnswers(BTreeMap<String, Contrast>);
 
@@ -79,7 +79,8 @@ impl FirstAnswers {
             treated.total(),
         );
         if split.evidence() > tests / CHANCE {
-            let reason = format!("the service remembers, and the edit changes what: {counts}");
+            let reason =
+                format!("the service caches its answers, and the edit changes them: {counts}");
             return Some((Outcome::Changed, reason));
         }
         if split.evidence() > DOUBT {

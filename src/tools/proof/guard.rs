@@ -96,7 +96,7 @@ impl Meter {
         Self { source, has_moved_at_first: false }
     }
 
-    /// As a reason names it.
+    /// What a message calls it.
     pub fn name(&self) -> String {
         match &self.source {
             Source::Counter(counter) => format!("`{}`", counter.selector),
@@ -110,7 +110,10 @@ impl Meter {
         tokio::time::sleep(REST).await;
         if self.advance().await? > 0.0 {
             let advice = "use an instance that has no other callers";
-            return Err(io::Error::other(format!("{} moves by itself; {advice}", self.name())));
+            return Err(io::Error::other(format!(
+                "{} rises even when `replay` sends nothing; {advice}",
+                self.name()
+            )));
         }
         Ok(())
     }
@@ -143,15 +146,15 @@ impl Meter {
 
     /// Why originals may not have moved it.
     pub fn why_still(&self) -> String {
+        if self.has_moved_at_first {
+            return "it moves for other requests, or only for one that is new, so the service may \
+                    answer from a cache"
+                .into();
+        }
         match &self.source {
-            _ if self.has_moved_at_first => {
-                "it moves for other requests, or only for one that is new, so the service \
-                        may answer from a cache"
-                    .into()
-            }
-            Source::Counter(counter) => {
-                counter.absence().unwrap_or_else(|| "it may not be the guard's".into())
-            }
+            Source::Counter(counter) => counter
+                .absence()
+                .unwrap_or_else(|| "it may count something other than the guard's warnings".into()),
             Source::Log(log) => log.absence(),
         }
     }

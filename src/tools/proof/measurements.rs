@@ -59,8 +59,10 @@ impl Measurements {
                     let bytes = self.log_bytes.get_or_insert_default();
                     bytes.add(form, after - before, pairs.len());
                 }
-                for row in rows.iter().filter(|_| form == Form::Original) {
-                    evidence.entry(*row).or_default().add_measured(&answers);
+                if form == Form::Original {
+                    for row in &rows {
+                        evidence.entry(*row).or_default().add_measured(&answers);
+                    }
                 }
             }
             *self.guard.get_or_insert_default() += moved;

@@ -1,11 +1,11 @@
-//! Sees through a service that keeps the posteriors that it is sent, and so passes a fill on to
+//! Detects a service that keeps the posteriors that it is sent, and so passes a fill on to
 //! other requests.
 //!
-//! A witness is a request that lacks posteriors, and is always sent as it was. Complete requests
-//! and edited ones are sent in 8 alternating blocks, each followed by the witnesses. If the
-//! witnesses' decisions go back and forth with the blocks, every edited variant is `changed`.
+//! A probe is a request that lacks posteriors, and is always sent as it was. Complete requests
+//! and edited ones are sent in 8 alternating blocks, each followed by the probes. If the
+//! probes' decisions go back and forth with the blocks, every edited variant is `changed`.
 //!
-//! If the recording has no complete request, one witness from each of up to 4 variants is sent
+//! If the recording has no complete request, one probe from each of up to 4 variants is sent
 //! before the first edited request and after the last. If its decision has changed, the result is
 //! `inconclusive`.
 
@@ -25,22 +25,23 @@ const BLOCKS: [Form; 8] = {
     use Form::{Original, Treated};
     [Original, Treated, Treated, Original, Treated, Original, Original, Treated]
 };
-/// A coin gives one side so often before, and the other so often after, once in 2,048 runs.
+/// How often a baseline's request is sent before and after. A random decision gives one value each
+/// time before, and another each time after, at most once in 2,048 runs.
 const REPEATS: usize = 6;
 
-/// Sends complete requests and treated bodies by turns, with the witnesses after each. Gives the
-/// fields of the witnesses' answers that go back and forth with those turns.
+/// Sends complete requests and treated bodies by turns, with the probes after each. Gives the
+/// fields of the probes' answers that go back and forth with those turns.
 pub async fn fields_that_follow_a_fill(
     calls: &Calls,
     complete: &[&Pair],
     edited: &[&Pair],
-    witnesses: &[&Pair],
+    probes: &[&Pair],
 ) -> io::Result<Vec<String>> {
     let (mut contrast, mut blocks) = (Contrast::default(), Vec::new());
     for form in BLOCKS {
-        let teachers = if form == Form::Original { complete } else { edited };
-        calls.all(teachers.iter().copied().take(BLOCK_CALLS), form).await?;
-        let asked = witnesses.iter().copied().cycle().take(BLOCK_CALLS.min(8 * witnesses.len()));
+        let block = if form == Form::Original { complete } else { edited };
+        calls.all(block.iter().copied().take(BLOCK_CALLS), form).await?;
+        let asked = probes.iter().copied().cycle().take(BLOCK_CALLS.min(8 * probes.len()));
         let answers = calls.all(asked, Form::Original).await?;
         let decided: Vec<_> = answers.iter().map(Seen::what_was_decided).collect();
         decided.iter().for_each(|fields| contrast.add(form, fields.clone()));
@@ -65,15 +66,15 @@ pub async fn fields_that_follow_a_fill(
     Ok(fields)
 }
 
-/// A witness from before the first treated body. Where no complete request can bring the service's
-/// state back, only this shows that a fill has replaced it.
-pub struct EarlyWitness {
+/// What a probe was answered before the first treated body. Where no complete request can bring
+/// the service's state back, only this shows that a fill has replaced it.
+pub struct Baseline {
     pub pair: Pair,
     before: Fields,
 }
 
-impl EarlyWitness {
-    pub async fn ask(calls: &Calls, pair: Pair) -> io::Result<Self> {
+impl Baseline {
+    pub async fn take(calls: &Calls, pair: Pair) -> io::Result<Self> {
         Ok(Self { before: steady_fields(calls, &pair).await?, pair })
     }
 

@@ -10,7 +10,7 @@ use super::fields::Fields;
 use crate::tools::traffic::decode;
 
 #[derive(Clone)]
-pub struct Message {
+pub struct Call {
     pub target: Uri,
     pub headers: HeaderMap,
     pub body: Bytes,
@@ -20,7 +20,7 @@ pub struct Message {
 pub struct Pair {
     pub line: u64,
     pub method: Method,
-    /// The row of each item's variant.
+    /// For each item, the row of the report that its variant has.
     pub items: Vec<Option<usize>>,
     /// The rows of the items that were edited.
     pub edited: BTreeSet<usize>,
@@ -34,9 +34,9 @@ pub struct Pair {
     pub is_made_up: bool,
     /// Where `record` has replaced a value.
     pub stand_ins: BTreeSet<String>,
-    pub original: Message,
+    pub original: Call,
     /// Absent if sordino would reject the request.
-    pub treated: Option<Message>,
+    pub treated: Option<Call>,
     /// The types of the request and of the answer, if the route has a schema.
     pub request: Option<MessageDescriptor>,
     pub answer: Option<MessageDescriptor>,
@@ -63,9 +63,9 @@ impl Pair {
         self.items.iter().map(|item| *item == Some(row)).collect()
     }
 
-    /// All by which the service could keep an answer for it.
+    /// Every part of the request that the service could use as the key of a cache.
     pub fn request_fields(&self) -> Fields {
-        let Message { target, headers, body } = &self.original;
+        let Call { target, headers, body } = &self.original;
         let mut fields = Fields::default();
         fields.add("path", target);
         for (name, value) in headers {
@@ -83,7 +83,7 @@ impl Pair {
         !self.edited.is_empty()
     }
 
-    pub fn form(&self, form: Form) -> Option<&Message> {
+    pub fn form(&self, form: Form) -> Option<&Call> {
         if form == Form::Original { Some(&self.original) } else { self.treated.as_ref() }
     }
 }

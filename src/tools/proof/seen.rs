@@ -36,9 +36,9 @@ pub struct Seen {
     pub status: String,
     /// The status, and the start of the body.
     pub shown: String,
-    /// Those of its body and its headers, but for the decision and what is ignored.
+    /// The fields of its body and its headers, except for the decision and what is ignored.
     pub fields: Fields,
-    /// Those whose values read as times.
+    /// The fields whose values read as times.
     pub clock_fields: BTreeSet<String>,
     /// The field that holds the decision, if the answer has it.
     pub decision_field: Option<String>,
@@ -57,14 +57,19 @@ impl Seen {
         let header = |name| headers.get(name).map(|it| String::from_utf8_lossy(it.as_bytes()));
         let grpc_error = header("grpc-status").filter(|code| code != "0");
         let mut is_success = status.is_success() && grpc_error.is_none();
-        let mut status =
-            grpc_error.map_or(status.as_u16().to_string(), |it| format!("grpc-status {it}"));
+        let mut status = match grpc_error {
+            Some(code) => format!("grpc-status {code}"),
+            None => status.as_u16().to_string(),
+        };
 
-        let text = decode::as_json(headers, body, pair.answer.clone().filter(|_| is_success));
-        let text = text.unwrap_or_else(|_| body.clone());
+        // An error does not have the type of the method's answer.
+        let kind = if is_success { pair.answer.clone() } else { None };
+        let text = decode::as_json(headers, body, kind).unwrap_or_else(|_| body.clone());
         let json = serde_json::from_slice::<Value>(&text).ok();
-        let start = String::from_utf8_lossy(&text[..text.len().min(SHOWN_BYTES)]);
-        let start = header("grpc-message").filter(|_| !is_success).unwrap_or(start);
+        let start = match header("grpc-message") {
+            Some(message) if !is_success => message,
+            _ => String::from_utf8_lossy(&text[..text.len().min(SHOWN_BYTES)]),
+        };
         let shown =
             format!("{status} {}", start[..start.floor_char_boundary(SHOWN_BYTES)].trim_end());
         if is_success && json.as_ref().is_some_and(reports_an_error) {
@@ -128,7 +133,7 @@ impl Seen {
         }
     }
 
-    /// As it concerns one variant of a batch. `is_own` says which items are that variant's.
+    /// The part that concerns one variant of a batch. `is_own` says which items are that variant's.
     pub fn of_items(&self, is_own: &[bool]) -> Self {
         let mut own = self.clone();
         if own.decisions.len() == is_own.len() {
@@ -171,17 +176,26 @@ fn reports_an_error(json: &Value) -> bool {
 
 /// Adds what is at a folded path, for each item where it leads through an array.
 fn collect(value: &Value, path: &str, values: &mut Vec<Option<String>>) {
-    match value {
-        _ if values.len() >= MAX_VALUES => {}
-        Value::String(text) if path.is_empty() => values.push(Some(bounded(text))),
-        _ if path.is_empty() => values.push(Some(bounded(&value.to_string()))),
-        Value::Array(items) => items.iter().for_each(|item| collect(item, path, values)),
-        _ => {
-            let mut members = value.as_object().into_iter().flatten();
-            match members.find_map(|(key, member)| Some((member, below(path, key)?))) {
-                Some((member, rest)) => collect(member, rest, values),
-                None => values.push(None),
-            }
+    if values.len() >= MAX_VALUES {
+        return;
+    }
+    if path.is_empty() {
+        values.push(Some(match value {
+            Value::String(text) => bounded(text),
+            other => bounded(&other.to_string()),
+        }));
+        return;
+    }
+    if let Value::Array(items) = value {
+        for item in items {
+            collect(item, path, values);
+        }
+        return;
+    }
+    for (key, member) in value.as_object().into_iter().flatten() {
+        if let Some(rest) = below(path, key) {
+            return collect(member, rest, values);
         }
     }
+    values.push(None);
 }

@@ -45,7 +45,7 @@ impl Trial {
         self.answers().iter().all(|answer| answer.is_success)
     }
 
-    /// As it concerns one variant of a batch. `is_own` says which items are that variant's.
+    /// The part that concerns one variant of a batch. `is_own` says which items are that variant's.
     pub fn of_items(&self, is_own: &[bool]) -> Self {
         Self {
             originals: self.originals.each_ref().map(|answer| answer.of_items(is_own)),

@@ -17,7 +17,7 @@ use super::fields::{hash_of, sounds_incidental};
 use super::first_answers::SentKeys;
 use super::guard::{LogBytes, Meter, Moved};
 use super::measurements::Measurements;
-use super::memory::{self, EarlyWitness};
+use super::memory::{self, Baseline};
 use super::pair::{Form, Pair};
 use super::seen::Seen;
 use super::trial::{Odd, Trial};
@@ -31,13 +31,13 @@ const MAX_SUSPECTS: usize = 50;
 const CONFIRMATIONS: usize = 10;
 /// While the shares of a random policy cannot tell, its requests are tried so many more times.
 const FURTHER_ROUNDS: [usize; 3] = [1, 2, 4];
-const MAX_EARLY_WITNESSES: usize = 4;
+const MAX_BASELINES: usize = 4;
 const MAX_STAND_INS: usize = 20;
 const UNEDITED_SAMPLE: usize = 50;
 
 #[derive(Default)]
-pub struct Findings {
-    /// Of each row whose requests were compared, or measured for the guard.
+pub struct Results {
+    /// The result for each row of the report whose requests were compared, or measured for the guard.
     pub rows: BTreeMap<usize, Comparison>,
     pub guard: Option<Moved>,
     pub log_bytes: Option<LogBytes>,
@@ -51,7 +51,7 @@ struct Run {
     random: Rng,
     rows: BTreeMap<usize, Evidence>,
     sent_keys: SentKeys,
-    early_witnesses: Vec<EarlyWitness>,
+    baselines: Vec<Baseline>,
     has_tested_memory: bool,
     /// The places at which the records have stand-ins.
     stand_ins: BTreeSet<String>,
@@ -63,7 +63,7 @@ pub async fn compare(
     calls: Calls,
     mut meter: Option<Meter>,
     mut waiting: mpsc::Receiver<Pair>,
-) -> io::Result<Findings> {
+) -> io::Result<Results> {
     if let Some(meter) = &mut meter {
         meter.check_that_it_rests().await?;
     }
@@ -73,7 +73,7 @@ pub async fn compare(
         random: Rng::with_seed(0),
         rows: BTreeMap::new(),
         sent_keys: SentKeys::default(),
-        early_witnesses: Vec::new(),
+        baselines: Vec::new(),
         has_tested_memory: false,
         stand_ins: BTreeSet::new(),
         decided: BTreeSet::new(),
@@ -90,11 +90,13 @@ async fn next_turn(waiting: &mut mpsc::Receiver<Pair>) -> Option<Vec<Pair>> {
         && bytes < TURN_BYTES
         && let Some(pair) = waiting.recv().await
     {
-        bytes += pair.original.body.len()
-            + pair.treated.as_ref().map_or(0, |treated| treated.body.len());
+        bytes += pair.original.body.len();
+        if let Some(treated) = &pair.treated {
+            bytes += treated.body.len();
+        }
         pairs.push(pair);
     }
-    (!pairs.is_empty()).then_some(pairs)
+    if pairs.is_empty() { None } else { Some(pairs) }
 }
 
 impl Run {
@@ -102,8 +104,8 @@ impl Run {
         self.random.shuffle(&mut pairs);
         let edited: Vec<_> = pairs.iter().filter(|pair| pair.is_edited()).collect();
         if !edited.is_empty() {
-            self.ask_early_witnesses(&pairs).await?;
-            self.open(&edited).await?;
+            self.take_baselines(&pairs).await?;
+            self.send_first_calls(&edited).await?;
             let trials = self.try_first(&edited).await?;
             self.confirm(&edited, &trials).await?;
             self.settle_shares(&edited).await?;
@@ -116,18 +118,18 @@ impl Run {
     }
 
     /// Sends each request that has a value which is new to the service, in a form that a coin picks.
-    async fn open(&mut self, edited: &[&Pair]) -> io::Result<()> {
-        let (mut openers, mut new_keys) = (Vec::new(), Vec::new());
+    async fn send_first_calls(&mut self, edited: &[&Pair]) -> io::Result<()> {
+        let (mut first_calls, mut new_keys) = (Vec::new(), Vec::new());
         for &pair in edited {
             let keys = self.sent_keys.add(pair.request_fields());
             if !keys.is_empty() {
                 let form = if self.random.bool() { Form::Treated } else { Form::Original };
-                openers.push((pair, form));
+                first_calls.push((pair, form));
                 new_keys.push(keys);
             }
         }
-        let answers = self.calls.each(openers.iter().copied()).await?;
-        for (at, (pair, form)) in openers.into_iter().enumerate() {
+        let answers = self.calls.each(first_calls.iter().copied()).await?;
+        for (at, (pair, form)) in first_calls.into_iter().enumerate() {
             for &row in &pair.edited {
                 let own = answers[at].of_items(&pair.items_of(row));
                 self.rows.entry(row).or_default().first_answers.add(form, &own, &new_keys[at]);
@@ -212,16 +214,16 @@ impl Run {
         Ok(())
     }
 
-    /// Takes one of each variant, so that few of a cache's keys begin with an original.
-    async fn ask_early_witnesses(&mut self, pairs: &[Pair]) -> io::Result<()> {
-        if !self.early_witnesses.is_empty() {
+    /// It takes only one request of each variant, so that a cache sees few originals first.
+    async fn take_baselines(&mut self, pairs: &[Pair]) -> io::Result<()> {
+        if !self.baselines.is_empty() {
             return Ok(());
         }
         for pair in pairs.iter().filter(|pair| pair.lacks_posteriors) {
-            let is_new = self.early_witnesses.iter().all(|other| other.pair.rows() != pair.rows());
-            if is_new && self.early_witnesses.len() < MAX_EARLY_WITNESSES {
+            let is_new = self.baselines.iter().all(|other| other.pair.rows() != pair.rows());
+            if is_new && self.baselines.len() < MAX_BASELINES {
                 self.sent_keys.add(pair.request_fields());
-                self.early_witnesses.push(EarlyWitness::ask(&self.calls, pair.clone()).await?);
+                self.baselines.push(Baseline::take(&self.calls, pair.clone()).await?);
             }
         }
         Ok(())
@@ -233,16 +235,16 @@ impl Run {
             return Ok(());
         }
         // A fixed policy does not read the posteriors that a service has kept.
-        let mut witnesses: Vec<_> = pairs.iter().filter(|pair| pair.lacks_posteriors).collect();
-        if witnesses.iter().any(|pair| pair.is_learned) {
-            witnesses.retain(|pair| pair.is_learned);
+        let mut probes: Vec<_> = pairs.iter().filter(|pair| pair.lacks_posteriors).collect();
+        if probes.iter().any(|pair| pair.is_learned) {
+            probes.retain(|pair| pair.is_learned);
         }
-        if witnesses.is_empty() {
+        if probes.is_empty() {
             return Ok(());
         }
         self.has_tested_memory = true;
         let fields =
-            memory::fields_that_follow_a_fill(&self.calls, &complete, edited, &witnesses).await?;
+            memory::fields_that_follow_a_fill(&self.calls, &complete, edited, &probes).await?;
         for row in edited.iter().flat_map(|pair| &pair.edited) {
             self.rows.entry(*row).or_default().passed_on.clone_from(&fields);
         }
@@ -272,10 +274,10 @@ impl Run {
         Ok(())
     }
 
-    async fn finish(self) -> io::Result<Findings> {
+    async fn finish(self) -> io::Result<Results> {
         let mut drifted = Vec::new();
-        for witness in &self.early_witnesses {
-            drifted.extend(witness.changed_fields(&self.calls).await?);
+        for baseline in &self.baselines {
+            drifted.extend(baseline.changed_fields(&self.calls).await?);
         }
         let suspect_stand_ins =
             if self.decided.len() < 2 { self.stand_ins } else { BTreeSet::new() };
@@ -287,7 +289,7 @@ impl Run {
             let comparison = Comparison::of(evidence, &self.calls.against, meter.as_ref());
             rows.insert(row, comparison);
         }
-        Ok(Findings { rows, guard, log_bytes, times })
+        Ok(Results { rows, guard, log_bytes, times })
     }
 }
 

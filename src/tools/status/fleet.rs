@@ -66,7 +66,10 @@ impl FromIterator<PodStatus> for Fleet {
             }
         }
         for old in fleet.documents.iter().filter(|document| document.problems.is_none()) {
-            let why = format!("it runs {}, which tells its problems only on its page", old.version);
+            let why = format!(
+                "it runs {}, which shows its problems only on its status page",
+                old.version
+            );
             fleet.unanswered.push((old.pod.clone(), why));
         }
         fleet
@@ -140,8 +143,10 @@ impl Fleet {
         let groups = self.grouped_by(|document| &document.config_hash);
         let counts: Vec<_> =
             groups.iter().map(|(hash, pods)| format!("`{hash}` in {}", pods.len())).collect();
-        let detail =
-            format!("The configs are {}. The pods named lack the commonest.", counts.join(", "));
+        let detail = format!(
+            "The configs are {}. The pods listed here do not have the most common one.",
+            counts.join(", ")
+        );
         let others = groups.into_iter().skip(1).flat_map(|(_, pods)| pods).collect();
         Merged::of_fleet(Condition::ConfigsDiffer, detail, others)
     }

@@ -107,7 +107,7 @@ fn parse(bytes: &[u8]) -> Result<Vec<Document>, String> {
         let items = serde_json::from_str(value.get()).unwrap_or_else(|_| vec![value]);
         for item in items {
             let document = serde_json::from_str(item.get()).map_err(|error| {
-                format!("document {} is no status.json: {error}", documents.len() + 1)
+                format!("document {} is not a status.json: {error}", documents.len() + 1)
             })?;
             documents.push(Document { text: item.get().into(), ..document });
         }

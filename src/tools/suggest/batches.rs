@@ -49,7 +49,7 @@ fn holds_entries(value: &JsonValue<'_>) -> bool {
 #[derive(Default)]
 pub struct Arrays {
     of_the_body: Signs,
-    /// By path: the bodies that have it, and what its items have.
+    /// For each array's path, the number of bodies that have it, and what its items look like.
     arrays: IndexMap<String, (u64, Signs)>,
 }
 

@@ -70,13 +70,16 @@ impl Draft<'_> {
         if proposals.is_empty() {
             return;
         }
-        yaml.comment(1, "To hear of broken or old values, which change no treatment, add:");
+        yaml.comment(
+            1,
+            "To be told of invalid or old values, without changing any treatment, add:",
+        );
         yaml.comment(1, "entry:");
         for (key, (check, evidence)) in proposals {
             yaml.line(1, &format!("#   {}: {{{check}}}", scalar(key)), &evidence);
         }
         let reset =
-            "To hear of a caller that sends only the prior, give its rule `detect_reset: true`.";
+            "To be told of a caller that sends only the prior, give its rule `detect_reset: true`.";
         yaml.comment(1, reset);
     }
 

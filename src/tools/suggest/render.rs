@@ -26,7 +26,11 @@ pub fn document(
     hints: &Hints,
 ) -> String {
     let requests = grouped(drafts.iter().map(|draft| draft.route.requests).sum());
-    let config = config(drafts, feedback, left_out, schema, hints);
+    let mut yaml = beginning(hints);
+    write_left_out(&mut yaml, left_out);
+    write_feedback(&mut yaml, feedback, schema);
+    write_routes(&mut yaml, drafts, schema);
+    let config = yaml.text;
     let task =
         if config.contains("# ASSUMED") { ", and settle each line marked ASSUMED" } else { "" };
     let preamble = PREAMBLE.replace("{ASSUMPTIONS}", task);
@@ -88,14 +92,7 @@ fn beginning(hints: &Hints) -> Lines {
     yaml
 }
 
-fn config(
-    drafts: &[Draft<'_>],
-    feedback: &[Draft<'_>],
-    left_out: &[&RecordedRoute],
-    schema: Option<&Schema>,
-    hints: &Hints,
-) -> String {
-    let mut yaml = beginning(hints);
+fn write_left_out(yaml: &mut Lines, left_out: &[&RecordedRoute]) {
     for route in left_out {
         let paths: Vec<_> = route.paths.iter().map(|path| scalar(path)).collect();
         let (paths, requests) = (one_or_list(&paths), grouped(route.requests));
@@ -103,6 +100,10 @@ fn config(
             format!("No route for {paths}: its {requests} requests do not look like decisions.");
         yaml.comment(0, &text);
     }
+}
+
+/// Writes each as a route that is commented out.
+fn write_feedback(yaml: &mut Lines, feedback: &[Draft<'_>], schema: Option<&Schema>) {
     for draft in feedback {
         let advice = "which `replay` would send again. If it is not, add this to `routes`:";
         yaml.comment(0, &format!("This path looks like one for feedback, {advice}"));
@@ -113,10 +114,13 @@ fn config(
             yaml.line(0, &format!("#   {line}"), "");
         }
     }
+}
+
+fn write_routes(yaml: &mut Lines, drafts: &[Draft<'_>], schema: Option<&Schema>) {
     if let [only] = drafts {
         yaml.line(0, "decision:", "");
-        only.write(&mut yaml, schema, false);
-        return yaml.text;
+        only.write(yaml, schema, false);
+        return;
     }
     // With no `decision`, no route inherits what was found of another.
     yaml.line(0, "routes:", "");
@@ -129,7 +133,6 @@ fn config(
         }
         yaml.line(0, &format!("{}:", scalar(&name)), "");
         names.push(name);
-        draft.write(&mut yaml, schema, true);
+        draft.write(yaml, schema, true);
     }
-    yaml.text
 }

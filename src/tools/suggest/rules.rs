@@ -162,7 +162,7 @@ impl RuleWriter<'_> {
         if value.contains('*') {
             Some("a rule would read `*` as a wildcard".into())
         } else if let Some((twin, _)) = twin {
-            Some(format!("a slip for {}?", scalar(twin)))
+            Some(format!("a typo for {}?", scalar(twin)))
         } else if sent.requests < 10
             && sent.requests * 200 < self.survey.bodies
             && !larger.is_empty()

@@ -297,7 +297,7 @@ impl<'d> Decision<'d> {
 #[derive(Debug)]
 pub struct Survey {
     pub bodies: u64,
-    /// By folded path.
+    /// Each field, by its path without case and separators.
     pub fields: IndexMap<String, Field>,
     /// For the tensors that sound like state: the datatype and the shape, as a config has them.
     pub tensors: Counts,

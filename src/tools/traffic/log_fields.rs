@@ -77,7 +77,7 @@ impl RequestLines {
         Self(request_lines)
     }
 
-    /// The one that is in the same item as a body, or in an item around that.
+    /// The request line that is in the same item as a body, or in an item around that.
     fn beside(&self, items: &[usize]) -> Option<&RequestLine> {
         (0..=items.len()).rev().find_map(|length| self.0.get(&items[..length]))
     }

@@ -116,7 +116,8 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
                     (Ending::None, StatusCode::INTERNAL_SERVER_ERROR) => Ending::Unannounced,
                     (ending, _) => ending,
                 };
-                (self.decoder, self.stated_reuse) = (head.decoder, head.stated_reuse);
+                self.decoder = head.decoder;
+                self.stated_reuse = head.stated_reuse;
                 if status.as_u16() >= 400 && head.ending != Ending::None {
                     self.writer.give_up();
                 }
@@ -174,7 +175,8 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
             && self.unread.is_empty();
         self.writer = Writer::default();
         if self.read_size > LEAST_READ {
-            (self.unread, self.read_size) = (BytesMut::new(), LEAST_READ);
+            self.unread = BytesMut::new();
+            self.read_size = LEAST_READ;
         }
         reusable
     }

@@ -31,7 +31,7 @@ pub struct Pool {
 
 #[derive(Default)]
 struct Idle {
-    /// Each with the start of its idle time, oldest first.
+    /// The connections, each with the time at which it became idle. The oldest comes first.
     connections: VecDeque<(Box<ServiceConnection>, Instant)>,
     /// The next sweep will come by itself, so a busy connection need not ask for one.
     has_timer: bool,

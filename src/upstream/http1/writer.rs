@@ -75,7 +75,9 @@ impl Writer {
     pub fn give_up(&mut self) {
         self.given_up = true;
         if self.started {
-            (self.queue, self.permit, self.body) = Default::default();
+            self.queue = VecDeque::new();
+            self.permit = None;
+            self.body = None;
         }
     }
 
@@ -83,7 +85,8 @@ impl Writer {
     pub fn rewind(&mut self) -> bool {
         let may = self.repeatable || !self.started;
         if may {
-            (self.sent, self.given_up) = (0, false);
+            self.sent = 0;
+            self.given_up = false;
         }
         may
     }
@@ -137,10 +140,12 @@ impl Writer {
 
     fn advance(&mut self, mut written: usize) {
         let of_buffer = written.min(self.buffer.len() - self.sent);
-        (self.sent, self.started) = (self.sent + of_buffer, true);
+        self.sent += of_buffer;
+        self.started = true;
         written -= of_buffer;
         if self.sent == self.buffer.len() && !self.repeatable {
-            (self.buffer, self.sent) = (Vec::new(), 0);
+            self.buffer = Vec::new();
+            self.sent = 0;
         }
         while let Some(piece) = self.queue.pop_front_if(|piece| piece.len() <= written) {
             written -= piece.len();

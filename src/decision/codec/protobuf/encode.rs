@@ -18,15 +18,16 @@ pub fn message(
     let message =
         DynamicMessage::deserialize(kind.clone(), members).map_err(|error| error.to_string())?;
     let lacking = if is_whole { lacking_in(&message) } else { lacking_below(&message) };
-    lacking.map_or(Ok(message.encode_to_vec()), |name| {
-        Err(format!("it lacks the required field `{name}`"))
-    })
+    match lacking {
+        Some(name) => Err(format!("it lacks the required field `{name}`")),
+        None => Ok(message.encode_to_vec()),
+    }
 }
 
 /// One number of a repeated field, as it is among packed ones.
 pub fn element(field: &FieldDescriptor, number: &Value) -> Result<Vec<u8>, String> {
     let wire = message(field.parent_message(), json!({field.name(): [number]}), false)?;
-    let record = WireRecord::read(&wire, &mut (0..wire.len())).map_err(|_| "it is no number")?;
+    let record = WireRecord::read(&wire, &mut (0..wire.len())).map_err(|_| "it is not a number")?;
     Ok(wire[if field.is_packed() { record.content } else { record.value() }].into())
 }
 

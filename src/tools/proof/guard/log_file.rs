@@ -36,7 +36,7 @@ impl LogFile {
     pub fn open(path: &Path, pattern: Regex) -> io::Result<Self> {
         if !path.metadata()?.is_file() {
             return Err(io::Error::other(
-                "it is no file; write the log to one, as `>app.log` does",
+                "it is not a regular file; write the log to one, as `>app.log` does",
             ));
         }
         let mut file = File::open(path)?;
@@ -71,7 +71,7 @@ impl LogFile {
             }
             if now > began + LONGEST_WAIT {
                 return Err(
-                    self.error("it moves by itself; use an instance that has no other callers")
+                    self.error("it rises even when `replay` sends nothing; use an instance that has no other callers")
                 );
             }
             tokio::time::sleep(POLL).await;
@@ -81,7 +81,7 @@ impl LogFile {
     /// Gives the warnings among the lines that have ended.
     fn read(&mut self) -> io::Result<u64> {
         if self.path.metadata()?.len() < self.reader.stream_position()? {
-            return Err(io::Error::other("it was cut or rotated, so lines may be lost"));
+            return Err(io::Error::other("it was truncated or rotated, so lines may be lost"));
         }
         let (mut warnings, mut piece) = (0, Vec::new());
         while self.reader.by_ref().take(MAX_LINE_BYTES as u64).read_until(b'\n', &mut piece)? > 0 {
