@@ -239,7 +239,7 @@ fn check_explains_a_wrong_combination_in_one_message() {
             json!({"drop": ["posteriors.a"], "actions": ["a"], "variants": rules}),
             "overlaps the posteriors",
         ),
-        (json!({"drop": ["header:Content-Length"]}), "frames, addresses or traces"),
+        (json!({"drop": ["header:Content-Length"]}), "is needed to deliver or trace the request"),
         (json!({"drop": ["header:digest"]}), "signs the request"),
         (json!({"drop": ["a[0].b"]}), "write `*` for each item"),
         (json!({"drop": ["a.*"]}), "ends with `*`"),
@@ -248,7 +248,7 @@ fn check_explains_a_wrong_combination_in_one_message() {
         (json!({"defaults": {"header:a": "x\ny"}}), "no control character"),
         (json!({"drop": [], "methods": ["get"]}), "GET"),
         (json!({"drop": ["id"], "protobuf": schema}), "`required` in the schema"),
-        (json!({"drop": ["items.a"], "protobuf": schema}), "write `*` behind it"),
+        (json!({"drop": ["items.a"], "protobuf": schema}), "write `*` after it"),
         (json!({"drop": ["n.*.a"], "protobuf": schema}), "not a repeated message"),
     ] {
         let ran = cli(&["check", "-c", &file(alone(route).to_string())], "").exits(2).says(message);

@@ -86,7 +86,9 @@ fn a_counter_that_others_move_is_refused() {
         let page = format!("warned {}", scrapes.fetch_add(1, SeqCst));
         wire.respond(200, &page);
     });
-    prove(&service, json!({}), FIXED, &GUARD).exits(1).says("moves by itself");
+    prove(&service, json!({}), FIXED, &GUARD)
+        .exits(1)
+        .says("rises even when `replay` sends nothing");
 }
 
 #[test]
@@ -191,7 +193,7 @@ fn a_guard_that_only_logs_is_measured_although_its_log_lags() {
     let service = json_service(|_| json!("pod_1"));
     prove(&service, wrong, FIXED, &[]).says("the same answer; quiet was not measured");
     for (log, pattern, error) in
-        [("/dev/null", "a", "it is no file"), ("/no", "(", "--guard-pattern")]
+        [("/dev/null", "a", "it is not a regular file"), ("/no", "(", "--guard-pattern")]
     {
         let flags = ["--guard-log", log, "--guard-pattern", pattern];
         prove(&service, json!({}), FIXED, &flags).exits(2).says(error);

@@ -298,7 +298,7 @@ fn inherited_rules_that_the_schema_cannot_match_are_warnings() {
     config["routes"]["rpc"].as_object_mut().unwrap().remove("variants");
     let ran = cli(&["check", "-c", &file(config.to_string())], "").exits(0);
     ran.says("as routes.rpc inherits it: `fixed_*` matches no value")
-        .says("the route's own are used");
+        .says("is ignored in favour of the route's own actions");
 }
 
 #[test]

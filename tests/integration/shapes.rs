@@ -243,9 +243,9 @@ fn a_wrong_combination_is_explained_in_one_message() {
         ("columns", json!({"shape": null}), "columns: needs `shape: columns` or `shape: tensors`"),
         ("columns", json!({"columns": null}), "columns: is required for `shape: columns`"),
         ("columns", json!({"actions": null}), "actions: is required for `shape: columns`"),
-        ("columns", json!({"prior": {"gamma": 1}}), "just the keys of `columns`: alpha, beta"),
-        ("columns", json!({"optional_actions": ["x"]}), "cannot be told by position"),
-        ("columns", json!({"fields": {"posteriors": "p"}}), "has no use with `shape: columns`"),
+        ("columns", json!({"prior": {"gamma": 1}}), "exactly the keys of `columns`: alpha, beta"),
+        ("columns", json!({"optional_actions": ["x"]}), "knows actions only by position"),
+        ("columns", json!({"fields": {"posteriors": "p"}}), "is not used with `shape: columns`"),
         ("columns", json!({"columns": {"beta": "alphas.b"}}), "overlaps the posteriors"),
         ("columns", json!({"entry": {"gamma": {}}}), "must be one of the keys of `columns`"),
         (
@@ -269,7 +269,7 @@ fn a_wrong_combination_is_explained_in_one_message() {
         ("candidates", json!({"defaults": {"candidates": []}}), "overlaps the candidates"),
         ("candidates", json!({"defaults": {"policy_variant": "a"}}), "`default_variant`"),
         ("defaults", json!({"defaults": {"context": {}}}), "overlaps another field"),
-        ("defaults", json!({"defaults": {"a": null}}), "must have a value"),
+        ("defaults", json!({"defaults": {"a": null}}), "must not be null"),
         (
             "defaults",
             json!({"defaults": null, "variants": {"a": {"policy": "fixed"}}}),

@@ -326,7 +326,9 @@ fn a_pod_with_no_requests_beside_busy_ones_and_one_of_an_older_release_are_named
         .says("while others do")
         .says("Pods (1): idle");
     cli(&["status", "-"], busy + &old).exits(1).says("old: it runs 0.1.0");
-    for (input, cause) in [("", "no document"), ("<html>", "not JSON"), ("{}", "no status.json")] {
+    for (input, cause) in
+        [("", "no document"), ("<html>", "not JSON"), ("{}", "is not a status.json")]
+    {
         cli(&["status", "-"], input).exits(1).says(cause);
     }
 }

@@ -79,7 +79,7 @@ groups:
         annotations:
           summary: 'The service fails or refuses {{ $value | humanizePercentage }} of the decision requests'
           runbook: >-
-            sordino status -l with the pods' labels gives the commonest status and the start. Read
+            sordino status -l with the pods' labels gives the most common status and the start. Read
             the service's own log. If sordino's edits were the cause, it would have suspended them.
 
       - alert: SordinoServerErrors
@@ -219,7 +219,7 @@ groups:
         annotations:
           summary: '{{ $labels.instance }} gets POSTs and judges none, so the guard sees them all'
           runbook: >-
-            The judging_nothing log line and the status page name the commonest path or reason.
+            The judging_nothing log line and the status page name the most common path or reason.
             Correct the route's paths, or give it the schema of the bodies that callers send.
 
       - alert: SordinoNotScraped
