@@ -57,6 +57,7 @@ pub mod fuzz {
     pub use crate::testing::http1::check as http1;
     pub use crate::testing::json_skip::check as json_skip;
     pub use crate::testing::manifests::check as manifests;
+    pub use crate::testing::metrics_page::check as metrics_page;
     pub use crate::testing::openapi::check as openapi;
     pub use crate::testing::protobuf::check as protobuf;
     pub use crate::testing::redaction::check as redact;

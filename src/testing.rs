@@ -4,6 +4,7 @@ pub mod fields;
 pub mod http1;
 pub mod json_skip;
 pub mod manifests;
+pub mod metrics_page;
 pub mod openapi;
 pub mod protobuf;
 pub mod redaction;
