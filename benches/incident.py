@@ -10,7 +10,6 @@ import sys
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -124,18 +123,6 @@ def calibrated(directory: Path, bodies: Path, pods: dict[str, Pod]) -> int:
     return round(median(found))
 
 
-def with_pauses(pods: dict[str, Pod], bodies: Path) -> dict[str, float]:
-    """The p50 of callers that pause for 1.5 s. They are so few that all setups run at once."""
-
-    def p50(setup: str) -> float:
-        return load(pods[setup].port, bodies, WARM_UP, connections=61, pause=1.5, seconds=3)[
-            "p50_us"
-        ]
-
-    with ThreadPoolExecutor() as threads:
-        return dict(zip(QUIET, threads.map(p50, QUIET), strict=True))
-
-
 def one_round(
     number: int, pods: dict[str, Pod], bodies: Path, requests: int, readings: Readings
 ) -> None:
@@ -155,8 +142,8 @@ def one_round(
                 require(warned == (setup == guard), f"{setup}: {warned} warnings for each request")
                 for key, value in result.items():
                     readings[guard, share, setup, key].append(value)
-    for setup, p50 in with_pauses(pods, bodies).items():
-        readings["", 0, setup, "paused"].append(p50)
+    for setup in QUIET[number % 3 :] + QUIET[: number % 3]:
+        readings["", 0, setup, "paused"].append(measure.p50_after_a_pause(pods[setup].port, bodies))
     filled, rate = bodies.with_name("filled.jsonl"), readings[LIGHT, 0.8, LIGHT, "offered"][-1]
     for name, flags in sorted(ADDITIONS.items(), reverse=number % 2 == 1):
         file = filled if "fill" in name else bodies

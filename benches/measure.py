@@ -19,6 +19,7 @@ SPREAD = "Each cell is a median (and its quartiles) [or its 95% interval]."
 # sordino connects to the service on a connection's first request. A direct caller has done so before
 # its clock starts.
 WARM_UP = "--warm-up"
+PAUSE_SECONDS = 1.5
 ACTIONS = ["no_ad", "pod_1", "pod_2", "pod_3"]
 
 
@@ -77,6 +78,15 @@ def load(port: int, bodies: Path, *flags: str, **options: float) -> dict[str, fl
     result = try_load(port, bodies, *flags, **options)
     require(result["failed"] == 0 and result["ok"] > 0, f"requests failed: {result}")
     return result
+
+
+def p50_after_a_pause(port: int, bodies: Path) -> float:
+    """The p50 in µs of callers that pause between requests.
+
+    Run nothing beside it. Another load keeps the cores awake, which makes these requests faster.
+    """
+    options = {"connections": 61, "pause": PAUSE_SECONDS, "seconds": 2 * PAUSE_SECONDS}
+    return load(port, bodies, WARM_UP, **options)["p50_us"]
 
 
 def require(holds: bool, problem: str) -> None:

@@ -17,6 +17,7 @@ from harness import EXAMPLE, SORDINO, Sidecar, output, pinned, sidecar
 from measure import (
     MEASURED_CORE,
     OTHER_CORE,
+    PAUSE_SECONDS,
     WARM_UP,
     body,
     interval,
@@ -71,7 +72,7 @@ CASES = {
     "nginx, Unix socket": ["fixed"],
     "sordino, Unix socket": ["fixed"],
 }
-CPU_SECONDS, LATENCY_SECONDS, PAUSE_SECONDS = 0.4, 1.0, 1.5
+CPU_SECONDS, LATENCY_SECONDS = 0.4, 1.0
 COMPARED = ["relay", "nginx", "sordino", "HAProxy", "nginx + Lua"]
 
 Readings = dict[tuple[str, str], list[float]]
@@ -114,16 +115,6 @@ class Bench:
         spent = measure.cpu_seconds(pid) - before
         require("Non-2xx" not in printed and "errors" not in printed, printed)
         return spent / upstream_stats(self.upstream)["requests"] * 1e6
-
-    def with_pauses(self, ports: list[int]) -> list[float]:
-        """The p50 at each port, of callers that pause. They are so few that all run at once."""
-
-        def p50(port: int) -> float:
-            options = {"connections": 61, "pause": PAUSE_SECONDS, "seconds": 2 * PAUSE_SECONDS}
-            return load(port, self.directory / "fixed", WARM_UP, **options)["p50_us"]
-
-        with ThreadPoolExecutor() as threads:
-            return list(threads.map(p50, ports))
 
     def run(self, name: str, started: Started, request: str, **options: float) -> dict[str, float]:
         pid, port = started
@@ -178,9 +169,10 @@ def one_round(bench: Bench, proxies: dict[str, Started], rate: float, readings: 
             readings[name, request].append(result["cpu_us"])
     for name in ["relay", "nginx", "sordino", PLAIN]:
         readings[name, BY_WRK].append(bench.by_wrk(proxies[name]))
-    straight, *through = bench.with_pauses([bench.upstream, *(proxies[it][1] for it in COMPARED)])
-    for name, p50 in zip(COMPARED, through, strict=True):
-        readings[name, "paused"].append(p50 - straight)
+    straight = measure.p50_after_a_pause(bench.upstream, bench.directory / "fixed")
+    for name in COMPARED:
+        through = measure.p50_after_a_pause(proxies[name][1], bench.directory / "fixed")
+        readings[name, "paused"].append(through - straight)
     paced = {"rate": rate, "seconds": LATENCY_SECONDS}
     direct = load(bench.upstream, bench.directory / "fixed", WARM_UP, **paced)
     for name in COMPARED:
