@@ -123,6 +123,12 @@ def calibrated(directory: Path, bodies: Path, pods: dict[str, Pod]) -> int:
     return round(median(found))
 
 
+def rotated(setups: list[str], round_number: int) -> list[str]:
+    """Each setup goes first in turn, so that its place in a round does not bias its figures."""
+    first = round_number % len(setups)
+    return setups[first:] + setups[:first]
+
+
 def one_round(
     number: int, pods: dict[str, Pod], bodies: Path, requests: int, readings: Readings
 ) -> None:
@@ -130,19 +136,17 @@ def one_round(
         for key, value in started.run(bodies, seconds=0.4).items():
             readings["", 0, setup, key].append(value)
     for guard in GUARDS:
-        # Each setup goes first in turn, so that none always meets the machine after the same other.
-        setups = [guard, *QUIET]
         for share in SHARES[guard]:
             # A shared machine's speed drifts, and a stale capacity would turn 80% into an overload.
             rate = share * pods[guard].run(bodies, seconds=0.3)["rate"]
             readings[guard, share, guard, "offered"].append(rate)
-            for setup in setups[number % 4 :] + setups[: number % 4]:
+            for setup in rotated([guard, *QUIET], number):
                 result = pods[setup].run(bodies, seconds=requests / rate, rate=rate)
                 warned = round(result["warnings"], 2)
                 require(warned == (setup == guard), f"{setup}: {warned} warnings for each request")
                 for key, value in result.items():
                     readings[guard, share, setup, key].append(value)
-    for setup in QUIET[number % 3 :] + QUIET[: number % 3]:
+    for setup in rotated(QUIET, number):
         readings["", 0, setup, "paused"].append(measure.p50_after_a_pause(pods[setup].port, bodies))
     filled, rate = bodies.with_name("filled.jsonl"), readings[LIGHT, 0.8, LIGHT, "offered"][-1]
     for name, flags in sorted(ADDITIONS.items(), reverse=number % 2 == 1):
